@@ -1,0 +1,55 @@
+"""Minibatches, cut from whole tensors by a seeded permutation."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+# Rows are gathered, augmented and converted this many numbers at a time, not batch by batch.
+_NUMBERS_AT_ONCE = 1 << 20
+
+
+def batches_per_epoch(rows: int, batch_size: int) -> int:
+    return -(-rows // batch_size)
+
+
+def minibatches(
+    x: Tensor,
+    y: Tensor,
+    steps: int,
+    batch_size: int,
+    prepare: Callable[[Tensor], Tensor],
+    random: torch.Generator,
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """`steps` batches, epoch after epoch.
+
+    An epoch's batches differ in size by at most one row: 33 rows at batch size 32 are 17 and 16.
+    A last batch of one row would move the model as far as a full one, on one row's evidence.
+    """
+    per_epoch = batches_per_epoch(len(y), batch_size)
+    at_once = max(1, _NUMBERS_AT_ONCE // (batch_size * max(1, x[0].numel())))
+    while steps > 0:
+        epoch = torch.randperm(len(y), generator=random).tensor_split(per_epoch)[:steps]
+        steps -= len(epoch)
+        for first in range(0, len(epoch), at_once):
+            batches = epoch[first : first + at_once]
+            rows, sizes = torch.cat(batches), [len(batch) for batch in batches]
+            inputs = prepare(x[rows])
+            yield from zip(inputs.split(sizes), y[rows].to(inputs.device).split(sizes), strict=True)
+
+
+def augment(images: Tensor, kind: str, random: torch.Generator) -> Tensor:
+    """Shifts each image by up to an eighth of its size, repeating its edge; `shift_flip` also
+    mirrors half of them. Images are rows × height × width × channels."""
+    count, height, width, _ = images.shape
+
+    def shifted(size: int) -> Tensor:
+        reach = max(1, size // 8)
+        offsets = torch.randint(-reach, reach + 1, (count, 1), generator=random)
+        return (torch.arange(size) + offsets).clamp(0, size - 1)
+
+    down, across = shifted(height), shifted(width)
+    if kind == "shift_flip":
+        mirrored = torch.rand(count, 1, generator=random) < 0.5
+        across = torch.where(mirrored, across.flip(1), across)
+    return images[torch.arange(count)[:, None, None], down[:, :, None], across[:, None, :]]

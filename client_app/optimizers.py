@@ -1,0 +1,93 @@
+"""Torch's fused SGD and Adam steps, over state that is a plain mapping of named tensors.
+
+The functional forms are used because `torch.optim.Optimizer` hides its state behind parameter
+objects, and imports the compiler (about two seconds) when it is first built.
+"""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
+
+from sarto_core.bundle import Weights
+from sarto_core.config.types import Train
+
+_COOLDOWN = 0.3
+
+
+def learning_rate(train: Train, number: int, rounds: int) -> float:
+    """The rate in round `number`, from 1. A falling schedule would reach 0 one round after the last."""
+    done = (number - 1) / rounds
+    if train.schedule == "cooldown":
+        return train.lr * min(1.0, (1 - done) / _COOLDOWN)
+    if train.schedule == "cosine":
+        return train.lr * (1 + math.cos(math.pi * done)) / 2
+    return train.lr
+
+
+class Optimizer:
+    def __init__(
+        self, train: Train, lr: float, parameters: Mapping[str, nn.Parameter], stored: Weights
+    ) -> None:
+        self._train, self._lr, self._parameters = train, lr, parameters
+        self._state: Weights = {}
+        slots = {"sgd": ["momentum"] if train.momentum else [], "adam": ["mean", "square", "step"]}
+        for slot in slots[train.optimizer]:
+            for name, parameter in parameters.items():
+                # A fused kernel needs its state in the parameter's own memory layout.
+                zeros = parameter.new_zeros(()) if slot == "step" else torch.zeros_like(parameter)
+                key = f"{slot}:{name}"
+                self._state[key] = zeros.copy_(stored[key]) if key in stored else zeros
+
+    @property
+    def plain_lr(self) -> float | None:
+        """η, if a step is exactly `p ← p − η·grad`."""
+        return None if self._state or self._train.weight_decay else self._lr
+
+    def state(self) -> Weights:
+        return {key: tensor.cpu() for key, tensor in self._state.items()}
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Apply the gradients, and clear them."""
+        gradients = {name: p.grad for name, p in self._parameters.items() if p.grad is not None}
+        moving: list[Tensor] = [self._parameters[name] for name in gradients]
+
+        def slot(kind: str) -> list:
+            return [self._state.get(f"{kind}:{name}") for name in gradients]
+
+        if self._train.optimizer == "sgd":
+            sgd(
+                moving,
+                list(gradients.values()),
+                slot("momentum"),
+                fused=True,
+                lr=self._lr,
+                momentum=self._train.momentum,
+                weight_decay=self._train.weight_decay,
+                dampening=0,
+                nesterov=False,
+                maximize=False,
+            )
+        else:
+            adam(
+                moving,
+                list(gradients.values()),
+                slot("mean"),
+                slot("square"),
+                [],
+                slot("step"),
+                fused=True,
+                lr=self._lr,
+                weight_decay=self._train.weight_decay,
+                beta1=0.9,
+                beta2=0.999,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
+        for parameter in moving:
+            parameter.grad = None

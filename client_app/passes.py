@@ -1,0 +1,80 @@
+"""How a solver describes one pass of training to the loop, and what it gets back."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from sarto_core.bundle import Weights
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor
+    y: Tensor
+    task_loss: Callable[[Tensor, Tensor], Tensor]
+    """From outputs and targets: weighted cross-entropy, or squared error."""
+
+
+Loss = Callable[[nn.Module, Batch], Tensor]
+
+Correction = Callable[[Mapping[str, nn.Parameter], float | None], Callable[[], None]]
+"""Makes the function that runs after each `backward` and before each step.
+
+It is given the parameters that move and, where a step is exactly `p ← p − η·grad`, that η.
+"""
+
+
+@dataclass(frozen=True)
+class Pass:
+    start: Weights
+    leaves: bool = False
+    """The result is sent to the server. If such a pass diverges, the client sends no update."""
+    correct: Correction | None = None
+    optimizer: Weights | None = None
+    """The state that an earlier pass ended with. Without it the optimiser starts afresh."""
+    loss: Loss | None = None
+    """In place of the task's own loss."""
+    moves: Collection[str] | None = None
+    """The parameters that train. The rest stay bit-identical."""
+    rows: Tensor | None = None
+    """Numbers of the training rows to use, in place of all."""
+    epochs: int | None = None
+    """In place of the run's `train.epochs` or `train.steps`."""
+    stream: str | None = None
+    """Names the random stream. By default all passes that leave share one, and the rest another."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A pass that diverged gives back the weights and the optimiser state that it started with."""
+
+    weights: Weights
+    optimizer: Weights
+    loss: float
+    steps: int
+    lr: float
+    diverged: bool
+
+
+def pull(strength: float, anchor: Weights) -> Correction | None:
+    """Adds `strength·(p − anchor)` to each gradient, without building the penalty in autograd."""
+    if strength == 0:
+        return None  # the anchor may be infinite
+
+    def bind(parameters: Mapping[str, nn.Parameter], plain_lr: float | None) -> Callable[[], None]:
+        moving: list[Tensor] = [parameter.detach() for parameter in parameters.values()]
+        anchors = [torch.empty_like(p).copy_(anchor[name]) for name, p in parameters.items()]
+
+        def move_toward_anchor() -> None:
+            torch._foreach_lerp_(moving, anchors, plain_lr * strength)  # type: ignore[operator]
+
+        def add_to_gradients() -> None:
+            for parameter, target in zip(parameters.values(), anchors, strict=True):
+                if parameter.grad is not None:
+                    parameter.grad.add_(parameter.detach() - target, alpha=strength)
+
+        return add_to_gradients if plain_lr is None else move_toward_anchor
+
+    return bind

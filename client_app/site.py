@@ -1,0 +1,69 @@
+"""From a Flower node and a run's setup, to the client that the node stands for."""
+
+from functools import cached_property, lru_cache
+
+from flwr.app import Context
+
+from client_app.client import Client
+from client_app.loop import Trainer
+from client_app.machine import find_device
+from client_app.solvers.base import Solver
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.data.rows import Source
+from sarto_core.data.sources import open_source
+from sarto_core.errors import UserError
+from sarto_core.messages import Setup
+from sarto_core.models import build_model
+from sarto_core.run_folder import RunFolder
+
+
+class Site:
+    """What a process keeps between messages, for all the clients that it serves."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.config = setup.config
+        self._setup = setup
+
+    @cached_property
+    def source(self) -> Source:
+        return _source(Setup(start=self._setup.start, config=self.config).model_dump_json())
+
+    @cached_property
+    def solver_type(self) -> type[Solver]:
+        return AlgorithmFile.named(self.config.algorithm.name).load("solver")
+
+    def name(self, context: Context) -> str:
+        names, nodes = self.source.names, int(context.node_config["num-partitions"])
+        if nodes != len(names):
+            raise UserError(
+                f"The data has {len(names)} clients, but Flower started {nodes} nodes. "
+                f"Pass --federation-config 'num-supernodes={len(names)}'."
+            )
+        return names[int(context.node_config["partition-id"])]
+
+    def client(self, context: Context) -> Client:
+        assert self._setup.encoding is not None, "the roll call comes first"
+        name, config = self.name(context), self.config
+        folder = RunFolder(str(config.out)).client(name)
+        earlier = RunFolder(config.init).client(name) if config.init else None
+        return Client(
+            name, folder, config, self._setup.encoding, self.source, self._trainer, earlier
+        )
+
+    @cached_property
+    def _trainer(self) -> Trainer:
+        config, schema = self.config, self._setup.encoding
+        assert schema is not None
+        model = build_model(config.model, schema, config.seed)
+        return Trainer(model, schema, config.train, find_device(config.device), config.precision)
+
+
+@lru_cache(maxsize=1)
+def site_for(setup: str) -> Site:
+    return Site(Setup.model_validate_json(setup))
+
+
+@lru_cache(maxsize=1)
+def _source(setup: str) -> Source:
+    """Kept apart from the site, so that data read for the roll call serves the rounds too."""
+    return open_source(Setup.model_validate_json(setup).config)

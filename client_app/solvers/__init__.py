@@ -1,0 +1,1 @@
+"""The client half of each algorithm: its mathematics, and nothing else."""

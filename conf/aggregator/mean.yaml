@@ -1,0 +1,3 @@
+name: mean
+about: The mean, weighted by training rows
+cap: null

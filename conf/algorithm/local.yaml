@@ -1,0 +1,9 @@
+name: local
+about: Every client trains by itself and nothing is shared
+server_holds: no model
+strategy:
+  _target_: strategies.local.Local
+solver:
+  _target_: client_app.solvers.local.Local
+refuses:
+  aggregator: it sends no model to combine

@@ -1,0 +1,41 @@
+# A data set's file comes last, so that it can set defaults that work for it.
+defaults:
+  - _self_
+  - engine: local
+  - algorithm: ditto
+  - aggregator: mean
+  - partition: dirichlet
+  - model: mlp
+  - data: digits
+
+seed: 0
+rounds: 30
+out: null
+init: null
+quorum: 0.5
+deadline: null
+metric: auto
+clients_per_round: null
+eval_every: 1
+baseline: true
+device: auto
+threads: auto
+precision: fp32
+
+split:
+  val: 0.15
+  test: 0.25
+  by: random
+  group: null
+
+train:
+  optimizer: sgd
+  lr: 0.05
+  momentum: 0.0
+  weight_decay: 0.0
+  batch_size: 32
+  epochs: 1
+  steps: null
+  schedule: cooldown
+  class_weight: auto
+  augment: none

@@ -1,0 +1,3 @@
+name: local
+about: Worker processes on this machine; no daemon and no socket
+workers: auto

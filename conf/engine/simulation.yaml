@@ -1,0 +1,3 @@
+name: simulation
+about: Flower's simulation runtime on Ray
+workers: auto

@@ -1,0 +1,2 @@
+name: cnn
+about: Two 5x5 convolutions (32, 64) with pooling, then 512 units

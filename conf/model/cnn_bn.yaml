@@ -1,0 +1,2 @@
+name: cnn_bn
+about: The cnn with BatchNorm after each hidden layer

@@ -1,0 +1,2 @@
+name: linear
+about: Logistic or linear regression

@@ -1,0 +1,3 @@
+name: mlp
+about: Fully connected layers with ReLU
+hidden: [200]

@@ -1,0 +1,2 @@
+name: resnet18
+about: ResNet-18 with the 3x3 stem for small images

@@ -1,0 +1,4 @@
+name: file
+about: A CSV of index,client,split
+clients: null
+path: null

@@ -1,0 +1,3 @@
+name: iid
+about: Equal shares, dealt at random
+clients: 10

@@ -1,0 +1,3 @@
+from sarto.cli import main
+
+main()

@@ -1,0 +1,29 @@
+"""The ways to run the one ServerApp and ClientApp. Each engine is a module named as its config."""
+
+import os
+from collections.abc import Callable
+from importlib import import_module
+
+from sarto_core.config import Config
+from sarto_core.run_folder import RunFolder
+
+Launch = Callable[[RunFolder], None]
+"""Takes a run folder to its results, or raises."""
+
+
+def engine_for(config: Config) -> Launch:
+    """Check what the engine needs, before there is a run folder to leave behind."""
+    return import_module(f"sarto.engines.{config.engine.name}").prepare(config)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def count_workers(config: Config, clients: int) -> int:
+    """As asked, or one for each core, but never more than a round has clients."""
+    wanted = getattr(config.engine, "workers", "auto")
+    if not isinstance(wanted, int):
+        threads = config.threads if isinstance(config.threads, int) else 1
+        wanted = max(1, cores() // threads)
+    return min(wanted, config.clients_per_round or clients, clients)

@@ -1,0 +1,151 @@
+"""Everything that knows Flower's command lines, ports, files and environment."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sarto.engines.supervised import supervised
+from sarto_core import __version__
+from sarto_core.errors import RunError
+from sarto_core.storage import cache_folder
+
+LOOPBACK = "127.0.0.1"
+_CONNECTION = "sarto"
+_START_UP_SECONDS = 120
+
+# A folder with only this file is a valid app: Flower then imports the installed packages.
+_APP = f"""\
+[project]
+name = "sarto"
+version = "{__version__}"
+description = "Points at the installed sarto"
+license = "Apache-2.0"
+
+[tool.flwr.app]
+publisher = "sarto"
+
+[tool.flwr.app.components]
+serverapp = "server_app.app:app"
+clientapp = "client_app.app:app"
+
+[tool.flwr.app.config]
+overrides = ""
+resume = ""
+"""
+
+
+def environment(home: Path) -> dict[str, str]:
+    """For Flower's programs, with all their files under `home`, which must be a short path."""
+    # Ray asks cloud metadata addresses where it runs, unless it finds this file.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    private = {
+        "HOME": str(home),
+        "FLWR_HOME": str(home / "flwr"),
+        "RAY_TMPDIR": str(home),
+        "SARTO_CACHE": str(cache_folder()),
+        "PYTHONUSERBASE": str(sysconfig.get_config_var("userbase")),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
+        "NO_PROXY": ",".join(filter(None, [os.environ.get("NO_PROXY"), LOOPBACK])),
+    }
+    return os.environ | private
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return probe.getsockname()[1]
+
+
+@dataclass(frozen=True)
+class Control:
+    """The `flwr` command, pointed at one SuperLink."""
+
+    home: Path
+    environment: Mapping[str, str]
+
+    def submit(self, run_config: Mapping[str, str], federation_config: str = "") -> str:
+        """Start sarto's app, and return Flower's id of the run."""
+        app = self.home / "app"
+        app.mkdir(exist_ok=True)
+        (app / "pyproject.toml").write_text(_APP)
+        # From a file, since the flag's own syntax cannot hold every path.
+        settings = self.home / "run-config.toml"
+        lines = [f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in run_config.items()]
+        settings.write_text("".join(lines), encoding="utf-8")
+        arguments = ["run", str(app), _CONNECTION, "--run-config", str(settings)]
+        if federation_config:
+            arguments += ["--federation-config", federation_config]
+        return str(self.ask(arguments)["run-id"])
+
+    def status(self, run_id: str) -> tuple[str, str]:
+        """Flower's status of a run, such as `running` or `finished:failed`, and its details."""
+        run = self.ask(["ls", _CONNECTION, "--run-id", run_id])["runs"][0]
+        return run["status"], run.get("status-details", "")
+
+    def ask(self, arguments: Sequence[str]) -> dict[str, Any]:
+        done = subprocess.run(
+            ["flwr", *arguments, "--format", "json"],
+            env=self.environment,
+            capture_output=True,
+            text=True,
+            check=False,
+            start_new_session=True,
+        )
+        try:
+            reply = json.loads(done.stdout)
+        except ValueError:
+            reply = {"error-message": (done.stdout + done.stderr).strip()}
+        if not reply.get("success"):
+            raise RunError(f"`flwr {arguments[0]}` failed: {reply.get('error-message')}")
+        return reply
+
+
+@contextmanager
+def simulation_superlink(
+    home: Path, log: Path
+) -> Iterator[tuple[Control, subprocess.Popen[bytes]]]:
+    """A SuperLink of our own, on loopback. It and `home` are gone afterwards."""
+    port, variables = free_port(), environment(home)
+    command = [
+        "flower-superlink",
+        "--insecure",
+        "--simulation",
+        "--disable-runtime-dependency-installation",
+        *("--host", LOOPBACK, "--port", str(port)),
+    ]
+    (home / "flwr").mkdir()
+    (home / "flwr" / "config.toml").write_text(
+        f'[superlink.{_CONNECTION}]\naddress = "{LOOPBACK}:{port}"\ninsecure = true\n'
+    )
+    with supervised(command, variables, log, scratch=home) as superlink:
+        _wait_for_port(port, superlink, log)
+        yield Control(home, variables), superlink
+
+
+def simulated_nodes(nodes: int, workers: int, gpu_share: float) -> str:
+    """The federation config for `nodes` clients, `workers` of them at a time."""
+    return (
+        f"num-supernodes={nodes} init-args-num-cpus={workers} client-resources-num-cpus=1 "
+        f"client-resources-num-gpus={gpu_share}"
+    )
+
+
+def _wait_for_port(port: int, daemon: subprocess.Popen[bytes], log: Path) -> None:
+    give_up = time.monotonic() + _START_UP_SECONDS
+    while daemon.poll() is None and time.monotonic() < give_up:
+        try:
+            socket.create_connection((LOOPBACK, port), timeout=1).close()
+        except OSError:
+            time.sleep(0.1)
+        else:
+            return
+    raise RunError(f"Flower's SuperLink did not start. See {log}.")

@@ -1,0 +1,158 @@
+"""A Flower `Grid` that moves messages between processes on one machine, and nothing more."""
+
+import logging
+import time
+import traceback
+from collections import deque
+from collections.abc import Iterable, Sequence
+from itertools import count
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from flwr.app import Context, Error, Message, Metadata, RecordDict
+from flwr.serverapp import Grid
+
+# Flower's one private import: outside its runtime, no `Message` can be made until this is set.
+from flwr.supercore.task_identity import TaskIdentity
+
+from client_app.app import app as client_app
+from sarto_core.errors import RunError
+from server_app.transport import exchange
+
+log = logging.getLogger("sarto")
+SERVER_NODE = 1
+_FIRST_NODE = 2
+_WAIT = 0.1
+
+
+def claim_task_identity(run_id: int = 1) -> None:
+    TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = run_id, SERVER_NODE, run_id
+
+
+def answer(message: Message, context: Context) -> tuple[Message, Context]:
+    """Run the ClientApp as Flower's runtimes do: an exception becomes an error reply."""
+    claim_task_identity(context.run_id)
+    try:
+        return client_app(message, context), context
+    except Exception:
+        return Message(Error(0, traceback.format_exc()), reply_to=message), context
+
+
+class LocalGrid(Grid):
+    """Hands each message to the next idle worker, in the order pushed. With none, answers itself."""
+
+    run_id = 1
+
+    def __init__(self, nodes: int, workers: Sequence[Connection] = ()) -> None:
+        claim_task_identity(self.run_id)
+        self._nodes = range(_FIRST_NODE, _FIRST_NODE + nodes)
+        self._contexts: dict[int, Context] = {}
+        self._in_process = not workers
+        self._idle = list(workers)
+        self._busy: dict[Connection, int] = {}
+        self._queue: deque[Message] = deque()
+        self._replies: dict[str, Message] = {}
+        self._ids = count(1)
+        self._run: Any = None
+
+    def set_run(self, run: Any) -> None:
+        self._run = run
+
+    @property
+    def run(self) -> Any:
+        return self._run
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
+
+    def get_node_ids(self) -> Iterable[int]:
+        return self._nodes
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        self._replies.clear()  # the server has stopped waiting for these
+        numbered = [_with_id(message, str(next(self._ids))) for message in messages]
+        self._queue.extend(numbered)
+        return [message.metadata.message_id for message in numbered]
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        if not self._in_process:
+            self._collect()
+        elif message := self._next():
+            self._keep(*answer(message, self._context(message)))
+        wanted = message_ids if isinstance(message_ids, set) else set(message_ids)
+        return [self._replies.pop(key) for key in list(self._replies) if key in wanted]
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterable[Message]:
+        return exchange(self, messages, timeout)
+
+    def _collect(self) -> None:
+        try:
+            self._dispatch()
+            ready = wait(list(self._busy), _WAIT)
+            for worker in [worker for worker in self._busy if worker in ready]:
+                self._keep(*worker.recv())
+                del self._busy[worker]
+                self._idle.append(worker)
+            self._dispatch()
+        except (EOFError, ConnectionError) as error:
+            raise RunError(
+                "A worker process died, most often for lack of memory. Lower engine.workers."
+            ) from error
+
+    def _dispatch(self) -> None:
+        while self._idle and (message := self._next()):
+            worker = self._idle.pop()
+            self._busy[worker] = message.metadata.dst_node_id
+            worker.send((message, self._context(message)))
+
+    def _next(self) -> Message | None:
+        """The first message that has not expired, for a node that is not still at work."""
+        while self._queue and _expired(self._queue[0]):
+            self._queue.popleft()
+        for position, message in enumerate(self._queue):
+            if message.metadata.dst_node_id not in self._busy.values() and not _expired(message):
+                del self._queue[position]
+                return message
+        return None
+
+    def _context(self, message: Message) -> Context:
+        node = message.metadata.dst_node_id
+        if node not in self._contexts:
+            place = {"partition-id": node - _FIRST_NODE, "num-partitions": len(self._nodes)}
+            self._contexts[node] = Context(self.run_id, node, dict(place), RecordDict(), {})
+        return self._contexts[node]
+
+    def _keep(self, reply: Message, context: Context) -> None:
+        if reply.has_error():
+            log.debug("A client raised:\n%s", reply.error.reason)
+        self._contexts[context.node_id] = context
+        self._replies[reply.metadata.reply_to_message_id] = reply
+
+
+def _expired(message: Message) -> bool:
+    return time.time() > message.metadata.created_at + message.metadata.ttl
+
+
+def _with_id(message: Message, message_id: str) -> Message:
+    old = message.metadata
+    metadata = Metadata(
+        old.run_id,
+        message_id,
+        old.src_node_id,
+        old.dst_node_id,
+        old.reply_to_message_id,
+        old.group_id,
+        old.created_at,
+        old.ttl,
+        old.message_type,
+    )
+    return Message(message.content, metadata=metadata)  # type: ignore[call-overload]

@@ -1,0 +1,32 @@
+"""`engine=local`: the ServerApp in this process, and the ClientApp in resident workers."""
+
+from contextlib import ExitStack
+from functools import partial
+
+from sarto.engines import Launch, cores, count_workers
+from sarto.engines.workers import start_workers
+from sarto_core.config import Config
+from sarto_core.data.sources import open_source
+from sarto_core.run_folder import RunFolder
+
+
+def prepare(config: Config) -> Launch:
+    clients = len(open_source(config).names)
+    return partial(_launch, clients=clients, workers=count_workers(config, clients))
+
+
+def _launch(folder: RunFolder, clients: int, workers: int) -> None:
+    threads = max(1, cores() // workers)
+    # The workers start first, so that they import torch while this process does.
+    with ExitStack() as stack:
+        connections = stack.enter_context(start_workers(workers, threads)) if workers > 1 else []
+        from flwr.app import Context, RecordDict
+
+        from client_app.machine import computing
+        from sarto.engines.grid import SERVER_NODE, LocalGrid
+        from server_app.app import app
+
+        run_config = {"resume": str(folder.path)}
+        with computing(1 if connections else threads):
+            grid = LocalGrid(clients, connections)
+            app(grid, Context(grid.run_id, SERVER_NODE, {}, RecordDict(), dict(run_config)))

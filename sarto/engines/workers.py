@@ -1,0 +1,72 @@
+"""Worker processes for the local engine. They end when their parent does, however it ends.
+
+They are new interpreters, not forks of the caller, which may hold threads or a GPU, and they never
+import the caller's script, which may have no `__main__` guard.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection
+
+
+@contextmanager
+def start_workers(count: int, threads: int) -> Iterator[list[Connection]]:
+    pairs = [socket.socketpair() for _ in range(count)]
+    theirs = [far.fileno() for _, far in pairs]
+    # On Linux one process imports torch and forks the rest, which then share its memory.
+    families = [theirs] if sys.platform == "linux" else [[descriptor] for descriptor in theirs]
+    environment = os.environ | {
+        "OMP_NUM_THREADS": str(threads),
+        "PYTHONPATH": os.pathsep.join(entry or os.getcwd() for entry in sys.path),  # noqa: PTH109
+    }
+    with ExitStack() as stack:
+        for family in families:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "sarto.engines.workers", *map(str, family)],
+                stdin=subprocess.PIPE,
+                pass_fds=family,
+                env=environment,
+                start_new_session=True,  # Ctrl-C is for the parent alone
+            )
+            stack.enter_context(process)
+            stack.callback(_end_family, process.pid)
+        for _, far in pairs:
+            far.close()
+        yield [stack.enter_context(Connection(near.detach())) for near, _ in pairs]
+
+
+def _end_family(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def _exit_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns when the parent's end closes
+    os._exit(1)
+
+
+def _serve(descriptors: list[int]) -> None:
+    from sarto.engines.grid import answer
+
+    own = descriptors[0]
+    for descriptor in descriptors[1:]:
+        if os.fork() == 0:
+            own = descriptor
+            break
+    for descriptor in descriptors:
+        if descriptor != own:
+            os.close(descriptor)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    with suppress(EOFError, ConnectionError), Connection(own) as connection:
+        while True:
+            connection.send(answer(*connection.recv()))
+
+
+if __name__ == "__main__":
+    _serve([int(argument) for argument in sys.argv[1:]])

@@ -1,0 +1,78 @@
+"""An algorithm's YAML file: its two classes, its settings, and what it refuses."""
+
+import pkgutil
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from sarto_core.config.fields import Items, Section
+from sarto_core.config.groups import choices, read_choice
+from sarto_core.errors import UserError, suggest
+
+
+class Target(Section):
+    target: str = Field(alias="_target_")
+
+
+class Accepts(Section):
+    """The values that a setting takes. Without `type`, it is that of the default."""
+
+    type: Literal["float", "int", "bool", "str"] | None = None
+    min: float | None = None
+    max: float | None = None
+    words: list[str] = Field(default_factory=list)
+
+    def annotation(self, default: Any) -> Any:
+        example = default[0] if isinstance(default, list) and default else default
+        types = {"float": float, "int": int, "bool": bool, "str": str}
+        kind: Any = types[self.type] if self.type else type(example)
+        if kind not in types.values():
+            return Any
+        if kind is str and self.words:
+            return Literal[tuple(self.words)]
+        kind = Annotated[kind, Field(ge=self.min, le=self.max)]
+        if isinstance(default, list):
+            kind = Annotated[Items[kind], Field(min_length=1)]
+        if self.words:
+            kind = kind | Literal[tuple(self.words)]
+        return kind | None if default is None else kind
+
+
+class AlgorithmFile(Section):
+    """Every key that is not named here is a setting, with its default."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str
+    about: str = ""
+    server_holds: str = "whatever this algorithm's clients send"
+    strategy: Target
+    solver: Target
+    accepts: dict[str, Accepts] = Field(default_factory=dict)
+    only_when: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """A setting that has an effect only while others have these values."""
+    refuses: dict[str, str] = Field(default_factory=dict)
+    """Config groups that must stay at their defaults, each with the reason."""
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        if name not in choices("algorithm"):
+            hint = suggest(name, choices("algorithm"))
+            raise UserError(f"algorithm={name} is not known. {hint}")
+        return cls.model_validate(read_choice("algorithm", name))
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    @cached_property
+    def settings_type(self) -> type[BaseModel]:
+        fields: dict[str, Any] = {
+            key: (self.accepts.get(key, Accepts()).annotation(default), default)
+            for key, default in self.defaults.items()
+        }
+        return create_model("Settings", __base__=Section, **fields)
+
+    def load(self, half: Literal["strategy", "solver"]) -> Any:
+        """Import the class of one side. The other side's is never touched."""
+        return pkgutil.resolve_name(getattr(self, half).target)

@@ -1,0 +1,124 @@
+"""From a user's settings to a checked `Config`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.complaints import complain, unknown_key
+from sarto_core.config.groups import choices, compose_groups, group_names, outline_groups
+from sarto_core.config.settings import merge, read_settings
+from sarto_core.config.types import Config
+from sarto_core.errors import UserError, suggest
+
+_KEPT_BY_INIT = {
+    "model": "its weights would not fit",
+    "seed": "rows that it trained on would become test rows",
+    "split": "rows that it trained on would become test rows",
+}
+
+
+def compose(settings: Mapping[str, Any]) -> Config:
+    """The defaults of the chosen groups with `settings` on top. Raises `UserError`."""
+    if settings.get("init"):
+        return _continue_from(Path(settings["init"]).expanduser(), settings)
+    return _compose(settings)
+
+
+def _continue_from(earlier_run: Path, settings: Mapping[str, Any]) -> Config:
+    """With `init`, the earlier run's settings are the defaults."""
+    if not (earlier_run / "federation.json").is_file():
+        raise UserError(f"init: {earlier_run} is not a run folder. Name a finished run.")
+    inherited = read_settings(earlier_run / "config.yaml")
+    earlier, config = _compose(inherited), _compose(merge(inherited, settings))
+    for key, reason in _KEPT_BY_INIT.items():
+        if getattr(config, key) != getattr(earlier, key):
+            raise UserError(
+                f"init: {key} differs from that of {earlier_run}, so {reason}. "
+                f"Leave the {key} settings out, and they are taken from that run."
+            )
+    return config
+
+
+def _compose(settings: Mapping[str, Any]) -> Config:
+    groups = group_names()
+    chosen = {key: str(value) for key, value in settings.items() if key in groups}
+    algorithm = AlgorithmFile.named(chosen.pop("algorithm")) if "algorithm" in chosen else None
+    for group, name in chosen.items():
+        if name not in choices(group):
+            raise UserError(f"{group}={name} is not known. {suggest(name, choices(group))}")
+    values = {key: value for key, value in settings.items() if key not in groups}
+    for composer in (outline_groups, compose_groups):
+        defaults = composer(chosen)
+        algorithm = algorithm or AlgorithmFile.named(defaults["algorithm"]["name"])
+        defaults["algorithm"] = {"name": algorithm.name, **algorithm.defaults}
+        for group in groups:
+            defaults[group].pop("about", None)
+        config = _check(_overlay(defaults, values), algorithm)
+        _refuse_what_would_be_ignored(config, algorithm, defaults)
+    return config
+
+
+def from_stored(tree: Mapping[str, Any]) -> Config:
+    """A configuration that was resolved before, from a run folder or a message."""
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        raise complain(error, tree) from error
+
+
+def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
+    """`config` with some values changed. No group's choice can change."""
+    return from_stored(_overlay(config.model_dump(), settings))
+
+
+def _overlay(defaults: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    tree = {k: dict(v) if isinstance(v, Mapping) else v for k, v in defaults.items()}
+    for key, value in values.items():
+        head, dot, leaf = key.partition(".")
+        section = tree.get(head)
+        if not isinstance(section, dict):
+            if dot or head not in tree:
+                raise unknown_key(key, defaults)
+            tree[head] = value
+        elif not dot:
+            example = next(inner for inner in section if inner != "name")
+            raise UserError(f"{key} is a section. Set one of its keys, such as {key}.{example}.")
+        elif leaf == "name":
+            raise UserError(f"{key} cannot be set. Write {head}={value}.")
+        else:
+            section[leaf] = value
+    return tree
+
+
+def _check(tree: dict[str, Any], algorithm: AlgorithmFile) -> Config:
+    given = {key: value for key, value in tree["algorithm"].items() if key != "name"}
+    try:
+        typed = algorithm.settings_type.model_validate(given).model_dump()
+    except ValidationError as error:
+        raise complain(error, tree, within="algorithm") from error
+    return from_stored({**tree, "algorithm": {"name": algorithm.name, **typed}})
+
+
+def _refuse_what_would_be_ignored(
+    config: Config, algorithm: AlgorithmFile, defaults: Mapping[str, Any]
+) -> None:
+    if config.train.steps and config.train.epochs != defaults["train"]["epochs"]:
+        raise UserError("train.epochs and train.steps both set a round's work. Give only one.")
+    settings = config.algorithm.settings
+    for key, needs in algorithm.only_when.items():
+        for other, value in needs.items():
+            if settings[key] != algorithm.defaults[key] and settings[other] != value:
+                raise UserError(
+                    f"algorithm.{key} has an effect only with algorithm.{other}={value}. "
+                    "Leave one of the two out."
+                )
+    for group, reason in algorithm.refuses.items():
+        plain = outline_groups({})[group]
+        used = getattr(config, group).model_dump()
+        if any(value != plain.get(key) for key, value in used.items()):
+            raise UserError(
+                f"algorithm={algorithm.name} takes no {group} setting: {reason}. Leave it out."
+            )

@@ -1,0 +1,47 @@
+"""Field types that take a value as it is typed on a command line."""
+
+import csv
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+
+def _items(value: Any) -> Any:
+    """`[a,b]`, `a,b` and `a` are all lists. Quotes protect a comma."""
+    if not isinstance(value, str):
+        return [value] if isinstance(value, int | float) else value
+    text = value.strip()
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    quote = "'" if text.startswith("'") or ",'" in text.replace(" ", "") else '"'
+    cells = next(csv.reader([text], skipinitialspace=True, quotechar=quote), [])
+    return [cell.strip() for cell in cells]
+
+
+def _absolute(value: Any) -> Any:
+    if not isinstance(value, str | Path):
+        return value
+    try:
+        return str(Path(value).expanduser().absolute())
+    except RuntimeError:  # "~draft.csv" names no user's home
+        return str(Path(value).absolute())
+
+
+T = TypeVar("T")
+Items = Annotated[list[T], BeforeValidator(_items)]
+Location = Annotated[str, BeforeValidator(_absolute)]
+"""A path, made absolute so that every process and a later resume find the same file."""
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]

@@ -1,0 +1,60 @@
+"""The Hydra groups under `conf/`: which there are, and their composition."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries conf/ inside this package; a checkout and a Flower bundle have it beside.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def group_names() -> list[str]:
+    return sorted(folder.name for folder in CONF.iterdir() if folder.is_dir())
+
+
+def choices(group: str) -> list[str]:
+    return sorted(file.stem for file in (CONF / group).glob("*.yaml"))
+
+
+def read_choice(group: str, choice: str) -> dict[str, Any]:
+    """The keys that a choice's file sets within its own group."""
+    content = yaml.safe_load((CONF / group / f"{choice}.yaml").read_bytes())
+    return content.get(group, content)
+
+
+def outline_groups(chosen: Mapping[str, str]) -> dict[str, Any]:
+    """The keys that `compose_groups` would give, without a data set's own default values.
+
+    Starting Hydra takes half a second, and a user's mistakes can be found without it.
+    """
+    tree = yaml.safe_load((CONF / "config.yaml").read_bytes())
+    choice = _defaults_list(tree)
+    data = yaml.safe_load(
+        (CONF / "data" / f"{chosen.get('data', choice['data'])}.yaml").read_bytes()
+    )
+    choice |= _defaults_list(data) | dict(chosen)
+    return tree | {group: read_choice(group, name) for group, name in choice.items()}
+
+
+def _defaults_list(content: dict[str, Any]) -> dict[str, str]:
+    entries = [entry for entry in content.pop("defaults", []) if isinstance(entry, dict)]
+    return {k.removeprefix("override /"): name for entry in entries for k, name in entry.items()}
+
+
+def compose_groups(chosen: Mapping[str, str]) -> dict[str, Any]:
+    from hydra import compose, initialize_config_dir
+    from hydra.core.global_hydra import GlobalHydra
+    from omegaconf import OmegaConf
+
+    # The caller may be a Hydra application itself, and Hydra allows one at a time.
+    callers = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with initialize_config_dir(str(CONF), version_base="1.3"):
+            composed = compose("config", [f"{group}={name}" for group, name in chosen.items()])
+    finally:
+        GlobalHydra.instance().hydra = callers
+    return cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))

@@ -1,0 +1,71 @@
+"""What a user asks for, from any source, as one flat mapping of dotted keys to values.
+
+Values from a command line stay text until their key's type is known. Hydra's own grammar would
+refuse `weight (kg)` and turn the column name `007` into the number 7.
+"""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sarto_core.errors import UserError
+from sarto_core.storage import check_format
+
+
+def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals or not key.strip("+ "):
+            raise UserError(
+                f"{override!r} is not KEY=VALUE. Write no space around '=', and put quotes around "
+                "a value that holds a space or a '*', as in data.path='sites/*.csv'."
+            )
+        quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+        if quoted and value[0] not in value[1:-1]:
+            settings[key.strip("+ ")] = value[1:-1]
+        else:
+            settings[key.strip("+ ")] = None if value in ("null", "") else value
+    return settings
+
+
+def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"train": {"lr": 1}}` as `{"train.lr": 1}`. A group's `name` is its choice."""
+    settings: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            settings |= {key if k == "name" else f"{key}.{k}": v for k, v in value.items()}
+        else:
+            settings[str(key)] = value
+    return settings
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """The settings of a YAML file. A run's own `config.yaml` gives that run again, elsewhere."""
+    content = read_yaml(path, "--config")
+    if "format" in content:
+        check_format(content, path)
+        content = {key: value for key, value in content.items() if key not in ("format", "out")}
+    return flatten(content)
+
+
+def read_yaml(path: Path, asked_by: str) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(path.expanduser().read_bytes())
+    except OSError as error:
+        raise UserError(f"{asked_by}: cannot read {path} ({error.strerror}).") from error
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
+        raise UserError(f"{asked_by}: {path} is not valid YAML: {cause}") from error
+    if not isinstance(content, dict | None):
+        raise UserError(f"{asked_by}: {path} must hold keys and values, such as `rounds: 10`.")
+    return content or {}
+
+
+def merge(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """`later` on top. Where it changes a group's choice, the earlier choice's keys go too."""
+    changed = {key for key in later if key in earlier and earlier[key] != later[key]}
+    kept = {key: value for key, value in earlier.items() if key.partition(".")[0] not in changed}
+    return kept | dict(later)

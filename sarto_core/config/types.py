@@ -1,0 +1,86 @@
+"""The typed form of a run's whole configuration. The defaults are in `conf/`.
+
+A key that is added here needs a default here too: stored configurations do not have it.
+"""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from sarto_core.config.data import Data, Partition, Split
+from sarto_core.config.engines import Engine
+from sarto_core.config.fields import Count, Location, Positive, Section, Share
+from sarto_core.config.models import Model
+
+Metric = Literal[
+    "accuracy",
+    "balanced_accuracy",
+    "auroc",
+    "auprc",
+    "sensitivity",
+    "specificity",
+    "rmse",
+    "mae",
+    "loss",
+]
+
+
+class Algorithm(Section):
+    """A name, and the settings that the algorithm's own file declares."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Aggregator(Section):
+    name: Literal["mean"]
+    cap: Count | None = None
+
+
+class Train(Section):
+    optimizer: Literal["sgd", "adam"]
+    lr: Annotated[float, Field(ge=0)]
+    momentum: Share
+    weight_decay: Annotated[float, Field(ge=0)]
+    batch_size: Count
+    epochs: Count
+    steps: Count | None = None
+    schedule: Literal["cooldown", "cosine", "constant"]
+    class_weight: Literal["auto", "none", "balanced"]
+    augment: Literal["none", "shift", "shift_flip"]
+
+    @model_validator(mode="after")
+    def _momentum_needs_sgd(self) -> Self:
+        if self.momentum and self.optimizer != "sgd":
+            raise ValueError(
+                "train.momentum applies to SGD only. Leave it out, or set train.optimizer=sgd."
+            )
+        return self
+
+
+class Config(Section):
+    seed: Annotated[int, Field(ge=0)]
+    rounds: Count
+    out: Location | None = None
+    init: Location | None = None
+    quorum: Annotated[float, Field(gt=0, le=1)]
+    deadline: Positive | None = None
+    metric: Literal["auto", Metric]
+    clients_per_round: Count | None = None
+    eval_every: Annotated[int, Field(ge=0)]
+    baseline: bool
+    device: Literal["auto", "cpu", "cuda", "mps"]
+    threads: Count | Literal["auto"]
+    precision: Literal["fp32", "bf16"]
+    engine: Engine
+    algorithm: Algorithm
+    aggregator: Aggregator
+    data: Data
+    partition: Partition
+    split: Split
+    model: Model
+    train: Train

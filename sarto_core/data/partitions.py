@@ -1,0 +1,106 @@
+"""Deals a pool of rows to clients."""
+
+from typing import assert_never
+
+import numpy as np
+
+from sarto_core.config import data as settings
+from sarto_core.errors import UserError
+from sarto_core.names import in_name_order
+from sarto_core.seeds import stream
+
+Dealt = settings.Iid | settings.Dirichlet | settings.Classes | settings.Quantity | settings.Rotation
+_FEWEST_ROWS = 10
+
+
+def deal(labels: np.ndarray, partition: Dealt, seed: int) -> dict[str, np.ndarray]:
+    """Row numbers for each client: disjoint, none empty, and together all the rows."""
+    clients = partition.clients
+    if clients > len(labels):
+        raise UserError(
+            f"partition.clients={clients} is more than the {len(labels)} rows. "
+            "Ask for fewer clients, or raise data.limit."
+        )
+    random = stream(seed, "partition")
+    shuffled = random.permutation(len(labels))
+    by_class = [shuffled[labels[shuffled] == label] for label in np.unique(labels)]
+    match partition:
+        case settings.Iid() | settings.Rotation():
+            parts = np.array_split(shuffled, clients)
+        case settings.Quantity(alpha=alpha):
+            parts = _top_up(_cut(shuffled, random.dirichlet([alpha] * clients)))
+        case settings.Dirichlet(alpha=alpha):
+            pieces = [_cut(rows, random.dirichlet([alpha] * clients)) for rows in by_class]
+            parts = _top_up([np.concatenate(own) for own in zip(*pieces, strict=True)])
+        case settings.Classes():
+            parts = _few_classes(by_class, partition, random)
+        case _:
+            assert_never(partition)
+    return {str(number): np.sort(rows) for number, rows in enumerate(parts)}
+
+
+def by_owner(owners: np.ndarray, clients: int | None, seed: int) -> dict[str, np.ndarray]:
+    """Row numbers for each owner, or for a seeded sample of `clients` owners."""
+    names, inverse, counts = np.unique(owners, return_inverse=True, return_counts=True)
+    rows = np.split(np.argsort(inverse, kind="stable"), np.cumsum(counts)[:-1])
+    parts = dict(zip(map(str, names), rows, strict=True))
+    return {name: parts[name] for name in sample_clients(list(parts), clients, seed)}
+
+
+def sample_clients(names: list[str], clients: int | None, seed: int) -> list[str]:
+    ordered = in_name_order(names)
+    if clients is None:
+        return ordered
+    if clients > len(ordered):
+        raise UserError(
+            f"partition.clients={clients}, but the data has only {len(ordered)} clients. "
+            "Ask for fewer, or leave it out to take them all."
+        )
+    kept = stream(seed, "clients").permutation(len(ordered))[:clients]
+    return [ordered[index] for index in sorted(kept)]
+
+
+def _cut(rows: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, np.rint(np.cumsum(shares)[:-1] * len(rows)).astype(int))
+
+
+def _top_up(parts: list[np.ndarray]) -> list[np.ndarray]:
+    """Fill the smallest clients from the largest. Drawing again until none is empty may not end."""
+    sizes = np.array([len(part) for part in parts])
+    fewest = int(np.clip(sizes.sum() // (2 * len(parts)), 1, _FEWEST_ROWS))
+    for needy in np.flatnonzero(sizes < fewest):
+        while sizes[needy] < fewest:
+            donor = int(sizes.argmax())
+            moved = min(fewest - sizes[needy], sizes[donor] - fewest)
+            parts[needy] = np.concatenate([parts[needy], parts[donor][-moved:]])
+            parts[donor] = parts[donor][:-moved]
+            sizes[needy] += moved
+            sizes[donor] -= moved
+    return parts
+
+
+def _few_classes(
+    by_class: list[np.ndarray], partition: settings.Classes, random: np.random.Generator
+) -> list[np.ndarray]:
+    clients, each, classes = partition.clients, partition.per_client, len(by_class)
+    if not -(-classes // clients) <= each <= classes:
+        raise UserError(
+            f"partition.per_client={each} cannot deal {classes} classes to {clients} clients. "
+            f"Choose from {-(-classes // clients)} to {classes}."
+        )
+    holders: list[list[int]] = [[] for _ in by_class]
+    for client in range(clients):
+        # The least-held classes first, so that all are held about equally often.
+        held = [len(own) for own in holders] + random.random(classes)
+        for label in np.argsort(held)[:each]:
+            holders[label].append(client)
+    parts: list[list[np.ndarray]] = [[] for _ in range(clients)]
+    for rows, own in zip(by_class, holders, strict=True):
+        if len(rows) < len(own):
+            raise UserError(
+                f"partition=classes: a class of {len(rows)} rows cannot go to {len(own)} clients. "
+                "Lower partition.clients or partition.per_client."
+            )
+        for client, piece in zip(own, np.array_split(rows, len(own)), strict=True):
+            parts[client].append(piece)
+    return [np.concatenate(pieces) for pieces in parts]

@@ -1,0 +1,41 @@
+"""A client's encoded rows, and what every kind of data provides."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from sarto_core.data.schema import Schema, Summary
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`x` is compact (bytes, for images): `schema.inputs.prepare` makes a model's input of it.
+
+    `y` holds class numbers as int64, or standardised values as float32.
+    """
+
+    x: np.ndarray
+    y: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+
+class Splits(NamedTuple):
+    train: Rows
+    val: Rows
+    test: Rows
+
+
+class Source(Protocol):
+    """The clients whose rows this process can reach."""
+
+    @property
+    def names(self) -> list[str]:
+        """In name order."""
+
+    def summary(self, client: str) -> Summary:
+        """What the client says at the roll call."""
+
+    def rows(self, client: str, schema: Schema) -> Splits: ...

@@ -1,0 +1,46 @@
+"""What clients say at the roll call, and the one encoding that the server makes of it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from sarto_core.config.fields import Positive, Section
+from sarto_core.config.types import Metric
+from sarto_core.data.images import ImageInputs
+
+RowCount = Annotated[int, Field(ge=0)]
+Inputs = ImageInputs
+"""Each kind has `shape`, `prepare` (stored rows to a model's input) and `encode` (new data)."""
+
+
+class RowCounts(Section):
+    train: RowCount
+    val: RowCount
+    test: RowCount
+
+
+class Summary(Section):
+    rows: RowCounts
+    fingerprint: str
+    """Changes when the client's rows do, so that a resume can tell."""
+    labels: dict[str, RowCount] | None = None
+    """Training rows for each class that the client has, if it shares them."""
+    description: dict[str, Any]
+    """What this kind of data needs for its schema. `kind` says which it is."""
+    warnings: list[str] = Field(default_factory=list)
+
+
+class Schema(Section):
+    task: Literal["classification", "regression"]
+    inputs: Inputs
+    metric: Metric
+    classes: list[str] = Field(default_factory=list)
+    """With two classes, the second is the positive one."""
+    class_weights: list[float] | None = None
+    target_mean: float = 0.0
+    target_std: Positive = 1.0
+    """A regression model predicts `(value − target_mean) / target_std`."""
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.task == "classification" else 1

@@ -1,0 +1,31 @@
+"""What the roll call settled: the clients and the schema. A run writes it once."""
+
+from typing import Self
+
+from sarto_core.config.fields import Section
+from sarto_core.data.schema import RowCounts, Schema
+from sarto_core.run_folder import RunFolder
+from sarto_core.storage import read_json, write_json
+
+
+class Member(Section):
+    rows: RowCounts
+    fingerprint: str
+    labels: dict[str, int] | None = None
+
+
+class Federation(Section):
+    encoding: Schema
+    clients: dict[str, Member]
+    skipped: dict[str, str]
+    """Clients that answered but cannot train, each with the reason."""
+    warnings: list[str]
+
+    def save(self, folder: RunFolder) -> None:
+        write_json(folder.federation_file, self.model_dump(mode="json"))
+
+    @classmethod
+    def load(cls, folder: RunFolder) -> Self:
+        stored = read_json(folder.federation_file)
+        del stored["format"]
+        return cls.model_validate(stored)

@@ -1,0 +1,122 @@
+"""What travels between the server and a client: a typed JSON header, and at most one bundle."""
+
+from enum import StrEnum
+from typing import Annotated, TypeVar
+
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from pydantic import BaseModel, Field, ValidationError
+
+from sarto_core.bundle import Bundle
+from sarto_core.config import Config
+from sarto_core.config.fields import Section
+from sarto_core.data.schema import Schema, Summary
+from sarto_core.errors import UserError
+
+Header = TypeVar("Header", bound=BaseModel)
+
+
+class Kind(StrEnum):
+    """Flower's message types, in the order in which a run uses them."""
+
+    HELLO = "query.hello"
+    ROLL_CALL = "query.roll_call"
+    TRAIN = "train"
+    VALIDATE = "evaluate"
+    COMPARE = "evaluate.compare"
+    VERDICT = "evaluate.verdict"
+
+
+class Setup(Section):
+    """Sent with every message, so that a client needs no memory of earlier ones to answer."""
+
+    start: str
+    """Differs at each start or resume: a process must not reuse data that it read before."""
+    config: Config
+    encoding: Schema | None = None
+
+
+class Request(Section):
+    round: int = 0
+    exchange: str = "train"
+    turn: int = 0
+    """Counts the run's training exchanges. A client's state has the number of the one that made it."""
+    accepted: int = 0
+    """The last turn whose reply the server accepted: the client starts from that state."""
+    saved: int = 0
+    """`accepted` as of the last checkpoint: the client keeps that state too."""
+    rounds_trained: int = 0
+    priors: dict[str, float] = Field(default_factory=dict)
+    """For the verdict: the federation's typical gap for each candidate model."""
+
+
+class Hello(Section):
+    version: str
+    nodes: int | None
+    """How many nodes there are, where a simulation knows."""
+
+
+class Presence(Section):
+    name: Annotated[str, Field(min_length=1, max_length=1000)]
+    summary: Summary
+
+
+class Receipt(Section):
+    turn: int
+    loss: float | None = None
+    declined: str | None = None
+    """Why the reply holds no update. It still counts toward the quorum."""
+    diverged: bool = False
+    """Every model that the client trained this turn diverged."""
+    numbers: dict[str, float] = Field(default_factory=dict)
+
+
+class Refusal(UserError):
+    """A client's own account of what is wrong with its data or the configuration."""
+
+
+class Malformed(ValueError):
+    """A message that this protocol cannot have made."""
+
+
+def encode(payload: Bundle) -> ArrayRecord:
+    """One array for all tensors. Encode a broadcast once and use the record for every client."""
+    data = payload.to_bytes()
+    return ArrayRecord({"bundle": Array("uint8", (len(data),), "safetensors", data)})
+
+
+def pack(header: BaseModel, payload: ArrayRecord | None = None, setup: str = "") -> RecordDict:
+    content = RecordDict(
+        {"header": ConfigRecord({"json": header.model_dump_json(), "setup": setup})}
+    )
+    if payload is not None:
+        content["payload"] = payload
+    return content
+
+
+def pack_refusal(error: UserError) -> RecordDict:
+    return RecordDict({"header": ConfigRecord({"refusal": str(error)})})
+
+
+def read_header(content: RecordDict, expected: type[Header]) -> Header:
+    header = content.config_records.get("header", ConfigRecord())
+    if "refusal" in header:
+        raise Refusal(str(header["refusal"])[:2000])
+    try:
+        return expected.model_validate_json(str(header.get("json")))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))[:200]
+        raise Malformed(f"a malformed header ({place}: {problem['msg']})") from error
+
+
+def read_setup(content: RecordDict) -> str:
+    return str(content.config_records["header"]["setup"])
+
+
+def read_payload(content: RecordDict) -> Bundle:
+    if "payload" not in content:
+        return Bundle()
+    try:
+        return Bundle.from_bytes(content.array_records["payload"]["bundle"].data)
+    except (KeyError, UserError) as error:
+        raise Malformed("tensors that cannot be read") from error

@@ -1,0 +1,77 @@
+"""Scores of a model's outputs. A score that is not defined for the rows is `None`."""
+
+import numpy as np
+
+from sarto_core.data.schema import Schema
+
+Scores = dict[str, float | None]
+LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae"})
+
+
+def metrics_for(classes: int) -> tuple[str, ...]:
+    """The scores of a task with this many classes, or of regression for 0."""
+    if classes == 0:
+        return ("rmse", "mae", "loss")
+    binary = ("sensitivity", "specificity") if classes == 2 else ()
+    return ("accuracy", "balanced_accuracy", "auroc", "auprc", *binary, "loss")
+
+
+def goodness(metric: str, value: float | None) -> float:
+    """`value`, signed so that more is better. An undefined score is the worst."""
+    if value is None:
+        return -np.inf
+    return -value if metric in LOWER_IS_BETTER else value
+
+
+def log_probabilities(outputs: np.ndarray) -> np.ndarray:
+    shifted = outputs.astype(np.float64) - outputs.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def row_losses(outputs: np.ndarray, y: np.ndarray, schema: Schema) -> np.ndarray:
+    """What training lowers: weighted cross-entropy, or the squared standardised error."""
+    if not np.isfinite(outputs).all():
+        return np.full(len(y), np.inf)
+    if schema.task == "regression":
+        return (outputs[:, 0].astype(np.float64) - y) ** 2
+    losses = -log_probabilities(outputs)[np.arange(len(y)), y]
+    return losses * np.asarray(schema.class_weights)[y] if schema.class_weights else losses
+
+
+def score(outputs: np.ndarray, y: np.ndarray, schema: Schema) -> Scores:
+    scores: Scores = dict.fromkeys(metrics_for(len(schema.classes)))
+    if len(y) == 0 or not np.isfinite(outputs).all():
+        return scores
+    losses = row_losses(outputs, y, schema)
+    scores["loss"] = float(losses.mean())
+    if schema.task == "regression":
+        scores["rmse"] = float(np.sqrt(losses.mean()) * schema.target_std)
+        scores["mae"] = float(np.sqrt(losses).mean() * schema.target_std)
+        return scores
+    right = outputs.argmax(axis=1) == y
+    recall = {int(label): float(right[y == label].mean()) for label in np.unique(y)}
+    scores["accuracy"] = float(right.mean())
+    scores["balanced_accuracy"] = float(np.mean(list(recall.values())))
+    if schema.outputs == 2:
+        scores["sensitivity"], scores["specificity"] = recall.get(1), recall.get(0)
+    if len(recall) > 1:
+        confidence = log_probabilities(outputs)
+        positives = [1] if schema.outputs == 2 else list(recall)
+        areas = [_areas(confidence[:, label], y == label) for label in positives]
+        scores["auroc"], scores["auprc"] = map(float, np.mean(areas, axis=0))
+    return scores
+
+
+def _areas(confidence: np.ndarray, positive: np.ndarray) -> tuple[float, float]:
+    """AUROC and average precision from one sort.
+
+    scikit-learn gives the same values, but its checks cost a millisecond for each class, model,
+    split and client, which is minutes for a few hundred writers of 62 characters.
+    """
+    order = np.argsort(-confidence)
+    ends = np.flatnonzero(np.append(np.diff(confidence[order]) != 0, True))
+    hits = np.cumsum(positive[order])[ends]
+    misses = ends + 1 - hits
+    new_hits, new_misses = np.diff(hits, prepend=0), np.diff(misses, prepend=0)
+    auroc = (new_misses * (hits - new_hits / 2)).sum() / (hits[-1] * misses[-1])
+    return auroc, (new_hits * hits / (ends + 1)).sum() / hits[-1]

@@ -1,0 +1,79 @@
+"""Atomic files, the format number that they carry, and the cache folder."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sarto_core.errors import UserError
+
+FORMAT = 1
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a path to write; it replaces `path` whole on success, and is removed on failure.
+
+    A file that is not `durable` survives a killed process, but a power cut only after `flush`.
+    """
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        if durable:
+            flush(partial)
+        partial.replace(path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
+    if durable:
+        flush(path.parent)
+
+
+def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of files, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **value}, indent=1, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise damaged(path, error) from error
+    check_format(value, path)
+    return value
+
+
+def check_format(stored: Any, path: Path) -> None:
+    number = stored.get("format") if isinstance(stored, Mapping) else None
+    if not isinstance(number, int):
+        raise damaged(path, "it has no format number")
+    if number > FORMAT:
+        raise UserError(
+            f"{path} has format {number}, and this sarto reads up to {FORMAT}. Upgrade sarto."
+        )
+
+
+def damaged(path: Path, cause: object) -> UserError:
+    return UserError(f"{path} is damaged ({cause}). Restore it from a copy, or train again.")
+
+
+def cache_folder() -> Path:
+    """Where downloads and decoded data are kept. All of it can be deleted between runs."""
+    if chosen := os.environ.get("SARTO_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sarto"

@@ -1,0 +1,44 @@
+"""The ServerApp. Its run config has `overrides` for a new run, or `resume` for a run folder."""
+
+import shlex
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from sarto_core.config import compose, parse_overrides, with_settings
+from sarto_core.errors import UserError
+from sarto_core.run_folder import RunFolder
+from server_app.driver import drive
+from server_app.roll_call import count_nodes
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    overrides, resume = (str(context.run_config.get(key, "")) for key in ("overrides", "resume"))
+    if overrides and resume:
+        raise UserError("The run config has both overrides and resume. Give one of them.")
+    nodes = count_nodes(grid)
+    if resume:
+        drive(grid, RunFolder.open(resume))
+        return
+    folder = _new_run(overrides, nodes)
+    print(f"Training {nodes} clients in {folder.path}", flush=True)
+    drive(grid, folder)
+    print(f"Finished: {folder.results_file}", flush=True)
+
+
+def _new_run(overrides: str, nodes: int) -> RunFolder:
+    settings = parse_overrides(shlex.split(overrides))
+    if settings.setdefault("engine", "simulation") != "simulation" or "engine.workers" in settings:
+        raise UserError("Under `flwr run`, Flower's own flags set the engine. Leave engine out.")
+    config = compose(settings)
+    if "partition.clients" not in settings:
+        config = with_settings(config, {"partition.clients": nodes})
+    elif config.partition.clients != nodes:
+        raise UserError(
+            f"partition.clients={config.partition.clients}, but Flower started {nodes} nodes. "
+            f"Leave it out, or pass --federation-config 'num-supernodes={config.partition.clients}'."
+        )
+    return RunFolder.create(config)

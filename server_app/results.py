@@ -1,0 +1,88 @@
+"""The content of `results.json`."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+import numpy as np
+
+from sarto_core import __version__
+from sarto_core.config import Config
+from sarto_core.federation import Federation
+from sarto_core.metrics import goodness, metrics_for
+from sarto_core.run_folder import RunFolder
+from sarto_core.verdicts import Role, Verdict
+from server_app.checkpoints import Totals
+from strategies.roster import Answers
+
+
+def heading(config: Config, status: str) -> dict[str, Any]:
+    return {
+        "status": status,
+        "version": __version__,
+        "algorithm": config.algorithm.name,
+        "seed": config.seed,
+        "rounds": config.rounds,
+    }
+
+
+def write_results(
+    folder: RunFolder,
+    config: Config,
+    federation: Federation,
+    verdicts: Answers[Verdict],
+    totals: Totals,
+    details: Mapping[str, Any],
+) -> None:
+    clients = {
+        name: {
+            "rows": federation.clients[name].rows.model_dump(),
+            "honest": True,
+            **verdict.model_dump(mode="json"),
+        }
+        for name, verdict in verdicts.headers.items()
+    }
+    metrics = metrics_for(len(federation.encoding.classes))
+    results = {
+        **heading(config, "finished"),
+        "metric": federation.encoding.metric,
+        "clients": clients,
+        "skipped": federation.skipped | verdicts.faults,
+        "summary": summarise(clients.values(), "test", metrics),
+        "val_summary": summarise(clients.values(), "val", metrics),
+        "traffic": {"up_bytes": totals.up_bytes, "down_bytes": totals.down_bytes},
+        "seconds": {"total": round(totals.seconds, 3), "rounds": round(totals.round_seconds, 3)},
+        "warnings": federation.warnings,
+        "details": dict(details),
+    }
+    folder.write_results(results)
+
+
+def summarise(
+    clients: Iterable[Mapping[str, Any]], split: str, metrics: Iterable[str]
+) -> dict[str, dict[str, dict[str, float | None]]]:
+    honest = [client for client in clients if client["honest"]]
+    summary = {}
+    for role in get_args(Role):
+        if scored := [(c[split][role], c["rows"][split]) for c in honest if role in c[split]]:
+            summary[role] = {
+                metric: _spread(metric, [(scores.get(metric), rows) for scores, rows in scored])
+                for metric in metrics
+            }
+    return summary
+
+
+def _spread(metric: str, scored: list[tuple[float | None, int]]) -> dict[str, float | None]:
+    """Over the clients whose score is defined. The worst decile is the mean of the worst tenth."""
+    defined = [(value, rows) for value, rows in scored if value is not None and rows]
+    if not defined:
+        return dict.fromkeys(("mean", "weighted", "std", "worst_decile"))
+    defined.sort(key=lambda pair: goodness(metric, pair[0]))
+    values, rows = np.array(defined).T
+    spread = {
+        "mean": values.mean(),
+        "weighted": np.average(values, weights=rows),
+        "std": values.std(),
+        "worst_decile": values[: math.ceil(len(values) / 10)].mean(),
+    }
+    return {name: float(value) if np.isfinite(value) else None for name, value in spread.items()}

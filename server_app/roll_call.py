@@ -1,0 +1,73 @@
+"""Finds out which client each node is, and what rows it has."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from sarto_core import __version__
+from sarto_core.data.schema import Summary
+from sarto_core.errors import RunError, UserError
+from sarto_core.messages import Header, Hello, Kind, Presence, Request, Setup, pack, read_header
+from sarto_core.names import in_name_order
+from server_app.transport import exchange
+from strategies.roster import error_summary
+
+log = logging.getLogger("sarto")
+_START_UP_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class RollCall:
+    summaries: dict[str, Summary]
+    """In name order."""
+    nodes: dict[str, int]
+
+
+def count_nodes(grid: Grid) -> int:
+    """Wait until every node of a simulation is up. They register while the ServerApp starts."""
+    first = _wait_for_nodes(grid, 1)[0]
+    hello = _ask(grid, [first], Kind.HELLO, "", Hello)[first]
+    if hello.version != __version__:
+        raise UserError(
+            f"The server runs sarto {__version__} and a node runs {hello.version}. "
+            "Install the same version on both."
+        )
+    return len(_wait_for_nodes(grid, hello.nodes or 1))
+
+
+def call_roll(grid: Grid, setup: Setup) -> RollCall:
+    present = _ask(
+        grid, list(grid.get_node_ids()), Kind.ROLL_CALL, setup.model_dump_json(), Presence
+    )
+    nodes: dict[str, int] = {}
+    for node, presence in present.items():
+        if nodes.setdefault(presence.name, node) != node:
+            raise UserError(f"Two nodes say that they are {presence.name}. Rename one.")
+    return RollCall({name: present[nodes[name]].summary for name in in_name_order(nodes)}, nodes)
+
+
+def _wait_for_nodes(grid: Grid, count: int) -> list[int]:
+    give_up = time.monotonic() + _START_UP_SECONDS
+    while len(nodes := list(grid.get_node_ids())) < count:
+        if time.monotonic() > give_up:
+            raise RunError(
+                f"{len(nodes)} of {count} nodes came up in {_START_UP_SECONDS} s. See Flower's log."
+            )
+        time.sleep(0.1)
+    return nodes
+
+
+def _ask(
+    grid: Grid, nodes: list[int], kind: Kind, setup: str, expected: type[Header]
+) -> dict[int, Header]:
+    messages = [Message(pack(Request(), setup=setup), node, kind.value) for node in nodes]
+    answers = {}
+    for reply in exchange(grid, messages, deadline=None):
+        if reply.has_error():
+            log.debug("%s", reply.error.reason)
+            raise RunError(f"A client failed at the roll call: {error_summary(reply)}")
+        answers[reply.metadata.src_node_id] = read_header(reply.content, expected)
+    return answers

@@ -1,0 +1,31 @@
+"""What a new run starts from: a seeded model, or the run that `init` names."""
+
+from collections.abc import Mapping
+
+from sarto_core.bundle import Bundle, Weights
+from sarto_core.config import Config
+from sarto_core.data.agreement import agree, choose_metric
+from sarto_core.data.schema import Schema, Summary
+from sarto_core.errors import UserError
+from sarto_core.federation import Federation
+from sarto_core.models import build_model, weights_of
+from sarto_core.run_folder import RunFolder
+
+
+def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
+    if config.init is None:
+        return agree(summaries, config)
+    earlier = RunFolder.open(config.init)
+    if "clients" not in earlier.results():
+        raise UserError(f"init: {earlier.path} is not finished. Run: sarto resume {earlier.path}")
+    schema = Federation.load(earlier).encoding
+    metric = choose_metric(config, len(schema.classes), schema.metric)
+    return schema.model_copy(update={"metric": metric})
+
+
+def starting_weights(config: Config, schema: Schema) -> Weights:
+    """The earlier run's shared model, if there is one. Clients bring their own final models."""
+    seeded = weights_of(build_model(config.model, schema, config.seed))
+    if config.init is None:
+        return seeded
+    return Bundle.load(RunFolder.open(config.init).checkpoint_file).tensors.get("shared", seeded)

@@ -1,0 +1,38 @@
+"""The two exchanges that end a run: compare on validation rows, then choose and test."""
+
+import logging
+from typing import Any
+
+from flwr.serverapp import Grid
+
+from sarto_core.choosing import typical_gaps
+from sarto_core.messages import Header, Kind
+from sarto_core.verdicts import Comparison, Verdict
+from server_app.transport import exchange
+from strategies.base import FederatedStrategy, require_quorum
+from strategies.roster import Answers
+
+log = logging.getLogger("sarto")
+
+
+def gather_verdicts(grid: Grid, strategy: FederatedStrategy) -> Answers[Verdict]:
+    if strategy.config.baseline:
+        log.info("Training each client alone, for comparison")
+    comparisons = _ask(grid, strategy, Kind.COMPARE, Comparison)
+    priors = typical_gaps([comparison.gaps for comparison in comparisons.headers.values()])
+    return _ask(grid, strategy, Kind.VERDICT, Verdict, priors=priors)
+
+
+def _ask(
+    grid: Grid, strategy: FederatedStrategy, kind: Kind, expected: type[Header], **request: Any
+) -> Answers[Header]:
+    config, roster = strategy.config, strategy.roster
+    clients = list(roster.rows)
+    # Training alone is the work of all the rounds, and every client does it.
+    cohorts = len(clients) / (config.clients_per_round or len(clients))
+    deadline = config.deadline and config.deadline * config.rounds * max(1, cohorts)
+    payloads = strategy.deliver(clients)
+    messages = roster.address(kind, payloads, deadline, round=config.rounds, **request)
+    answers = roster.collect(clients, exchange(grid, messages, deadline), expected)
+    require_quorum(config, "The verdict", len(answers.headers), answers.faults)
+    return answers

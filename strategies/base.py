@@ -1,0 +1,234 @@
+"""Turns a method's account of a round into Flower's `Strategy` methods.
+
+A method says what each client is sent, what it must send back, and how replies combine. The base
+samples clients, addresses them, screens what returns, and holds the round to its quorum.
+"""
+
+import logging
+import math
+from abc import abstractmethod
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from types import SimpleNamespace
+from typing import Any
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+
+from sarto_core.bundle import Bundle, Weights
+from sarto_core.config import Config
+from sarto_core.data.schema import Schema
+from sarto_core.errors import RunError
+from sarto_core.messages import Kind, Malformed, Receipt, read_payload
+from sarto_core.names import name_some
+from sarto_core.seeds import stream
+from sarto_core.verdicts import Validation
+from strategies.aggregators import Aggregator, combine
+from strategies.roster import Roster
+from strategies.screening import screen
+
+log = logging.getLogger("sarto")
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One message to each of some clients, and their replies."""
+
+    payloads: Mapping[str, Bundle]
+    """By client. Give several clients the same object, and it is encoded once."""
+    expect: Mapping[str, Mapping[str, Weights]]
+    """By client: groups of tensors with the names, shapes and types that its reply must have."""
+    name: str = "train"
+    """The solver's method that answers."""
+
+
+Round = Generator[Exchange, dict[str, Bundle], None]
+"""Yields each exchange, and gets back the updates that passed screening, in name order."""
+
+
+@dataclass
+class RoundRecord:
+    """A line of the history."""
+
+    round: int
+    clients: int
+    loss: float | None = None
+    val: dict[str, dict[str, float]] = field(default_factory=dict)
+    numbers: dict[str, float] = field(default_factory=dict)
+    dropped: dict[str, str] = field(default_factory=dict)
+    declined: dict[str, str] = field(default_factory=dict)
+    up_bytes: int = 0
+    down_bytes: int = 0
+    seconds: float = 0.0
+
+
+class FederatedStrategy(Strategy):
+    def __init__(
+        self, config: Config, schema: Schema, roster: Roster, aggregator: Aggregator
+    ) -> None:
+        self.config, self.schema, self.roster = config, schema, roster
+        self.settings = SimpleNamespace(**config.algorithm.settings)
+        self.state = Bundle()
+        """All that the method remembers between rounds. Checkpoints save this and nothing else."""
+        self.record = RoundRecord(0, 0)
+        self._aggregator = aggregator
+        self._cohort: list[str] = []
+        self._open: tuple[Round, Exchange] | None = None
+        self._answered: set[str] = set()
+
+    # What a method defines.
+
+    def begin(self, initial: Weights) -> None:
+        """Fill `self.state` for a new run, given the model's starting weights."""
+
+    @abstractmethod
+    def round(self, number: int, cohort: Sequence[str]) -> Round: ...
+
+    def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
+        """What each client needs to make its models now. The group `shared` is scored as `global`."""
+        return dict.fromkeys(clients, Bundle())
+
+    def details(self) -> dict[str, Any]:
+        """What the method adds to the results."""
+        return {}
+
+    # What a method may use.
+
+    def aggregate(self, models: Mapping[str, Weights]) -> Weights:
+        """One model from those of some clients, by the run's aggregator."""
+        rows = [self.roster.rows[name].train for name in models]
+        return combine(list(models.values()), rows, self._aggregator)
+
+    # Flower's interface.
+
+    @property
+    def in_mid_round(self) -> bool:
+        """The round has another exchange: configure and aggregate it again."""
+        return self._open is not None
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        if self._open is None:
+            self._cohort = self._sample(server_round)
+            self._answered = set()
+            self.record = RoundRecord(server_round, len(self._cohort))
+            script = self.round(server_round, self._cohort)
+            self._open = script, next(script)
+        exchange = self._open[1]
+        self.roster.turn += 1
+        self.record.down_bytes += sum(
+            payload.nbytes
+            for name, payload in exchange.payloads.items()
+            if name in self.roster.nodes
+        )
+        return self.roster.address(
+            Kind.TRAIN,
+            exchange.payloads,
+            self.config.deadline,
+            round=server_round,
+            exchange=exchange.name,
+        )
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """The models stay in `self.state`: they may differ by client, or not exist."""
+        assert self._open is not None, "configure_train comes first"
+        (script, exchange), self._open = self._open, None
+        receipts, updates, faults = self._screen(exchange, replies)
+        require_quorum(self.config, f"Round {server_round}", len(receipts), faults)
+        if receipts and all(receipt.diverged for receipt in receipts.values()):
+            raise RunError(
+                f"Round {server_round}: every model of every client diverged. "
+                f"Lower train.lr (now {self.config.train.lr:g})."
+            )
+        self._note(receipts, faults)
+        try:
+            self._open = script, script.send(updates)
+        except StopIteration:
+            for name in self._answered:
+                self.roster.rounds_trained[name] = self.roster.rounds_trained.get(name, 0) + 1
+        loss = self.record.loss
+        return None, MetricRecord({} if loss is None else {"loss": loss})
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        every = self.config.eval_every
+        if not every or (server_round % every and server_round != self.config.rounds):
+            return []
+        scored = [name for name in self._cohort if self.roster.rows[name].val]
+        return self.roster.address(
+            Kind.VALIDATE, self.deliver(scored), self.config.deadline, round=server_round
+        )
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        reports = self.roster.collect(self._cohort, replies, Validation).headers.values()
+        for role in ("federated", "global"):
+            scores = [report.scores[role] for report in reports if role in report.scores]
+            if means := _means(scores, {self.schema.metric, "loss"}):
+                self.record.val[role] = means
+        return MetricRecord(dict(self.record.val.get("federated", {})))
+
+    def summary(self) -> None:
+        log.debug("%s with %s", type(self).__name__, self.config.algorithm.settings)
+
+    def _sample(self, number: int) -> list[str]:
+        names, size = list(self.roster.rows), self.config.clients_per_round
+        if size is None or size >= len(names):
+            return names
+        drawn = stream(self.config.seed, "cohort", number).choice(len(names), size, replace=False)
+        return [names[index] for index in sorted(drawn)]
+
+    def _screen(
+        self, exchange: Exchange, replies: Iterable[Message]
+    ) -> tuple[dict[str, Receipt], dict[str, Bundle], dict[str, str]]:
+        answers = self.roster.collect(exchange.payloads, replies, Receipt)
+        receipts, updates = {}, {}
+        for name, receipt in answers.headers.items():
+            try:
+                if receipt.turn != self.roster.turn:
+                    raise Malformed("the reply to another round")
+                if receipt.declined is None:
+                    payload = read_payload(answers.contents[name])
+                    self.record.up_bytes += payload.nbytes
+                    updates[name] = screen(payload, exchange.expect[name])
+                receipts[name] = receipt
+            except Malformed as fault:
+                answers.faults[name] = f"sent {fault}"
+        return receipts, updates, answers.faults
+
+    def _note(self, receipts: Mapping[str, Receipt], faults: Mapping[str, str]) -> None:
+        self.roster.accepted |= dict.fromkeys(receipts, self.roster.turn)
+        self._answered |= receipts.keys()
+        self.record.dropped |= faults
+        self.record.declined |= {n: r.declined[:200] for n, r in receipts.items() if r.declined}
+        losses = _means([{"loss": receipt.loss} for receipt in receipts.values()], ["loss"])
+        self.record.loss = losses.get("loss", self.record.loss)
+        numbers = [receipt.numbers for receipt in receipts.values()]
+        self.record.numbers |= _means(numbers, {key for own in numbers for key in own})
+
+
+def require_quorum(config: Config, stage: str, answered: int, faults: Mapping[str, str]) -> None:
+    asked = answered + len(faults)
+    # Rounded first: in floats, 0.7 of 10 is a little more than 7.
+    needed = math.ceil(round(config.quorum * asked, 9))
+    if answered < needed:
+        causes = name_some((f"{name} {fault}" for name, fault in faults.items()), 3)
+        raise RunError(
+            f"{stage}: {answered} of {asked} clients answered, and quorum={config.quorum:g} needs "
+            f"{needed} ({causes}). Bring them back, or lower quorum."
+        )
+
+
+def _means(reports: Sequence[Mapping[str, float | None]], keys: Iterable[str]) -> dict[str, float]:
+    means = {}
+    for key in sorted(keys):
+        if values := [value for report in reports if (value := report.get(key)) is not None]:
+            means[key] = fmean(max(-1e300, min(value, 1e300)) for value in values)
+    return means

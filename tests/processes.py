@@ -1,0 +1,50 @@
+"""Real processes for tests: the `sarto` command, and a network that has only loopback."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+SARTO = [sys.executable, "-m", "sarto"]
+
+
+def environment(**extra):
+    """Children import this checkout, and find this environment's programs."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return os.environ | {"PYTHONPATH": str(ROOT), "PATH": path} | extra
+
+
+def sarto_command(*arguments, cwd=None, prefix=(), timeout=600, **extra):
+    return subprocess.run(
+        [*prefix, *SARTO, *map(str, arguments)],
+        cwd=cwd,
+        env=environment(**extra),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+    )
+
+
+@cache
+def loopback_only():
+    """A prefix that runs a command with no way off this machine, where the system allows it."""
+    prefix = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    allowed = shutil.which("unshare") and subprocess.call([*prefix, "true"]) == 0
+    return prefix if allowed else []
+
+
+def wait_until(condition, what, seconds=180):
+    give_up = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < give_up, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return found
+
+
+def digests(results):
+    return {name: client["digest"] for name, client in results["clients"].items()}
