@@ -9,6 +9,8 @@ import sarto
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+# The tensors here are tiny, and threads that wait for each other are slow on a busy machine.
+torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,0 +1,93 @@
+"""Flower's own runtime, through the real `flwr` command, with no way off this machine."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+import sarto
+from sarto.engines import flower
+from sarto.engines.supervised import supervised
+from sarto_core.run_folder import RunFolder
+from tests.processes import (
+    ROOT,
+    SARTO,
+    digests,
+    environment,
+    loopback_only,
+    sarto_command,
+    wait_until,
+)
+
+pytest.importorskip("ray")
+pytestmark = pytest.mark.slow
+SAME = "threads=1", "device=cpu", "rounds=3", "train.augment=shift"
+
+
+def marked(mark):
+    """Processes that inherited a test's mark."""
+    return [
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get("SARTO_TEST_MARK") == str(mark)
+    ]
+
+
+def test_flwr_run_gives_the_digests_of_the_local_engine_and_refuses_a_wrong_count(train, tmp_path):
+    home, out, log = Path(tempfile.mkdtemp(dir="/tmp")), tmp_path / "by flwr", tmp_path / "flwr.log"
+    app = shutil.copytree(
+        ROOT, tmp_path / "app", ignore=shutil.ignore_patterns(".venv", ".git", "*_cache", "runs")
+    )
+    ports = {
+        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": flower.free_port(),
+        "FLWR_LOCAL_CONTROL_API_PORT": flower.free_port(),
+    }
+    variables = flower.environment(home) | {name: str(port) for name, port in ports.items()}
+    variables.pop("PYTHONPATH", None)
+    nodes = "num-supernodes=4 client-resources-num-cpus=1"
+    run = f"flwr run . --stream --federation-config '{nodes}' --run-config"
+    script = f'cd "$1" && {run} "$2" && {run} "$3"'
+    good = f"overrides=\"{' '.join(SAME)} 'out={out}'\""
+    bad = f'overrides="partition.clients=5 out={tmp_path / "refused"}"'
+    # The supervisor ends the SuperLink that `flwr run` leaves behind.
+    with supervised(
+        [*loopback_only(), "sh", "-c", script, "sh", str(app), good, bad], variables, log, home
+    ) as shell:
+        assert shell.wait(timeout=600) == 0, log.read_text()
+    assert digests(sarto.load(out).results) == digests(train(*SAME, "partition.clients=4").results)
+    assert "partition.clients=5, but Flower started 4 nodes" in log.read_text()
+    assert not (tmp_path / "refused").exists()
+
+
+def test_the_simulation_engine_is_killed_resumed_and_leaves_nothing_behind(train, tmp_path):
+    folder, same = RunFolder(tmp_path / "run"), (*SAME, "partition.clients=3", "rounds=20")
+    command = [
+        *loopback_only(),
+        *SARTO,
+        "run",
+        "engine=simulation",
+        "engine.workers=1",
+        *same,
+        f"out={folder.path}",
+    ]
+    with subprocess.Popen(command, env=environment(SARTO_TEST_MARK=str(tmp_path))) as process:
+        wait_until(lambda: folder.history() or process.poll() is not None, "a round", 400)
+        homes = {daemon.info["environ"].get("RAY_TMPDIR") for daemon in marked(tmp_path)} - {None}
+        process.kill()
+    wait_until(lambda: not marked(tmp_path), "Flower and Ray to end", 60)
+    assert homes
+    assert not any(Path(home).exists() for home in homes)
+
+    done = sarto_command(
+        "resume",
+        folder.path,
+        "engine.workers=2",
+        prefix=loopback_only(),
+        SARTO_TEST_MARK=str(tmp_path),
+    )
+    assert done.returncode == 0, done.stderr
+    assert not marked(tmp_path)
+    assert folder.results()["clients"] == train(*same).results["clients"]

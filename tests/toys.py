@@ -1,0 +1,135 @@
+"""Federations small enough to work out by hand: the real strategy, solver, loop and messages."""
+
+import copy
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from flwr.app import ArrayRecord, ConfigRecord, Message
+from torch import nn
+
+from client_app.client import Client
+from client_app.loop import Trainer
+from client_app.training import take_turn
+from sarto.engines.grid import claim_task_identity
+from sarto_core.bundle import Bundle
+from sarto_core.config import compose, parse_overrides
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.data.images import ImageInputs
+from sarto_core.data.rows import Rows, Splits
+from sarto_core.data.schema import RowCounts, Schema
+from sarto_core.messages import Request, encode, pack, read_header, read_payload
+from sarto_core.models import weights_of
+from strategies.aggregators import aggregator_for
+from strategies.roster import Roster
+
+
+def schema(features=1, classes=0):
+    return Schema(
+        task="classification" if classes else "regression",
+        inputs=ImageInputs(height=1, width=1, channels=features, mean=0, std=1),
+        metric="accuracy" if classes else "rmse",
+        classes=[str(label) for label in range(classes)],
+    )
+
+
+def rows(x, y):
+    y = np.asarray(y)
+    x = np.asarray(x, dtype=np.float32)
+    return Rows(x[:, None, None, :], y if y.dtype == np.int64 else y.astype(np.float32))
+
+
+def blobs(count, seed=0, features=4, classes=3):
+    random = np.random.default_rng(seed)
+    y = random.integers(classes, size=count)
+    return rows(random.normal(size=(count, features)) + 2 * np.eye(classes, features)[y], y)
+
+
+def quadratic(a, h=1.0, count=1):
+    """Rows on which `one_weight` has the loss ½h(v − a)²."""
+    x = math.sqrt(h / 2)
+    return rows([[x]] * count, [a * x] * count)
+
+
+def one_weight():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(1, 1, bias=False))
+    nn.init.zeros_(model[1].weight)
+    return model
+
+
+def small_net(*middle, features=4, classes=3):
+    torch.manual_seed(0)
+    return nn.Sequential(
+        nn.Flatten(), nn.Linear(features, 8), *middle, nn.ReLU(), nn.Linear(8, classes)
+    )
+
+
+def settings(*overrides):
+    return compose(parse_overrides(["train.schedule=constant", *overrides]))
+
+
+class Toy:
+    """`clients` maps names to training rows, which serve as validation and test rows too."""
+
+    def __init__(self, clients, model, *overrides, encoding=None, device="cpu", folder=Path()):
+        claim_task_identity()
+        self.config, self.held = settings(*overrides), clients
+        encoding = encoding or schema()
+        trainer = Trainer(copy.deepcopy(model), encoding, self.config.train, torch.device(device))
+        self.clients = {
+            name: Client(name, folder / name, self.config, encoding, self, trainer)
+            for name in clients
+        }
+        self.states = {name: Bundle() for name in clients}
+        self.names = list(clients)
+        counts = {n: RowCounts(train=len(r), val=len(r), test=len(r)) for n, r in clients.items()}
+        roster = Roster("", counts, {name: node for node, name in enumerate(clients, 10)})
+        self.algorithm = AlgorithmFile.named(self.config.algorithm.name)
+        self.strategy = self.algorithm.load("strategy")(
+            self.config, encoding, roster, aggregator_for(self.config.aggregator)
+        )
+        self.strategy.begin(weights_of(model))
+        self.round = 0
+
+    def rows(self, client, schema):
+        return Splits(*[self.held[client]] * 3)
+
+    def play(self, rounds=1, tamper=None, deliver=list):
+        """`tamper(name, receipt, reply)` may change a reply, and `deliver` the list of them."""
+        for _ in range(rounds):
+            self.round += 1
+            while True:
+                sent = self.strategy.configure_train(
+                    self.round, ArrayRecord(), ConfigRecord(), None
+                )
+                replies = [self._answer(message, tamper) for message in sent]
+                self.strategy.aggregate_train(self.round, deliver(replies))
+                if not self.strategy.in_mid_round:
+                    break
+        return self
+
+    def _answer(self, message, tamper):
+        name = self.names[message.metadata.dst_node_id - 10]
+        request, received = read_header(message.content, Request), read_payload(message.content)
+        receipt, reply = take_turn(self.solver(name), request, received, self.states[name])
+        self.states[name] = Bundle.from_bytes(self.states[name].to_bytes())
+        if tamper:
+            receipt, reply = tamper(name, receipt, reply.copy()) or (receipt, reply)
+        return Message(pack(receipt, encode(reply)), reply_to=message)
+
+    def solver(self, name):
+        return self.algorithm.load("solver")(self.clients[name])
+
+    @property
+    def shared(self):
+        return self.strategy.state.tensors["shared"]
+
+    def own(self, name):
+        received = self.strategy.deliver([name])[name]
+        return next(iter(self.solver(name).candidates(received, self.states[name]).values()))
+
+
+def value(weights):
+    (weight,) = weights.values()
+    return weight.item()
