@@ -19,6 +19,8 @@ RESUME_KEYS = (
     "device",
     "threads",
     "engine.workers",
+    "engine.dir",
+    "engine.wait",
     "train.lr",
     "data.path",
     "partition.path",

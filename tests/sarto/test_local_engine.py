@@ -40,17 +40,18 @@ def test_messages_can_be_made_outside_flowers_runtime_and_errors_come_back_as_re
     assert "No query function registered" in reply.error.reason
 
 
-def test_task_identity_is_the_only_private_import_of_flower():
+def test_flowers_private_parts_are_imported_in_two_places_only():
     packages = "sarto", "sarto_core", "server_app", "client_app", "strategies"
     imports = {
-        line.split()[1]
+        (line.split()[1], file.relative_to(ROOT).as_posix())
         for package in packages
         for file in (ROOT / package).rglob("*.py")
         for line in map(str.strip, file.read_text().splitlines())
         if line.startswith(("from flwr", "import flwr"))
     }
     public = {"flwr.app", "flwr.clientapp", "flwr.serverapp", "flwr.serverapp.strategy"}
-    assert imports - public == {"flwr.supercore.task_identity"}
+    places = {place for module, place in imports if module not in public}
+    assert places - {"sarto/deploy/wire.py"} == {"sarto/engines/grid.py"}
 
 
 def test_the_command_prints_a_table_and_two_workers_give_the_bits_of_one(train, tmp_path):
