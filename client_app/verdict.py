@@ -1,13 +1,19 @@
 """Scores a client's models, and chooses the one that it should use."""
 
+import numpy as np
+
 from client_app.alone import train_alone
+from client_app.client import Client
 from client_app.final_model import FinalModel
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.choosing import Gap, choose
+from sarto_core.data.schema import RowCounts
+from sarto_core.decisions import Decision
+from sarto_core.evidence import Tested, calibration, gain_between
 from sarto_core.messages import Request
-from sarto_core.metrics import goodness, row_losses
-from sarto_core.verdicts import Comparison, Role, Validation, Verdict
+from sarto_core.metrics import Scores, goodness, row_losses, score
+from sarto_core.verdicts import Choice, Comparison, OwnVerdict, Role, Validation, Verdict
 
 _VARIANT = "federated:"
 
@@ -36,22 +42,53 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
     variant = choose(
         [name for name in contenders if name.startswith(_VARIANT)], gaps, request.priors
     )
-    roles: dict[str, Role] = {variant: "federated", "global": "global", "alone": "alone"}
+    roles: dict[str, Choice] = {variant: "federated", "global": "global", "alone": "alone"}
     roles = {name: role for name, role in roles.items() if name in contenders}
     chosen = roles[choose(list(roles), gaps, request.priors)]
-    models = {role: contenders[name] for name, role in roles.items()}
-    FinalModel(client.name, client.config, client.schema, models[chosen]).save(client.folder)
-    val, test = (
-        {role: client.score(weights, rows) for role, weights in models.items()}
-        for rows in (client.rows.val, client.rows.test)
+    models: dict[Role, Weights] = {role: contenders[name] for name, role in roles.items()}
+    val, test, schema = client.rows.val, client.rows.test, client.schema
+    on_val = {role: client.outputs(weights, val) for role, weights in models.items()}
+    rules = {
+        role: Decision.fit(on_val[role], val.y, schema, client.rows.train.y) for role in models
+    }
+    FinalModel(client.name, client.config, schema, models[chosen], rules[chosen]).save(
+        client.folder
     )
-    return Verdict(
+    on_test = {role: client.outputs(weights, test) for role, weights in models.items()}
+
+    def scores(outputs: dict[Role, np.ndarray], y: np.ndarray) -> dict[Role, Scores]:
+        by_role = {role: score(outputs[role], y, schema, rules[role]) for role in models}
+        return {"final": by_role[chosen], **by_role}
+
+    tested = {role: Tested(on_test[role], rules[role]) for role in models}
+    verdict = Verdict(
         chosen=chosen,
         variant=variant.removeprefix(_VARIANT),
         digest=digest(models["federated"]),
-        val={"final": val[chosen], **val},
-        test={"final": test[chosen], **test},
+        val=scores(on_val, val.y),
+        test=scores(on_test, test.y),
+        gain=gain_between(tested[chosen], tested["alone"], test.y, schema)
+        if "alone" in models
+        else None,
+        threshold=rules[chosen].threshold,
+        calibration=calibration(tested[chosen], test.y, schema),
     )
+    _keep(client, verdict)
+    return verdict
+
+
+def _keep(client: Client, verdict: Verdict) -> None:
+    train, val, test = client.rows
+    classes = client.schema.classes
+    counts = np.bincount(train.y, minlength=len(classes)).tolist() if classes else []
+    OwnVerdict(
+        client=client.name,
+        config=client.config,
+        encoding=client.schema,
+        rows=RowCounts(train=len(train), val=len(val), test=len(test)),
+        labels=dict(zip(classes, counts, strict=True)),
+        verdict=verdict,
+    ).save(client.folder)
 
 
 def _contenders(

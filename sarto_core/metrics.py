@@ -3,6 +3,7 @@
 import numpy as np
 
 from sarto_core.data.schema import Schema
+from sarto_core.decisions import Decision, log_softmax
 
 Scores = dict[str, float | None]
 LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae"})
@@ -23,22 +24,20 @@ def goodness(metric: str, value: float | None) -> float:
     return -value if metric in LOWER_IS_BETTER else value
 
 
-def log_probabilities(outputs: np.ndarray) -> np.ndarray:
-    shifted = outputs.astype(np.float64) - outputs.max(axis=1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-
-
 def row_losses(outputs: np.ndarray, y: np.ndarray, schema: Schema) -> np.ndarray:
     """What training lowers: weighted cross-entropy, or the squared standardised error."""
     if not np.isfinite(outputs).all():
         return np.full(len(y), np.inf)
     if schema.task == "regression":
         return (outputs[:, 0].astype(np.float64) - y) ** 2
-    losses = -log_probabilities(outputs)[np.arange(len(y)), y]
+    losses = -log_softmax(outputs)[np.arange(len(y)), y]
     return losses * np.asarray(schema.class_weights)[y] if schema.class_weights else losses
 
 
-def score(outputs: np.ndarray, y: np.ndarray, schema: Schema) -> Scores:
+def score(
+    outputs: np.ndarray, y: np.ndarray, schema: Schema, decision: Decision | None = None
+) -> Scores:
+    """`loss` is that of the outputs themselves; the other scores are of what `decision` makes."""
     scores: Scores = dict.fromkeys(metrics_for(len(schema.classes)))
     if len(y) == 0 or not np.isfinite(outputs).all():
         return scores
@@ -48,18 +47,26 @@ def score(outputs: np.ndarray, y: np.ndarray, schema: Schema) -> Scores:
         scores["rmse"] = float(np.sqrt(losses.mean()) * schema.target_std)
         scores["mae"] = float(np.sqrt(losses).mean() * schema.target_std)
         return scores
-    right = outputs.argmax(axis=1) == y
+    decision = decision or Decision()
+    right = decision.predicted(outputs) == y
     recall = {int(label): float(right[y == label].mean()) for label in np.unique(y)}
     scores["accuracy"] = float(right.mean())
     scores["balanced_accuracy"] = float(np.mean(list(recall.values())))
     if schema.outputs == 2:
         scores["sensitivity"], scores["specificity"] = recall.get(1), recall.get(0)
     if len(recall) > 1:
-        confidence = log_probabilities(outputs)
-        positives = [1] if schema.outputs == 2 else list(recall)
-        areas = [_areas(confidence[:, label], y == label) for label in positives]
-        scores["auroc"], scores["auprc"] = map(float, np.mean(areas, axis=0))
+        scores |= ranking_scores(decision.log_probabilities(outputs), y)
     return scores
+
+
+def ranking_scores(log_probabilities: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    """Of the second of two classes, or the mean over those in `y`, which has two at least."""
+    if log_probabilities.shape[1] == 2:
+        # Log-odds keep apart the rows whose probability rounds to 1.
+        areas = [_areas(log_probabilities[:, 1] - log_probabilities[:, 0], y == 1)]
+    else:
+        areas = [_areas(log_probabilities[:, label], y == label) for label in np.unique(y)]
+    return dict(zip(("auroc", "auprc"), map(float, np.mean(areas, axis=0)), strict=True))
 
 
 def _areas(confidence: np.ndarray, positive: np.ndarray) -> tuple[float, float]:

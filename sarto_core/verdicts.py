@@ -1,26 +1,124 @@
-"""What a client reports about its models: scores, never rows."""
+"""What a client reports about its models: scores, never rows.
 
-from typing import Literal
+The server trusts none of it, so every field is bounded: no sum or square of them overflows.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
 from sarto_core.choosing import Gap
+from sarto_core.config import Config, from_stored
 from sarto_core.config.fields import Section
-from sarto_core.metrics import Scores
+from sarto_core.data.schema import RowCounts, Schema
+from sarto_core.metrics import LOWER_IS_BETTER, Scores, metrics_for
+from sarto_core.storage import damaged, read_json, write_json
 
-Role = Literal["final", "federated", "global", "alone"]
+OWN_VERDICT = "verdict.json"
+MOST_BINS = 10
+_LARGEST = 1e140
+_METRICS = frozenset({*metrics_for(0), *metrics_for(2)})
+
+
+def _possible(scores: Scores) -> Scores:
+    for metric, value in scores.items():
+        if metric not in _METRICS:
+            raise ValueError("a score has an unknown name")
+        if not 0 <= (value or 0) <= (_LARGEST if metric in LOWER_IS_BETTER else 1 + 1e-9):
+            raise ValueError(f"{metric} cannot be {value}")
+    return scores
+
+
+Choice = Literal["federated", "global", "alone"]
+Role = Literal["final", Choice]
+ScoresByRole = dict[Role, Annotated[Scores, AfterValidator(_possible)]]
+Label = Annotated[str, Field(max_length=200)]
+Amount = Annotated[float, Field(ge=-_LARGEST, le=_LARGEST)]
+Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class Validation(Section):
-    scores: dict[Role, Scores]
+    scores: ScoresByRole
 
 
 class Comparison(Section):
-    gaps: dict[str, Gap]
+    gaps: Annotated[dict[Label, Gap], Field(max_length=1000)]
+
+
+class Gain(Section):
+    """How much better `final` scores than `alone`, with a 95% interval if the rows allow one."""
+
+    value: Amount
+    low: Amount | None = None
+    high: Amount | None = None
+
+    @model_validator(mode="after")
+    def _lies_in_its_interval(self) -> Self:
+        if self.low is None and self.high is None:
+            return self
+        if self.low is None or self.high is None or not self.low <= self.value <= self.high:
+            raise ValueError("a gain must lie between low and high")
+        return self
+
+
+class Bin(Section):
+    """Test rows of like probability: their mean probability, and the share that came true."""
+
+    rows: Annotated[int, Field(ge=1, le=10**12)]
+    predicted: Probability
+    observed: Probability
 
 
 class Verdict(Section):
-    chosen: Role
-    variant: str
+    """A client that keeps its scores to itself sends only `chosen` and `variant`."""
+
+    chosen: Choice
+    variant: Label
     """Which of the solver's candidates is the federated model."""
-    digest: str | None
-    val: dict[Role, Scores]
-    test: dict[Role, Scores]
+    digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    val: ScoresByRole = Field(default_factory=dict)
+    test: ScoresByRole = Field(default_factory=dict)
+    gain: Gain | None = None
+    threshold: Probability | None = None
+    calibration: Annotated[list[Bin], Field(max_length=MOST_BINS, default_factory=list)]
+
+
+class OwnVerdict(Section):
+    """What a client keeps beside its model: enough for a report, with no server."""
+
+    client: str
+    config: Config
+    encoding: Schema
+    rows: RowCounts
+    labels: dict[str, int]
+    verdict: Verdict
+
+    @field_validator("config", mode="before")
+    @classmethod
+    def _as_stored(cls, value: object) -> object:
+        return from_stored(value) if isinstance(value, dict) else value
+
+    def as_results(self) -> dict[str, Any]:
+        """The part of `results.json` that is this client's."""
+        entry = {"rows": self.rows.model_dump(), "honest": True, **self.verdict.model_dump()}
+        return {
+            "status": "finished",
+            "algorithm": self.config.algorithm.name,
+            "seed": self.config.seed,
+            "rounds": self.config.rounds,
+            "metric": self.encoding.metric,
+            "clients": {self.client: entry},
+        }
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / OWN_VERDICT, self.model_dump(mode="json"))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        stored = read_json(folder / OWN_VERDICT)
+        del stored["format"]
+        try:
+            return cls.model_validate(stored)
+        except ValidationError as error:
+            raise damaged(folder / OWN_VERDICT, error.errors()[0]["msg"]) from error

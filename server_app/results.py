@@ -1,7 +1,9 @@
-"""The content of `results.json`."""
+"""Writes `results.json`, and the report of it."""
 
+import logging
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, get_args
 
 import numpy as np
@@ -10,10 +12,13 @@ from sarto_core import __version__
 from sarto_core.config import Config
 from sarto_core.federation import Federation
 from sarto_core.metrics import goodness, metrics_for
+from sarto_core.report import REPORT, write_report
 from sarto_core.run_folder import RunFolder
 from sarto_core.verdicts import Role, Verdict
 from server_app.checkpoints import Totals
 from strategies.roster import Answers
+
+log = logging.getLogger("sarto")
 
 
 def heading(config: Config, status: str) -> dict[str, Any]:
@@ -55,6 +60,14 @@ def write_results(
         "warnings": federation.warnings,
         "details": dict(details),
     }
+    # The report comes first: an engine ends the run as soon as it reads "finished".
+    try:
+        write_report(folder, results)
+    except Exception as error:
+        log.debug("The report failed", exc_info=True)
+        log.warning("No report (%s). Try again with: sarto report %s", error, folder.path)
+        with suppress(OSError):  # one from before a resume would now be wrong
+            (folder.path / REPORT).unlink()
     folder.write_results(results)
 
 

@@ -1,0 +1,103 @@
+"""From a classifier's outputs to calibrated probabilities and a predicted class.
+
+Training with class weights w multiplies each class's odds by its w. So the probabilities are
+
+    softmax(scale · outputs − log w + offset),
+
+with `scale` and (for two classes) `offset` fitted on validation rows. Few rows move them little.
+"""
+
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field
+
+from sarto_core.config.fields import Positive, Section
+from sarto_core.data.schema import Schema
+
+# Standard deviations of the normal priors, in logits.
+_LOG_SCALE_PRIOR = 0.5
+_OFFSET_PRIOR = 0.5
+_CUT_PRIOR = 1.0
+
+
+def log_softmax(outputs: np.ndarray) -> np.ndarray:
+    shifted = outputs.astype(np.float64) - outputs.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+class Decision(Section):
+    """The default is the model as it was trained: a plain softmax, and its largest output."""
+
+    scale: Positive = 1.0
+    shift: list[float] = Field(default_factory=lambda: [0.0])
+    """Added to each class's scaled output."""
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Of two classes, the second is predicted where its probability is above this."""
+
+    def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return log_softmax(self.scale * outputs.astype(np.float64) + self.shift)
+
+    def predicted(self, outputs: np.ndarray) -> np.ndarray:
+        if self.threshold is None:
+            return outputs.argmax(axis=1)
+        return (np.exp(self.log_probabilities(outputs)[:, 1]) > self.threshold).astype(np.int64)
+
+    @classmethod
+    def fit(
+        cls, outputs: np.ndarray, y: np.ndarray, schema: Schema, trained_on: np.ndarray
+    ) -> Self:
+        """From validation rows, of which there may be none. `trained_on` is the training labels."""
+        if schema.task == "regression" or not np.isfinite(outputs).all():
+            return cls()
+        outputs = outputs.astype(np.float64)
+        unweight = -np.log(schema.class_weights or np.ones(schema.outputs))
+        scale, shift = _calibrate(outputs, y, unweight)
+        threshold = 0.5 if schema.outputs == 2 else None
+        if schema.outputs == 2 and schema.metric not in ("accuracy", "loss"):
+            # For true probabilities, the best balanced accuracy is at the positives' own share.
+            odds = (np.sum(trained_on == 1) + 1) / (np.sum(trained_on == 0) + 1)
+            expected = np.log(odds) - unweight[1] + unweight[0]
+            cut = _balanced_cut(outputs[:, 1] - outputs[:, 0], y, expected)
+            threshold = float(np.exp(log_softmax(np.array([[0, scale * cut]]) + shift)[0, 1]))
+        return cls(scale=scale, shift=shift.tolist(), threshold=threshold)
+
+
+def _calibrate(outputs: np.ndarray, y: np.ndarray, base: np.ndarray) -> tuple[float, np.ndarray]:
+    """Platt scaling for two classes and temperature scaling for more, at the posterior's mode."""
+    from scipy.optimize import minimize
+
+    positive = np.array([0.0, 1.0]) if len(base) == 2 else np.zeros(len(base))
+    # A model that fits its rows closely feels its class weights less than the formula says.
+    spread = np.array([_LOG_SCALE_PRIOR, _OFFSET_PRIOR + np.ptp(base) / 4])
+    rows = np.arange(len(y))
+
+    def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = np.exp(point[0]) * outputs
+        fitted = log_softmax(scaled + base + point[1] * positive)
+        residual = np.exp(fitted)
+        residual[rows, y] -= 1
+        gradient = np.array([(residual * scaled).sum(), (residual * positive).sum()])
+        prior = ((point / spread) ** 2).sum() / 2
+        return prior - fitted[rows, y].sum(), gradient + point / spread**2
+
+    best = minimize(cost, np.zeros(2), jac=True, method="L-BFGS-B", bounds=[(-8, 3), (-20, 20)]).x
+    return float(np.exp(best[0])), base + best[1] * positive
+
+
+def _balanced_cut(margins: np.ndarray, y: np.ndarray, expected: float) -> float:
+    """The mean of all cuts, each weighted by `prior · exp(−its mistakes)`.
+
+    Mistakes are counted as if both classes had the harmonic mean of their rows. The best cut would
+    hug the lowest of a handful of positives; this stays near `expected` until there are dozens.
+    """
+    negatives, positives = np.sort(margins[y == 0]), np.sort(margins[y == 1])
+    if not len(negatives) or not len(positives):
+        return expected
+    steps = np.linspace(-12, 12, 961)
+    cuts = expected + _CUT_PRIOR * steps
+    missed = np.searchsorted(positives, cuts, side="right") / len(positives)
+    false_alarms = 1 - np.searchsorted(negatives, cuts, side="right") / len(negatives)
+    rows = 2 / (1 / len(positives) + 1 / len(negatives))
+    weights = log_softmax((-rows * (missed + false_alarms) - steps**2 / 2)[None])
+    return float(np.exp(weights[0]) @ cuts)

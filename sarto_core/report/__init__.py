@@ -1,0 +1,49 @@
+"""`report.html`: one page that needs no script and fetches nothing.
+
+To add a section, write a function from `Facts` to a `Section` (or to `None`), and list it below.
+Templates are strings in these modules, because Flower's bundle carries no HTML files.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from sarto_core.report import data, record, scores, verdict
+from sarto_core.report.facts import Facts
+from sarto_core.report.page import Section, page
+from sarto_core.run_folder import RunFolder
+from sarto_core.storage import write_text
+
+REPORT = "report.html"
+SECTIONS: tuple[Callable[[Facts], Section | None], ...] = (
+    verdict.opening,
+    verdict.gain_by_client,
+    scores.by_client,
+    scores.by_model,
+    scores.calibration,
+    record.learning_curves,
+    data.label_mix,
+    data.notices,
+    record.traffic,
+    record.settings,
+)
+
+
+def write_report(folder: RunFolder, results: Mapping[str, Any] | None = None) -> Path:
+    """The federation's report, from `results` or from those in the folder."""
+    return _write(Facts.of_run(folder, results or folder.results()), folder.path)
+
+
+def write_client_report(folder: Path) -> Path:
+    """One client's report, from nothing but the `verdict.json` in its folder."""
+    return _write(Facts.of_client(folder), folder)
+
+
+def render_report(facts: Facts) -> str:
+    sections = [section for draw in SECTIONS if (section := draw(facts))]
+    return page(facts.title, facts.subtitle, sections)
+
+
+def _write(facts: Facts, folder: Path) -> Path:
+    write_text(folder / REPORT, render_report(facts))
+    return folder / REPORT

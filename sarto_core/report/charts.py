@@ -1,0 +1,169 @@
+"""Charts, as inline SVG. A mark's `<title>` shows on hovering, with no script."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from sarto_core.report.axes import Axis
+from sarto_core.report.page import render
+
+# Okabe and Ito's colours, which stay apart under colour blindness, and three more.
+PALETTE = (
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#e3d534"),
+    *("#5b3f96", "#8c6239", "#1c2530"),
+)
+GREY = "#8b96a3"
+MOST_NAMED = 40
+"""A chart of more clients than this draws each as a thin, unnamed line."""
+_WIDTH, _NAME_LETTERS, _MOST_POINTS = 920, 24, 400
+
+_FIGURE = """<figure><div{% if wide %} class="scroll"{% endif %}>
+<svg viewBox="0 0 {{ width }} {{ height }}" role="img" aria-label="{{ about }}">
+{{ marks }}</svg></div>
+{% if legend %}<figcaption class="legend">{% for name, colour in legend.items() %}
+<span><i style="background:{{ colour }}"></i>{{ name }}</span>
+{% endfor %}</figcaption>{% endif %}</figure>"""
+
+_LINES = """{% for at, label in y.ticks %}
+<path d="M{{ x.start }} {{ at }}H{{ x.end }}" stroke="#e6eaee"/>
+<text x="{{ x.start - 8 }}" y="{{ at + 4 }}" text-anchor="end">{{ label }}</text>
+{% endfor %}
+{% for at, label in x.ticks %}
+<text x="{{ at }}" y="{{ y.start + 18 }}" text-anchor="middle">{{ label }}</text>
+{% endfor %}
+<text x="0" y="13" font-weight="600">{{ y_label }}</text>
+<text x="{{ (x.start + x.end) / 2 }}" y="{{ y.start + 38 }}" text-anchor="middle">{{ x_label }}</text>
+{% for line, colour, points in lines %}
+<g><title>{{ line.name }}</title>
+<polyline fill="none" stroke="{{ colour }}" stroke-width="2" stroke-linejoin="round"
+{% if line.dashed %} stroke-dasharray="5 4"{% endif %}
+ points="{% for a, b in points %}{{ x(a) }},{{ y(b) }} {% endfor %}"/>
+{% if points | length <= 12 and not line.dashed %}{% for a, b in points %}
+<circle cx="{{ x(a) }}" cy="{{ y(b) }}" r="3.5" fill="{{ colour }}"/>
+{% endfor %}{% endif %}</g>
+{% endfor %}"""
+
+_INTERVALS = """{% for at, label in x.ticks %}
+<path d="M{{ at }} 22V{{ bottom }}" stroke="#e6eaee"/>
+<text x="{{ at }}" y="{{ bottom + 16 }}" text-anchor="middle">{{ label }}</text>
+{% endfor %}
+<text x="{{ x(0) - 8 }}" y="14" text-anchor="end">{{ sides[0] }}</text>
+<text x="{{ x(0) + 8 }}" y="14">{{ sides[1] }}</text>
+<text x="{{ (x.start + x.end) / 2 }}" y="{{ bottom + 36 }}" text-anchor="middle">{{ label }}</text>
+{% for row in rows %}{% set y = 24 + (loop.index0 + 0.5) * step %}
+<g class="row" fill="{{ row.colour }}" stroke="{{ row.colour }}">
+<title>{{ row.name }}: {{ row.remark }}</title>
+{% if row.low is not none %}<path d="M{{ x(row.low) }} {{ y }}H{{ x(row.high) }}"
+{% if named %} stroke-width="3" stroke-linecap="round" opacity=".6"/>
+{% else %} stroke-width="{{ [step * 0.6, 0.4] | max }}" opacity=".45"/>{% endif %}{% endif %}
+{% if row.value is not none %}
+<circle cx="{{ x(row.value) }}" cy="{{ y }}" r="{{ 5 if named else 1.3 }}"/>{% endif %}
+{% if named %}<g stroke="none">
+<text x="0" y="{{ y + 4 }}">{{ short(row.name) }}</text>
+<text x="{{ x.end + 24 }}" y="{{ y + 4 }}">{{ row.remark }}</text></g>{% endif %}</g>
+{% endfor %}
+<path d="M{{ x(0) }} 4V{{ bottom }}" stroke="#1c2530"/>"""
+
+_SHARES = """{% for name, parts in bars %}{% set y = loop.index0 * step %}
+<g class="row"{% if not named %} shape-rendering="crispEdges"{% endif %}>
+{% if named %}<text x="0" y="{{ y + 14 }}">{{ short(name) }}</text>
+{% else %}<title>{{ name }}</title>{% endif %}
+{% for part, start, width, share in parts %}
+<rect x="{{ start }}" y="{{ y }}" width="{{ width }}" height="{{ 18 if named else step + 0.2 }}"
+ fill="{{ colours[part] }}">{% if named %}<title>{{ part }}: {{ share }}</title>{% endif %}</rect>
+{% if named and width > 46 %}<text x="{{ start + 6 }}" y="{{ y + 13.5 }}"
+ style="fill:{{ '#fff' if colours[part] in dark else '#111' }};font-size:12px">{{ share }}</text>
+{% endif %}{% endfor %}</g>
+{% endfor %}"""
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    points: Sequence[tuple[float, float]]
+    colour: str | None = None
+    dashed: bool = False
+
+
+@dataclass(frozen=True)
+class Interval:
+    name: str
+    value: float | None
+    low: float | None
+    high: float | None
+    colour: str
+    remark: str
+
+
+def line_chart(lines: Sequence[Line], x_label: str, y_label: str, *, wide: bool = False) -> Markup:
+    """For half of the page's width (see `side_by_side`), or all of it."""
+    width, height = _WIDTH if wide else 450, 290
+    xs, ys = ([point[side] for line in lines for point in line.points] for side in (0, 1))
+    x = Axis(xs, 58, width - 18, whole=all(isinstance(value, int) for value in xs))
+    colours = [line.colour or PALETTE[n % len(PALETTE)] for n, line in enumerate(lines)]
+    thinned = [line.points[:: -1 - len(line.points) // _MOST_POINTS][::-1] for line in lines]
+    marks = render(
+        _LINES,
+        lines=zip(lines, colours, thinned, strict=True),
+        x=x,
+        y=Axis(ys, height - 44, 30),
+        x_label=x_label,
+        y_label=y_label,
+    )
+    legend = {line.name: colour for line, colour in zip(lines, colours, strict=True)}
+    return _figure(marks, width, height, f"{y_label} by {x_label}", legend)
+
+
+def interval_chart(
+    rows: Sequence[Interval], label: str, sides: tuple[str, str], legend: Mapping[str, str]
+) -> Markup:
+    """A row for each estimate, about a line at zero whose two `sides` are named."""
+    named = len(rows) <= MOST_NAMED
+    step = 28 if named else 440 / len(rows)
+    ends = sorted(v for row in rows for v in (row.value, row.low, row.high) if v is not None)
+    if not named:  # a few tiny clients must not squeeze all the others
+        ends = ends[len(ends) // 100 : len(ends) - len(ends) // 100]
+    reach = max((abs(end) for end in ends), default=0) / 5
+    start, end = (_names_width([row.name for row in rows]) + 10, 640) if named else (24, 896)
+    bottom = 26 + step * len(rows)
+    values = {"rows": rows, "step": step, "named": named, "bottom": bottom, "short": _short}
+    x = Axis([-reach, reach, *ends], start, end)
+    marks = render(_INTERVALS, x=x, label=label, sides=sides, **values)
+    return _figure(marks, _WIDTH, bottom + 42, label, {} if named else legend)
+
+
+def share_chart(
+    counts: Mapping[str, Mapping[str, int]], colours: Mapping[str, str], about: str
+) -> Markup:
+    """A bar for each name, divided by its counts of the parts that `colours` lists."""
+    named = len(counts) <= MOST_NAMED
+    step, left = (24, _names_width(list(counts))) if named else (320 / len(counts), 0)
+    bars = []
+    for name, own in counts.items():
+        parts, start, total = [], float(left), sum(own.values())
+        for part in (part for part in colours if own.get(part)):
+            share = own[part] / total
+            parts.append((part, start, share * (_WIDTH - left), f"{share:.0%}"))
+            start += parts[-1][2]
+        bars.append((name, parts))
+    values = {"bars": bars, "step": step, "named": named, "short": _short}
+    marks = render(_SHARES, colours=colours, dark=(PALETTE[0], *PALETTE[7:]), **values)
+    return _figure(marks, _WIDTH, step * len(bars), about, colours)
+
+
+def _figure(
+    marks: Markup, width: int, height: float, about: str, legend: Mapping[str, str]
+) -> Markup:
+    values = {"marks": marks, "width": width, "height": height, "about": about, "legend": legend}
+    return render(_FIGURE, wide=width == _WIDTH, **values)
+
+
+def _short(name: str) -> str:
+    """Long names tend to differ at their ends."""
+    half = _NAME_LETTERS // 2
+    return name if len(name) <= _NAME_LETTERS else f"{name[:half]}…{name[1 - half :]}"
+
+
+def _names_width(names: Sequence[str]) -> int:
+    return 16 + 8 * max(len(_short(name)) for name in names)

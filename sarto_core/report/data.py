@@ -1,0 +1,65 @@
+"""The sections on the clients' data."""
+
+from collections import Counter
+
+from sarto_core.report.charts import GREY, MOST_NAMED, PALETTE, share_chart
+from sarto_core.report.facts import Facts
+from sarto_core.report.page import Section, folded, note, paragraph, render
+
+_MOST_NOTICES = 10
+_LIST = "<ul>{% for item in items %}<li>{{ item }}</li>{% endfor %}</ul>"
+
+
+def label_mix(facts: Facts) -> Section | None:
+    classes = facts.schema.classes
+    known = {
+        name: {label: own[label] for label in classes if own.get(label)}
+        for name, own in facts.labels.items()
+        if own
+    }
+    if not (counts := {name: own for name, own in known.items() if own}):
+        return None
+    totals: Counter[str] = Counter()
+    for own in counts.values():
+        totals.update(own)
+    commonest = {label for label, _ in totals.most_common(len(PALETTE))}
+    colours = dict(zip((label for label in classes if label in commonest), PALETTE, strict=False))
+    if len(totals) > len(commonest):
+        others = f"{len(totals) - len(commonest):,} other classes"
+        colours[others] = GREY
+        counts = {
+            name: {label: own[label] for label in commonest & own.keys()}
+            | {others: sum(rows for label, rows in own.items() if label not in commonest)}
+            for name, own in counts.items()
+        }
+    text = "The share of each class in the training rows."
+    if len(counts) > MOST_NAMED:
+        place = {label: number for number, label in enumerate(colours)}
+
+        def by_commonest_class(name: str) -> tuple[int, float]:
+            label = max(sorted(counts[name]), key=counts[name].__getitem__)
+            return place[label], -counts[name][label] / sum(counts[name].values())
+
+        counts = {name: counts[name] for name in sorted(counts, key=by_commonest_class)}
+        text += " Each line is a client, and clients are sorted by their commonest class."
+    body = paragraph(text) + share_chart(counts, colours, "Each client's mix of labels")
+    if hidden := len(facts.labels) - len(counts):
+        body += note(f"Clients that did not share their label counts: {hidden:,}.")
+    return Section("labels", "Label mix", body)
+
+
+def notices(facts: Facts) -> Section | None:
+    results = facts.results
+    items = [f"No result from {name}: {why}" for name, why in results.get("skipped", {}).items()]
+    items += results.get("warnings", [])
+    missed = Counter(name for line in facts.history for name in line["dropped"] | line["declined"])
+    items += [
+        f"{name} gave no usable update in {rounds:,} of {len(facts.history):,} rounds."
+        for name, rounds in missed.most_common()
+    ]
+    if not items:
+        return None
+    body, rest = render(_LIST, items=items[:_MOST_NOTICES]), items[_MOST_NOTICES:]
+    if rest:
+        body += folded(f"Show {len(rest):,} more", render(_LIST, items=rest))
+    return Section("notices", "Notices", body)

@@ -1,0 +1,62 @@
+"""All that a report is drawn from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from sarto_core.config import Config
+from sarto_core.data.schema import Schema
+from sarto_core.federation import Federation
+from sarto_core.findings import Findings
+from sarto_core.run_folder import RunFolder
+from sarto_core.verdicts import OwnVerdict
+
+
+@dataclass(frozen=True)
+class Facts:
+    results: Mapping[str, Any]
+    """As in `results.json`. A client's own report has only `metric` and `clients`."""
+    config: Config
+    schema: Schema
+    labels: Mapping[str, Mapping[str, int] | None]
+    """Each client's training rows by class, where it shared them."""
+    history: Sequence[Mapping[str, Any]] = ()
+    own: str | None = None
+    """The client whose own report this is."""
+
+    @classmethod
+    def of_run(cls, folder: RunFolder, results: Mapping[str, Any]) -> Self:
+        federation = Federation.load(folder)
+        labels = {name: member.labels for name, member in federation.clients.items()}
+        history = folder.history()[: results["rounds"]]
+        return cls(results, folder.config(), federation.encoding, labels, history)
+
+    @classmethod
+    def of_client(cls, folder: Path) -> Self:
+        own = OwnVerdict.load(folder)
+        return cls(
+            own.as_results(), own.config, own.encoding, {own.client: own.labels}, (), own.client
+        )
+
+    @cached_property
+    def findings(self) -> Findings:
+        return Findings(self.results)
+
+    @property
+    def title(self) -> str:
+        return f"Is joining worth it for {self.own}?" if self.own else "Is joining worth it?"
+
+    @property
+    def subtitle(self) -> str:
+        clients, config = self.results["clients"], self.config
+        rows = sum(sum(client["rows"].values()) for client in clients.values())
+        target = getattr(config.data, "target", None)
+        parts = [
+            f"Predicting {target}" if target else f"Data: {config.data.name}",
+            *([f"{len(clients):,} clients"] if len(clients) > 1 else []),
+            f"{rows:,} rows",
+            f"{self.results['rounds']:,} rounds of {Path(config.algorithm.name).stem}",
+        ]
+        return " · ".join(parts)

@@ -1,0 +1,113 @@
+"""The sections on test scores and calibration."""
+
+from statistics import fmean
+
+import numpy as np
+
+from sarto_core.findings import Scale
+from sarto_core.metrics import metrics_for
+from sarto_core.report.charts import GREY, MOST_NAMED, Line, line_chart
+from sarto_core.report.facts import Facts
+from sarto_core.report.page import Section, folded, note, paragraph, side_by_side, table
+from sarto_core.verdicts import MOST_BINS
+
+_ROLES = {"alone": "alone", "global": "shared", "federated": "own", "final": "final"}
+_MEANINGS = {
+    "accuracy": "rows predicted rightly",
+    "balanced_accuracy": "the same, with each class counting equally",
+    "auroc": "ranking of rows; guessing scores 50%",
+    "auprc": "ranking of rare rows; guessing scores their share",
+    "sensitivity": "rows of “{1}” that are found",
+    "specificity": "rows of “{0}” that are not flagged",
+    "rmse": "typical error, in the target's units; lower is better",
+    "mae": "mean absolute error; lower is better",
+    "loss": "what training lowers",
+}
+
+
+def by_client(facts: Facts) -> Section | None:
+    findings, scale = facts.findings, facts.findings.scale
+    if not (roles := _roles(facts)):
+        return None
+    columns = {
+        "Client": list(findings.clients),
+        "Test rows": [f"{client['rows']['test']:,}" for client in findings.clients.values()],
+    }
+    for role in roles:
+        scores = [findings.score(name, role) for name in findings.clients]
+        columns[_ROLES[role].capitalize()] = [scale.score(score) for score in scores]
+    columns["Final is"] = [_ROLES[client["chosen"]] for client in findings.clients.values()]
+    if findings.compared:
+        gains = [findings.gains.get(name) for name in findings.clients]
+        columns["Gain"] = [scale.gain(gain.value) if gain else "-" for gain in gains]
+        columns["95% interval"] = [(gain and scale.interval(gain)) or "-" for gain in gains]
+        columns["Verdict"] = [outcome.value for outcome in findings.outcomes.values()]
+    body = table(list(columns), zip(*columns.values(), strict=True))
+    if len(findings.clients) > MOST_NAMED:
+        body = folded(f"Show all {len(findings.clients):,} clients", body)
+    body += note(
+        "“Alone” is trained on the client's own rows only, “shared” is the one model of the whole "
+        "federation, and “own” is the model that the federation made for this client. “Final” is "
+        "the one to use. It was chosen on validation rows, so another may do better on test rows."
+    )
+    return Section("clients", f"Test {scale.name}" + " by client" * (not facts.own), body)
+
+
+def by_model(facts: Facts) -> Section | None:
+    if not (roles := _roles(facts)):
+        return None
+    clients, rows = facts.findings.clients.values(), []
+    for metric in metrics_for(len(facts.schema.classes)):
+        scale = Scale(metric)
+        scores = [[c["test"].get(role, {}).get(metric) for c in clients] for role in roles]
+        defined = [[score for score in own if score is not None] for own in scores]
+        name = scale.name[0].upper() + scale.name[1:]
+        meaning = _MEANINGS[metric].format(*facts.schema.classes)
+        means = (scale.score(fmean(own) if own else None) for own in defined)
+        rows.append([f"{name} ({meaning})", *means])
+    body = table(["Score", *(_ROLES[role].capitalize() for role in roles)], rows)
+    if len(clients) > 1:
+        body += note("Means over the clients whose test rows define the score.")
+    return Section("scores", "All test scores", body)
+
+
+def calibration(facts: Facts) -> Section | None:
+    clients, classes = facts.findings.clients.values(), facts.schema.classes
+    bins = [own for client in clients for own in client.get("calibration", [])]
+    if not bins or not classes:
+        return None
+    bins.sort(key=lambda own: own["predicted"])
+    rows, *shares = np.array([[b["rows"], b["predicted"], b["observed"]] for b in bins]).T
+    group = ((np.cumsum(rows) - rows / 2) * MOST_BINS // rows.sum()).astype(int)
+    predicted, observed = (
+        [
+            100 * float(np.average(share[group == g], weights=rows[group == g]))
+            for g in np.unique(group)
+        ]
+        for share in shares
+    )
+    top = max(*predicted, *observed)
+    lines = [
+        Line(
+            "final models" if len(clients) > 1 else "final model",
+            [*zip(predicted, observed, strict=True)],
+        ),
+        Line("perfect", [(0, 0), (top, top)], GREY, dashed=True),
+    ]
+    event = f"“{classes[1]}”" if len(classes) == 2 else "the predicted class"
+    text = paragraph(
+        f"Test rows are grouped by the probability that they were given for {event}. On the dashed "
+        "line, a probability of 20% comes true for 20% of rows. Below it, the model promises too much."
+    )
+    text += note(f"From {rows.sum():,.0f} test rows. Points of few rows scatter by chance.")
+    if thresholds := [c["threshold"] for c in clients if c.get("threshold") is not None]:
+        low, high = f"{min(thresholds):.1%}", f"{max(thresholds):.1%}"
+        above = low if low == high else f"the client's own threshold, from {low} to {high}"
+        text += paragraph(f"A row is predicted as {event} when its probability is above {above}.")
+    chart = line_chart(lines, "Predicted probability, %", "Came true, %")
+    return Section("calibration", "Can the probabilities be trusted?", side_by_side(chart, text))
+
+
+def _roles(facts: Facts) -> list[str]:
+    clients = facts.findings.clients.values()
+    return [role for role in _ROLES if any(role in client["test"] for client in clients)]
