@@ -136,9 +136,16 @@ class Findings:
         if len(self.clients) == 1:
             return _ABOUT_ONE[next(iter(self.counts))]
         better, count = self.counts[Outcome.BETTER], len(self.clients)
+        mean, verb = self.mean_gain, "gains" if better == 1 else "gain"
+        if mean and (mean.low or 0) > 0:
+            who = f"{better:,} of {count:,}" if better else f"no single one of the {count:,}"
+            return f"On average, clients gain over training alone. The gain is clear at {who}."
+        if mean and (mean.high or 0) < 0:
+            return (
+                f"On average, clients do worse than alone; {better:,} of {count:,} clearly {verb}."
+            )
         if not better:
             return f"None of the {count:,} clients shows a clear gain over training alone."
-        verb = "gains" if better == 1 else "gain"
         return f"{better:,} of {count:,} clients clearly {verb} over training alone."
 
     @property

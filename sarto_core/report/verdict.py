@@ -33,7 +33,7 @@ def opening(facts: Facts) -> Section:
             if (count := findings.counts[outcome])
         ]
         named = [
-            f"Clearly {outcome.value}: {name_some(names)}."
+            f"Clearly {outcome.value}: {name_some(map(_called, names))}."
             for outcome in (Outcome.BETTER, Outcome.WORSE)
             if (names := [name for name, own in findings.outcomes.items() if own is outcome])
         ]
@@ -83,3 +83,7 @@ def gain_by_client(facts: Facts) -> Section | None:
     if len(findings.gains) >= 20:
         said.append("By chance alone, up to 1 client in 40 would look better, and as many worse.")
     return Section("gains", "Gain" if facts.own else "Gain by client", body + note(" ".join(said)))
+
+
+def _called(name: str) -> str:
+    return f"client {name}" if name.isdigit() else name
