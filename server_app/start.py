@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config import Config
-from sarto_core.data.agreement import agree, choose_metric
+from sarto_core.data.agreement import adopt, agree
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.federation import Federation
@@ -18,9 +18,7 @@ def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
     earlier = RunFolder.open(config.init)
     if "clients" not in earlier.results():
         raise UserError(f"init: {earlier.path} is not finished. Run: sarto resume {earlier.path}")
-    schema = Federation.load(earlier).encoding
-    metric = choose_metric(config, len(schema.classes), schema.metric)
-    return schema.model_copy(update={"metric": metric})
+    return adopt(Federation.load(earlier).encoding, summaries, config)
 
 
 def starting_weights(config: Config, schema: Schema) -> Weights:

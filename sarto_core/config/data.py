@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from sarto_core.config.fields import Count, Location, Positive, Section, Share
+from sarto_core.config.fields import Count, Items, Location, Positive, Section, Share
+from sarto_core.config.tables import DeclaredSchema, read_declared
 
 
 class BenchmarkData(Section):
@@ -15,7 +16,48 @@ class BenchmarkData(Section):
     limit: Count | None = None
 
 
-Data = BenchmarkData
+class TableData(Section):
+    """`path` and `target` are required only when the data is opened."""
+
+    # pydantic keeps the attribute `schema` for itself.
+    model_config = ConfigDict(serialize_by_alias=True)
+    name: Literal["table"] = "table"
+    path: Location | None = None
+    limit: Count | None = None
+    target: str | None = None
+    client_column: str | None = None
+    task: Literal["auto", "classification", "regression"] = "auto"
+    positive: Items[str] | None = None
+    ignore: Items[str] | None = None
+    numbers: Items[str] | None = None
+    categories: Items[str] | None = None
+    columns: Items[str] | None = None
+    missing: Items[str] | None = None
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    dates: Literal["auto", "day_first", "month_first"] = "auto"
+    encoding: str | None = None
+    sheet: str | None = None
+    declared: Annotated[DeclaredSchema | None, BeforeValidator(read_declared)] = Field(
+        default=None, alias="schema"
+    )
+
+    @model_validator(mode="after")
+    def _one_task(self) -> Self:
+        declared = self.declared
+        if declared and self.task not in ("auto", declared.task):
+            raise ValueError(f"data.task={self.task}, but data.schema says {declared.task}.")
+        if self.positive and (self.task == "regression" or (declared and not declared.classes)):
+            raise ValueError("data.positive makes two classes. Leave it out for regression.")
+        if self.positive and declared and len(declared.classes) > 2:
+            raise ValueError("data.positive makes two classes. List only two in data.schema.")
+        if declared and (self.numbers or self.categories):
+            raise ValueError(
+                "data.schema gives each column its type. Leave out data.numbers and data.categories."
+            )
+        return self
+
+
+Data = Annotated[BenchmarkData | TableData, Field(discriminator="name")]
 
 
 class Natural(Section):

@@ -4,30 +4,87 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from sarto_core.config import Config
+from sarto_core.config.data import TableData
 from sarto_core.config.types import Metric
 from sarto_core.data.images import ImageInputs
 from sarto_core.data.schema import Schema, Summary
+from sarto_core.data.tables.merging import Tables
+from sarto_core.data.tables.spelling import column_key
+from sarto_core.data.tables.targets import class_numbers, is_rare
 from sarto_core.errors import UserError
 from sarto_core.metrics import metrics_for
+from sarto_core.names import printable
+
+_HEAVIEST_AUTO_WEIGHT = 100.0
 
 
 def agree(summaries: Mapping[str, Summary], config: Config) -> Schema:
-    (first, description), *others = ((name, s.description) for name, s in summaries.items())
-    for name, other in others:
-        if other != description:
+    if isinstance(config.data, TableData):
+        schema = Tables(summaries, config.data).schema()
+    else:
+        schema = _agree_on_images(summaries)
+    return _with_training_settings(schema, summaries, config)
+
+
+def adopt(earlier: Schema, summaries: Mapping[str, Summary], config: Config) -> Schema:
+    """An earlier run's encoding, for today's rows and settings."""
+    data, target = config.data, earlier.target
+    if isinstance(data, TableData) != (target is not None):
+        raise UserError(
+            "init: the earlier run trained on another kind of data. Start without init."
+        )
+    if isinstance(data, TableData) and target:
+        same = column_key(data.target or "") == column_key(target.column)
+        if (
+            not same
+            or (data.positive or []) != target.positive
+            or data.task not in ("auto", earlier.task)
+        ):
             raise UserError(
-                f"Clients {first} and {name} hold different kinds of images or classes. "
-                "Give them the same data set."
+                "init: data.target, data.positive or data.task differs from the earlier run's. "
+                "Leave them out, and they are taken from that run."
             )
-    classes = description["classes"]
-    balanced = config.train.class_weight == "balanced"
-    return Schema(
-        task="classification",
-        inputs=ImageInputs.model_validate(description["inputs"]),
-        metric=choose_metric(config, len(classes), "accuracy"),
-        classes=classes,
-        class_weights=balanced_weights(summaries, classes) if balanced else None,
-    )
+        Tables(summaries, data).check_fit(earlier)
+        inputs = earlier.inputs.model_copy(update={"missing": data.missing or []})
+        earlier = earlier.model_copy(update={"inputs": inputs})
+    return _with_training_settings(earlier, summaries, config)
+
+
+def warnings_about(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[str]:
+    """What the clients noticed, and then what shows only when their summaries are side by side."""
+    found = list(dict.fromkeys(text for own in summaries.values() for text in own.warnings))
+    if not isinstance(config.data, TableData):
+        return found
+    found += Tables(summaries, config.data).warnings(schema)
+    counts = _class_sizes(summaries, schema, config)
+    if is_rare(counts):
+        count, name = min(pair for pair in zip(counts, schema.classes, strict=True) if pair[0])
+        changes = [
+            *(["the metric is balanced_accuracy"] if config.metric == "auto" else []),
+            *(
+                ["classes are weighted to count equally"]
+                if config.train.class_weight == "auto"
+                else []
+            ),
+        ]
+        if changes:
+            share = f"{100 * count / sum(counts):.2g}% of the training rows"
+            found.append(f"Class {printable(name)} is rare ({share}), so {' and '.join(changes)}.")
+    return found
+
+
+def class_counts(summary: Summary, schema: Schema) -> dict[str, int] | None:
+    """A client's training rows for each of the schema's classes that it has, if it shares them."""
+    if summary.labels is None or not schema.classes:
+        return None
+    if schema.target is None:
+        return summary.labels
+    counts: Counter[int] = Counter()
+    for number, count in zip(
+        class_numbers(summary.labels, schema), summary.labels.values(), strict=True
+    ):
+        counts[number] += count
+    return {name: counts[number] for number, name in enumerate(schema.classes) if counts[number]}
 
 
 def choose_metric(config: Config, classes: int, default: Metric) -> Metric:
@@ -42,10 +99,54 @@ def choose_metric(config: Config, classes: int, default: Metric) -> Metric:
     return config.metric
 
 
-def balanced_weights(summaries: Mapping[str, Summary], classes: Sequence[str]) -> list[float]:
+def balanced_weights(counts: Sequence[float]) -> list[float]:
     """`rows / (classes · rows of the class)` over the federation, so that a row weighs 1 on average."""
+    held = sum(count > 0 for count in counts)
+    return [sum(counts) / (held * count) if count else 1.0 for count in counts]
+
+
+def _agree_on_images(summaries: Mapping[str, Summary]) -> Schema:
+    (first, description), *others = ((name, s.description) for name, s in summaries.items())
+    for name, other in others:
+        if other != description:
+            raise UserError(
+                f"Clients {first} and {name} hold different kinds of images or classes. "
+                "Give them the same data set."
+            )
+    return Schema(
+        task="classification",
+        inputs=ImageInputs.model_validate(description["inputs"]),
+        metric="accuracy",
+        classes=description["classes"],
+    )
+
+
+def _class_sizes(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[float]:
+    if isinstance(config.data, TableData) and config.data.declared:
+        return config.data.declared.class_shares
     counts: Counter[str] = Counter()
     for summary in summaries.values():
-        counts.update(summary.labels or {})
-    held = sum(counts[name] > 0 for name in classes)
-    return [counts.total() / (held * counts[name]) if counts[name] else 1.0 for name in classes]
+        counts.update(class_counts(summary, schema))
+    return [counts[name] for name in schema.classes]
+
+
+def _with_training_settings(
+    schema: Schema, summaries: Mapping[str, Summary], config: Config
+) -> Schema:
+    """The metric and the class weights. Only a table's defaults follow how rare its classes are."""
+    counts, asked = _class_sizes(summaries, schema, config), config.train.class_weight
+    rare = schema.target is not None and is_rare(counts)
+    weights = None
+    if asked == "balanced":
+        if not any(counts):
+            raise UserError(
+                "train.class_weight=balanced needs classes, and their sizes from the clients or "
+                "from class_shares in data.schema. Leave it out."
+            )
+        weights = balanced_weights(counts)
+    elif asked == "auto" and rare:
+        weights = [min(weight, _HEAVIEST_AUTO_WEIGHT) for weight in balanced_weights(counts)]
+    metric = choose_metric(
+        config, len(schema.classes), "balanced_accuracy" if rare else schema.metric
+    )
+    return schema.model_copy(update={"metric": metric, "class_weights": weights})

@@ -6,6 +6,10 @@ import numpy as np
 import pandas as pd
 
 from sarto_core.data.splits import SPLIT_NAMES
+from sarto_core.data.tables.columns import column_of
+from sarto_core.data.tables.encoding import cell_style
+from sarto_core.data.tables.reading import read_table
+from sarto_core.data.tables.spelling import find_columns, text_key
 from sarto_core.errors import UserError
 
 COLUMNS = ("index", "client", "split")
@@ -13,31 +17,25 @@ COLUMNS = ("index", "client", "split")
 
 def read_partition(path: Path, pool_size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each listed row's number in the pool, its client, and its split, in the pool's order."""
-    try:
-        table = pd.read_csv(
-            path, sep=None, engine="python", dtype=str, na_filter=False, encoding="utf-8-sig"
-        )
-    except (OSError, ValueError) as error:
-        raise UserError(f"partition.path: cannot read {path} as a CSV ({error}).") from error
-    table.columns = table.columns.str.strip().str.lower()
-    if not set(COLUMNS) <= set(table.columns) or table.empty:
-        raise UserError(f"{path} needs the header {','.join(COLUMNS)} and at least one row.")
-    index, client, split = (table[column].str.strip() for column in COLUMNS)
-    number = pd.to_numeric(index, errors="coerce")
-    code = split.str.lower().map({name: code for code, name in enumerate(SPLIT_NAMES)})
+    table = read_table(path, expect=COLUMNS)
+    names = find_columns(COLUMNS, table.columns, str(path), "partition=file needs")
+    if table.empty:
+        raise UserError(f"{path} needs at least one row below {','.join(COLUMNS)}.")
+    index, client, split = (column_of(table, name, frozenset(), as_text=True) for name in names)
+    number = index.floats("number", **cell_style(table))
+    sides = [SPLIT_NAMES.index(n) if n in SPLIT_NAMES else -1 for n in map(text_key, split.values)]
+    code, owners = np.array(sides, np.int8)[split.codes], client.values[client.codes]
     for column, wrong, fix in (
-        ("index", ~number.isin(range(pool_size)), f"Use a whole number from 0 to {pool_size - 1}"),
-        ("index", number.duplicated(), "List each row once"),
-        ("client", client == "", "Name a client"),
-        ("split", code.isna(), "Use train, val or test"),
+        (
+            index,
+            ~np.isin(number, np.arange(pool_size)),
+            f"Use a whole number from 0 to {pool_size - 1}",
+        ),
+        (index, pd.Series(number).duplicated().to_numpy(), "List each row once"),
+        (client, owners == "", "Name a client"),
+        (split, code < 0, "Use train, val or test"),
     ):
         if wrong.any():
-            row = int(wrong.to_numpy().argmax())
-            value = table[column].iloc[row]
-            raise UserError(f"{path}, row {row + 2}, column {column}: {value!r} is wrong. {fix}.")
-    order = np.argsort(number.to_numpy())
-    return (
-        number.to_numpy(np.int64)[order],
-        client.to_numpy(str)[order],
-        code.to_numpy(np.int8)[order],
-    )
+            raise column.complain(wrong, f"is wrong. {fix}")
+    order = np.argsort(number)
+    return number.astype(np.int64)[order], owners.astype(str)[order], code[order]

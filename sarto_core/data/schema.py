@@ -7,9 +7,10 @@ from pydantic import Field
 from sarto_core.config.fields import Positive, Section
 from sarto_core.config.types import Metric
 from sarto_core.data.images import ImageInputs
+from sarto_core.data.tables.inputs import TableInputs, TableTarget
 
 RowCount = Annotated[int, Field(ge=0)]
-Inputs = ImageInputs
+Inputs = Annotated[ImageInputs | TableInputs, Field(discriminator="kind")]
 """Each kind has `shape`, `prepare` (stored rows to a model's input) and `encode` (new data)."""
 
 
@@ -40,6 +41,7 @@ class Schema(Section):
     target_mean: float = 0.0
     target_std: Positive = 1.0
     """A regression model predicts `(value − target_mean) / target_std`."""
+    target: TableTarget | None = None
 
     @property
     def outputs(self) -> int:

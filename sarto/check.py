@@ -1,0 +1,146 @@
+"""What a run would make of the data, without training."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from sarto_core.config import Config
+from sarto_core.config.tables import DeclaredSchema
+from sarto_core.data.agreement import adopt, agree, class_counts, warnings_about
+from sarto_core.data.schema import Schema, Summary
+from sarto_core.data.sources import open_source
+from sarto_core.errors import UserError
+from sarto_core.federation import Federation
+from sarto_core.names import name_some, printable
+from sarto_core.run_folder import RunFolder
+from sarto_core.storage import FORMAT, write_text
+
+_MOST_LINES = 100
+_DRAFT_HEADING = """\
+# A draft of data.schema. Its means, deviations, categories and shares come from the training rows:
+# replace them with figures that may be public before you rely on it for privacy.
+"""
+
+
+def summarise(config: Config) -> dict[str, Summary]:
+    """The roll call, for data that this process can read."""
+    source = open_source(config)
+    return {name: source.summary(name) for name in source.names}
+
+
+def review(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
+    """The report that `sarto check --json` prints. Raises what a run would raise."""
+    able = {name: summary for name, summary in summaries.items() if summary.rows.train}
+    if not able:
+        raise UserError("No client has a training row. Check the data and the split settings.")
+    if config.init:
+        schema = adopt(Federation.load(RunFolder.open(config.init)).encoding, able, config)
+    else:
+        schema = agree(able, config)
+    warnings = warnings_about(able, schema, config)
+    if skipped := [name for name in summaries if name not in able]:
+        warnings.append(f"Skipped for having no training rows: {name_some(skipped)}.")
+    features = getattr(schema.inputs, "features", {})
+    return {
+        "format": FORMAT,
+        "task": schema.task,
+        "classes": schema.classes,
+        "features": {
+            name: "category" if feature.type in ("category", "boolean") else "number"
+            for name, feature in features.items()
+        },
+        "clients": {name: _client(summary, schema) for name, summary in summaries.items()},
+        "warnings": warnings,
+        "metric": schema.metric,
+        "encoding": schema.model_dump(mode="json"),
+    }
+
+
+def write_draft(report: Mapping[str, Any], path: Path) -> None:
+    """A file for `data.schema` that encodes rows exactly as the report's run would."""
+    schema = Schema.model_validate(report["encoding"])
+    if schema.target is None:
+        raise UserError("--write-schema is for data=table. Leave it out.")
+    if path.exists():
+        raise UserError(f"--write-schema: {path} exists and is never overwritten. Name a new file.")
+    counts = [client["labels"] or {} for client in report["clients"].values()]
+    sizes = [sum(own.get(name, 0) for own in counts) for name in schema.classes]
+    draft = DeclaredSchema(
+        task=schema.task,
+        classes=schema.classes,
+        class_shares=[size / sum(sizes) for size in sizes] if any(sizes) else [],
+        target_mean=schema.target_mean,
+        target_std=schema.target_std,
+        features=report["encoding"]["inputs"]["features"],
+    )
+    unused = {"target_mean", "target_std"} if schema.classes else {"classes", "class_shares"}
+    content = draft.model_dump(exclude=unused)
+    content["features"] = {n: {"type": f["type"]} | f for n, f in content["features"].items()}
+    text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    try:
+        write_text(path, _DRAFT_HEADING + text)
+    except OSError as error:
+        raise UserError(f"--write-schema: cannot write {path} ({error.strerror}).") from error
+
+
+def print_report(report: Mapping[str, Any], console: Console) -> None:
+    """All but the warnings, which belong on standard error."""
+    encoding, classes = report["encoding"], report["classes"]
+    inputs, target = encoding["inputs"], encoding["target"]
+    task = f"{len(classes)} classes ({name_some(classes, 12)})" if classes else "a number"
+    subject = f"{printable(target['column'])}: " if target else ""
+    lines = [f"To predict: {subject}{task}", f"Scored by: {report['metric']}"]
+    if len(classes) == 2:
+        lines.append(f"Positive class: {printable(classes[1])}")
+    if "features" not in inputs:
+        shape = Schema.model_validate(encoding).inputs.shape
+        lines.append(f"Inputs: {inputs['kind']}, {' x '.join(map(str, shape))}")
+    console.print(Text("\n".join(lines)), soft_wrap=True)
+    if features := inputs.get("features"):
+        rows = [(name, feature["type"], _about(feature)) for name, feature in features.items()]
+        _print_table(("column", "type", "values"), rows, console)
+    rows_of = [
+        (name, *(f"{own[key]:,}" for key in ("rows", "train", "val", "test")), _mix(own["labels"]))
+        for name, own in report["clients"].items()
+    ]
+    titles = ("client", "rows", "train", "val", "test", "training labels" if classes else "")
+    _print_table(titles, rows_of, console)
+
+
+def _client(summary: Summary, schema: Schema) -> dict[str, Any]:
+    rows = summary.rows.model_dump()
+    return {"rows": sum(rows.values()), **rows, "labels": class_counts(summary, schema)}
+
+
+def _about(feature: Mapping[str, Any]) -> str:
+    if feature["type"] == "category":
+        return name_some(feature["categories"])
+    about = {
+        "number": f"mean {feature['mean']:.5g}, scale {feature['std']:.4g}",
+        "boolean": f"{feature['mean']:.0%} yes",
+        "date": f"around the year {1970 + feature['mean'] // 365.25:.0f}",
+    }
+    return about[feature["type"]] + ("; some missing" if feature["flag_missing"] else "")
+
+
+def _mix(labels: Mapping[str, int] | None) -> str:
+    commonest = sorted((labels or {}).items(), key=lambda pair: -pair[1])
+    return name_some((f"{name}: {count:,}" for name, count in commonest), 4)
+
+
+def _print_table(titles: tuple[str, ...], rows: list[Any], console: Console) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in titles:
+        counted = title in ("rows", "train", "val", "test")
+        table.add_column(title, justify="right" if counted else "left", overflow="fold")
+    for row in rows[:_MOST_LINES]:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    if len(rows) > _MOST_LINES:
+        table.add_row(f"{len(rows) - _MOST_LINES:,} more with --json")
+    console.print("", table)

@@ -1,0 +1,51 @@
+"""`sarto check`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sarto.cli.training import ConfigFile, Overrides
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")]
+Draft = Annotated[
+    Path | None,
+    typer.Option("--write-schema", metavar="FILE", help="Write a draft of data.schema."),
+]
+
+commands = typer.Typer()
+
+
+@commands.command()
+def check(
+    overrides: Overrides = None,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+    draft: Draft = None,
+) -> None:
+    """Read the data and train nothing: columns, classes, rows for each client, and warnings."""
+    from sarto_core.config import compose, parse_overrides
+    from sarto_core.config.settings import merge, read_settings
+
+    checked = compose(
+        merge(read_settings(config) if config else {}, parse_overrides(overrides or ()))
+    )
+
+    from rich.console import Console
+
+    from sarto.check import print_report, review, summarise, write_draft
+    from sarto.progress import announcing
+    from sarto_core.names import printable
+
+    with announcing(shown=True):
+        report = review(summarise(checked), checked)
+    if draft:
+        write_draft(report, draft)
+    if as_json:
+        print(json.dumps(report, indent=1))
+    else:
+        print_report(report, Console(highlight=False))
+    for warning in report["warnings"]:
+        print(f"Warning: {printable(warning)}", file=sys.stderr)

@@ -1,0 +1,115 @@
+"""How a table's columns become a model's inputs, and the file that declares it (`data.schema`)."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import Field, ValidationError, ValidationInfo, model_validator
+
+from sarto_core.config.fields import Positive, Section
+from sarto_core.errors import UserError
+from sarto_core.storage import FORMAT, check_format
+
+MOST_COLUMNS = 10_000
+MOST_CATEGORIES = 1_000
+MOST_CLASSES = 1_000
+
+
+class _Scaled(Section):
+    """One input, `(value − mean) / std`, which is 0 where the value is missing."""
+
+    mean: float = 0.0
+    std: Positive = 1.0
+    flag_missing: bool = False
+    """A further input, which is 1 where the value is missing."""
+
+    @property
+    def width(self) -> int:
+        return 1 + self.flag_missing
+
+
+class NumberFeature(_Scaled):
+    type: Literal["number"] = "number"
+
+
+class BooleanFeature(_Scaled):
+    """The value is 1 for yes and 0 for no."""
+
+    type: Literal["boolean"] = "boolean"
+
+
+class DateFeature(_Scaled):
+    """The value is in days since 1970 began, in UTC."""
+
+    type: Literal["date"] = "date"
+    cycles: list[Positive] = Field(default_factory=list)
+    """Periods in days. Each adds the sine and cosine of `2π · value / period`, last."""
+
+    @property
+    def width(self) -> int:
+        return 1 + self.flag_missing + 2 * len(self.cycles)
+
+
+class CategoryFeature(Section):
+    """An input for each category. All are 0 for a value that is missing or not listed."""
+
+    type: Literal["category"] = "category"
+    categories: Annotated[list[str], Field(min_length=1, max_length=MOST_CATEGORIES)]
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+
+Feature = Annotated[
+    NumberFeature | BooleanFeature | DateFeature | CategoryFeature, Field(discriminator="type")
+]
+Features = Annotated[dict[str, Feature], Field(min_length=1, max_length=MOST_COLUMNS)]
+
+
+class DeclaredSchema(Section):
+    format: int = FORMAT
+    task: Literal["classification", "regression"]
+    classes: Annotated[list[str], Field(max_length=MOST_CLASSES)] = Field(default_factory=list)
+    class_shares: list[Annotated[float, Field(ge=0)]] = Field(default_factory=list)
+    """Roughly how common each class is. Class weights and the default metric follow from it."""
+    target_mean: float = 0.0
+    target_std: Positive = 1.0
+    features: Features
+
+    @model_validator(mode="after")
+    def _classes_fit(self) -> Self:
+        different = len({name.strip().casefold() for name in self.classes})
+        if self.task == "regression" and self.classes:
+            raise ValueError("regression takes no classes")
+        if self.task == "classification" and not 2 <= different == len(self.classes):
+            raise ValueError("classes must list two or more different labels")
+        if len(self.class_shares) not in (0, len(self.classes)):
+            raise ValueError("class_shares must have a number for each class")
+        return self
+
+
+def read_declared(value: Any, info: ValidationInfo) -> Any:
+    """A path becomes the file's content, which then travels and is stored with the settings.
+
+    Settings that came in a message (as JSON) never make a client open a file.
+    """
+    if not isinstance(value, str | Path) or info.mode == "json":
+        return value
+    path, fix = Path(value).expanduser(), "`sarto check --write-schema FILE` writes a draft."
+    try:
+        # All values stay text: YAML's own rules would turn the label `no` into False.
+        content = yaml.load(path.read_bytes(), yaml.BaseLoader)
+        declared = DeclaredSchema.model_validate(content)
+    except OSError as error:
+        raise UserError(f"data.schema: cannot read {path} ({error.strerror}). {fix}") from error
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
+        raise UserError(f"data.schema: {path} is not valid YAML: {cause}") from error
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"])) or "top level"
+        cause = problem["msg"].removeprefix("Value error, ")
+        raise UserError(f"data.schema: {path}, {place}: {cause}. {fix}") from error
+    check_format({"format": declared.format}, path)
+    return declared

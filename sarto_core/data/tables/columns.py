@@ -1,0 +1,180 @@
+"""Reads a column's cells as numbers, dates, booleans or labels, and tells which they are.
+
+Each different cell is read once, so a column costs little more than its distinct values do.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sarto_core.data.tables.dates import days_of, parse_dates
+from sarto_core.data.tables.numbers import parse_numbers
+from sarto_core.data.tables.spelling import BOOLEANS, NO_VALUE, label_key, tidy
+from sarto_core.errors import UserError
+from sarto_core.names import printable
+
+Kind = Literal["number", "date", "boolean", "category"]
+_FEW_CODES = 12
+_FEW_STRAYS = 5
+_STRAY_SHARE = 0.05
+_NOT_A = {
+    "number": "is not a number. Correct it, or list it in data.missing, or list the column in "
+    "data.categories or data.ignore",
+    "date": "is not a date. Write it as 2024-01-31, or list it in data.missing, or list the column "
+    "in data.ignore",
+    "boolean": "is neither yes nor no. Correct it, or leave it empty",
+}
+_TWOFOLD = {
+    "number": "may have a decimal mark or a thousands mark. Set data.decimal=point or comma",
+    "date": "may have its day or its month first. Write it as 2024-01-31, or set "
+    "data.dates=day_first or month_first",
+}
+
+
+class BadCell(UserError):
+    """`discreet` is the message without the cell's content, for a site to send to its server."""
+
+    discreet = ""
+
+
+@dataclass(frozen=True)
+class Column:
+    """`values` are the column's distinct cells, and `codes` gives each row's place among them.
+
+    Once a column is read as numbers or dates, it has no codes: `values` has a float for each row.
+    """
+
+    name: str
+    rows: np.ndarray | pd.Index
+    """Each row's number, for messages."""
+    values: np.ndarray
+    codes: np.ndarray | None = None
+    kind: Kind = "category"
+    origin: str = "The table"
+
+    def take(self, places: np.ndarray) -> Self:
+        if self.codes is None:
+            return replace(self, rows=self.rows[places], values=self.values[places])
+        used, codes = np.unique(self.codes[places], return_inverse=True)
+        return replace(self, rows=self.rows[places], values=self.values[used], codes=codes)
+
+    @cached_property
+    def labels(self) -> tuple[list[str], np.ndarray]:
+        """The distinct cells as text, with "" for a missing one, and each row's place among them."""
+        if self.codes is not None:
+            return self.values.tolist(), self.codes
+        distinct, codes = np.unique(self.values, return_inverse=True)
+        return [_spell(value, self.kind) for value in distinct.tolist()], codes
+
+    def complain(self, wrong: np.ndarray, problem: str) -> BadCell:
+        """About the first of the rows that are `wrong`."""
+        place, (labels, codes) = int(wrong.argmax()), self.labels
+        where = printable(f"{self.origin}, row {self.rows[place]}, column {self.name}")
+        error = BadCell(f"{where}: {labels[codes[place]][:60]!r} {problem}.")
+        error.discreet = f"{where}: the cell {problem}."
+        return error
+
+    def floats(self, kind: Kind, decimal: str = "point", dates: str = "auto") -> np.ndarray:
+        """Each row as a number, days or 0 and 1, with NaN where it is missing."""
+        if self.codes is None and kind == self.kind:
+            return self.values
+        values, wrong, twofold = self._parse(kind, decimal, dates)
+        codes = self.labels[1]
+        if wrong.any():
+            raise self.complain(wrong[codes], _NOT_A[kind])
+        if twofold.any():
+            raise self.complain(twofold[codes], _TWOFOLD[kind])
+        return values[codes]
+
+    def read_as(self, kind: Kind, decimal: str = "point", dates: str = "auto") -> Self:
+        if kind in ("category", "boolean"):
+            labels, codes = self.labels
+            return replace(self, values=np.array(labels, dtype=object), codes=codes, kind=kind)
+        return replace(self, values=self.floats(kind, decimal, dates), codes=None, kind=kind)
+
+    def recognise(self, decimal: str = "point", dates: str = "auto") -> Kind:
+        """A few stray cells do not make categories of numbers: `read_as` will name the first."""
+        if self.codes is None:
+            return self.kind
+        counts = np.bincount(self.codes, minlength=len(self.values))
+        kinds: tuple[Kind, ...] = ("number", "date", "boolean")
+        for kind in kinds:
+            values, wrong, _ = self._parse(kind, decimal, dates)
+            read = np.isfinite(values)
+            if not wrong.any() and read.any():
+                return kind
+            good, bad = counts[read].sum(), counts[wrong].sum()
+            # As in 0, 1, 2, "3+".
+            codes = len(set(values[read])) <= _FEW_CODES and not (values[read] % 1).any()
+            strays = wrong.sum() <= _FEW_STRAYS or bad <= _STRAY_SHARE * good
+            if good > bad and strays and kind != "boolean" and not (codes and kind == "number"):
+                return kind
+        return "category"
+
+    @cached_property
+    def _texts(self) -> pa.Array:
+        return pc.utf8_lower(pc.utf8_normalize(pa.array(self.labels[0], pa.string()), "NFKC"))
+
+    def _parse(self, kind: Kind, decimal: str, dates: str) -> tuple[np.ndarray, ...]:
+        """For each distinct cell: its value, whether it is no such value, and whether it is two."""
+        texts, twofold = self._texts, np.zeros(len(self._texts), dtype=bool)
+        if kind == "number":
+            values, twofold = parse_numbers(texts, decimal)
+        elif kind == "date":
+            values, twofold = parse_dates(texts, dates)
+        else:
+            values = np.array([BOOLEANS.get(label_key(text), np.nan) for text in self.labels[0]])
+        blank = pc.is_in(texts, pa.array(["", *NO_VALUE])).to_numpy(zero_copy_only=False)
+        return values, np.isnan(values) & ~blank, twofold
+
+
+def column_of(
+    table: pd.DataFrame, name: Hashable, missing: frozenset[str], *, as_text: bool = False
+) -> Column:
+    """A column of text or of any native type. `missing` holds the keys of cells that are missing."""
+    cells, origin = table[name], table.attrs.get("origin", "The table")
+    kind, values = cells.dtype.kind, None
+    if kind == "M" and not as_text:
+        days = days_of(pd.Series(cells.to_numpy(object), dtype=object))
+        return Column(str(name), table.index, days, None, "date", origin)
+    if kind in "iuf" and not as_text:
+        values = cells.to_numpy(float, na_value=np.nan)
+        if kind == "f" and "64" not in str(cells.dtype) and "double" not in str(cells.dtype):
+            values = values.astype(np.float32).astype(str).astype(float)  # 0.1, as it is printed
+    if values is not None and not (np.abs(values) >= 1e100).any():
+        markers = parse_numbers(pa.array(sorted(missing)), "point")[0]
+        values = np.where(np.isin(values, markers), np.nan, values)
+        return Column(str(name), table.index, values, None, "number", origin)
+    try:
+        codes, distinct = pd.factorize(cells)
+    except (TypeError, NotImplementedError) as error:
+        raise UserError(
+            f"{origin}, column {name} holds lists or other nested values. List it in data.ignore."
+        ) from error
+    texts = [_text(value) for value in distinct.tolist()]
+    texts = ["" if len(text) < 64 and label_key(text) in missing else text for text in texts]
+    merged, labels = pd.factorize(np.array([*texts, ""], dtype=object))
+    used, codes = np.unique(merged[codes], return_inverse=True)
+    return Column(str(name), table.index, labels[used], codes, "category", origin)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        # A fourth decimal keeps a native 1.234 from being read as thousands.
+        text = _spell(value, "number")
+        return f"{text}0" if text[-4:-3] == "." and "e" not in text else text
+    return tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+
+
+def _spell(value: float, kind: Kind) -> str:
+    if np.isnan(value):
+        return ""
+    if kind == "date":
+        return str(np.datetime64(round(value * 86400), "s")).removesuffix("T00:00:00")
+    return repr(float(value) + 0.0).removesuffix(".0")

@@ -1,0 +1,59 @@
+"""What a client says about its table at the roll call. The server trusts none of it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from sarto_core.config.fields import Section
+from sarto_core.config.tables import MOST_CATEGORIES, MOST_CLASSES, MOST_COLUMNS
+
+FEWEST_ROWS_NAMED = 5
+"""A feature's category leaves a client by name only if this many of its training rows hold it."""
+MOST_NUMBERED_CLASSES = 20
+"""With `data.task=auto`, a target of more different numbers than this is a quantity."""
+LONGEST_NAME = 1000
+
+Name = Annotated[str, Field(max_length=LONGEST_NAME)]
+Tally = Annotated[int, Field(ge=0, le=10**12)]
+Doubt = Literal["identifier", "text", "copy", "mixed"]
+
+
+class Moments(Section):
+    """Of the training rows that have a value."""
+
+    count: Tally = 0
+    mean: Annotated[float, Field(ge=-1e100, le=1e100)] = 0.0
+    std: Annotated[float, Field(ge=0, le=1e101)] = 0.0
+
+
+class ColumnFacts(Section):
+    kind: Literal["number", "date", "boolean", "category", "empty"]
+    moments: Moments = Moments()
+    gaps: bool = False
+    """Some training rows have no value."""
+    binary: bool = False
+    """Every value is 0 or 1."""
+    timed: bool = False
+    """Its dates have a time of day."""
+    categories: Annotated[dict[Name, Tally], Field(max_length=MOST_CATEGORIES)] | None = None
+    """The common ones, also of numbers that take few values: another client may have words there."""
+    doubt: Doubt | None = None
+
+
+class TargetFacts(Section):
+    name: Name
+    values: Annotated[list[Name], Field(max_length=MOST_CLASSES)] | None = None
+    """Its different values, if they may be classes."""
+    moments: Moments | None = None
+    """If its values are numbers."""
+
+
+class TableFacts(Section):
+    """With a declared schema there is only the kind."""
+
+    kind: Literal["table"] = "table"
+    target: TargetFacts | None = None
+    columns: Annotated[dict[Name, ColumnFacts], Field(max_length=MOST_COLUMNS)] = Field(
+        default_factory=dict
+    )
+    ignored: Annotated[list[Name], Field(max_length=MOST_COLUMNS)] = Field(default_factory=list)

@@ -1,0 +1,152 @@
+"""The one reader of tables: CSV and TSV (gzipped or not), Parquet and xlsx."""
+
+import gzip
+import io
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from sarto_core.config.data import TableData
+from sarto_core.data.tables.delimited import Row, split_rows
+from sarto_core.data.tables.layout import arrange, check_names, check_width
+from sarto_core.data.tables.numbers import decimal_mark
+from sarto_core.data.tables.spelling import column_key, text_key, tidy
+from sarto_core.errors import UserError, suggest
+
+MOST_BYTES = 2 << 30
+_DAMAGED = (OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
+_DAMAGED_WORKBOOK = (LookupError, SyntaxError, TypeError, ValueError)
+
+
+def read_table(
+    path: str | Path, data: TableData | None = None, *, expect: Collection[str] = ()
+) -> pd.DataFrame:
+    """The table in a file, indexed by the row numbers that an editor shows.
+
+    Cells are text, or Parquet's own types. `data` holds the settings that say how files are
+    written (`columns`, `encoding`, `sheet`, `decimal`, `dates`). Its `target`, and the names in
+    `expect`, tell the header from titles above it. `attrs` keeps what is needed to read the cells.
+    """
+    return parse_table(read_file(Path(path)), str(path), data or TableData(), expect)
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        _check_size(path.stat().st_size, str(path))
+        return path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {path} ({error.strerror}). Check the path.") from error
+
+
+def parse_table(
+    content: bytes, origin: str, data: TableData, expect: Collection[str] = ()
+) -> pd.DataFrame:
+    hints: dict[str, Any] = {"columns": data.columns, "target": data.target, "expect": expect}
+    separator = ","
+    try:
+        if content.startswith(b"\x1f\x8b"):
+            content = _gunzip(content, origin)
+        if content.startswith(b"\xd0\xcf\x11\xe0"):
+            raise UserError(f"{origin} is an old or encrypted workbook. Save it as xlsx or CSV.")
+        if content.startswith(b"PAR1\x15"):
+            table = _parquet(content, origin)
+        elif content.startswith(b"PK\x03\x04"):
+            table = arrange(iter(_workbook(content, origin, data)), origin, **hints, ragged=True)
+        else:
+            rows, separator = split_rows(content, data.encoding, origin)
+            table = arrange(rows, origin, **hints)
+    except _DAMAGED as error:
+        raise _damaged(origin, error) from error
+    decimal = decimal_mark(table, separator) if data.decimal == "auto" else data.decimal
+    table.attrs |= {"origin": origin, "decimal": decimal, "dates": data.dates}
+    return table
+
+
+def _damaged(origin: str, error: Exception) -> UserError:
+    cause = str(error).partition("\n")[0]
+    return UserError(f"{origin} is damaged or is not a table ({cause}). Export it again.")
+
+
+def _check_size(size: int, origin: str) -> None:
+    if size > MOST_BYTES:
+        raise UserError(
+            f"{origin} holds more than {MOST_BYTES >> 30} GiB, which is the limit for one file. "
+            "Remove columns, or divide it among files that have a client column."
+        )
+
+
+def _gunzip(content: bytes, origin: str) -> bytes:
+    with gzip.open(io.BytesIO(content)) as file:
+        _check_size(file.seek(MOST_BYTES + 1), origin)  # measured without being kept
+    return gzip.decompress(content)
+
+
+def _parquet(content: bytes, origin: str) -> pd.DataFrame:
+    from pyarrow.parquet import ParquetFile
+
+    file = ParquetFile(pa.BufferReader(content))
+    stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+    check_width(len(stored), origin)
+    check_names(stored, origin)
+    table = file.read(stored).to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype)
+    table.columns = [tidy(name) for name in stored]
+    table.index = pd.RangeIndex(1, len(table) + 1, name="row")
+    return table
+
+
+def _workbook(content: bytes, origin: str, data: TableData) -> list[Row]:
+    """The rows of the one visible sheet that holds the table."""
+    from openpyxl import load_workbook
+
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        _check_size(sum(member.file_size for member in archive.infolist()), origin)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they are about styles
+            book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            sheets = {
+                sheet.title: rows
+                for sheet in book.worksheets
+                if text_key(sheet.title) == text_key(data.sheet or "")
+                or (data.sheet is None and sheet.sheet_state == "visible")
+                if (rows := list(_sheet_rows(sheet)))
+            }
+    except _DAMAGED_WORKBOOK as error:
+        raise _damaged(origin, error) from error
+    if data.sheet and not sheets:
+        hint = suggest(data.sheet, book.sheetnames)
+        raise UserError(f"data.sheet: {origin} has no rows in a sheet {data.sheet!r}. {hint}")
+    target = column_key(data.target or "")
+    with_target = {
+        title: rows
+        for title, rows in sheets.items()
+        if any(cell and column_key(cell) == target for _, cells in rows[:50] for cell in cells)
+    }
+    if len(sheets := with_target or sheets) > 1:
+        raise UserError(
+            f"{origin} has several sheets ({', '.join(sheets)}). Name one in data.sheet, or save "
+            "each as a file of its own."
+        )
+    return next(iter(sheets.values()), [])
+
+
+def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # some programs store a wrong size
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        cells = [_cell_text(value) for value in values]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield number, cells
+
+
+def _cell_text(value: object) -> str:
+    text = "" if value is None else str(value)
+    # A stored 1.234 is certain, and a fourth decimal keeps it from being read as thousands.
+    return f"{text}0" if isinstance(value, float) and re.search(r"\.\d{3}$", text) else text

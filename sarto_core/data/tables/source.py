@@ -1,0 +1,175 @@
+"""Tables as clients: a file for each, a column that names them, or rows dealt by a partition."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from sarto_core.config import Config
+from sarto_core.config.data import Natural, TableData
+from sarto_core.data import partitions
+from sarto_core.data.rows import Rows, Splits
+from sarto_core.data.schema import RowCounts, Schema, Summary
+from sarto_core.data.splits import TEST, TRAIN, VAL
+from sarto_core.data.tables import cache
+from sarto_core.data.tables.columns import BadCell, Column
+from sarto_core.data.tables.dealing import Share, deal_table, keep_a_sample, share_of
+from sarto_core.data.tables.describing import count_labels, describe_column, describe_target
+from sarto_core.data.tables.description import TableFacts
+from sarto_core.data.tables.encoding import encode_features, encode_labels
+from sarto_core.data.tables.files import find_files, join_tables, load_table, name_clients
+from sarto_core.data.tables.inputs import TableInputs
+from sarto_core.data.tables.merging import Tables
+from sarto_core.data.tables.spelling import column_key, find_columns, label_key
+from sarto_core.errors import UserError
+
+_SMALLEST_CACHED = 1 << 18
+
+
+class TableSource:
+    """With a file for each client, a file is read only when its client is asked for."""
+
+    def __init__(self, config: Config, own_files: Mapping[str, Path] | None = None) -> None:
+        assert isinstance(config.data, TableData)
+        self._config, self._data = config, config.data
+        self._shares: dict[str, Share] = {}
+        self._encoded: dict[str, tuple[Schema, Splits]] = {}
+        if not self._data.target:
+            raise UserError(
+                "data.target needs a value: the column to predict, as data.target=NAME."
+            )
+        if config.train.augment != "none":
+            raise UserError("train.augment moves images, and a table has none. Leave it out.")
+        self._files = dict(own_files or self._find_clients())
+        self.names = list(self._files or self._shares)
+        if self._data.limit:
+            self._shares = keep_a_sample({name: self._share(name) for name in self.names}, config)
+
+    def summary(self, client: str) -> Summary:
+        share, data = self._share(client), self._data
+        table, train = share.table, np.flatnonzero(share.sides == TRAIN)
+        target = table.roles["target"].take(share.places)
+        features = {name: column.take(share.places) for name, column in table.features.items()}
+        facts, labels = TableFacts(), None
+        if data.declared:
+            self.rows(client, Tables({}, data).schema())  # so that a wrong cell is found now
+        else:
+            typed = set(map(column_key, [*(data.numbers or ()), *(data.categories or ())]))
+            learnt = target.take(train)
+            columns = {
+                name: describe_column(column, train, learnt, column_key(name) in typed)
+                for name, column in features.items()
+            }
+            facts = TableFacts(
+                target=describe_target(target, train, data), columns=columns, ignored=table.ignored
+            )
+            labels = count_labels(learnt) if facts.target and facts.target.values else None
+        train_rows, val, test = np.bincount(share.sides, minlength=3).tolist()
+        return Summary(
+            rows=RowCounts(train=train_rows, val=val, test=test),
+            fingerprint=_fingerprint([target, *features.values()], share.sides),
+            labels=labels,
+            description=facts.model_dump(exclude_defaults=True) | {"kind": "table"},
+            warnings=[*table.warnings, *share.warnings],
+        )
+
+    def rows(self, client: str, schema: Schema) -> Splits:
+        if client not in self._encoded or self._encoded[client][0] != schema:
+            self._encoded[client] = schema, self._encode(self._share(client), schema)
+        return self._encoded[client][1]
+
+    def row_numbers(self, client: str) -> tuple[np.ndarray, ...]:
+        """The client's training, validation and test rows, as their numbers in the file."""
+        share = self._share(client)
+        numbers = np.asarray(share.table.roles["target"].rows)[share.places]
+        return tuple(numbers[share.sides == side] for side in (TRAIN, VAL, TEST))
+
+    def _find_clients(self) -> dict[str, Path]:
+        """The clients' own files. If they have none, their shares are dealt here."""
+        config, data = self._config, self._data
+        if data.path is None:
+            raise UserError("data.path needs a value: a file, a folder or a pattern of files.")
+        files = find_files(data.path)
+        if isinstance(config.partition, Natural) and not data.client_column:
+            named = name_clients(files)
+            if len(named) == 1 and (config.partition.clients or 1) > 1:
+                raise UserError(
+                    f"{files[0]} is one client. Name the column that tells clients apart in "
+                    "data.client_column, or deal its rows with partition=iid or dirichlet."
+                )
+            kept = partitions.sample_clients(list(named), config.partition.clients, config.seed)
+            return {name: named[name] for name in kept}
+        table = join_tables([load_table(file, data, config.split) for file in files])
+        self._shares = deal_table(table, config)
+        return {}
+
+    def _share(self, client: str) -> Share:
+        if client not in self._shares:
+            table = load_table(self._files[client], self._data, self._config.split)
+            self._shares[client] = share_of(table, np.arange(len(table)), client, self._config)
+        return self._shares[client]
+
+    def _encode(self, share: Share, schema: Schema) -> Splits:
+        inputs, table = schema.inputs, share.table
+        assert isinstance(inputs, TableInputs)
+        places = share.places[np.argsort(share.sides, kind="stable")]
+
+        def encode() -> dict[str, np.ndarray]:
+            target = table.roles["target"].take(places)
+            names = find_columns(inputs.features, table.features, target.origin, "the model needs")
+            x = encode_features([table.features[name].take(places) for name in names], inputs)
+            return {"x": x, "y": encode_labels(target, schema)}
+
+        if len(places) * inputs.shape[0] < _SMALLEST_CACHED:
+            arrays: cache.Arrays = encode()
+        else:
+            key = table.checksum, hashlib.sha256(places.data).hexdigest(), schema.model_dump_json()
+            arrays = cache.cached(key, encode)
+        ends = np.cumsum(np.bincount(share.sides, minlength=3))[:-1]
+        x, y = (np.split(np.asarray(arrays[name]), ends) for name in "xy")
+        return Splits._make(map(Rows, x, y))
+
+
+class SiteSource(TableSource):
+    """One site's own file, all of whose rows are its own. Its errors go to a server, so they say
+    where a wrong cell is and not what it holds."""
+
+    def __init__(self, config: Config, name: str, path: Path) -> None:
+        data = config.data.model_copy(update={"client_column": None, "limit": None})
+        assert isinstance(data, TableData) and isinstance(config.data, TableData)
+        if not isinstance(config.partition, Natural):
+            raise UserError("A site's rows are its own, and cannot be dealt. Leave partition out.")
+        if config.data.limit:
+            raise UserError("data.limit samples all clients' rows together. Leave it out.")
+        if (column := config.data.client_column) and not data.declared:
+            data = data.model_copy(update={"ignore": [*(data.ignore or ()), column]})
+        super().__init__(config.model_copy(update={"data": data}), {name: path})
+
+    def summary(self, client: str) -> Summary:
+        try:
+            return super().summary(client)
+        except BadCell as error:
+            raise UserError(error.discreet) from error
+
+    def rows(self, client: str, schema: Schema) -> Splits:
+        try:
+            return super().rows(client, schema)
+        except BadCell as error:
+            raise UserError(error.discreet) from error
+
+
+def _fingerprint(columns: list[Column], sides: np.ndarray) -> str:
+    """Of the cells' meaning: saving the same table in another way does not change it."""
+    total = hashlib.sha256(sides.tobytes())
+    for column in sorted(columns, key=lambda column: column_key(column.name)):
+        total.update(json.dumps(column_key(column.name)).encode())
+        if column.kind == "category":
+            labels, codes = column.labels
+            keys = np.array([label_key(label) for label in labels], dtype=object)
+            distinct, places = np.unique(keys, return_inverse=True)
+            total.update(json.dumps(distinct.tolist()).encode() + places[codes].tobytes())
+        else:
+            total.update(np.nan_to_num(column.floats(column.kind) + 0.0, nan=np.inf).tobytes())
+    return total.hexdigest()

@@ -1,0 +1,117 @@
+"""Settles a table's task and classes from what the clients say of its target."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sarto_core.config.data import TableData
+from sarto_core.config.tables import MOST_CLASSES
+from sarto_core.data.schema import Schema
+from sarto_core.data.tables.description import MOST_NUMBERED_CLASSES, Moments, TargetFacts
+from sarto_core.data.tables.spelling import BOOLEANS, label_key
+from sarto_core.errors import UserError
+from sarto_core.names import in_name_order, name_some
+
+_RARE = 0.3
+
+
+def merge_spellings(counted: Iterable[tuple[str, int]]) -> dict[str, int]:
+    """The counts of labels that mean the same are added, under the commonest spelling."""
+    groups: dict[str, Counter[str]] = {}
+    for label, count in counted:
+        groups.setdefault(label_key(label), Counter())[label] += count
+    return {min(own, key=lambda n: (-own[n], n)): own.total() for own in groups.values()}
+
+
+def in_label_order(labels: Iterable[str]) -> list[str]:
+    by_key = {label_key(label): label for label in labels}
+    try:
+        return [by_key[key] for key in sorted(by_key, key=float)]
+    except ValueError:
+        return [by_key[key] for key in in_name_order(by_key)]
+
+
+def pool_moments(parts: Sequence[Moments]) -> Moments:
+    """Those of all the parts' rows together."""
+    if not (count := sum(part.count for part in parts)):
+        return Moments()
+    mean = sum(part.count * part.mean for part in parts) / count
+    variance = sum(part.count * (part.std**2 + (part.mean - mean) ** 2) for part in parts) / count
+    # A constant's variance is rounding error.
+    std = variance**0.5 if variance > (1e-12 * mean) ** 2 else 0.0
+    return Moments.model_construct(count=count, mean=mean, std=std)
+
+
+def is_rare(counts: Sequence[float]) -> bool:
+    """The rarest class has under 30% of an equal share: with two classes, under 15% of the rows."""
+    held = [count for count in counts if count]
+    return len(held) > 1 and min(held) < _RARE * sum(held) / len(held)
+
+
+def class_numbers(labels: Iterable[str], schema: Schema) -> list[int]:
+    """Each label's place in `schema.classes`, or −1."""
+    if schema.target and schema.target.positive:
+        positive = {label_key(label) for label in schema.target.positive}
+        return [int(label_key(label) in positive) for label in labels]
+    places = {label_key(name): place for place, name in enumerate(schema.classes)}
+    sides = [BOOLEANS.get(key) for key in places]
+    if sides in ([0, 1], [1, 0]):
+        places = {word: sides.index(side) for word, side in BOOLEANS.items()}
+    return [places.get(label_key(label), -1) for label in labels]
+
+
+def settle_target(
+    targets: Mapping[str, TargetFacts], counts: Mapping[str, int], data: TableData
+) -> dict[str, Any]:
+    """The fields of the schema that describe the target. `counts` are training rows by label."""
+    spellings = [(value, 1) for own in targets.values() for value in own.values or ()]
+    labels = in_label_order(merge_spellings([*spellings, *counts.items()]))
+    moments = [own.moments for own in targets.values() if own.moments]
+    many = [name for name, own in targets.items() if own.values is None]
+    if many and len(moments) < len(targets):
+        words = [name for name, own in targets.items() if not own.moments]
+        raise UserError(
+            f"The target {data.target} holds numbers at {name_some(many)} and words at "
+            f"{name_some(words)}. Set data.task=regression to be shown the first word."
+        )
+    whole = all(label.lstrip("-").isdigit() for label in labels)
+    few = len(labels) <= (MOST_NUMBERED_CLASSES if whole else 2)
+    if not data.positive and len(moments) == len(targets) and (many or not few):
+        pooled = pool_moments(moments)
+        if not pooled.std:
+            raise UserError(f"The target {data.target} has one value only. Check data.target.")
+        return {"task": "regression", "target_mean": pooled.mean, "target_std": pooled.std}
+    if data.positive:
+        return {"task": "classification", "classes": _two_sides(labels, data)}
+    if not 2 <= len(labels) <= MOST_CLASSES:
+        raise UserError(
+            f"The target {data.target} has {len(labels):,} different values ({name_some(labels)}), "
+            f"and classification takes 2 to {MOST_CLASSES:,}. Check data.target and data.task."
+        )
+    return {"task": "classification", "classes": _positive_last(labels, counts)}
+
+
+def _two_sides(labels: list[str], data: TableData) -> list[str]:
+    wanted = {label_key(label) for label in data.positive or ()}
+    sides = [[n for n in labels if (label_key(n) in wanted) == side] for side in (False, True)]
+    if not all(sides):
+        raise UserError(
+            f"data.positive={','.join(data.positive or ())} leaves one class with no rows: the "
+            f"target {data.target} holds {name_some(labels, 12)}. Name some of those, but not all."
+        )
+    return [sides[0][0], sides[1][0]] if len(labels) == 2 else ["negative", "positive"]
+
+
+def _positive_last(labels: list[str], counts: Mapping[str, int]) -> list[str]:
+    """Yes comes after no, however each client writes them, and a rare word after a common one."""
+    rows = Counter({label_key(label): count for label, count in counts.items()})
+    sides = [BOOLEANS.get(label_key(label)) for label in labels]
+    if set(sides) == {0, 1}:
+        spellings = [
+            [n for n, s in zip(labels, sides, strict=True) if s == side] for side in (0, 1)
+        ]
+        return [max(own, key=lambda name: rows[label_key(name)]) for own in spellings]
+    held = [rows[label_key(label)] for label in labels]
+    if len(labels) == 2 and is_rare(held) and not labels[0].lstrip("-")[:1].isdigit():
+        return labels if held[1] < held[0] else labels[::-1]
+    return labels
