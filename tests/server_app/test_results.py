@@ -1,0 +1,66 @@
+import json
+
+import pytest
+from rich.console import Console
+
+from client_app import verdict as client_side
+from sarto.outcome import print_outcome
+from sarto_core.report import SECTIONS
+from sarto_core.run_folder import RunFolder
+from sarto_core.verdicts import Gain, Verdict
+
+SMALL = ("rounds=1", "data.limit=400", "partition=iid", "model=linear", "algorithm=fedavg")
+MALFORMED = [
+    {"test": {"final": {"accuracy": 7.0}}},
+    {"test": {"final": {"loss": 1e308}}},
+    {"test": {"final": {"<b>": 0.5}}},
+    {"chosen": "final"},
+    {"digest": "<script>"},
+    {"gain": Gain.model_construct(value=0.1, low=0.2, high=0.3)},
+    {"gain": Gain.model_construct(value=0.1, low=0.0, high=None)},
+]
+SPARSE = [
+    {"test": {}, "val": {}, "digest": None},
+    {"test": {"alone": {}}, "gain": None},
+    {"test": {"final": {"rmse": 1e140}, "alone": {"loss": 1e140}}},
+    {"gain": Gain(value=1e140, low=-1e140, high=1e140)},
+    {},
+]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_no_verdict_of_one_client_breaks_the_results_or_the_report(train, monkeypatch, capsys):
+    changes, decide = MALFORMED + SPARSE, client_side.decide
+
+    def altered(solver, *arguments):
+        honest = decide(solver, *arguments)
+        return Verdict.model_construct(**dict(honest) | changes[int(solver.client.name)])
+
+    monkeypatch.setattr(client_side, "decide", altered)
+    run = train(*SMALL, f"partition.clients={len(changes)}", "quorum=0.3")
+    assert list(run.results["skipped"]) == [str(number) for number in range(len(MALFORMED))]
+    assert all("malformed" in why for why in run.results["skipped"].values())
+    assert len(run.table()) == len(SPARSE)
+    assert "No result from 6: sent a malformed" in (run.path / "report.html").read_text()
+    print_outcome(run.results, Console(width=80))
+    assert "reported no scores" in capsys.readouterr().out
+
+
+def test_the_report_is_there_before_the_results_say_finished(train, monkeypatch):
+    seen, write = {}, RunFolder.write_results
+
+    def watched(folder, results):
+        seen[results["status"]] = (folder.path / "report.html").exists()
+        write(folder, results)
+
+    monkeypatch.setattr(RunFolder, "write_results", watched)
+    train(*SMALL, "partition.clients=2")
+    assert seen == {"running": False, "finished": True}
+
+
+def test_a_failure_to_draw_loses_no_results(train, monkeypatch):
+    monkeypatch.setattr("sarto_core.report.SECTIONS", (*SECTIONS, lambda facts: 1 / 0))
+    run = train(*SMALL, "partition.clients=2")
+    assert len(json.loads((run.path / "results.json").read_text())["clients"]) == 2
+    assert "Try again with: sarto report" in (run.path / "run.log").read_text()
+    assert not (run.path / "report.html").exists()
