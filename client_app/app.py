@@ -6,7 +6,9 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from client_app import verdict
+from client_app.deployed import SITE, deployed_site
 from client_app.machine import computing, find_device
+from client_app.outbox import through_the_outbox
 from client_app.site import Site, site_for
 from client_app.solvers.base import Solver
 from client_app.state import load_state, save_state
@@ -16,7 +18,6 @@ from sarto_core.bundle import Bundle
 from sarto_core.errors import UserError
 from sarto_core.messages import (
     Hello,
-    Presence,
     Request,
     encode,
     pack,
@@ -31,13 +32,13 @@ def _under_the_runs_settings(
     message: Message, context: Context, handle: Callable[[Message, Context], Message]
 ) -> Message:
     try:
-        with computing(_site(message).config.threads):
+        with computing(_site(message, context).config.threads):
             return handle(message, context)
     except UserError as error:
         return Message(pack_refusal(error), reply_to=message)
 
 
-app = ClientApp()
+app = ClientApp(mods=[through_the_outbox])
 
 
 @app.query("hello")
@@ -49,18 +50,16 @@ def hello(message: Message, context: Context) -> Message:
 
 @app.query("roll_call", mods=[_under_the_runs_settings])
 def roll_call(message: Message, context: Context) -> Message:
-    site = _site(message)
+    site = _site(message, context)
     find_device(site.config.device)
-    name = site.name(context)
-    return Message(pack(Presence(name=name, summary=site.source.summary(name))), reply_to=message)
+    return Message(pack(site.presence(context)), reply_to=message)
 
 
 @app.train(mods=[_under_the_runs_settings])
 def train(message: Message, context: Context) -> Message:
     solver, request, received, state = _open(message, context)
     receipt, reply = take_turn(solver, request, received, state)
-    # In a simulation the server flushes the clients' files, at its checkpoints only.
-    save_state(solver.client.folder, request, state, durable=False)
+    save_state(solver.client.folder, request, state, durable=_site(message, context).durable)
     return Message(pack(receipt, encode(reply)), reply_to=message)
 
 
@@ -77,15 +76,21 @@ def compare(message: Message, context: Context) -> Message:
 
 @app.evaluate("verdict", mods=[_under_the_runs_settings])
 def decide(message: Message, context: Context) -> Message:
-    return Message(pack(verdict.decide(*_open(message, context))), reply_to=message)
+    solver, request, received, state = _open(message, context)
+    decided = verdict.decide(solver, request, received, state)
+    _site(message, context).conclude(solver.client.folder)
+    return Message(pack(decided), reply_to=message)
 
 
-def _site(message: Message) -> Site:
+def _site(message: Message, context: Context) -> Site:
+    """The node's own config says whether it is a real site. No message can."""
+    if SITE in context.node_config:
+        return deployed_site(read_setup(message.content), str(context.node_config[SITE]))
     return site_for(read_setup(message.content))
 
 
 def _open(message: Message, context: Context) -> tuple[Solver, Request, Bundle, Bundle]:
-    site, request = _site(message), read_header(message.content, Request)
+    site, request = _site(message, context), read_header(message.content, Request)
     client = site.client(context)
     state = load_state(client.folder, request)
     return site.solver_type(client), request, read_payload(message.content), state

@@ -1,6 +1,7 @@
 """From a Flower node and a run's setup, to the client that the node stands for."""
 
 from functools import cached_property, lru_cache
+from pathlib import Path
 
 from flwr.app import Context
 
@@ -12,13 +13,16 @@ from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.rows import Source
 from sarto_core.data.sources import open_source
 from sarto_core.errors import UserError
-from sarto_core.messages import Setup
+from sarto_core.messages import Presence, Setup
 from sarto_core.models import build_model
 from sarto_core.run_folder import RunFolder
 
 
 class Site:
     """What a process keeps between messages, for all the clients that it serves."""
+
+    durable = False
+    """State is flushed before a reply. In a simulation the server does that, at its checkpoints."""
 
     def __init__(self, setup: Setup) -> None:
         self.config = setup.config
@@ -41,11 +45,22 @@ class Site:
             )
         return names[int(context.node_config["partition-id"])]
 
+    def presence(self, context: Context) -> Presence:
+        name = self.name(context)
+        return Presence(name=name, summary=self.source.summary(name))
+
+    def folders(self, name: str) -> tuple[Path, Path | None]:
+        """The client's folder, and the one that it had in the run that `init` names."""
+        out, init = self.config.out, self.config.init
+        return RunFolder(str(out)).client(name), RunFolder(init).client(name) if init else None
+
+    def conclude(self, folder: Path) -> None:
+        """Called once the client's verdict is in `folder`."""
+
     def client(self, context: Context) -> Client:
         assert self._setup.encoding is not None, "the roll call comes first"
         name, config = self.name(context), self.config
-        folder = RunFolder(str(config.out)).client(name)
-        earlier = RunFolder(config.init).client(name) if config.init else None
+        folder, earlier = self.folders(name)
         return Client(
             name, folder, config, self._setup.encoding, self.source, self._trainer, earlier
         )

@@ -1,4 +1,4 @@
-"""What the roll call settled: the clients and the schema. A run writes it once."""
+"""What the roll call settled: the clients and the schema. Only a latecomer changes it."""
 
 from typing import Self
 
@@ -12,6 +12,9 @@ class Member(Section):
     rows: RowCounts
     fingerprint: str
     labels: dict[str, int] | None = None
+    max_width: float = 1.0
+    joined: int = 0
+    """How many rounds had been played when the client came."""
 
 
 class Federation(Section):

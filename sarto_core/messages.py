@@ -1,7 +1,8 @@
 """What travels between the server and a client: a typed JSON header, and at most one bundle."""
 
+import json
 from enum import StrEnum
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, Field, ValidationError
@@ -33,6 +34,10 @@ class Setup(Section):
     """Differs at each start or resume: a process must not reuse data that it read before."""
     config: Config
     encoding: Schema | None = None
+    run: str | None = None
+    """What real sites call this run. It stays the same across resumes."""
+    earlier_run: str | None = None
+    """What they call the run that `init` names."""
 
 
 class Request(Section):
@@ -58,6 +63,7 @@ class Hello(Section):
 class Presence(Section):
     name: Annotated[str, Field(min_length=1, max_length=1000)]
     summary: Summary
+    max_width: Annotated[float, Field(gt=0, le=1)] = 1.0
 
 
 class Receipt(Section):
@@ -111,6 +117,18 @@ def read_header(content: RecordDict, expected: type[Header]) -> Header:
 
 def read_setup(content: RecordDict) -> str:
     return str(content.config_records["header"]["setup"])
+
+
+def describe(content: RecordDict) -> dict[str, Any]:
+    """All that a reply holds, with each group of tensors as a count of its numbers."""
+    header = content.config_records["header"]
+    if "refusal" in header:
+        return {"refusal": header["refusal"]}
+    payload = read_payload(content)
+    counts = {
+        name: sum(t.numel() for t in group.values()) for name, group in payload.tensors.items()
+    }
+    return {"header": json.loads(str(header["json"])), "tensors": counts, "values": payload.values}
 
 
 def read_payload(content: RecordDict) -> Bundle:

@@ -1,11 +1,16 @@
-"""Forms a federation from a roll call, or checks that a resumed one is still the same."""
+"""Forms a federation from a roll call, checks that a resumed one is the same, seats latecomers."""
+
+import logging
 
 from sarto_core.config import Config
 from sarto_core.errors import UserError
 from sarto_core.federation import Federation, Member
-from sarto_core.names import name_some
+from sarto_core.names import in_name_order, name_some, printable
 from server_app.roll_call import RollCall
 from server_app.start import starting_schema
+from strategies.roster import Roster
+
+log = logging.getLogger("sarto")
 
 
 def form_federation(roll: RollCall, config: Config) -> Federation:
@@ -21,20 +26,50 @@ def form_federation(roll: RollCall, config: Config) -> Federation:
     warnings = list(dict.fromkeys(text for own in able.values() for text in own.warnings))
     if skipped:
         warnings.append(f"Skipped for having no training rows: {name_some(skipped)}.")
-    members = {
-        name: Member(rows=summary.rows, fingerprint=summary.fingerprint, labels=summary.labels)
-        for name, summary in able.items()
-    }
+    members = {name: _member(roll, name) for name in able}
     return Federation(
         encoding=starting_schema(able, config), clients=members, skipped=skipped, warnings=warnings
     )
 
 
-def check_unchanged(federation: Federation, roll: RollCall) -> None:
+def check_unchanged(federation: Federation, roll: RollCall, *, all_present: bool = True) -> None:
     now = {name: s.fingerprint for name, s in roll.summaries.items() if s.rows.train}
     before = {name: member.fingerprint for name, member in federation.clients.items()}
-    if changed := [name for name in before | now if before.get(name) != now.get(name)]:
+    compared = before | now if all_present else roll.summaries
+    if changed := [name for name in compared if before.get(name) != now.get(name)]:
         raise UserError(
             f"The data has changed since this run began, at {name_some(changed)}. "
             "Restore it to resume, or start a new run from this one with init=RUN."
         )
+
+
+def seat(federation: Federation, roster: Roster, late: RollCall, played: int) -> Federation:
+    """The federation with those of `late` who can train. They enter `roster` too."""
+    members = dict(federation.clients)
+    for name, summary in late.summaries.items():
+        if name in members and members[name].fingerprint != summary.fingerprint:
+            log.warning(
+                "%s cannot join: its data has changed since the run began.", printable(name)
+            )
+        elif not summary.rows.train:
+            log.warning("%s cannot join: it has no training rows.", printable(name))
+        else:
+            members.setdefault(name, _member(late, name, played))
+            roster.nodes[name] = late.nodes[name]
+            log.info("%s joins after round %d", printable(name), played)
+    members = {name: members[name] for name in in_name_order(members)}
+    roster.rows = {name: member.rows for name, member in members.items()}
+    roster.max_widths = {name: member.max_width for name, member in members.items()}
+    skipped = {name: why for name, why in federation.skipped.items() if name not in members}
+    return federation.model_copy(update={"clients": members, "skipped": skipped})
+
+
+def _member(roll: RollCall, name: str, joined: int = 0) -> Member:
+    summary = roll.summaries[name]
+    return Member(
+        rows=summary.rows,
+        fingerprint=summary.fingerprint,
+        labels=summary.labels,
+        max_width=roll.max_widths.get(name, 1.0),
+        joined=joined,
+    )

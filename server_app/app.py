@@ -1,15 +1,18 @@
 """The ServerApp. Its run config has `overrides` for a new run, or `resume` for a run folder."""
 
+import os
 import shlex
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from sarto_core.config import compose, parse_overrides, with_settings
+from sarto_core.deployment import SERVED
 from sarto_core.errors import UserError
 from sarto_core.run_folder import RunFolder
 from server_app.driver import drive
 from server_app.roll_call import count_nodes
+from server_app.served import serve_run
 
 app = ServerApp()
 
@@ -19,6 +22,9 @@ def main(grid: Grid, context: Context) -> None:
     overrides, resume = (str(context.run_config.get(key, "")) for key in ("overrides", "resume"))
     if overrides and resume:
         raise UserError("The run config has both overrides and resume. Give one of them.")
+    if served := os.environ.get(SERVED):
+        serve_run(grid, served, {key: str(value) for key, value in context.run_config.items()})
+        return
     nodes = count_nodes(grid)
     if resume:
         drive(grid, RunFolder.open(resume))

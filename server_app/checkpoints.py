@@ -50,7 +50,9 @@ class Checkpoints:
         self._unsaved = Bundle(state.tensors, values)
 
     def save_if_due(self, next_round_seconds: float) -> None:
-        if time.monotonic() + next_round_seconds - self._saved_at >= SAVE_EVERY:
+        # A round of real clients is never worth playing twice.
+        every_round = self._strategy.config.engine.name == "deployment"
+        if every_round or time.monotonic() + next_round_seconds - self._saved_at >= SAVE_EVERY:
             self.save()
 
     def save(self) -> None:

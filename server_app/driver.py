@@ -10,13 +10,16 @@ from flwr.serverapp import Grid
 
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.engines import Deployed
 from sarto_core.errors import RunError, UserError
 from sarto_core.federation import Federation
 from sarto_core.messages import Setup
 from sarto_core.names import name_some
 from sarto_core.run_folder import RunFolder
-from server_app.admission import check_unchanged, form_federation
+from server_app.admission import check_unchanged, form_federation, seat
+from server_app.attendance import Attendance
 from server_app.checkpoints import Checkpoints, Totals
+from server_app.naming import name_at_sites, named_before
 from server_app.results import heading, write_results
 from server_app.roll_call import call_roll
 from server_app.start import starting_weights
@@ -49,7 +52,13 @@ def drive(grid: Grid, folder: RunFolder) -> None:
 def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
     began = time.monotonic()
     resumed = folder.checkpoint_file.exists()
-    federation, strategy = _convene(grid, folder, config, resumed)
+    setup, attendance = Setup(start=uuid.uuid4().hex, config=config), None
+    if isinstance(config.engine, Deployed):
+        names = {"run": name_at_sites(folder), "earlier_run": named_before(config.init)}
+        setup, attendance = setup.model_copy(update=names), Attendance(grid, config.engine)
+    federation, nodes = _convene(grid, folder, setup, attendance, resumed)
+    setup = setup.model_copy(update={"encoding": federation.encoding})
+    strategy = _strategy(setup, federation, nodes)
     checkpoints = Checkpoints(folder, strategy)
     if resumed:
         totals = checkpoints.restore()
@@ -64,6 +73,9 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
     folder.rewind_history(totals.round)
     try:
         for number in range(totals.round + 1, config.rounds + 1):
+            for late in attendance.latecomers(setup, strategy.roster.nodes) if attendance else ():
+                federation = seat(federation, strategy.roster, late, totals.round)
+                federation.save(folder)
             record = _play_round(grid, strategy, number)
             folder.append_history(asdict(record))
             totals = Totals(
@@ -85,27 +97,32 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
 
 
 def _convene(
-    grid: Grid, folder: RunFolder, config: Config, resumed: bool
-) -> tuple[Federation, FederatedStrategy]:
-    start = uuid.uuid4().hex
-    roll = call_roll(grid, Setup(start=start, config=config))
-    if resumed:
-        federation = Federation.load(folder)
-        check_unchanged(federation, roll)
+    grid: Grid, folder: RunFolder, setup: Setup, attendance: Attendance | None, resumed: bool
+) -> tuple[Federation, dict[str, int]]:
+    federation = Federation.load(folder) if resumed else None
+    members = federation.clients if federation else None
+    roll = attendance.call_roll(setup, members) if attendance else call_roll(grid, setup)
+    if federation:
+        check_unchanged(federation, roll, all_present=attendance is None)
     else:
-        federation = form_federation(roll, config)
+        federation = form_federation(roll, setup.config)
         for warning in federation.warnings:
             log.warning("%s", warning)
-    setup = Setup(start=start, config=config, encoding=federation.encoding).model_dump_json()
+    return federation, {name: roll.nodes[name] for name in federation.clients if name in roll.nodes}
+
+
+def _strategy(setup: Setup, federation: Federation, nodes: dict[str, int]) -> FederatedStrategy:
+    config = setup.config
     rows = {name: member.rows for name, member in federation.clients.items()}
+    widths = {name: member.max_width for name, member in federation.clients.items()}
     strategy: FederatedStrategy = AlgorithmFile.named(config.algorithm.name).load("strategy")(
         config,
         federation.encoding,
-        Roster(setup, rows, roll.nodes),
+        Roster(setup.model_dump_json(), rows, nodes, max_widths=widths),
         aggregator_for(config.aggregator),
     )
     strategy.summary()
-    return federation, strategy
+    return strategy
 
 
 def _play_round(grid: Grid, strategy: FederatedStrategy, number: int) -> RoundRecord:

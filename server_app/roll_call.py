@@ -2,7 +2,9 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
 
 from flwr.app import Message
 from flwr.serverapp import Grid
@@ -24,6 +26,16 @@ class RollCall:
     summaries: dict[str, Summary]
     """In name order."""
     nodes: dict[str, int]
+    max_widths: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, present: Mapping[int, Presence]) -> Self:
+        nodes: dict[str, int] = {}
+        for node, presence in present.items():
+            if nodes.setdefault(presence.name, node) != node:
+                raise UserError(f"Two nodes say that they are {presence.name}. Rename one.")
+        summaries = {name: present[nodes[name]].summary for name in in_name_order(nodes)}
+        return cls(summaries, nodes, {own.name: own.max_width for own in present.values()})
 
 
 def count_nodes(grid: Grid) -> int:
@@ -39,14 +51,8 @@ def count_nodes(grid: Grid) -> int:
 
 
 def call_roll(grid: Grid, setup: Setup) -> RollCall:
-    present = _ask(
-        grid, list(grid.get_node_ids()), Kind.ROLL_CALL, setup.model_dump_json(), Presence
-    )
-    nodes: dict[str, int] = {}
-    for node, presence in present.items():
-        if nodes.setdefault(presence.name, node) != node:
-            raise UserError(f"Two nodes say that they are {presence.name}. Rename one.")
-    return RollCall({name: present[nodes[name]].summary for name in in_name_order(nodes)}, nodes)
+    nodes = list(grid.get_node_ids())
+    return RollCall.of(_ask(grid, nodes, Kind.ROLL_CALL, setup.model_dump_json(), Presence))
 
 
 def _wait_for_nodes(grid: Grid, count: int) -> list[int]:

@@ -6,14 +6,18 @@ from collections.abc import Iterable
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from server_app.remote import RemoteGrid
+
 _POLL = 0.05
 
 
 def exchange(grid: Grid, messages: Iterable[Message], deadline: float | None) -> list[Message]:
     """The replies that come within `deadline` seconds.
 
-    `Grid.send_and_receive` would do, but in a deployment it sleeps 3 s between looks.
+    Flower's own `send_and_receive` would do, but it sleeps between looks, for up to 3 s.
     """
+    if isinstance(grid, RemoteGrid):
+        return list(grid.send_and_receive(messages, timeout=deadline))
     outgoing = list(messages)
     waiting = set(grid.push_messages(outgoing)) if outgoing else set()
     began = time.monotonic()

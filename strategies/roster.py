@@ -1,5 +1,6 @@
 """Who is in the federation, where each client is reached, and which of its states is current."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic
@@ -33,6 +34,8 @@ class Roster:
     accepted: dict[str, int] = field(default_factory=dict)
     saved: dict[str, int] = field(default_factory=dict)
     rounds_trained: dict[str, int] = field(default_factory=dict)
+    max_widths: dict[str, float] = field(default_factory=dict)
+    """The largest share of the model's width that each client will train."""
 
     def address(
         self, kind: Kind, payloads: Mapping[str, Bundle], ttl: float | None = None, **request: Any
@@ -88,6 +91,11 @@ class Roster:
                 except Malformed as fault:
                     answers.faults[name] = f"sent {fault}"
         return answers
+
+
+def quorum_of(share: float, asked: int) -> int:
+    # Rounded first: in floats, 0.7 of 10 is a little more than 7.
+    return math.ceil(round(share * asked, 9))
 
 
 def error_summary(reply: Message) -> str:

@@ -15,8 +15,9 @@ from typing import Any
 
 from sarto.engines.supervised import supervised
 from sarto_core import __version__
+from sarto_core.deployment import SERVED, DeploymentFolder
 from sarto_core.errors import RunError
-from sarto_core.storage import cache_folder
+from sarto_core.storage import cache_folder, write_text
 
 LOOPBACK = "127.0.0.1"
 _CONNECTION = "sarto"
@@ -40,6 +41,8 @@ clientapp = "client_app.app:app"
 [tool.flwr.app.config]
 overrides = ""
 resume = ""
+submission = ""
+check = ""
 """
 
 
@@ -53,10 +56,31 @@ def environment(home: Path) -> dict[str, str]:
         "RAY_TMPDIR": str(home),
         "SARTO_CACHE": str(cache_folder()),
         "PYTHONUSERBASE": str(sysconfig.get_config_var("userbase")),
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
-        "NO_PROXY": ",".join(filter(None, [os.environ.get("NO_PROXY"), LOOPBACK])),
     }
-    return os.environ | private
+    return _own_programs() | private
+
+
+def served_environment(folder: DeploymentFolder) -> dict[str, str]:
+    """For the SuperLink of a real federation, and for the `flwr` commands that talk to it."""
+    # Else the log gains a line for each of many requests a second.
+    quiet = {"FLWR_LOG_LEVEL": "WARNING", "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25"}
+    return (
+        quiet | _own_programs() | {"FLWR_HOME": str(folder.flower_home), SERVED: str(folder.path)}
+    )
+
+
+def _own_programs() -> dict[str, str]:
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return os.environ | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
+        **dict.fromkeys(["NO_PROXY", "no_proxy"], ",".join(filter(None, [direct, LOOPBACK]))),
+    }
+
+
+def write_app(folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    (folder / "pyproject.toml").write_text(_APP)
+    return folder
 
 
 def free_port() -> int:
@@ -74,9 +98,7 @@ class Control:
 
     def submit(self, run_config: Mapping[str, str], federation_config: str = "") -> str:
         """Start sarto's app, and return Flower's id of the run."""
-        app = self.home / "app"
-        app.mkdir(exist_ok=True)
-        (app / "pyproject.toml").write_text(_APP)
+        app = write_app(self.home / "app")
         # From a file, since the flag's own syntax cannot hold every path.
         settings = self.home / "run-config.toml"
         lines = [f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in run_config.items()]
@@ -129,6 +151,41 @@ def simulation_superlink(
     with supervised(command, variables, log, scratch=home) as superlink:
         _wait_for_port(port, superlink, log)
         yield Control(home, variables), superlink
+
+
+@contextmanager
+def served_superlink(
+    folder: DeploymentFolder, listen: str, *, insecure: bool
+) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    """Nodes reach it at `listen`. Yields its control address, which asks for no key: on loopback.
+
+    Its state is in memory, so no update reaches the disk, and none of a dead run's is delivered.
+    """
+    port = free_port()
+    secure = [
+        "--enable-supernode-auth",
+        *("--ssl-ca-certfile", str(folder.ca_file)),
+        *("--ssl-certfile", str(folder.certificate_file)),
+        *("--ssl-keyfile", str(folder.key_file)),
+    ]
+    command = [
+        "flower-superlink",
+        "--disable-runtime-dependency-installation",
+        *("--host", LOOPBACK, "--port", str(port), "--fleet-api-address", listen),
+        *(["--insecure"] if insecure else secure),
+    ]
+    ca = json.dumps(str(folder.ca_file), ensure_ascii=False)
+    folder.flower_home.mkdir(exist_ok=True)
+    write_app(folder.path / "app")
+    write_text(
+        folder.flower_home / "config.toml",
+        f'[superlink]\ndefault = "{_CONNECTION}"\n\n'
+        f'[superlink.{_CONNECTION}]\naddress = "{LOOPBACK}:{port}"\n'
+        + ("insecure = true\n" if insecure else f"root-certificates = {ca}\n"),
+    )
+    with supervised(command, served_environment(folder), folder.log_file) as superlink:
+        _wait_for_port(port, superlink, folder.log_file)
+        yield f"{LOOPBACK}:{port}", superlink
 
 
 def simulated_nodes(nodes: int, workers: int, gpu_share: float) -> str:

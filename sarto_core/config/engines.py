@@ -1,8 +1,10 @@
 """Settings of the engines."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from sarto_core.config.fields import Count, Section
+from pydantic import Field
+
+from sarto_core.config.fields import Count, Location, Section
 
 
 class OneMachine(Section):
@@ -10,4 +12,11 @@ class OneMachine(Section):
     workers: Count | Literal["auto"] = "auto"
 
 
-Engine = OneMachine
+class Deployed(Section):
+    name: Literal["deployment"]
+    dir: Location
+    wait: Annotated[float, Field(ge=0)] = 60
+    """Seconds to wait for absent clients: for all at the start, and later for a quorum."""
+
+
+Engine = Annotated[OneMachine | Deployed, Field(discriminator="name")]

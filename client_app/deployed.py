@@ -1,0 +1,99 @@
+"""A real site: one client, whose own folder and policy say what it reads and keeps."""
+
+import logging
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from flwr.app import Context
+
+from client_app.policy import Policy, permitted
+from client_app.site import Site
+from sarto_core.data.rows import Source, Splits
+from sarto_core.data.schema import Schema, Summary
+from sarto_core.data.sources import open_source
+from sarto_core.errors import UserError, suggest
+from sarto_core.findings import Findings
+from sarto_core.messages import Presence, Setup
+from sarto_core.names import printable
+from sarto_core.report import write_client_report
+from sarto_core.storage import flush, read_json, write_json
+from sarto_core.verdicts import OwnVerdict
+
+log = logging.getLogger("sarto")
+SITE = "site"
+"""The key of a node's config that names the folder of `sarto join`."""
+
+
+class DeployedSite(Site):
+    durable = True
+
+    def __init__(self, setup: Setup, policy: Policy, folder: Path) -> None:
+        super().__init__(setup.model_copy(update={"config": permitted(setup, policy, folder)}))
+        self._policy = policy
+
+    @cached_property
+    def source(self) -> Source:
+        roll_call = Setup(start=self._setup.start, config=self.config)
+        return _source(roll_call.model_dump_json(), self._policy)
+
+    def name(self, context: Context) -> str:
+        return self._policy.name
+
+    def presence(self, context: Context) -> Presence:
+        policy, summary = self._policy, self._summary
+        if self._setup.encoding is not None:  # a latecomer's rows must fit what was agreed
+            self.source.rows(policy.name, self._setup.encoding)
+        if self.config.out:
+            folder = Path(self.config.out)
+            folder.mkdir(parents=True, exist_ok=True)
+            write_json(folder / "roll_call.json", {"fingerprint": summary.fingerprint})
+            flush(folder.parent)
+        if not policy.share_labels:
+            summary = summary.model_copy(update={"labels": None})
+        return Presence(name=policy.name, summary=summary, max_width=policy.max_width)
+
+    def folders(self, name: str) -> tuple[Path, Path | None]:
+        answered = Path(self.config.out or "", "roll_call.json")
+        if not self.config.out or not answered.exists():
+            raise UserError(
+                "This site's --dir has no record of the run. Give it the earlier --dir."
+            )
+        if read_json(answered)["fingerprint"] != self._summary.fingerprint:
+            raise UserError("This site's data has changed since the run began. Restore it.")
+        return answered.parent, Path(self.config.init) if self.config.init else None
+
+    def conclude(self, folder: Path) -> None:
+        headline = Findings(OwnVerdict.load(folder).as_results()).headline
+        log.info("%s Report: %s", printable(headline), write_client_report(folder))
+
+    @cached_property
+    def _summary(self) -> Summary:
+        return self.source.summary(self._policy.name)
+
+
+class _OnePart:
+    """One client's rows of a public data set, under the site's name."""
+
+    def __init__(self, whole: Source, policy: Policy) -> None:
+        self._whole, self._part, self.names = whole, policy.part or policy.name, [policy.name]
+        if self._part not in whole.names:
+            raise UserError(
+                f"The run's partition has no client {self._part}. Raise partition.clients, or give "
+                f"the site another --part. {suggest(self._part, whole.names)}"
+            )
+
+    def summary(self, client: str) -> Summary:
+        return self._whole.summary(self._part)
+
+    def rows(self, client: str, schema: Schema) -> Splits:
+        return self._whole.rows(self._part, schema)
+
+
+@lru_cache(maxsize=1)
+def deployed_site(setup: str, folder: str) -> DeployedSite:
+    return DeployedSite(Setup.model_validate_json(setup), Policy.load(Path(folder)), Path(folder))
+
+
+@lru_cache(maxsize=1)
+def _source(setup: str, policy: Policy) -> Source:
+    return _OnePart(open_source(Setup.model_validate_json(setup).config), policy)

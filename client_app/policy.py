@@ -1,0 +1,136 @@
+"""What a site's operator allows, and from the server's configuration to the one that the site runs.
+
+Only text can name a file or a module. So a setting that takes free text is refused unless it is
+listed here: as harmless, as the site's own to set, or as code that the operator must have allowed.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args, get_origin
+
+from pydantic import BaseModel, Field, ValidationError
+
+from sarto_core.config import Config, from_stored
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.fields import Count, Section
+from sarto_core.errors import UserError
+from sarto_core.names import file_name
+from sarto_core.storage import damaged, read_json, write_json
+
+if TYPE_CHECKING:
+    from sarto_core.messages import Setup
+
+FILE = "site.json"
+_NAMES_OF_COLUMNS_AND_VALUES = frozenset({"split.by", "split.group"})
+_SET_BY_THE_SITE = frozenset({"out", "init", "engine.dir", "data.path", "algorithm.name"})
+
+
+class Policy(Section):
+    """The flags of `sarto join`."""
+
+    name: str
+    data: str
+    """The absolute path of the site's own file, or the name of a public data set."""
+    part: str | None = None
+    """Of a public data set, the client of the run's partition that the site stands for."""
+    device: Literal["auto", "cpu", "cuda", "mps"] | None = None
+    threads: Count | None = None
+    max_width: Annotated[float, Field(gt=0, le=1)] = 1.0
+    share_labels: bool = True
+
+    @classmethod
+    def from_flags(cls, **flags: Any) -> Self:
+        try:
+            return cls(**flags)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            flag, wanted = str(problem["loc"][0]).replace("_", "-"), problem["msg"]
+            raise UserError(
+                f"--{flag} {problem['input']}: {wanted.replace('Input', 'it')}."
+            ) from error
+
+    @property
+    def holds_a_file(self) -> bool:
+        return Path(self.data).is_absolute()
+
+    def save(self, site: Path) -> None:
+        write_json(site / FILE, self.model_dump(mode="json"))
+
+    @classmethod
+    def load(cls, site: Path) -> Self:
+        stored = read_json(site / FILE)
+        del stored["format"]
+        try:
+            return cls.model_validate(stored)
+        except ValidationError as error:
+            raise damaged(site / FILE, error.errors()[0]["msg"]) from error
+
+
+def run_folder(site: Path, run: str) -> Path:
+    return site / "runs" / file_name(run)
+
+
+def permitted(setup: "Setup", policy: Policy, site: Path) -> Config:
+    """Raises `UserError` for a run that the site will not take part in."""
+    asked = setup.config
+    known = _NAMES_OF_COLUMNS_AND_VALUES | _SET_BY_THE_SITE
+    if unknown := [key for key in free_text(asked) if key not in known]:
+        raise UserError(
+            f"{unknown[0]} could name a file or a module, and a site does not take it from the "
+            "server. Leave it out."
+        )
+    tree = asked.model_dump()
+    tree["out"] = str(run_folder(site, setup.run)) if setup.run else None
+    tree["init"] = str(run_folder(site, setup.earlier_run)) if setup.earlier_run else None
+    tree["engine"] = {"name": "deployment", "dir": str(site)}
+    tree["data"] = _data(tree["data"], policy)
+    tree["algorithm"] = _algorithm(asked, policy)
+    tree["device"] = policy.device or asked.device
+    if policy.threads or isinstance(asked.threads, int):
+        tree["threads"] = policy.threads or min(int(asked.threads), os.cpu_count() or 1)
+    return from_stored(tree)
+
+
+def free_text(section: BaseModel, prefix: str = "") -> Iterator[str]:
+    """The keys that are set, and whose type takes any text."""
+    for name, field in type(section).model_fields.items():
+        value = getattr(section, name)
+        if isinstance(value, BaseModel):
+            yield from free_text(value, f"{prefix}{name}.")
+        elif value and _takes_text(field.annotation):
+            yield prefix + (field.alias or name)
+
+
+def _takes_text(annotation: Any) -> bool:
+    if get_origin(annotation) is Literal:
+        return False
+    if get_origin(annotation) is Annotated:
+        return _takes_text(get_args(annotation)[0])
+    if members := get_args(annotation):
+        return any(map(_takes_text, members))
+    return annotation not in (bool, int, float, type(None))
+
+
+def _data(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:
+    held = "table" if policy.holds_a_file else policy.data
+    if asked["name"] != held:
+        raise UserError(f"data={asked['name']}: this site holds data={held}. Ask for that.")
+    return asked | {"path": policy.data if policy.holds_a_file else None}
+
+
+def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
+    algorithm = AlgorithmFile.named(asked.algorithm.name)
+    try:
+        settings = algorithm.settings_type.model_validate(asked.algorithm.settings).model_dump()
+    except ValidationError as error:
+        raise UserError(
+            f"algorithm.{error.errors()[0]['loc'][0]} does not fit this site's copy of "
+            f"{algorithm.name}. Give the server and the site the same one."
+        ) from error
+    if policy.max_width < 1 and "widths" not in settings:
+        raise UserError(
+            f"algorithm={algorithm.name} trains the whole model, and this site has --max-width "
+            f"{policy.max_width:g}. Choose an algorithm that has widths, or drop that flag."
+        )
+    return {"name": asked.algorithm.name, **settings}

@@ -1,0 +1,71 @@
+"""`sarto join`: a site's side of a real federation."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+commands = typer.Typer()
+
+
+@commands.command()
+def join(
+    kit: Annotated[Path, typer.Argument(help="This site's kit, from the server's operator.")],
+    data: Annotated[
+        str,
+        typer.Option(
+            metavar="FILE", help="The one file to read; for a trial, a name such as digits."
+        ),
+    ],
+    folder: Annotated[
+        Path, typer.Option("--dir", metavar="DIR", help="Where the site's models and logs stay.")
+    ] = Path("site"),
+    check: Annotated[
+        bool, typer.Option("--check", help="Test the data file and the connection, and stop.")
+    ] = False,
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The site's own private key.")
+    ] = None,
+    proxy: Annotated[
+        str | None, typer.Option(metavar="URL", help="An HTTP CONNECT proxy. Else HTTPS_PROXY.")
+    ] = None,
+    server: Annotated[
+        str | None, typer.Option(metavar="HOST[:PORT]", help="Dial this, not the kit's address.")
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="auto|cpu|cuda|mps", help="Else as the run asks.")
+    ] = None,
+    threads: Annotated[int | None, typer.Option(min=1, help="Else as the run asks.")] = None,
+    max_width: Annotated[
+        float, typer.Option(help="The largest share of the model's width to train here.")
+    ] = 1.0,
+    share_labels: Annotated[
+        bool, typer.Option(help="Tell the server how many rows each class has.")
+    ] = True,
+    part: Annotated[
+        str | None,
+        typer.Option(metavar="N", help="Which client of a public data set. Else the site's name."),
+    ] = None,
+    insecure: Annotated[
+        bool, typer.Option("--insecure", help="No TLS, for a server started the same way.")
+    ] = False,
+) -> None:
+    """Take part in a federation with this site's rows, until it is stopped."""
+    from client_app.policy import Policy
+    from sarto.deploy import joining
+    from sarto.deploy.kit import Kit
+    from sarto.deploy.logs import logging_to_stderr
+
+    opened = Kit.load(kit)
+    policy = Policy.from_flags(
+        name=opened.name,
+        data=joining.locate_data(data, part),
+        part=part,
+        device=device,
+        threads=threads,
+        max_width=max_width,
+        share_labels=share_labels,
+    )
+    route = joining.find_route(opened, key, server, proxy, insecure=insecure)
+    with logging_to_stderr():
+        (joining.check if check else joining.join)(route, policy, folder.expanduser().absolute())

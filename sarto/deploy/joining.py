@@ -1,0 +1,102 @@
+"""`sarto join`: from a kit and the operator's flags, to a site and its route to the server."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from filelock import FileLock, Timeout
+
+from sarto.deploy.addresses import choose_proxy, join_address, split_address
+from sarto.deploy.keys import read_private_key, read_small
+from sarto.deploy.kit import Kit
+from sarto_core.config.data import BenchmarkData
+from sarto_core.errors import UserError
+
+if TYPE_CHECKING:
+    from client_app.policy import Policy
+    from sarto.deploy.wire import Route
+
+log = logging.getLogger("sarto")
+
+
+def find_route(
+    kit: Kit, key_file: Path | None, server: str | None, proxy: str | None, *, insecure: bool
+) -> "Route":
+    key = read_private_key(read_small(key_file), key_file) if key_file else kit.key
+    if key is None:
+        raise UserError("This kit holds no key, since the site made its own. Give it: --key FILE")
+    host, port = split_address(kit.address, "The kit's address", 0)
+    if server:
+        host, port = split_address(server, "--server", port)
+    if proxy := choose_proxy(proxy, host):
+        os.environ["no_grpc_proxy"] = "invalid"  # noqa: SIM112  (else NO_PROXY overrules --proxy)
+    os.environ.setdefault("GRPC_VERBOSITY", "none")
+    from sarto.deploy.wire import Route
+
+    return Route(join_address(host, port), kit.host, None if insecure else kit.ca, key, proxy)
+
+
+def locate_data(data: str, part: str | None) -> str:
+    """The absolute path of the site's file, or the name of a public data set."""
+    public = get_args(BenchmarkData.model_fields["name"].annotation)
+    path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111  (it never raises)
+    if data in public and not path.is_file():
+        return data
+    if not path.is_file():
+        raise UserError(f"--data {data}: there is no such file. Give the site's own table.")
+    if part is not None:
+        raise UserError("--part picks a share of a public data set. Leave it out with a file.")
+    return str(path)
+
+
+@contextmanager
+def occupying(site: Path, policy: "Policy") -> Iterator[None]:
+    """Make `site` this client's folder, for this process alone."""
+    from client_app.policy import FILE, Policy
+
+    try:
+        site.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = FileLock(site / ".lock")
+        lock.acquire(timeout=2)
+    except Timeout as error:
+        raise UserError(f"Another `sarto join` is using {site}. Stop it first.") from error
+    except OSError as error:
+        raise UserError(
+            f"--dir: cannot write to {site} ({error.strerror}). Choose another."
+        ) from error
+    try:
+        if (site / FILE).exists() and (owner := Policy.load(site).name) != policy.name:
+            raise UserError(
+                f"{site} holds the models of {owner}. Give {policy.name} its own --dir."
+            )
+        policy.save(site)
+        yield
+    finally:
+        lock.release()
+
+
+def join(route: "Route", policy: "Policy", site: Path) -> None:
+    with occupying(site, policy):
+        # Imported before the first message, so that no round waits for it.
+        import client_app.app  # noqa: F401
+        from client_app.machine import find_device
+        from client_app.outbox import FILE
+        from sarto.deploy.node import Node
+
+        find_device(policy.device or "cpu")
+        log.info(
+            "Joining as %s. All that leaves this site is listed in %s", policy.name, site / FILE
+        )
+        if route.ca is None:
+            log.warning("--insecure: nothing is encrypted, and the server is not verified.")
+        Node(route, site).run()
+
+
+def check(route: "Route", policy: "Policy", site: Path) -> None:
+    from sarto.deploy.node import Node
+
+    Node(route, site).check()
+    print(f"Connection: the server at {route.address} accepts the key of this site.")

@@ -1,0 +1,145 @@
+"""A federation's certificates, and its clients' keys."""
+
+import ipaddress
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives import serialization as forms
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from sarto_core.errors import UserError
+from sarto_core.storage import replacing
+
+PrivateKey = ec.EllipticCurvePrivateKey
+_VALID_DAYS = 3650
+_SIGNS_CERTIFICATES = x509.KeyUsage(
+    digital_signature=False,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    key_cert_sign=True,
+    crl_sign=True,
+    encipher_only=False,
+    decipher_only=False,
+)
+_HOW_TO_MAKE = "Make a pair with: sarto deploy key FILE"
+
+
+def new_key() -> PrivateKey:
+    return ec.generate_private_key(ec.SECP384R1())
+
+
+def private_text(key: PrivateKey) -> bytes:
+    return key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.OpenSSH, forms.NoEncryption())
+
+
+def public_text(key: ec.EllipticCurvePublicKey) -> str:
+    """The form by which Flower knows a node."""
+    return key.public_bytes(forms.Encoding.PEM, forms.PublicFormat.SubjectPublicKeyInfo).decode()
+
+
+def write_key_pair(path: Path) -> Path:
+    """Returns the public half's file."""
+    key, public = new_key(), path.with_name(f"{path.name}.pub")
+    if taken := [file for file in (path, public) if file.exists()]:
+        raise UserError(f"{taken[0]} already exists and is never overwritten. Choose another name.")
+    write_secret(path, private_text(key))
+    text = key.public_key().public_bytes(forms.Encoding.OpenSSH, forms.PublicFormat.OpenSSH)
+    public.write_bytes(text + b"\n")
+    return public
+
+
+def read_private_key(text: bytes, origin: Path) -> PrivateKey:
+    try:
+        key = forms.load_ssh_private_key(text, password=None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, PrivateKey):
+        raise UserError(
+            f"{origin} holds no ECDSA private key in OpenSSH's format, without a passphrase. "
+            + _HOW_TO_MAKE
+        )
+    return key
+
+
+def read_public_key(path: Path) -> str:
+    text = read_small(path).removeprefix(b"\xef\xbb\xbf").strip()
+    if b"PRIVATE KEY" in text:
+        raise UserError(f"{path} is a private key, which stays at its site. Give the .pub file.")
+    try:
+        key = forms.load_ssh_public_key(text)
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise UserError(f"{path} holds no ECDSA public key in OpenSSH's format. {_HOW_TO_MAKE}")
+    return public_text(key)
+
+
+def read_small(path: Path) -> bytes:
+    try:
+        with path.expanduser().open("rb") as file:
+            return file.read(1 << 20)
+    except OSError as error:
+        raise UserError(f"Cannot read {path} ({error.strerror}). Check the path.") from error
+
+
+def write_secret(path: Path, content: bytes) -> None:
+    """At no moment can another user read it."""
+    with replacing(path) as partial:
+        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+
+
+def issue_certificates(host: str) -> tuple[bytes, bytes, bytes]:
+    """A new CA's certificate, and the server's certificate and key, as PEM.
+
+    The CA's own key is dropped: it has signed all that it ever needs to, and now cannot be stolen.
+    """
+    ca_key, key = new_key(), new_key()
+    ca = (
+        _certificate("sarto federation CA", ca_key, ca_key)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(_SIGNS_CERTIFICATES, critical=True)
+    )
+    names = [_general_name(name) for name in dict.fromkeys([host, "localhost", "127.0.0.1"])]
+    server = (
+        _certificate("sarto server", key, ca_key)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+    )
+    pem = forms.Encoding.PEM
+    return (
+        ca.sign(ca_key, hashes.SHA384()).public_bytes(pem),
+        server.sign(ca_key, hashes.SHA384()).public_bytes(pem),
+        key.private_bytes(pem, forms.PrivateFormat.PKCS8, forms.NoEncryption()),
+    )
+
+
+def _certificate(subject: str, key: PrivateKey, ca_key: PrivateKey) -> x509.CertificateBuilder:
+    now, issuer = datetime.now(UTC), ca_key.public_key()
+    return (
+        x509.CertificateBuilder()
+        .subject_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, subject)]))
+        .issuer_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "sarto federation CA")]))
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(days=1))
+        .not_valid_after(now + timedelta(days=_VALID_DAYS))
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer), critical=False)
+    )
+
+
+def _general_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)

@@ -1,0 +1,127 @@
+"""Makes a federation's folder, and changes who belongs to it."""
+
+import ipaddress
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from sarto.deploy import keys
+from sarto.deploy.compose import write_compose_file
+from sarto.deploy.kit import Kit
+from sarto.deploy.status import await_registration
+from sarto_core.deployment import DeploymentFolder, Registry
+from sarto_core.errors import UserError, suggest
+from sarto_core.names import printable
+
+
+def initialise(
+    path: Path, host: str, port: int, names: Sequence[str], *, exist_ok: bool = False
+) -> DeploymentFolder:
+    folder, registry = DeploymentFolder(path), Registry(host=_checked_host(host), port=port)
+    _check_names(names, registry)
+    if exist_ok and folder.registry_file.exists():
+        if (found := folder.registry().address) != registry.address:
+            raise UserError(f"{path} is a federation at {found}. Give that, or another folder.")
+        return folder
+    if folder.path.exists() and (not folder.path.is_dir() or any(folder.path.iterdir())):
+        raise UserError(
+            f"{path} already exists and is never overwritten. Choose another folder, or add to it: "
+            f"sarto deploy add {path} NAME"
+        )
+    folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    ca, certificate, key = keys.issue_certificates(registry.host)
+    folder.ca_file.write_bytes(ca)
+    folder.certificate_file.write_bytes(certificate)
+    keys.write_secret(folder.key_file, key)
+    for name in names:
+        _enrol(folder, registry, name, None)
+    write_compose_file(folder, registry)
+    folder.write_registry(registry)
+    return folder
+
+
+def add(folder: DeploymentFolder, names: Sequence[str], public_key: Path | None = None) -> None:
+    if public_key and len(names) > 1:
+        raise UserError("--public-key is one client's key. Add the clients one at a time.")
+    key = keys.read_public_key(public_key) if public_key else None
+    with _changing(folder) as registry:
+        _check_names(names, registry)
+        owners = {known: name for name, known in registry.clients.items()} | registry.revoked
+        if key in owners:
+            raise UserError(
+                f"{public_key} is or was the key of {owners[key]}, and a key is used only once. "
+                "Make a new one: sarto deploy key FILE"
+            )
+        for name in names:
+            _enrol(folder, registry, name, key)
+
+
+def revoke(folder: DeploymentFolder, names: Sequence[str]) -> None:
+    with _changing(folder) as registry:
+        if unknown := [name for name in names if name not in registry.clients]:
+            hint = suggest(unknown[0], registry.clients)
+            raise UserError(f"{folder.path} has no client {printable(unknown[0])}. {hint}")
+        for name in dict.fromkeys(names):
+            registry.revoked[registry.clients.pop(name)] = name
+            folder.kit(name).unlink(missing_ok=True)
+
+
+@contextmanager
+def _changing(folder: DeploymentFolder) -> Iterator[Registry]:
+    with FileLock(folder.path / ".changing"):
+        registry = folder.registry()
+        yield registry
+        folder.write_registry(registry)
+        write_compose_file(folder, registry)
+    await_registration(folder)
+
+
+def _enrol(folder: DeploymentFolder, registry: Registry, name: str, public: str | None) -> None:
+    key = None
+    if public is None:
+        key = keys.new_key()
+        public = keys.public_text(key.public_key())
+    registry.clients[name] = public
+    kit = Kit(name, registry.host, registry.address, folder.ca_file.read_bytes(), key)
+    kit.save(folder.kit(name))
+
+
+def _check_names(names: Sequence[str], registry: Registry) -> None:
+    """A name is also its kit's file name, on a disk that may ignore case."""
+
+    def folded(name: str) -> str:
+        return unicodedata.normalize("NFC", name).casefold()
+
+    taken = set(map(folded, registry.clients))
+    for name in names:
+        usable = re.fullmatch(r'[^.\-/\\:*?"<>|][^/\\:*?"<>|]*', name) and name.isprintable()
+        if not usable or len(name.encode()) > 100:
+            raise UserError(
+                f"'{printable(name[:120])}' cannot be a client's name, which also names its kit. Use "
+                'up to 100 bytes, none of / \\ : * ? " < > |, and no dot or dash at the start.'
+            )
+        if folded(name) in taken:
+            raise UserError(
+                f"There is already a client {name}. Choose another name or, to give it a new key, "
+                "revoke it first."
+            )
+        taken.add(folded(name))
+
+
+def _checked_host(host: str) -> str:
+    try:
+        address = ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        if len(host) <= 253 and re.fullmatch(r"\w[\w-]*(\.\w[\w-]*)*", host, re.ASCII):
+            return host.lower()
+    else:
+        if not address.is_unspecified:
+            return str(address)
+    raise UserError(
+        f"--host {printable(host)}: give the name or IP address at which clients reach this machine, "
+        "such as fl.example.org, with no scheme. The port goes in --port."
+    )

@@ -1,0 +1,181 @@
+"""A site's node: dials the server, and answers its messages with the installed ClientApp.
+
+It is one resident process that listens on no port. It never asks for the run's app bundle, so no
+code of the server's reaches the site.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import grpc
+from flwr.app import Context, Error, Message, RecordDict
+
+from sarto.deploy.addresses import without_password
+from sarto.deploy.wire import HEARTBEAT_SECONDS, Fleet, Lost, Route
+from sarto_core.errors import RunError, UserError
+from sarto_core.names import printable
+from sarto_core.storage import read_json, write_json
+
+log = logging.getLogger("sarto")
+# Outlasts the time for which the server still counts a killed node as online.
+_REFUSED_SECONDS = 2.5 * HEARTBEAT_SECONDS
+_LONGEST_PAUSE = 3.0
+
+
+class Node:
+    def __init__(self, route: Route, site: Path) -> None:
+        self._route, self._site = route, site
+        self._id_file, self._online_file = site / "node.json", site / "online"
+
+    def check(self) -> None:
+        """Raises `UserError` unless the server can be reached and accepts the key."""
+        with closing(Fleet(self._route)) as fleet:
+            try:
+                with suppress(grpc.RpcError):  # the site may be running
+                    return fleet.heartbeat(self._earlier_id())
+                fleet.deactivate(fleet.activate())
+            except grpc.RpcError as error:
+                raise UserError(self._explain(error)[0]) from error
+
+    def run(self) -> None:
+        """Returns only by raising: `KeyboardInterrupt`, or `UserError` once it is shut out."""
+        said, refused_since, pause = "", None, 0.25
+        while True:
+            with closing(Fleet(self._route)) as fleet:
+                try:
+                    node = self._sign_in(fleet)
+                except grpc.RpcError as error:
+                    problem, lasting = self._explain(error)
+                    refused_since = (refused_since or time.monotonic()) if lasting else None
+                    if refused_since and time.monotonic() - refused_since > _REFUSED_SECONDS:
+                        raise UserError(problem) from error
+                    if problem != said:
+                        log.warning("%s Trying again.", said := problem)
+                else:
+                    said, refused_since, pause = "", None, 0.25
+                    log.info("Connected to %s", self._route.address)
+                    self._work(fleet, node)
+                    log.warning("The connection to the server was lost.")
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _sign_in(self, fleet: Fleet) -> int:
+        """Signing out first frees the key after a crash, and makes the server send again."""
+        if earlier := self._earlier_id():
+            with suppress(grpc.RpcError):
+                fleet.deactivate(earlier)
+        node = fleet.activate()
+        write_json(self._id_file, {"node": node})
+        return node
+
+    def _earlier_id(self) -> int:
+        return read_json(self._id_file)["node"] if self._id_file.exists() else 0
+
+    def _work(self, fleet: Fleet, node: int) -> None:
+        """Until the connection fails."""
+        busy_at = time.monotonic()
+        try:
+            with self._beating(fleet, node) as broken:
+                while not broken.is_set():
+                    if self._take_one(fleet, node, broken):
+                        busy_at = time.monotonic()
+                    # In a run the next message follows soon. Between runs, ask seldom.
+                    broken.wait(min(0.1 + (time.monotonic() - busy_at) / 10, _LONGEST_PAUSE))
+        except grpc.RpcError:
+            pass
+        except KeyboardInterrupt:
+            with suppress(grpc.RpcError, ValueError):  # so that no round waits for this site
+                fleet.deactivate(node, seconds=2)
+            raise
+
+    def _take_one(self, fleet: Fleet, node: int, broken: threading.Event) -> bool:
+        try:
+            if (message := fleet.receive(node)) is None:
+                return False
+            reply = self._answer(message, node)
+            if reply.metadata.ttl > 0:
+                fleet.send(node, reply)
+            else:
+                log.warning("Too late for the round's deadline.")
+        except Lost as error:
+            log.debug("%s", error)
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.PERMISSION_DENIED:  # the run has ended
+                raise
+        except ValueError:
+            if not broken.is_set():  # else it is the channel that was closed
+                raise
+        return True
+
+    def _answer(self, message: Message, node: int) -> Message:
+        from client_app.app import app
+        from client_app.deployed import SITE
+
+        about = message.metadata
+        if about.message_type == "train":
+            log.info("Training in round %s", printable(about.group_id[:20]))
+        context = Context(about.run_id, node, {SITE: str(self._site)}, RecordDict(), {})
+        try:
+            return app(message, context)
+        except ValueError:
+            kind = printable(about.message_type[:80])
+            log.warning("The server sent a message that sarto does not know: %s", kind)
+            return Message(Error(0, "This site runs only its own sarto."), reply_to=message)
+        except OSError as error:
+            raise RunError(f"Cannot write the log of what leaves this site: {error}") from error
+
+    @contextmanager
+    def _beating(self, fleet: Fleet, node: int) -> Iterator[threading.Event]:
+        """Heartbeats go on during training. Two failures in a row close the connection."""
+        broken = threading.Event()
+
+        def beat() -> None:
+            failures = 0
+            while failures < 2:
+                try:
+                    fleet.heartbeat(node)
+                    self._online_file.touch()
+                    failures = 0
+                except (grpc.RpcError, ValueError, OSError):
+                    failures += 1
+                if broken.wait(0 if failures else HEARTBEAT_SECONDS / 3):
+                    return
+            broken.set()
+            fleet.close()
+
+        heart = threading.Thread(target=beat, daemon=True)
+        heart.start()
+        try:
+            yield broken
+        finally:
+            broken.set()
+            heart.join(timeout=1)  # a heartbeat after signing out would sign in again
+            self._online_file.unlink(missing_ok=True)
+
+    def _explain(self, error: grpc.RpcError) -> tuple[str, bool]:
+        """What is wrong and what to do, and whether waiting will not cure it."""
+        route, details = self._route, (error.details() or "").lower()
+        if "timestamp" in details or "not yet valid" in details:
+            return "This machine's clock differs from the server's. Set both by NTP.", False
+        if "certificate" in details or "peer name" in details or "hostname" in details:
+            return (
+                f"The server at {route.address} has a certificate that this kit's CA did not issue "
+                f"for {route.host}. Use a kit of this federation, and let no proxy inspect its TLS."
+            ), True
+        if "wrong_version" in details or "wrong version" in details:
+            return f"{route.address} does not speak TLS. Check the address and the port.", True
+        if "activat" in details or error.code() == grpc.StatusCode.UNAUTHENTICATED:
+            return (
+                f"The server at {route.address} refuses this key: it is unknown or revoked, or "
+                "another `sarto join` is using it. Ask the server's operator for a new kit."
+            ), True
+        way = f" through the proxy {without_password(route.proxy)}" if route.proxy else ""
+        tls = ", with --insecure too," if route.ca is None else ""
+        return (
+            f"Nothing answers at {route.address}{way}. Check that `sarto serve` is running "
+            f"there{tls} and that no firewall or proxy blocks that port."
+        ), False

@@ -1,0 +1,74 @@
+"""`engine=deployment`: submits the run to the SuperLink that `sarto serve` keeps up."""
+
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock
+
+from sarto.deploy.status import await_server, server_status
+from sarto.engines import Launch, flower
+from sarto.engines.submitted import recording, wait_for_end
+from sarto_core.config import Config
+from sarto_core.config.engines import Deployed
+from sarto_core.data.schema import Summary
+from sarto_core.deployment import DeploymentFolder, Submission, is_locked, refuse_server_paths
+from sarto_core.errors import RunError
+from sarto_core.run_folder import RunFolder
+
+_SECONDS_TO_STOP = 30
+
+
+def prepare(config: Config) -> Launch:
+    return partial(_launch, served=_served(config))
+
+
+def call_roll(config: Config) -> dict[str, Summary]:
+    """What each site says of its rows, in name order. Nothing is trained."""
+    from sarto.progress import following
+
+    served = _served(config)
+    with tempfile.TemporaryDirectory(prefix="check", dir=served.flower_home) as scratch:
+        folder = RunFolder(scratch)
+        folder.write_config(config)
+        with following(folder, config.rounds, shown=True):
+            _launch(folder, served, check="roll call")
+        summaries = folder.results()["summaries"]
+    return {name: Summary.model_validate(summary) for name, summary in summaries.items()}
+
+
+def _served(config: Config) -> DeploymentFolder:
+    assert isinstance(config.engine, Deployed)
+    refuse_server_paths(config)
+    served = DeploymentFolder.open(config.engine.dir)
+    await_server(served)
+    return served
+
+
+def _launch(folder: RunFolder, served: DeploymentFolder, **run_config: str) -> None:
+    status = await_server(served)
+    with (
+        recording(folder),
+        tempfile.TemporaryDirectory(prefix="run", dir=served.flower_home) as own,
+    ):
+        submission = Submission(own)
+        control = flower.Control(Path(own), flower.served_environment(served))
+
+        def check() -> None:
+            now = server_status(served)
+            if now is None or now.started != status.started:
+                raise RunError(f"The server stopped. Start it again: sarto serve {served.path}")
+            if submission.started.exists() and not is_locked(submission.app_lock):
+                raise RunError(f"The ServerApp's process died. See {served.log_file}.")
+
+        try:
+            with FileLock(submission.caller_lock):
+                run_id = control.submit(
+                    {"resume": str(folder.path), "submission": own} | run_config
+                )
+                wait_for_end(folder, control, run_id, check, served.log_file)
+        finally:
+            give_up = time.monotonic() + _SECONDS_TO_STOP
+            while is_locked(submission.app_lock) and time.monotonic() < give_up:
+                time.sleep(0.05)

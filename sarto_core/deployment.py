@@ -1,0 +1,102 @@
+"""The server's folder of a real federation, and its list of who may connect."""
+
+import os
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, ValidationError
+
+from sarto_core.config import Config
+from sarto_core.config.fields import Section
+from sarto_core.errors import UserError
+from sarto_core.storage import damaged, read_json, write_json
+
+SERVED = "SARTO_DEPLOYMENT"
+"""The variable in which `sarto serve` names its folder, for the ServerApps that it starts."""
+
+
+class Registry(Section):
+    host: str
+    port: int
+    clients: dict[str, str] = Field(default_factory=dict)
+    """Each client's public key, as PEM. A node is the client whose key it holds."""
+    revoked: dict[str, str] = Field(default_factory=dict)
+    """Each key that is refused for good, with the name that it had."""
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class DeploymentFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.registry_file = self.path / "deployment.json"
+        self.ca_file = self.path / "ca.crt"
+        self.certificate_file = self.path / "server.crt"
+        self.key_file = self.path / "server.key"
+        self.compose_file = self.path / "compose.yaml"
+        self.flower_home = self.path / "flower"
+        self.log_file = self.path / "flower.log"
+        self.status_file = self.path / "status.json"
+        self.lock_file = self.path / ".serving"
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        folder = cls(path)
+        if not folder.registry_file.is_file():
+            raise UserError(
+                f"{path} is not a federation's folder: it has no deployment.json. "
+                f"Make one: sarto deploy init {path} --host HOST --clients a,b,c"
+            )
+        return folder
+
+    def kit(self, name: str) -> Path:
+        return self.path / "kits" / f"{name}.zip"
+
+    def registry(self) -> Registry:
+        stored = read_json(self.registry_file)
+        del stored["format"]
+        try:
+            return Registry.model_validate(stored)
+        except ValidationError as error:
+            raise damaged(self.registry_file, error.errors()[0]["msg"]) from error
+
+    def write_registry(self, registry: Registry) -> None:
+        write_json(self.registry_file, registry.model_dump())
+
+
+class Submission:
+    """Files by which the command that submits a run and its ServerApp each know the other lives."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.caller_lock = self.path / "caller.lock"
+        self.app_lock = self.path / "app.lock"
+        self.started = self.path / "started"
+        """Made once the ServerApp holds its lock."""
+
+
+def refuse_server_paths(config: Config) -> None:
+    if getattr(config.data, "path", None):
+        raise UserError(
+            "data.path has no effect with engine=deployment: each site names its own file, with "
+            "`sarto join --data`. Leave it out, or set data.path=null."
+        )
+
+
+def is_locked(path: Path) -> bool:
+    """A living process holds a `FileLock` on `path`."""
+    import fcntl
+
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
