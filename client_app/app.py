@@ -8,7 +8,7 @@ from flwr.clientapp import ClientApp
 from client_app import verdict
 from client_app.deployed import SITE, deployed_site
 from client_app.machine import computing, find_device
-from client_app.outbox import through_the_outbox
+from client_app.outbox import note_refusal, through_the_outbox
 from client_app.site import Site, site_for
 from client_app.solvers.base import Solver
 from client_app.state import load_state, save_state
@@ -35,6 +35,8 @@ def _under_the_runs_settings(
         with computing(_site(message, context).config.threads):
             return handle(message, context)
     except UserError as error:
+        if SITE in context.node_config:
+            note_refusal(error)
         return Message(pack_refusal(error), reply_to=message)
 
 
@@ -78,8 +80,8 @@ def compare(message: Message, context: Context) -> Message:
 def decide(message: Message, context: Context) -> Message:
     solver, request, received, state = _open(message, context)
     decided = verdict.decide(solver, request, received, state)
-    _site(message, context).conclude(solver.client.folder)
-    return Message(pack(decided), reply_to=message)
+    told = _site(message, context).conclude(solver.client.folder, decided)
+    return Message(pack(told), reply_to=message)
 
 
 def _site(message: Message, context: Context) -> Site:

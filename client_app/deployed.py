@@ -10,14 +10,14 @@ from client_app.policy import Policy, permitted
 from client_app.site import Site
 from sarto_core.data.rows import Source, Splits
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_site_source, open_source
 from sarto_core.errors import UserError, suggest
 from sarto_core.findings import Findings
 from sarto_core.messages import Presence, Setup
 from sarto_core.names import printable
 from sarto_core.report import write_client_report
 from sarto_core.storage import flush, read_json, write_json
-from sarto_core.verdicts import OwnVerdict
+from sarto_core.verdicts import OwnVerdict, Verdict
 
 log = logging.getLogger("sarto")
 SITE = "site"
@@ -34,7 +34,7 @@ class DeployedSite(Site):
     @cached_property
     def source(self) -> Source:
         roll_call = Setup(start=self._setup.start, config=self.config)
-        return _source(roll_call.model_dump_json(), self._policy)
+        return _source(roll_call.model_dump_json(), self._policy.model_dump_json())
 
     def name(self, context: Context) -> str:
         return self._policy.name
@@ -49,7 +49,7 @@ class DeployedSite(Site):
             write_json(folder / "roll_call.json", {"fingerprint": summary.fingerprint})
             flush(folder.parent)
         if not policy.share_labels:
-            summary = summary.model_copy(update={"labels": None})
+            summary = _without_label_counts(summary)
         return Presence(name=policy.name, summary=summary, max_width=policy.max_width)
 
     def folders(self, name: str) -> tuple[Path, Path | None]:
@@ -62,9 +62,11 @@ class DeployedSite(Site):
             raise UserError("This site's data has changed since the run began. Restore it.")
         return answered.parent, Path(self.config.init) if self.config.init else None
 
-    def conclude(self, folder: Path) -> None:
+    def conclude(self, folder: Path, verdict: Verdict) -> Verdict:
         headline = Findings(OwnVerdict.load(folder).as_results()).headline
         log.info("%s Report: %s", printable(headline), write_client_report(folder))
+        # A calibration curve counts the test rows of each class.
+        return verdict.model_copy(update={} if self._policy.share_labels else {"calibration": []})
 
     @cached_property
     def _summary(self) -> Summary:
@@ -95,5 +97,17 @@ def deployed_site(setup: str, folder: str) -> DeployedSite:
 
 
 @lru_cache(maxsize=1)
-def _source(setup: str, policy: Policy) -> Source:
-    return _OnePart(open_source(Setup.model_validate_json(setup).config), policy)
+def _source(setup: str, flags: str) -> Source:
+    config, policy = Setup.model_validate_json(setup).config, Policy.model_validate_json(flags)
+    if policy.holds_a_file:
+        return open_site_source(config, policy.name, policy.data)
+    return _OnePart(open_source(config), policy)
+
+
+def _without_label_counts(summary: Summary) -> Summary:
+    description = dict(summary.description)
+    target = description.get("target") or {}
+    if target.get("values") and target.get("moments") is not None:
+        # The mean of a target of 0 and 1 is a count too.
+        description["target"] = target | {"moments": {}}
+    return summary.model_copy(update={"labels": None, "description": description})

@@ -10,11 +10,19 @@ from typing import Any
 from flwr.app import Context, Error, Message
 
 from client_app.deployed import SITE
+from sarto_core.errors import UserError
 from sarto_core.messages import describe, read_setup
+from sarto_core.names import printable
 from sarto_core.storage import FORMAT
 
 log = logging.getLogger("sarto")
 FILE = "sent.jsonl"
+
+
+def note_refusal(error: UserError) -> None:
+    """The site's own log has the whole message, where the server's leaves out a cell's content."""
+    whole = error.__cause__ if isinstance(error.__cause__, UserError) else error
+    log.warning("Refused: %s", printable(str(whole)))
 
 
 def through_the_outbox(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args, get_o
 from pydantic import BaseModel, Field, ValidationError
 
 from sarto_core.config import Config, from_stored
-from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.algorithms import Accepts, AlgorithmFile
 from sarto_core.config.fields import Count, Section
 from sarto_core.errors import UserError
 from sarto_core.names import file_name
@@ -22,8 +22,16 @@ if TYPE_CHECKING:
     from sarto_core.messages import Setup
 
 FILE = "site.json"
-_NAMES_OF_COLUMNS_AND_VALUES = frozenset({"split.by", "split.group"})
+_ABOUT_COLUMNS_AND_CELLS = frozenset(
+    {
+        *("split.by", "split.group", "data.target", "data.client_column", "data.positive"),
+        *("data.ignore", "data.numbers", "data.categories", "data.columns", "data.missing"),
+        *("data.encoding", "data.sheet", "data.schema.classes", "data.schema.features"),
+    }
+)
 _SET_BY_THE_SITE = frozenset({"out", "init", "engine.dir", "data.path", "algorithm.name"})
+OWN_TABLE_KEYS = ("target", "ignore", "columns", "sheet", "missing", "decimal", "dates", "encoding")
+"""The `data.*` settings that a site may give for its own file."""
 
 
 class Policy(Section):
@@ -34,6 +42,8 @@ class Policy(Section):
     """The absolute path of the site's own file, or the name of a public data set."""
     part: str | None = None
     """Of a public data set, the client of the run's partition that the site stands for."""
+    table: dict[str, str | list[str]] = Field(default_factory=dict)
+    """Those of `OWN_TABLE_KEYS` that the operator gave."""
     device: Literal["auto", "cpu", "cuda", "mps"] | None = None
     threads: Count | None = None
     max_width: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -74,12 +84,9 @@ def run_folder(site: Path, run: str) -> Path:
 def permitted(setup: "Setup", policy: Policy, site: Path) -> Config:
     """Raises `UserError` for a run that the site will not take part in."""
     asked = setup.config
-    known = _NAMES_OF_COLUMNS_AND_VALUES | _SET_BY_THE_SITE
+    known = _ABOUT_COLUMNS_AND_CELLS | _SET_BY_THE_SITE
     if unknown := [key for key in free_text(asked) if key not in known]:
-        raise UserError(
-            f"{unknown[0]} could name a file or a module, and a site does not take it from the "
-            "server. Leave it out."
-        )
+        raise _could_be_a_path(unknown[0])
     tree = asked.model_dump()
     tree["out"] = str(run_folder(site, setup.run)) if setup.run else None
     tree["init"] = str(run_folder(site, setup.earlier_run)) if setup.earlier_run else None
@@ -95,11 +102,11 @@ def permitted(setup: "Setup", policy: Policy, site: Path) -> Config:
 def free_text(section: BaseModel, prefix: str = "") -> Iterator[str]:
     """The keys that are set, and whose type takes any text."""
     for name, field in type(section).model_fields.items():
-        value = getattr(section, name)
+        value, key = getattr(section, name), prefix + (field.alias or name)
         if isinstance(value, BaseModel):
-            yield from free_text(value, f"{prefix}{name}.")
+            yield from free_text(value, f"{key}.")
         elif value and _takes_text(field.annotation):
-            yield prefix + (field.alias or name)
+            yield key
 
 
 def _takes_text(annotation: Any) -> bool:
@@ -112,11 +119,36 @@ def _takes_text(annotation: Any) -> bool:
     return annotation not in (bool, int, float, type(None))
 
 
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_numeric, value))
+    return isinstance(value, int | float | None)
+
+
+def _could_be_a_path(key: str) -> UserError:
+    return UserError(
+        f"{key} could name a file or a module, and a site does not take that from the server. "
+        "Leave it out."
+    )
+
+
 def _data(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:
     held = "table" if policy.holds_a_file else policy.data
     if asked["name"] != held:
         raise UserError(f"data={asked['name']}: this site holds data={held}. Ask for that.")
-    return asked | {"path": policy.data if policy.holds_a_file else None}
+    if not policy.holds_a_file:
+        return asked | {"path": None}
+    own = policy.table
+    if "target" in own:
+        # With any of these the server could pass another column off as the target.
+        for key in ("target", "columns", "sheet"):
+            if asked[key] not in (None, own.get(key)) and (key == "target" or key not in own):
+                raise UserError(
+                    f"data.{key}: this site reads its file by its own settings, with "
+                    f"data.target={own['target']}. Ask for that, or have the site change them."
+                )
+    lists = {key: [*(asked[key] or ()), *own[key]] for key in ("ignore", "missing") if key in own}
+    return asked | own | lists | {"path": policy.data}
 
 
 def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
@@ -128,6 +160,10 @@ def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
             f"algorithm.{error.errors()[0]['loc'][0]} does not fit this site's copy of "
             f"{algorithm.name}. Give the server and the site the same one."
         ) from error
+    for key, value in settings.items():
+        offered = [algorithm.defaults[key], *algorithm.accepts.get(key, Accepts()).words]
+        if value not in offered and not _is_numeric(value):
+            raise _could_be_a_path(f"algorithm.{key}")
     if policy.max_width < 1 and "widths" not in settings:
         raise UserError(
             f"algorithm={algorithm.name} trains the whole model, and this site has --max-width "

@@ -16,6 +16,7 @@ from sarto_core.errors import UserError
 from sarto_core.messages import Presence, Setup
 from sarto_core.models import build_model
 from sarto_core.run_folder import RunFolder
+from sarto_core.verdicts import Verdict
 
 
 class Site:
@@ -54,8 +55,9 @@ class Site:
         out, init = self.config.out, self.config.init
         return RunFolder(str(out)).client(name), RunFolder(init).client(name) if init else None
 
-    def conclude(self, folder: Path) -> None:
-        """Called once the client's verdict is in `folder`."""
+    def conclude(self, folder: Path, verdict: Verdict) -> Verdict:
+        """What the server is told, once the client's own verdict is in `folder`."""
+        return verdict
 
     def client(self, context: Context) -> Client:
         assert self._setup.encoding is not None, "the roll call comes first"

@@ -17,6 +17,12 @@ def join(
             metavar="FILE", help="The one file to read; for a trial, a name such as digits."
         ),
     ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[data.KEY=VALUE]...", help="How to read that file, such as data.target=y."
+        ),
+    ] = None,
     folder: Annotated[
         Path, typer.Option("--dir", metavar="DIR", help="Where the site's models and logs stay.")
     ] = Path("site"),
@@ -56,10 +62,11 @@ def join(
     from sarto.deploy.kit import Kit
     from sarto.deploy.logs import logging_to_stderr
 
-    opened = Kit.load(kit)
+    opened, held = Kit.load(kit), joining.locate_data(data, part)
     policy = Policy.from_flags(
         name=opened.name,
-        data=joining.locate_data(data, part),
+        data=held,
+        table=joining.table_settings(overrides or [], held),
         part=part,
         device=device,
         threads=threads,

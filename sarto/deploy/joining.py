@@ -5,18 +5,20 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from filelock import FileLock, Timeout
 
+from client_app.policy import FILE, OWN_TABLE_KEYS, Policy
 from sarto.deploy.addresses import choose_proxy, join_address, split_address
 from sarto.deploy.keys import read_private_key, read_small
 from sarto.deploy.kit import Kit
-from sarto_core.config.data import BenchmarkData
+from sarto_core.config import compose, parse_overrides
+from sarto_core.config.data import BenchmarkData, TableData
 from sarto_core.errors import UserError
+from sarto_core.names import name_some, printable
 
 if TYPE_CHECKING:
-    from client_app.policy import Policy
     from sarto.deploy.wire import Route
 
 log = logging.getLogger("sarto")
@@ -52,11 +54,26 @@ def locate_data(data: str, part: str | None) -> str:
     return str(path)
 
 
-@contextmanager
-def occupying(site: Path, policy: "Policy") -> Iterator[None]:
-    """Make `site` this client's folder, for this process alone."""
-    from client_app.policy import FILE, Policy
+def table_settings(overrides: list[str], data: str) -> dict[str, Any]:
+    """The site's own `data.*` settings, checked, and without that prefix."""
+    settings, keys = parse_overrides(overrides), [f"data.{key}" for key in OWN_TABLE_KEYS]
+    if not settings:
+        return {}
+    if others := [key for key in settings if key not in keys]:
+        raise UserError(f"{others[0]} is not a site's to set. A site may give {', '.join(keys)}.")
+    if not Path(data).is_absolute():
+        raise UserError(f"{next(iter(settings))} is for a table. Leave it out with --data {data}.")
+    checked = compose({"data": "table", **settings}).data.model_dump()
+    if checked["ignore"] and not checked["target"]:
+        raise UserError("Give data.target too: else the server could ask for an ignored column.")
+    return {
+        key: checked[key] for key in OWN_TABLE_KEYS if f"data.{key}" in settings and checked[key]
+    }
 
+
+@contextmanager
+def occupying(site: Path, policy: Policy) -> Iterator[None]:
+    """Make `site` this client's folder, for this process alone."""
     try:
         site.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = FileLock(site / ".lock")
@@ -78,25 +95,48 @@ def occupying(site: Path, policy: "Policy") -> Iterator[None]:
         lock.release()
 
 
-def join(route: "Route", policy: "Policy", site: Path) -> None:
+def join(route: "Route", policy: Policy, site: Path) -> None:
+    # A large table is cached in parsed form, and that is the site's data too.
+    os.environ.setdefault("SARTO_CACHE", str(site / "cache"))
     with occupying(site, policy):
         # Imported before the first message, so that no round waits for it.
         import client_app.app  # noqa: F401
         from client_app.machine import find_device
-        from client_app.outbox import FILE
+        from client_app.outbox import FILE as SENT
         from sarto.deploy.node import Node
 
         find_device(policy.device or "cpu")
         log.info(
-            "Joining as %s. All that leaves this site is listed in %s", policy.name, site / FILE
+            "Joining as %s. All that leaves this site is listed in %s", policy.name, site / SENT
         )
         if route.ca is None:
             log.warning("--insecure: nothing is encrypted, and the server is not verified.")
         Node(route, site).run()
 
 
-def check(route: "Route", policy: "Policy", site: Path) -> None:
+def check(route: "Route", policy: Policy, site: Path) -> None:
     from sarto.deploy.node import Node
 
+    os.environ.setdefault("SARTO_CACHE", str(site / "cache"))
+    if policy.holds_a_file:
+        print(f"Data: {printable(_describe_file(policy))}", flush=True)
     Node(route, site).check()
     print(f"Connection: the server at {route.address} accepts the key of this site.")
+
+
+def _describe_file(policy: Policy) -> str:
+    from sarto_core.data.sources import open_site_source
+    from sarto_core.data.tables.reading import parse_table, read_file
+
+    config = compose({"data": "table"} | {f"data.{k}": v for k, v in policy.table.items()})
+    assert isinstance(config.data, TableData)
+    table = parse_table(read_file(Path(policy.data)), policy.data, config.data, [])
+    if table.empty:
+        raise UserError(f"{policy.data} has no rows. Export it again.")
+    found = (
+        f"{policy.data} has {len(table):,} rows, and the columns {name_some(table.columns, 30)}."
+    )
+    if config.data.target is None:
+        return f"{found} Add data.target=COLUMN to check every cell."
+    summary = open_site_source(config, policy.name, policy.data).summary(policy.name)
+    return " ".join([found, f"{summary.rows.train:,} would be trained on.", *summary.warnings])
