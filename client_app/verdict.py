@@ -8,6 +8,7 @@ from client_app.final_model import FinalModel
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.choosing import Gap, choose
+from sarto_core.data.rows import Rows
 from sarto_core.data.schema import RowCounts
 from sarto_core.decisions import Decision
 from sarto_core.evidence import Tested, calibration, gain_between
@@ -48,9 +49,7 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
     models: dict[Role, Weights] = {role: contenders[name] for name, role in roles.items()}
     val, test, schema = client.rows.val, client.rows.test, client.schema
     on_val = {role: client.outputs(weights, val) for role, weights in models.items()}
-    rules = {
-        role: Decision.fit(on_val[role], val.y, schema, client.rows.train.y) for role in models
-    }
+    rules = {role: _decision(client, models[role], on_val[role]) for role in models}
     FinalModel(client.name, client.config, schema, models[chosen], rules[chosen]).save(
         client.folder
     )
@@ -75,6 +74,13 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
     )
     _keep(client, verdict)
     return verdict
+
+
+def _decision(client: Client, weights: Weights, on_val: np.ndarray) -> Decision:
+    train, val, _ = client.rows
+    if client.schema.outputs != 2:
+        train = Rows(train.x[:0], train.y[:0])
+    return Decision.fit((on_val, val.y), (client.outputs(weights, train), train.y), client.schema)
 
 
 def _keep(client: Client, verdict: Verdict) -> None:

@@ -4,7 +4,8 @@ Training with class weights w multiplies each class's odds by its w. So the prob
 
     softmax(scale · outputs − log w + offset),
 
-with `scale` and (for two classes) `offset` fitted on validation rows. Few rows move them little.
+where `scale` is fitted on validation rows, since a model is too sure of its training rows. Two
+classes also get an `offset`, fitted on both: a few validation rows say little about how rare a class is.
 """
 
 from typing import Annotated, Self
@@ -14,6 +15,9 @@ from pydantic import Field
 
 from sarto_core.config.fields import Positive, Section
 from sarto_core.data.schema import Schema
+
+Seen = tuple[np.ndarray, np.ndarray]
+"""A model's outputs for some rows, and their labels."""
 
 # Standard deviations of the normal priors, in logits.
 _LOG_SCALE_PRIOR = 0.5
@@ -44,26 +48,32 @@ class Decision(Section):
         return (np.exp(self.log_probabilities(outputs)[:, 1]) > self.threshold).astype(np.int64)
 
     @classmethod
-    def fit(
-        cls, outputs: np.ndarray, y: np.ndarray, schema: Schema, trained_on: np.ndarray
-    ) -> Self:
-        """From validation rows, of which there may be none. `trained_on` is the training labels."""
-        if schema.task == "regression" or not np.isfinite(outputs).all():
+    def fit(cls, val: Seen, train: Seen, schema: Schema) -> Self:
+        """There may be no validation rows. `train` is used only for two classes."""
+        if schema.task == "regression" or not all(
+            np.isfinite(own[0]).all() for own in (val, train)
+        ):
             return cls()
-        outputs = outputs.astype(np.float64)
+        outputs, y = val[0].astype(np.float64), val[1]
         unweight = -np.log(schema.class_weights or np.ones(schema.outputs))
         scale, shift = _calibrate(outputs, y, unweight)
-        threshold = 0.5 if schema.outputs == 2 else None
-        if schema.outputs == 2 and schema.metric not in ("accuracy", "loss"):
+        if schema.outputs != 2:
+            return cls(scale=scale, shift=shift.tolist())
+        both = np.concatenate([outputs, train[0]]), np.concatenate([y, train[1]])
+        scale, shift = _calibrate(*both, unweight, scale)
+        threshold = 0.5
+        if schema.metric not in ("accuracy", "loss"):
             # For true probabilities, the best balanced accuracy is at the positives' own share.
-            odds = (np.sum(trained_on == 1) + 1) / (np.sum(trained_on == 0) + 1)
+            odds = (np.sum(train[1] == 1) + 1) / (np.sum(train[1] == 0) + 1)
             expected = np.log(odds) - unweight[1] + unweight[0]
             cut = _balanced_cut(outputs[:, 1] - outputs[:, 0], y, expected)
             threshold = float(np.exp(log_softmax(np.array([[0, scale * cut]]) + shift)[0, 1]))
         return cls(scale=scale, shift=shift.tolist(), threshold=threshold)
 
 
-def _calibrate(outputs: np.ndarray, y: np.ndarray, base: np.ndarray) -> tuple[float, np.ndarray]:
+def _calibrate(
+    outputs: np.ndarray, y: np.ndarray, base: np.ndarray, scale: float | None = None
+) -> tuple[float, np.ndarray]:
     """Platt scaling for two classes and temperature scaling for more, at the posterior's mode."""
     from scipy.optimize import minimize
 
@@ -81,7 +91,8 @@ def _calibrate(outputs: np.ndarray, y: np.ndarray, base: np.ndarray) -> tuple[fl
         prior = ((point / spread) ** 2).sum() / 2
         return prior - fitted[rows, y].sum(), gradient + point / spread**2
 
-    best = minimize(cost, np.zeros(2), jac=True, method="L-BFGS-B", bounds=[(-8, 3), (-20, 20)]).x
+    bounds = [(-8, 3) if scale is None else (np.log(scale),) * 2, (-20, 20)]
+    best = minimize(cost, np.zeros(2), jac=True, method="L-BFGS-B", bounds=bounds).x
     return float(np.exp(best[0])), base + best[1] * positive
 
 

@@ -25,16 +25,17 @@ def rare(count, seed):
     return 2 * (random.normal(size=count) + 2 * y) - 2 + logit(0.03), y
 
 
-def test_without_validation_rows_class_weights_are_undone_and_the_threshold_is_the_prevalence():
-    decision = Decision.fit(*NO_ROWS, binary(weights=[0.5, 12.0]), np.array([0] * 95 + [1] * 3))
+def test_class_weights_are_undone_and_with_no_validation_rows_the_threshold_is_the_prevalence():
+    train = outputs(np.zeros(100)), np.array([0] * 96 + [1] * 4)
+    decision = Decision.fit(NO_ROWS, train, binary(weights=[0.5, 12.0]))
     assert np.exp(decision.log_probabilities(outputs([0.0])))[0] == pytest.approx([0.96, 0.04])
-    assert decision.threshold == pytest.approx(4 / 100)
-    assert decision.predicted(outputs([-0.1, 0.1])).tolist() == [0, 1]
+    assert decision.threshold == pytest.approx(5 / 102)
+    assert decision.predicted(outputs([0.1, 0.3])).tolist() == [0, 1]
 
 
 def test_many_rows_repair_a_model_that_is_too_sure_and_biased():
     odds, y = rare(50_000, 0)
-    decision = Decision.fit(outputs(3 * odds + 2), y, binary(), y)
+    decision = Decision.fit(*[(outputs(3 * odds + 2), y)] * 2, binary())
     chances = np.exp(decision.log_probabilities(outputs(3 * odds + 2)))[:, 1]
     assert np.abs(chances - expit(odds)).max() < 0.03
     assert decision.threshold == pytest.approx(0.03, abs=0.01)
@@ -42,15 +43,15 @@ def test_many_rows_repair_a_model_that_is_too_sure_and_biased():
 
 def test_for_accuracy_the_likelier_class_is_predicted():
     odds, y = rare(500, 0)
-    assert Decision.fit(outputs(odds), y, binary("accuracy"), y).threshold == 0.5
+    assert Decision.fit(*[(outputs(odds), y)] * 2, binary("accuracy")).threshold == 0.5
 
 
 def test_on_a_handful_of_positives_the_threshold_beats_the_best_cut_and_always_no():
-    (odds, y), (_, trained_on), ours, best_cut = rare(20_000, 0), rare(400, 1), [], []
+    (odds, y), (seen, trained_on), ours, best_cut = rare(20_000, 0), rare(400, 1), [], []
     for seed in range(2, 32):
         few, labels = rare(80, seed)
         if labels.any():
-            decision = Decision.fit(outputs(few), labels, binary(), trained_on)
+            decision = Decision.fit((outputs(few), labels), (outputs(seen), trained_on), binary())
             ours.append(score(outputs(odds), y, binary(), decision)["balanced_accuracy"])
             alarms, found, cuts = metrics.roc_curve(labels, few)
             above = odds >= cuts[np.argmax(found - alarms)]
@@ -63,7 +64,7 @@ def test_on_a_handful_of_positives_the_threshold_beats_the_best_cut_and_always_n
 @pytest.mark.parametrize("margin", [0.0, 1e30, -1e30, np.nan])
 @pytest.mark.parametrize("labels", [[0, 0], [1, 1], [0, 1]])
 def test_degenerate_rows_give_a_usable_decision(margin, labels):
-    decision = Decision.fit(outputs([margin] * 2), np.array(labels), binary(), np.array(labels))
+    decision = Decision.fit(*[(outputs([margin] * 2), np.array(labels))] * 2, binary())
     assert np.exp(decision.log_probabilities(outputs([1.0]))).sum() == pytest.approx(1)
 
 
