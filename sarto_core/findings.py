@@ -138,8 +138,8 @@ class Findings:
         better, count = self.counts[Outcome.BETTER], len(self.clients)
         mean, verb = self.mean_gain, "gains" if better == 1 else "gain"
         if mean and (mean.low or 0) > 0:
-            who = f"{better:,} of {count:,}" if better else f"no single one of the {count:,}"
-            return f"On average, clients gain over training alone. The gain is clear at {who}."
+            who = f"{better:,} of {count:,} clearly {verb}" if better else "no single gain is clear"
+            return f"On average, clients gain over training alone; {who}."
         if mean and (mean.high or 0) < 0:
             return (
                 f"On average, clients do worse than alone; {better:,} of {count:,} clearly {verb}."

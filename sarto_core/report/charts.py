@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from sarto_core.names import printable
 from sarto_core.report.axes import Axis
 from sarto_core.report.page import render
 
@@ -16,6 +17,7 @@ PALETTE = (
 GREY = "#8b96a3"
 MOST_NAMED = 40
 """A chart of more clients than this draws each as a thin, unnamed line."""
+_NARROW = frozenset("abcdefghijklnopqrstuvxyz0123456789 _-.,")
 _WIDTH, _NAME_LETTERS, _MOST_POINTS = 920, 24, 400
 
 _FIGURE = """<figure><div{% if wide %} class="scroll"{% endif %}>
@@ -166,4 +168,7 @@ def _short(name: str) -> str:
 
 
 def _names_width(names: Sequence[str]) -> int:
-    return 16 + 8 * max(len(_short(name)) for name in names)
+    """Generous, since the reader's font is not known."""
+    letters = (printable(_short(name)) for name in names)
+    widths = (sum(8 if c in _NARROW else 13 for c in name) for name in letters)
+    return 16 + min(max(widths), 13 * _NAME_LETTERS)

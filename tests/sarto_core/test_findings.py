@@ -53,9 +53,7 @@ def test_higher_scores_that_could_be_chance_are_not_called_gains():
 def test_many_unclear_gains_can_be_clear_together():
     found = findings(*[client(0.02, 0.09)] * 100)
     assert (found.mean_gain.low, found.mean_gain.high) == pytest.approx((0.011, 0.029))
-    assert found.lead == (
-        "On average, clients gain over training alone. The gain is clear at no single one of the 100."
-    )
+    assert found.lead == ("On average, clients gain over training alone; no single gain is clear.")
 
 
 def test_without_a_baseline_or_scores_no_gain_is_claimed():
