@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from sarto_core.config import Config
 from sarto_core.errors import UserError, suggest
+from sarto_core.names import name_some, printable
 from sarto_core.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -12,6 +13,10 @@ if TYPE_CHECKING:
     from torch import nn
 
     from client_app.final_model import FinalModel
+
+Name = str | int | None
+"""A client's name, or `None` where there is only one."""
+_MODEL = "model.safetensors"
 
 
 class Run:
@@ -30,7 +35,7 @@ class Run:
         return self._folder.history()
 
     def table(self) -> "pd.DataFrame":
-        """A row for each client: its rows, each model's test score, and the model chosen."""
+        """A row for each client: its rows, each model's test score, the model chosen, its gain."""
         import pandas as pd
 
         clients, metric = self._clients(), self.results["metric"]
@@ -38,25 +43,54 @@ class Run:
             {
                 **{f"{split}_rows": count for split, count in client["rows"].items()},
                 **{
-                    role: client["test"][role][metric]
+                    role: client["test"][role].get(metric)
                     for role in ("alone", "global", "federated", "final")
                     if role in client["test"]
                 },
                 "chosen": client["chosen"],
+                **{
+                    "gain" if key == "value" else f"gain_{key}": number
+                    for key, number in (client.get("gain") or {}).items()
+                },
             }
             for client in clients.values()
         ]
         return pd.DataFrame(rows, index=pd.Index(list(clients), name="client"))
 
-    def model(self, client: str | int) -> "nn.Module":
+    def model(self, client: Name = None) -> "nn.Module":
         """The client's final model, on the CPU and in evaluation mode. It takes encoded inputs."""
         return self._final(client).module()
 
-    def predict(self, client: str | int, data: Any) -> "pd.DataFrame":
-        """A row for each of `data`: `prediction`, then the probability of each class."""
+    def predict(self, client: Name, data: Any) -> "pd.DataFrame":
+        """A row for each of `data`: `prediction`, then the probability of each class.
+
+        `data` is a file's path, a DataFrame or an array of images.
+        """
+        model = self._final(client)
         from sarto.predictions import predict
 
-        return predict(self._final(client), data)
+        return predict(model, data)
+
+    def evaluate(self, client: Name, data: Any, labels: Any = None) -> dict[str, float | None]:
+        """Scores on new rows. A table holds its own target; images come with `labels`."""
+        model = self._final(client)
+        from sarto.predictions import evaluate
+
+        return evaluate(model, data, labels)
+
+    def export(self, client: Name, to: str | Path) -> Path:
+        """Write the client's final model to a new folder, in forms that run without sarto."""
+        model = self._final(client)
+        from sarto.export import export
+
+        return export(model, Path(to).expanduser().absolute())
+
+    def report(self) -> Path:
+        """Write `report.html` again."""
+        from sarto_core.report import write_report
+
+        self._clients()
+        return write_report(self._folder, self.results)
 
     def _clients(self) -> dict[str, Any]:
         if "clients" not in self.results:
@@ -66,10 +100,64 @@ class Run:
             )
         return self.results["clients"]
 
-    def _final(self, client: str | int) -> "FinalModel":
-        name, names = str(client), self._clients()
+    def _final(self, client: Name) -> "FinalModel":
+        names = self._clients()
+        if client is None and len(names) > 1:
+            raise UserError(f"Say whose model to use, with --client NAME: {name_some(names, 12)}.")
+        name = next(iter(names), "") if client is None else str(client)
+        if why := self.results.get("skipped", {}).get(name):
+            raise UserError(printable(f"{name} has no model from this run: {why}."))
         if name not in names:
-            raise UserError(f"This run has no client {name}. {suggest(name, names)}")
+            raise UserError(printable(f"{self.path} has no client {name}. {suggest(name, names)}"))
+        folder = self._client_folder(name)
+        if not (folder / _MODEL).is_file():
+            raise UserError(
+                f"{folder / _MODEL} is missing. In a deployment a model stays at its site: "
+                "run this there, and give the site's folder as RUN."
+            )
         from client_app.final_model import FinalModel
 
-        return FinalModel.load(self._folder.client(name))
+        return FinalModel.load(folder)
+
+    def _client_folder(self, name: str) -> Path:
+        return self._folder.client(name)
+
+
+class ClientRun(Run):
+    """A run as one client holds it: its own model and scores, and nothing of the others."""
+
+    def __init__(self, folder: Path) -> None:
+        from sarto_core.verdicts import OwnVerdict
+
+        try:
+            own = OwnVerdict.load(folder)
+        except FileNotFoundError as error:
+            raise UserError(
+                f"{folder} has no verdict.json. Wait for the run to finish, or give its folder. "
+                "An exported model runs with onnxruntime: see its README.md."
+            ) from error
+        self.path, self.config, self.results = folder, own.config, own.as_results()
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        return []
+
+    def report(self) -> Path:
+        from sarto_core.report import write_client_report
+
+        return write_client_report(self.path)
+
+    def _client_folder(self, name: str) -> Path:
+        return self.path
+
+
+def open_run(path: str | Path) -> Run:
+    """A run folder, a client's folder, or a site's folder (for its newest model)."""
+    folder = Path(path).expanduser().absolute()
+    if (folder / "site.json").is_file():
+        if not (models := list(folder.glob(f"runs/*/{_MODEL}"))):
+            raise UserError(f"The site {path} has no model yet. Wait for a run to finish.")
+        return ClientRun(max(models, key=lambda model: model.stat().st_mtime_ns).parent)
+    if (folder / _MODEL).is_file() and not RunFolder(folder).config_file.exists():
+        return ClientRun(folder)
+    return Run(RunFolder.open(path))

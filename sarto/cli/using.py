@@ -1,0 +1,73 @@
+"""`sarto predict`, `evaluate`, `export` and `report`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+AnyRun = Annotated[
+    Path, typer.Argument(metavar="RUN", help="A run folder, a client's folder or a site's folder.")
+]
+Client = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Whose model to use. Not needed where there is only one."),
+]
+Rows = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A table; or an image, a .npy or a .npz of images.")
+]
+
+commands = typer.Typer()
+
+
+@commands.command()
+def predict(run: AnyRun, file: Rows, client: Client = None) -> None:
+    """Print a CSV row for each input row: the prediction, then each class's probability."""
+    from sarto.runs import open_run
+
+    predictions = open_run(run).predict(client, file)
+    from sarto.predictions import write_csv
+
+    write_csv(predictions, sys.stdout.buffer)
+
+
+@commands.command()
+def evaluate(
+    run: AnyRun,
+    file: Rows,
+    client: Client = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
+) -> None:
+    """Score a client's final model on new labelled rows."""
+    from sarto.runs import open_run
+
+    scores = open_run(run).evaluate(client, file)
+    if as_json:
+        print(json.dumps(scores))
+        return
+    from sarto_core.findings import Scale
+
+    for name, value in scores.items():
+        print(f"{name:18} {value if name == 'rows' else Scale(name).plain(value)}")
+
+
+@commands.command()
+def export(
+    run: AnyRun,
+    to: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    client: Client = None,
+) -> None:
+    """Write a client's final model, with its preprocessing, to run without sarto."""
+    from sarto.runs import open_run
+
+    folder = open_run(run).export(client, to)
+    print(f"Exported to {folder}. Its README.md shows how to run it.")
+
+
+@commands.command()
+def report(run: AnyRun) -> None:
+    """Write report.html again."""
+    from sarto.runs import open_run
+
+    print(open_run(run).report())

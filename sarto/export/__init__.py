@@ -1,0 +1,41 @@
+"""Writes a client's final model in forms that run without sarto."""
+
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import safetensors.torch
+
+from client_app.final_model import FinalModel
+from sarto.export.description import describe, readme
+from sarto_core.errors import UserError
+from sarto_core.storage import write_json, write_text
+
+
+def export(model: FinalModel, to: Path) -> Path:
+    if missing := [name for name in ("onnx", "onnxscript") if find_spec(name) is None]:
+        raise UserError(f"Exporting needs {missing[0]}. Install it: pip install 'sarto[export]'")
+    if to.exists() and (not to.is_dir() or any(to.iterdir())):
+        raise UserError(f"--to: {to} already exists and is never overwritten. Choose a new folder.")
+    from sarto.export.graph import onnx_model
+
+    graph = onnx_model(model)
+    try:
+        to.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=to if to.exists() else to.parent, prefix=".export") as scratch:
+            made = Path(scratch, "made")
+            made.mkdir()
+            (made / "model.onnx").write_bytes(graph.SerializeToString())
+            (made / "model.safetensors").write_bytes(safetensors.torch.save(model.weights))
+            write_json(made / "model.json", describe(model))
+            write_text(made / "README.md", readme(model))
+            shutil.copyfile(Path(__file__).with_name("standalone.py"), made / "predict.py")
+            # An empty folder may be a mount or someone's working directory, so it is filled.
+            for path in sorted(made.iterdir()) if to.exists() else [made]:
+                shutil.move(path, to)
+    except OSError as error:
+        raise UserError(
+            f"--to: cannot write {to} ({error.strerror}). Choose a place that you can write to."
+        ) from error
+    return to

@@ -1,0 +1,89 @@
+"""The `model.json` and the `README.md` of an export."""
+
+from typing import Any
+
+from client_app.final_model import FinalModel
+from sarto.predictions import spreadsheet_text
+from sarto_core import __version__
+from sarto_core.data.images import ImageInputs
+from sarto_core.data.schema import Schema
+from sarto_core.data.tables.spelling import BOOLEANS, NO_VALUE, missing_keys
+
+_README = """\
+# A model exported by sarto
+
+    pip install onnxruntime pandas
+    python predict.py {example}
+
+| file | holds |
+| --- | --- |
+| `predict.py` | the command above, and a function `predict` that you can import |
+| `model.onnx` | preprocessing, network, calibration and threshold, for any ONNX runtime |
+| `model.json` | the client, the inputs in order, the classes, and every constant of the graph's own steps |
+| `model.safetensors` | the network's weights alone, by their names in PyTorch |
+
+## `model.onnx`
+
+| name | type | holds |
+| --- | --- | --- |
+{rows}
+"""
+_TENSORS = {
+    "images": "float, rows × height × width × channels | pixels, as the data set stores them",
+    "numbers": "double, rows × columns | the columns of `inputs.numbers` in `model.json`, in their "
+    "own units; 1 for yes and 0 for no; dates as days since 1970-01-01 UTC; NaN where missing",
+    "categories": "string, rows × columns | the columns of `inputs.categories`, spelled as in "
+    "`encoding` or in lower case; any other text counts as missing",
+}
+_OUTPUTS = {
+    "regression": ["| `prediction` (out) | double, rows | in the target's own units |"],
+    "classification": [
+        "| `prediction` (out) | string, rows | the predicted class |",
+        "| `probabilities` (out) | double, rows × classes | in the order of `classes` |",
+    ],
+}
+
+
+def describe(model: FinalModel) -> dict[str, Any]:
+    schema = model.schema
+    about: dict[str, Any] = {
+        "version": __version__,
+        "client": model.client,
+        "task": schema.task,
+        "target": schema.target and schema.target.column,
+        "classes": schema.classes,
+        "classes_in_csv": {name: spreadsheet_text(name) for name in schema.classes},
+        "inputs": _inputs(schema),
+        "encoding": schema.inputs.model_dump(mode="json"),
+        "model": model.config.model.model_dump(mode="json"),
+    }
+    if schema.task == "regression":
+        about |= {"target_mean": schema.target_mean, "target_std": schema.target_std}
+    else:
+        about |= model.decision.model_dump(mode="json")
+    if not isinstance(schema.inputs, ImageInputs):
+        about["cells"] = {
+            "missing": sorted(missing_keys(schema.inputs.missing)),
+            "missing_unless_a_category": sorted(NO_VALUE),
+            "booleans": BOOLEANS,
+        }
+    return about
+
+
+def readme(model: FinalModel) -> str:
+    inputs = _inputs(model.schema)
+    rows = [f"| `{name}` (in) | {_TENSORS[name]} |" for name in inputs]
+    example = "images.npy" if "images" in inputs else "rows.csv"
+    return _README.format(example=example, rows="\n".join(rows + _OUTPUTS[model.schema.task]))
+
+
+def _inputs(schema: Schema) -> dict[str, list]:
+    inputs = schema.inputs
+    if isinstance(inputs, ImageInputs):
+        return {"images": [inputs.height, inputs.width, inputs.channels]}
+    columns: dict[str, list] = {}
+    for name, feature in inputs.features.items():
+        columns.setdefault("categories" if feature.type == "category" else "numbers", []).append(
+            name
+        )
+    return columns

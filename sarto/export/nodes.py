@@ -1,0 +1,32 @@
+"""Adds steps to an ONNX graph, as calls."""
+
+from itertools import count
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, helper, numpy_helper
+
+
+class Nodes:
+    def __init__(self) -> None:
+        self.graph = GraphProto()
+        self._numbers = count()
+
+    def __call__(
+        self, operator: str, *inputs: Any, out: str | None = None, **attributes: Any
+    ) -> str:
+        """The name of the result. An input is an earlier result's name, or a constant."""
+        names = [own if isinstance(own, str) else self._constant(own) for own in inputs]
+        out = out or self._fresh_name()
+        self.graph.node.append(helper.make_node(operator, names, [out], **attributes))
+        return out
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        tensor = numpy_helper.from_array(array.astype(object) if array.dtype.kind == "U" else array)
+        tensor.name = self._fresh_name()
+        self.graph.initializer.append(tensor)
+        return tensor.name
+
+    def _fresh_name(self) -> str:
+        return f"sarto/{next(self._numbers)}"

@@ -1,0 +1,32 @@
+import re
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+
+from tests.processes import ROOT, environment, loopback_only
+
+
+@pytest.mark.slow
+def test_the_walk_from_csv_files_to_an_exported_model_runs_as_written(tmp_path):
+    pytest.importorskip("onnxruntime")
+    folder = shutil.copytree(ROOT / "examples/clinics", tmp_path / "clinics")
+    script = "".join(re.findall("```sh\n(.*?)```", (folder / "README.md").read_text(), re.S))
+    done = subprocess.run(
+        [*loopback_only(), "sh", "-ec", script],
+        cwd=folder,
+        env=environment(),
+        capture_output=True,
+        text=True,
+        timeout=900,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    ours, exported = (pd.read_csv(folder / f"{own}predictions.csv") for own in ("", "exported_"))
+    pd.testing.assert_frame_equal(ours, exported, atol=1e-5)
+    truth = pd.read_csv(folder / "new_patients.csv").readmitted == "yes"
+    assert (ours.prediction[truth] == "yes").mean() > 0.5
+    assert (ours.prediction[~truth] == "no").mean() > 0.5
+    assert ours.p_yes.mean() == pytest.approx(truth.mean(), abs=0.05)
+    assert "Predicting readmitted" in (folder / "readmission/report.html").read_text()
