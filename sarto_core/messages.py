@@ -50,6 +50,10 @@ class Request(Section):
     saved: int = 0
     """`accepted` as of the last checkpoint: the client keeps that state too."""
     rounds_trained: int = 0
+    cohort: int = 1
+    """How many clients this exchange has."""
+    attackers: list[str] = Field(default_factory=list)
+    """In a study of attacks, the clients that are to misbehave."""
     priors: dict[str, float] = Field(default_factory=dict)
     """For the verdict: the federation's typical gap for each candidate model."""
 
