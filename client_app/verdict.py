@@ -32,14 +32,13 @@ def validate(solver: Solver, received: Bundle, state: Bundle) -> Validation:
 
 
 def compare(solver: Solver, request: Request, received: Bundle, state: Bundle) -> Comparison:
-    return Comparison(gaps=_gaps(solver, _contenders(solver, request, received, state)))
+    return Comparison(gaps=_contest(solver, request, received, state)[1])
 
 
 def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) -> Verdict:
     """Choose on validation rows, store the choice, and only then look at the test rows."""
     client = solver.client
-    contenders = _contenders(solver, request, received, state)
-    gaps = _gaps(solver, contenders)
+    contenders, gaps = _contest(solver, request, received, state)
     variant = choose(
         [name for name in contenders if name.startswith(_VARIANT)], gaps, request.priors
     )
@@ -97,24 +96,20 @@ def _keep(client: Client, verdict: Verdict) -> None:
     ).save(client.folder)
 
 
-def _contenders(
+def _contest(
     solver: Solver, request: Request, received: Bundle, state: Bundle
-) -> dict[str, Weights]:
+) -> tuple[dict[str, Weights], dict[str, Gap]]:
+    """The contenders, and their gaps to `alone` or, without a baseline, to the first of them."""
+    client, val = solver.client, solver.client.rows.val
     contenders = {_VARIANT + name: w for name, w in solver.candidates(received, state).items()}
     if "shared" in received.tensors:
         contenders["global"] = received.tensors["shared"]
-    if solver.client.config.baseline:
-        contenders["alone"] = train_alone(solver.client, request.rounds_trained)
-    return contenders
-
-
-def _gaps(solver: Solver, contenders: dict[str, Weights]) -> dict[str, Gap]:
-    """Against `alone` or, without a baseline, against the first contender."""
-    client, val = solver.client, solver.client.rows.val
     losses = {
         name: row_losses(client.outputs(weights, val), val.y, client.schema)
         for name, weights in contenders.items()
     }
+    if client.config.baseline:
+        contenders["alone"], losses["alone"] = train_alone(client, request.rounds_trained)
     reference = losses.get("alone", next(iter(losses.values())))
     gaps = {name: Gap.between(own, reference) for name, own in losses.items()}
-    return {name: gap for name, gap in gaps.items() if gap is not None}
+    return contenders, {name: gap for name, gap in gaps.items() if gap is not None}

@@ -9,7 +9,7 @@ import numpy as np
 
 from sarto_core.data.schema import Schema
 from sarto_core.decisions import Decision
-from sarto_core.metrics import LOWER_IS_BETTER, goodness, ranking_scores, row_losses, score
+from sarto_core.metrics import LOWER_IS_BETTER, RANKING, goodness, ranking_scores, row_losses, score
 from sarto_core.verdicts import MOST_BINS, Bin, Gain
 
 FEWEST_ROWS = 5
@@ -36,7 +36,7 @@ def gain_between(new: Tested, old: Tested, y: np.ndarray, schema: Schema) -> Gai
         return Gain(value=0, low=0, high=0)
     if metric in LOWER_IS_BETTER:
         interval = _of_errors(new, old, y, schema, ours + theirs)
-    elif metric in ("auroc", "auprc"):
+    elif metric in RANKING:
         interval = _of_rankings(new, old, y, metric, value)
     else:
         interval = _of_hits(new, old, y, metric)

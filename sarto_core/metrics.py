@@ -7,6 +7,8 @@ from sarto_core.decisions import Decision, log_softmax
 
 Scores = dict[str, float | None]
 LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae"})
+RANKING = ("auroc", "auprc")
+"""These need a sort for each class, which `score(ranking=False)` saves."""
 
 
 def metrics_for(classes: int) -> tuple[str, ...]:
@@ -35,7 +37,12 @@ def row_losses(outputs: np.ndarray, y: np.ndarray, schema: Schema) -> np.ndarray
 
 
 def score(
-    outputs: np.ndarray, y: np.ndarray, schema: Schema, decision: Decision | None = None
+    outputs: np.ndarray,
+    y: np.ndarray,
+    schema: Schema,
+    decision: Decision | None = None,
+    *,
+    ranking: bool = True,
 ) -> Scores:
     """`loss` is that of the outputs themselves; the other scores are of what `decision` makes."""
     scores: Scores = dict.fromkeys(metrics_for(len(schema.classes)))
@@ -54,7 +61,7 @@ def score(
     scores["balanced_accuracy"] = float(np.mean(list(recall.values())))
     if schema.outputs == 2:
         scores["sensitivity"], scores["specificity"] = recall.get(1), recall.get(0)
-    if len(recall) > 1:
+    if ranking and len(recall) > 1:
         scores |= ranking_scores(decision.log_probabilities(outputs), y)
     return scores
 
@@ -66,7 +73,7 @@ def ranking_scores(log_probabilities: np.ndarray, y: np.ndarray) -> dict[str, fl
         areas = [_areas(log_probabilities[:, 1] - log_probabilities[:, 0], y == 1)]
     else:
         areas = [_areas(log_probabilities[:, label], y == label) for label in np.unique(y)]
-    return dict(zip(("auroc", "auprc"), map(float, np.mean(areas, axis=0)), strict=True))
+    return dict(zip(RANKING, map(float, np.mean(areas, axis=0)), strict=True))
 
 
 def _areas(confidence: np.ndarray, positive: np.ndarray) -> tuple[float, float]:
