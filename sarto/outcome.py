@@ -41,5 +41,7 @@ def print_outcome(results: Mapping[str, Any], console: Console) -> None:
     for label, key in (("mean", "mean"), ("worst tenth", "worst_decile")):
         table.add_row(label, "", *(scale.plain(summary[role][metric][key]) for role in roles))
     title = f"Test {metric.replace('_', ' ')} after {results['rounds']} rounds of "
+    if not console.is_terminal:
+        console.width = 200  # a file or a pipe has no edge to fold names at
     console.print(Text(title + printable(results["algorithm"])), table, sep="\n")
     console.print(Text(f"\n{findings.headline} {findings.average}".rstrip()), soft_wrap=True)

@@ -157,13 +157,18 @@ class Findings:
         ]
         if not self.compared or len(self.clients) == 1 or not rest:
             return self.lead
-        return f"{self.lead} Of {'the rest' if self.counts[Outcome.BETTER] else 'them'}, {'; '.join(rest)}."
+        if len(self.counts) == 1:
+            return f"{self.lead} All {rest[0]}."
+        others = "the rest" if self.counts[Outcome.BETTER] else "them"
+        return f"{self.lead} Of {others}, {'; '.join(rest)}."
 
     @property
     def average(self) -> str:
         if (gain := self.mean_gain) is None:
             return ""
         scale = self.scale
+        if all(self.outcomes[name] is Outcome.KEPT for name in self.gains):
+            return "On validation rows, the federation's models did no better than training alone."
         subject = "Its" if len(self.clients) == 1 else "Mean"
         among = f" at the {len(self.gains):,} with a score" * (len(self.gains) < len(self.clients))
         start = (

@@ -75,6 +75,9 @@ def settings(facts: Facts) -> Section:
 
 def _written(value: Any) -> Iterator[str]:
     """A report gets passed around, so it names files without their folders."""
+    if isinstance(value, list):
+        yield f"[{', '.join(text for item in value for text in _written(item))}]"
+        return
     if not isinstance(value, Mapping):
         absolute = isinstance(value, str) and PurePath(value).is_absolute()
         yield f"…/{PurePath(value).name}" if absolute else str(value)

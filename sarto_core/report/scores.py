@@ -4,7 +4,7 @@ from statistics import fmean
 
 import numpy as np
 
-from sarto_core.findings import Scale
+from sarto_core.findings import Outcome, Scale
 from sarto_core.metrics import metrics_for
 from sarto_core.report.charts import GREY, MOST_NAMED, Line, line_chart
 from sarto_core.report.facts import Facts
@@ -38,7 +38,10 @@ def by_client(facts: Facts) -> Section | None:
         columns[_ROLES[role].capitalize()] = [scale.score(score) for score in scores]
     columns["Final is"] = [_ROLES[client["chosen"]] for client in findings.clients.values()]
     if findings.compared:
-        gains = [findings.gains.get(name) for name in findings.clients]
+        gains = [
+            None if outcome is Outcome.KEPT else findings.gains.get(name)
+            for name, outcome in findings.outcomes.items()
+        ]
         columns["Gain"] = [scale.gain(gain.value) if gain else "-" for gain in gains]
         columns["95% interval"] = [(gain and scale.interval(gain)) or "-" for gain in gains]
         columns["Verdict"] = [outcome.value for outcome in findings.outcomes.values()]

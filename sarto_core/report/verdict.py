@@ -48,7 +48,7 @@ def opening(facts: Facts) -> Section:
 
 def gain_by_client(facts: Facts) -> Section | None:
     findings, scale = facts.findings, facts.findings.scale
-    if not findings.gains:
+    if all(findings.outcomes[name] is Outcome.KEPT for name in findings.gains):
         return None
     many = len(findings.clients) > MOST_NAMED
     rows = []
@@ -58,11 +58,12 @@ def gain_by_client(facts: Facts) -> Section | None:
             remark = f"{scale.gain(gain.value)}, {remark}"
         ends = (gain.value, gain.low, gain.high) if gain else (None,) * 3
         value, low, high = (None if end is None else end * scale.factor for end in ends)
-        if gain or not many:
+        if (gain and outcome is not Outcome.KEPT) or not many:
             rows.append(Interval(name, value, low, high, COLOURS[outcome], remark))
     rows.sort(key=lambda row: (row.value is None, -(row.value or 0)))
     label = f"Fall in {scale.name}" if scale.is_error else f"Gain in {scale.name}, in points"
-    legend = {outcome.value: COLOURS[outcome] for outcome in Outcome if findings.counts[outcome]}
+    drawn = {row.colour for row in rows}
+    legend = {outcome.value: colour for outcome, colour in COLOURS.items() if colour in drawn}
     body = paragraph(
         "The final model is compared with one trained on the client's own rows alone, on test rows "
         "that neither has seen. The dot is the measured gain, and the line its 95% interval."
@@ -76,7 +77,7 @@ def gain_by_client(facts: Facts) -> Section | None:
         Outcome.TOO_FEW: "“Too few rows to tell”: the interval includes zero and reaches more than "
         f"{reach} each way, or the test rows allow none.",
         Outcome.KEPT: "“Kept alone”: the model trained alone did best on validation rows, so it is "
-        "the final one.",
+        "the final one" + (" and the client is not drawn." if many else "."),
         Outcome.WORSE: "“Worse”: the whole interval is below zero.",
     }
     said = [text for outcome, text in meanings.items() if findings.counts[outcome]]
