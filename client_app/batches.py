@@ -27,7 +27,7 @@ def minibatches(
     A last batch of one row would move the model as far as a full one, on one row's evidence.
     """
     per_epoch = batches_per_epoch(len(y), batch_size)
-    at_once = max(1, _NUMBERS_AT_ONCE // (batch_size * max(1, x[0].numel())))
+    at_once = max(1, _NUMBERS_AT_ONCE // (batch_size * max(1, x[:1].numel())))
     while steps > 0:
         epoch = torch.randperm(len(y), generator=random).tensor_split(per_epoch)[:steps]
         steps -= len(epoch)

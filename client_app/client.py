@@ -5,16 +5,23 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
+from client_app.batches import batches_per_epoch
 from client_app.final_model import FILE, FinalModel
 from client_app.loop import Trainer
 from client_app.optimizers import learning_rate
 from client_app.passes import Pass, Trained
-from sarto_core.bundle import Weights
+from client_app.privacy.ledger import Ledger, Release
+from client_app.privacy.steps import secret_seed
+from sarto_core.bundle import Weights, digest
 from sarto_core.config import Config
+from sarto_core.config.defences import DpSgd
 from sarto_core.data.rows import Rows, Source, Splits
 from sarto_core.data.schema import Schema
+from sarto_core.errors import UserError
 from sarto_core.metrics import Scores, score
+from sarto_core.privacy import check_private
 from sarto_core.seeds import derive_seed
 
 
@@ -53,12 +60,37 @@ class Client:
         """It has validation rows, or the other clients may have some."""
         return self.config.split.val > 0 or len(self.rows.val) > 0
 
-    def run(self, work: Pass, number: int, rounds: int) -> Trained:
+    @cached_property
+    def ledger(self) -> Ledger:
+        """A deployed site puts its own here, which all of its runs share."""
+        return Ledger(self.folder, "run", self.earlier_folder)
+
+    def run(self, work: Pass, number: int, rounds: int, rows: Rows | None = None) -> Trained:
         """Train as in round `number` of `rounds`."""
         purpose = work.stream or ("shared" if work.leaves else "personal")
         seed = derive_seed(self.config.seed, self.name, number, purpose)
         lr = learning_rate(self.config.train, number, rounds)
-        return self.trainer.run(work, self.rows.train, lr, seed)
+        rows = self.rows.train if rows is None else rows
+        if not (work.leaves and isinstance(privacy := self.config.privacy, DpSgd)):
+            return self.trainer.run(work, rows, lr, seed)
+        if work.rows is not None:
+            raise UserError("Under privacy=dp_sgd a pass that leaves cannot choose its own rows.")
+        check_private(self.trainer.model)
+        steps = self.trainer.steps(work, len(rows))
+        rate = 1 / batches_per_epoch(len(rows), self.config.train.batch_size)
+        key = f"{purpose} {number} {lr} {digest(work.start)}".replace("/", " ")
+        trained = self.ledger.release(
+            Release(key, number, rate, steps, most_steps=steps * rounds),
+            privacy,
+            lambda mechanism: self.trainer.run(work, rows, lr, secret_seed(), mechanism),
+        )
+        return trained or Trained(
+            work.start, work.optimizer or {}, 0, 0, 0, lr, False, over_budget=True
+        )
+
+    def features(self, weights: Weights, rows: Rows) -> Tensor:
+        """The penultimate features of `rows`."""
+        return self.trainer.features(weights, rows.x)
 
     def outputs(self, weights: Weights, rows: Rows) -> np.ndarray:
         return self.trainer.outputs(weights, rows.x)

@@ -1,6 +1,7 @@
 """The one training loop. It keeps one model, and swaps each pass's weights into it."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
 import numpy as np
@@ -10,13 +11,15 @@ from torch.nn import functional
 
 from client_app.batches import augment, batches_per_epoch, minibatches
 from client_app.machine import seed_layers
-from client_app.optimizers import Optimizer
+from client_app.optimizers import Optimizer, clip_gradients
 from client_app.passes import Batch, Pass, Trained
+from client_app.privacy.steps import Mechanism
 from sarto_core.bundle import Weights, is_finite
 from sarto_core.config.types import Train
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
 from sarto_core.models import weights_of
+from sarto_core.models.parts import with_features
 
 # Targets are classes or standardised, so a mean loss above this is an explosion not yet overflowed.
 _DIVERGED_LOSS = 1e9
@@ -45,50 +48,76 @@ class Trainer:
         weights = schema.class_weights
         self._class_weights = torch.tensor(weights, device=device) if weights else None
 
-    def run(self, work: Pass, rows: Rows, lr: float, seed: int) -> Trained:
+    def run(
+        self, work: Pass, rows: Rows, lr: float, seed: int, private: Mechanism | None = None
+    ) -> Trained:
         self._load(work.start, training=True)
         moving = self._release(work)
         optimizer = Optimizer(self._train, lr, moving, work.optimizer or {})
         correct = work.correct(moving, optimizer.plain_lr) if work.correct else None
         seed_layers(seed, self._device)
-        total, steps = torch.zeros((), device=self._device), 0
-        for x, y in self._batches(work, rows, seed):
-            for norm in self._norms:
-                norm.training = len(y) > 1  # one row has no variance
-            loss = self._loss(work, x, y)
-            loss.backward()
-            if correct:
-                correct()
-            optimizer.step()
-            total += loss.detach()
-            steps += 1
-        weights, state, mean = (
-            weights_of(self.model),
-            optimizer.state(),
-            total.item() / (steps or 1),
+        if work.rows is not None:
+            rows = Rows(rows.x[work.rows.numpy()], rows.y[work.rows.numpy()])
+        steps, losses = self.steps(work, len(rows)), []
+        gradients = private.applied_to(self.model, moving, len(rows)) if private else nullcontext()
+        with gradients as private_backward:
+            for x, y in self._batches(rows, steps, seed, private):
+                for norm in self._norms:
+                    norm.training = len(y) > 1  # one row has no variance
+                each = self._losses(work, x, y) if len(y) else None
+                if private_backward:
+                    private_backward(each)
+                elif each is not None:
+                    loss = each.mean()
+                    loss.backward()
+                    losses.append(loss.detach())
+                    clip_gradients(moving, self._train.max_grad_norm)
+                if correct:  # after the noise, which would otherwise wipe it out
+                    correct()
+                optimizer.step()
+        weights, state = weights_of(self.model), optimizer.state()
+        mean, first = (
+            (torch.stack(losses).mean().item(), losses[0].item()) if losses else (0.0, 0.0)
         )
-        if abs(mean) < _DIVERGED_LOSS and is_finite(weights) and is_finite(state):
-            return Trained(weights, state, mean, steps, lr, diverged=False)
-        return Trained(work.start, work.optimizer or {}, mean, steps, lr, diverged=True)
+        diverged = not (abs(mean) < _DIVERGED_LOSS and is_finite(weights) and is_finite(state))
+        if diverged:
+            weights, state = work.start, work.optimizer or {}
+        return Trained(weights, state, mean, first, steps, lr, diverged)
 
-    @torch.no_grad()
+    def steps(self, work: Pass, rows: int) -> int:
+        epoch = batches_per_epoch(rows, self._train.batch_size)
+        if work.epochs is not None or rows == 0:
+            return (work.epochs or 0) * epoch
+        return self._train.steps or self._train.epochs * epoch
+
     def outputs(self, weights: Weights, x: np.ndarray) -> np.ndarray:
         """Logits, or standardised values: a row for each of `x`."""
         if len(x) == 0:
             return np.empty((0, self._schema.outputs), dtype=np.float32)
+        return self._forward(self.model, weights, x).numpy()
+
+    def features(self, weights: Weights, x: np.ndarray) -> Tensor:
+        """What goes into the model's last linear layer: a row for each of `x`."""
+        return self._forward(lambda inputs: with_features(self.model, inputs)[1], weights, x)
+
+    @torch.no_grad()
+    def _forward(
+        self, function: Callable[[Tensor], Tensor], weights: Weights, x: np.ndarray
+    ) -> Tensor:
         self._load(weights, training=False)
-        chunks = torch.from_numpy(x).split(max(16, _SCORING_NUMBERS // max(1, x[0].size)))
-        return torch.cat([self.model(self._prepare(chunk)) for chunk in chunks]).cpu().numpy()
+        chunks = torch.from_numpy(x).split(
+            max(16, _SCORING_NUMBERS // max(1, math.prod(x.shape[1:])))
+        )
+        return torch.cat([function(self._prepare(chunk)).cpu() for chunk in chunks])
 
     def task_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """For each row. Torch's own mean divides by the batch's class weights, which cancels them
+        in a batch of one class."""
         if self._schema.task == "regression":
-            return functional.mse_loss(outputs[:, 0].float(), y)
-        if self._class_weights is None:
-            return functional.cross_entropy(outputs, y)
-        # Torch's own mean divides by the batch's weights, which cancels them in a one-class batch.
-        return functional.cross_entropy(outputs, y, self._class_weights, reduction="sum") / len(y)
+            return functional.mse_loss(outputs[:, 0].float(), y, reduction="none")
+        return functional.cross_entropy(outputs, y, self._class_weights, reduction="none")
 
-    def _loss(self, work: Pass, x: Tensor, y: Tensor) -> Tensor:
+    def _losses(self, work: Pass, x: Tensor, y: Tensor) -> Tensor:
         with torch.autocast(self._device.type, torch.bfloat16) if self._bf16 else nullcontext():
             if work.loss:
                 return work.loss(self.model, Batch(x, y, self.task_loss))
@@ -109,18 +138,17 @@ class Trainer:
     def _prepare(self, x: Tensor) -> Tensor:
         return self._schema.inputs.prepare(x.to(self._device))
 
-    def _batches(self, work: Pass, rows: Rows, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def _batches(
+        self, rows: Rows, steps: int, seed: int, private: Mechanism | None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         train, random = self._train, torch.Generator().manual_seed(seed + 1)
         x, y = torch.from_numpy(rows.x), torch.from_numpy(rows.y)
-        if work.rows is not None:
-            x, y = x[work.rows], y[work.rows]
-        if len(y) == 0:
-            return iter(())
-        epoch = batches_per_epoch(len(y), train.batch_size)
-        steps = train.steps or train.epochs * epoch if work.epochs is None else work.epochs * epoch
 
         def prepare(chunk: Tensor) -> Tensor:
             plain = train.augment == "none"
             return self._prepare(chunk if plain else augment(chunk, train.augment, random))
 
+        if private:
+            drawn = private.batches(len(y), steps)
+            return ((prepare(x[batch]), y[batch].to(self._device)) for batch in drawn)
         return minibatches(x, y, steps, train.batch_size, prepare, random)

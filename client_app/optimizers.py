@@ -91,3 +91,10 @@ class Optimizer:
             )
         for parameter in moving:
             parameter.grad = None
+
+
+def clip_gradients(parameters: Mapping[str, nn.Parameter], limit: float | None) -> None:
+    """What `clip_grad_norm_` does, without the checks that cost more than a small model's step."""
+    if limit and (gradients := [p.grad for p in parameters.values() if p.grad is not None]):
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        torch._foreach_mul_(gradients, (limit / norm).clamp_(max=1))

@@ -14,10 +14,11 @@ class Batch:
     x: Tensor
     y: Tensor
     task_loss: Callable[[Tensor, Tensor], Tensor]
-    """From outputs and targets: weighted cross-entropy, or squared error."""
+    """From outputs and targets to each row's weighted cross-entropy, or squared error."""
 
 
 Loss = Callable[[nn.Module, Batch], Tensor]
+"""Gives a loss for each row or, except under DP-SGD, their mean."""
 
 Correction = Callable[[Mapping[str, nn.Parameter], float | None], Callable[[], None]]
 """Makes the function that runs after each `backward` and before each step.
@@ -53,9 +54,12 @@ class Trained:
     weights: Weights
     optimizer: Weights
     loss: float
+    first_loss: float
     steps: int
     lr: float
     diverged: bool
+    over_budget: bool = False
+    """It did not train, because the client's privacy budget is spent."""
 
 
 def pull(strength: float, anchor: Weights) -> Correction | None:

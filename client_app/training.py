@@ -2,6 +2,8 @@
 
 from statistics import fmean
 
+from client_app.attacks import corrupt, is_hostile, poisoned_rows
+from client_app.client import Client
 from client_app.passes import Pass, Trained
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle
@@ -19,6 +21,7 @@ def take_turn(
             "Add the method, and list its name in `exchanges`."
         )
     client = solver.client
+    hostile = is_hostile(client, request)
     # An exchange that trains nothing may be a plain method.
     reply = work = getattr(solver, request.exchange)(received, state)
     done: list[tuple[Pass, Trained]] = []
@@ -28,14 +31,37 @@ def take_turn(
         except StopIteration as end:
             reply = end.value or Bundle()
         else:
-            done.append((next_pass, client.run(next_pass, request.round, client.config.rounds)))
+            rows = poisoned_rows(client) if hostile and next_pass.leaves else None
+            trained = client.run(next_pass, request.round, client.config.rounds, rows)
+            done.append((next_pass, trained))
+    receipt = _receipt(solver, request, done)
+    if receipt.declined:
+        return receipt, Bundle()
+    return receipt, corrupt(client, request, received, reply) if hostile else reply
+
+
+def _receipt(solver: Solver, request: Request, done: list[tuple[Pass, Trained]]) -> Receipt:
+    leaving = [trained for described, trained in done if described.leaves]
+    declined = None
+    if any(trained.over_budget for trained in leaving):
+        declined = "its privacy budget is spent"
+    elif any(trained.diverged for trained in leaving):
+        declined = "its training diverged"
+    if solver.client.config.private:  # the rest comes from the rows, without noise
+        return Receipt(turn=request.turn, declined=declined)
     losses = [trained.loss for _, trained in done if trained.steps and not trained.diverged]
-    no_update = any(described.leaves and trained.diverged for described, trained in done)
-    receipt = Receipt(
+    all_diverged = bool(done) and all(trained.diverged for _, trained in done)
+    return Receipt(
         turn=request.turn,
         loss=fmean(losses) if losses else None,
-        declined="its training diverged" if no_update else None,
-        diverged=bool(done) and all(trained.diverged for _, trained in done),
+        declined=declined,
+        diverged=all_diverged and _rate_is_too_high(solver.client),
         numbers=solver.numbers,
     )
-    return receipt, Bundle() if no_update else reply
+
+
+def _rate_is_too_high(client: Client) -> bool:
+    """Whether even a fresh model blows up. If not, what was received is to blame: an attack that
+    has wrecked the shared model must not end the run."""
+    probe = client.run(Pass(client.initial), 1, client.config.rounds)
+    return probe.diverged or probe.loss > 2 * probe.first_loss

@@ -1,12 +1,15 @@
-# A data set's file comes last, so that it can set defaults that work for it.
+# A data set's file comes late, so that it can set defaults that work for it, and a preset last.
 defaults:
   - _self_
   - engine: local
   - algorithm: ditto
   - aggregator: mean
+  - attack: none
+  - privacy: none
   - partition: dirichlet
   - model: mlp
   - data: digits
+  - preset: none
 
 seed: 0
 rounds: 30
@@ -33,6 +36,7 @@ train:
   lr: 0.05
   momentum: 0.0
   weight_decay: 0.0
+  max_grad_norm: null
   batch_size: 32
   epochs: 1
   steps: null

@@ -12,10 +12,17 @@ from sarto_core.errors import RunError, UserError  # noqa: E402
 
 if TYPE_CHECKING:
     from sarto.api import load, resume, run
+    from sarto.comparison.comparing import compare
     from sarto.runs import Run
 
-__all__ = ["Run", "RunError", "UserError", "__version__", "load", "resume", "run"]
-_LAZY = {"run": "api", "resume": "api", "load": "api", "Run": "runs"}
+__all__ = ["Run", "RunError", "UserError", "__version__", "compare", "load", "resume", "run"]
+_LAZY = {
+    "run": "api",
+    "resume": "api",
+    "load": "api",
+    "Run": "runs",
+    "compare": "comparison.comparing",
+}
 
 
 def __getattr__(name: str) -> Any:

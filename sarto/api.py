@@ -5,7 +5,7 @@ from typing import Any
 
 from sarto.engines import Launch, engine_for
 from sarto.progress import announcing, following
-from sarto.runs import Run
+from sarto.runs import Run, open_run
 from sarto_core.config import Config, compose, flatten, parse_overrides, with_settings
 from sarto_core.config.settings import merge, read_settings
 from sarto_core.errors import RunError, UserError
@@ -79,7 +79,7 @@ def resume(path: str | Path, *overrides: str, progress: bool = True, **values: A
 
 
 def load(path: str | Path) -> Run:
-    return Run(RunFolder.open(path))
+    return open_run(path)
 
 
 def _finish(folder: RunFolder, config: Config, launch: Launch, progress: bool) -> Run:

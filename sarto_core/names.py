@@ -27,3 +27,9 @@ def name_some(names: Iterable[str], shown: int = 5) -> str:
     listed = [printable(name) for name in names]
     more = f" and {len(listed) - shown} more" if len(listed) > shown else ""
     return ", ".join(listed[:shown]) + more
+
+
+def spreadsheet_text(text: str) -> str:
+    """With a leading `'` if a spreadsheet would run it. Signs alone and signed numbers are safe."""
+    harmless = re.fullmatch(r"[-+=/ ]+|[-+](\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?%?", text)
+    return f"'{text}" if re.match(r"\s*[=+@-]", text) and not harmless else text

@@ -5,7 +5,6 @@ samples clients, addresses them, screens what returns, and holds the round to it
 """
 
 import logging
-import math
 from abc import abstractmethod
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,16 +16,20 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from sarto_core.attackers import attackers
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config import Config
+from sarto_core.config.defences import Hostility, Robust
 from sarto_core.data.schema import Schema
-from sarto_core.errors import RunError
+from sarto_core.errors import RunError, UserError
 from sarto_core.messages import Kind, Malformed, Receipt, read_payload
 from sarto_core.names import name_some
 from sarto_core.seeds import stream
 from sarto_core.verdicts import Validation
-from strategies.aggregators import Aggregator, combine
-from strategies.roster import Roster
+from strategies.aggregators import Aggregator
+from strategies.aggregators.models import combine
+from strategies.collusion import collude
+from strategies.roster import Roster, quorum_of
 from strategies.screening import screen
 
 log = logging.getLogger("sarto")
@@ -59,6 +62,9 @@ class RoundRecord:
     numbers: dict[str, float] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)
     declined: dict[str, str] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    far_off: list[str] = field(default_factory=list)
+    """By a robust aggregator: the updates that it did not use, and those far from its result."""
     up_bytes: int = 0
     down_bytes: int = 0
     seconds: float = 0.0
@@ -73,6 +79,11 @@ class FederatedStrategy(Strategy):
         self.state = Bundle()
         """All that the method remembers between rounds. Checkpoints save this and nothing else."""
         self.record = RoundRecord(0, 0)
+        self.attackers = attackers(config, list(roster.rows))
+        """Known only to score an experiment and to stage collusion. No method may look."""
+        size = config.clients_per_round or len(roster.rows)
+        if isinstance(config.aggregator, Robust) and (why := config.aggregator.too_few(size)):
+            raise UserError(why)
         self._aggregator = aggregator
         self._cohort: list[str] = []
         self._open: tuple[Round, Exchange] | None = None
@@ -96,10 +107,14 @@ class FederatedStrategy(Strategy):
 
     # What a method may use.
 
-    def aggregate(self, models: Mapping[str, Weights]) -> Weights:
-        """One model from those of some clients, by the run's aggregator."""
-        rows = [self.roster.rows[name].train for name in models]
-        return combine(list(models.values()), rows, self._aggregator)
+    def aggregate(self, models: Mapping[str, Weights], base: Weights) -> Weights:
+        """One model from those that some clients trained from `base`, by the run's aggregator."""
+        names = list(models)
+        rows = [self.roster.rows[name].train for name in names]
+        merged, outcome = combine(list(models.values()), base, rows, self._aggregator)
+        self.record.left_out += [names[row] for row in outcome.left_out]
+        self.record.far_off += [names[row] for row in outcome.far_off]
+        return merged
 
     # Flower's interface.
 
@@ -130,6 +145,8 @@ class FederatedStrategy(Strategy):
             self.config.deadline,
             round=server_round,
             exchange=exchange.name,
+            cohort=len(exchange.payloads),
+            attackers=[name for name in self.attackers if name in exchange.payloads],
         )
 
     def aggregate_train(
@@ -146,6 +163,8 @@ class FederatedStrategy(Strategy):
                 f"Lower train.lr (now {self.config.train.lr:g})."
             )
         self._note(receipts, faults)
+        if isinstance(attack := self.config.attack, Hostility) and attack.sees_honest_updates:
+            updates = collude(attack.name, self.attackers, exchange.payloads, updates)
         try:
             self._open = script, script.send(updates)
         except StopIteration:
@@ -160,7 +179,8 @@ class FederatedStrategy(Strategy):
         every = self.config.eval_every
         if not every or (server_round % every and server_round != self.config.rounds):
             return []
-        scored = [name for name in self._cohort if self.roster.rows[name].val]
+        honest = (name for name in self._cohort if name not in self.attackers)
+        scored = [name for name in honest if self.roster.rows[name].val]
         return self.roster.address(
             Kind.VALIDATE, self.deliver(scored), self.config.deadline, round=server_round
         )
@@ -216,8 +236,7 @@ class FederatedStrategy(Strategy):
 
 def require_quorum(config: Config, stage: str, answered: int, faults: Mapping[str, str]) -> None:
     asked = answered + len(faults)
-    # Rounded first: in floats, 0.7 of 10 is a little more than 7.
-    needed = math.ceil(round(config.quorum * asked, 9))
+    needed = quorum_of(config.quorum, asked)
     if answered < needed:
         causes = name_some((f"{name} {fault}" for name, fault in faults.items()), 3)
         raise RunError(

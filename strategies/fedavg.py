@@ -15,7 +15,7 @@ class FedAvg(FederatedStrategy):
         updates = yield Exchange(self.deliver(cohort), expect=dict.fromkeys(cohort, shared))
         if updates:
             trained = {name: update.tensors["shared"] for name, update in updates.items()}
-            self.state.tensors["shared"] = self.aggregate(trained)
+            self.state.tensors["shared"] = self.aggregate(trained, base=shared["shared"])
 
     def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
         return dict.fromkeys(clients, Bundle({"shared": self.state.tensors["shared"]}))

@@ -1,6 +1,7 @@
 name: fedavg
 about: One shared model, the mean of the clients' local training
 server_holds: each client's update of the shared model
+private: true
 strategy:
   _target_: strategies.fedavg.FedAvg
 solver:

@@ -1,6 +1,7 @@
 name: local
 about: Every client trains by itself and nothing is shared
 server_holds: no model
+private: true
 strategy:
   _target_: strategies.local.Local
 solver:

@@ -42,4 +42,6 @@ def _show(finished: "Run") -> None:
     from sarto.outcome import print_outcome
 
     print_outcome(finished.results, Console(highlight=False))
+    if (report := finished.path / "report.html").exists():
+        print(f"Report: {report}")
     print(f"Run folder: {finished.path}")

@@ -1,10 +1,11 @@
-"""Worker processes for the local engine. They end when their parent does, however it ends.
+"""Resident worker processes. They end when their parent does, however it ends.
 
 They are new interpreters, not forks of the caller, which may hold threads or a GPU, and they never
 import the caller's script, which may have no `__main__` guard.
 """
 
 import os
+import pkgutil
 import signal
 import socket
 import subprocess
@@ -16,7 +17,8 @@ from multiprocessing.connection import Connection
 
 
 @contextmanager
-def start_workers(count: int, threads: int) -> Iterator[list[Connection]]:
+def start_workers(count: int, threads: int, function: str) -> Iterator[list[Connection]]:
+    """Send a worker the arguments of `function` (`module:name`), and it sends back the result."""
     pairs = [socket.socketpair() for _ in range(count)]
     theirs = [far.fileno() for _, far in pairs]
     # On Linux one process imports torch and forks the rest, which then share its memory.
@@ -28,7 +30,7 @@ def start_workers(count: int, threads: int) -> Iterator[list[Connection]]:
     with ExitStack() as stack:
         for family in families:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "sarto.engines.workers", *map(str, family)],
+                [sys.executable, "-P", "-m", "sarto.engines.workers", function, *map(str, family)],
                 stdin=subprocess.PIPE,
                 pass_fds=family,
                 env=environment,
@@ -51,9 +53,8 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _serve(descriptors: list[int]) -> None:
-    from sarto.engines.grid import answer
-
+def _serve(function: str, descriptors: list[int]) -> None:
+    answer = pkgutil.resolve_name(function)
     own = descriptors[0]
     for descriptor in descriptors[1:]:
         if os.fork() == 0:
@@ -69,4 +70,4 @@ def _serve(descriptors: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    _serve([int(argument) for argument in sys.argv[1:]])
+    _serve(sys.argv[1], [int(argument) for argument in sys.argv[2:]])

@@ -1,14 +1,16 @@
 """An algorithm's YAML file: its two classes, its settings, and what it refuses."""
 
-import pkgutil
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from sarto_core.config.fields import Items, Section
 from sarto_core.config.groups import choices, read_choice
+from sarto_core.config.settings import read_yaml
 from sarto_core.errors import UserError, suggest
+from sarto_core.user_code import resolve
 
 
 class Target(Section):
@@ -48,6 +50,8 @@ class AlgorithmFile(Section):
     server_holds: str = "whatever this algorithm's clients send"
     strategy: Target
     solver: Target
+    private: bool = False
+    """Its replies are made only of passes that `leave`, so that DP-SGD covers all that it sends."""
     accepts: dict[str, Accepts] = Field(default_factory=dict)
     only_when: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """A setting that has an effect only while others have these values."""
@@ -56,10 +60,21 @@ class AlgorithmFile(Section):
 
     @classmethod
     def named(cls, name: str) -> Self:
-        if name not in choices("algorithm"):
+        """A built-in algorithm, or a user's own file, whose name is then its absolute path."""
+        if name in choices("algorithm"):
+            return cls.model_validate(read_choice("algorithm", name))
+        if not name.endswith((".yaml", ".yml")):
             hint = suggest(name, choices("algorithm"))
             raise UserError(f"algorithm={name} is not known. {hint}")
-        return cls.model_validate(read_choice("algorithm", name))
+        path = Path(name).expanduser().absolute()
+        try:
+            return cls.model_validate({**read_yaml(path, "algorithm"), "name": str(path)})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise UserError(
+                f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}. The file needs "
+                "`strategy` and `solver`, each with `_target_: module.Class`."
+            ) from error
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -73,6 +88,12 @@ class AlgorithmFile(Section):
         }
         return create_model("Settings", __base__=Section, **fields)
 
+    def reference(self, half: Literal["strategy", "solver"]) -> str:
+        """Where one side's class is: in a file beside a user's own YAML, or else in a package."""
+        module, _, name = getattr(self, half).target.rpartition(".")
+        beside = Path(self.name).parent / f"{module.replace('.', '/')}.py"
+        return f"{beside if beside.is_absolute() and beside.is_file() else module}:{name}"
+
     def load(self, half: Literal["strategy", "solver"]) -> Any:
         """Import the class of one side. The other side's is never touched."""
-        return pkgutil.resolve_name(getattr(self, half).target)
+        return resolve(self.reference(half), f"algorithm={self.name}, {half}")

@@ -63,7 +63,7 @@ def unknown_key(key: str, tree: Mapping[str, Any]) -> UserError:
 
 def _key(location: tuple[int | str, ...], tree: Mapping[str, Any]) -> str:
     """The dotted key, without the names that pydantic gives to the members of a union."""
-    head, *rest = map(str, location)
+    head, *rest = map(str, location or [""])
     section = tree.get(head)
     if not isinstance(section, Mapping):
         return head

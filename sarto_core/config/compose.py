@@ -50,6 +50,8 @@ def _compose(settings: Mapping[str, Any]) -> Config:
         if name not in choices(group):
             raise UserError(f"{group}={name} is not known. {suggest(name, choices(group))}")
     values = {key: value for key, value in settings.items() if key not in groups}
+    if "train.epochs" in values:
+        values.setdefault("train.steps", None)  # a data set's default may be in steps
     for composer in (outline_groups, compose_groups):
         defaults = composer(chosen)
         algorithm = algorithm or AlgorithmFile.named(defaults["algorithm"]["name"])
@@ -107,6 +109,11 @@ def _refuse_what_would_be_ignored(
 ) -> None:
     if config.train.steps and config.train.epochs != defaults["train"]["epochs"]:
         raise UserError("train.epochs and train.steps both set a round's work. Give only one.")
+    if config.private and not algorithm.private:
+        raise UserError(
+            f"algorithm={algorithm.name} does not work with privacy=dp_sgd: its file does not declare "
+            "`private: true`, which says that all it sends comes from passes with `leaves=True`."
+        )
     settings = config.algorithm.settings
     for key, needs in algorithm.only_when.items():
         for other, value in needs.items():

@@ -1,6 +1,8 @@
 """The Hydra groups under `conf/`: which there are, and their composition."""
 
 from collections.abc import Mapping
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,8 +23,17 @@ def choices(group: str) -> list[str]:
 
 def read_choice(group: str, choice: str) -> dict[str, Any]:
     """The keys that a choice's file sets within its own group."""
-    content = yaml.safe_load((CONF / group / f"{choice}.yaml").read_bytes())
+    content = _read(f"{group}/{choice}")
     return content.get(group, content)
+
+
+def _read(name: str) -> dict[str, Any]:
+    return deepcopy(_parsed(name))
+
+
+@cache
+def _parsed(name: str) -> dict[str, Any]:
+    return yaml.safe_load((CONF / f"{name}.yaml").read_bytes())
 
 
 def outline_groups(chosen: Mapping[str, str]) -> dict[str, Any]:
@@ -30,11 +41,9 @@ def outline_groups(chosen: Mapping[str, str]) -> dict[str, Any]:
 
     Starting Hydra takes half a second, and a user's mistakes can be found without it.
     """
-    tree = yaml.safe_load((CONF / "config.yaml").read_bytes())
+    tree = _read("config")
     choice = _defaults_list(tree)
-    data = yaml.safe_load(
-        (CONF / "data" / f"{chosen.get('data', choice['data'])}.yaml").read_bytes()
-    )
+    data = _read(f"data/{chosen.get('data', choice['data'])}")
     choice |= _defaults_list(data) | dict(chosen)
     return tree | {group: read_choice(group, name) for group, name in choice.items()}
 
@@ -45,6 +54,11 @@ def _defaults_list(content: dict[str, Any]) -> dict[str, str]:
 
 
 def compose_groups(chosen: Mapping[str, str]) -> dict[str, Any]:
+    return deepcopy(_composed(tuple(chosen.items())))
+
+
+@cache
+def _composed(chosen: tuple[tuple[str, str], ...]) -> dict[str, Any]:
     from hydra import compose, initialize_config_dir
     from hydra.core.global_hydra import GlobalHydra
     from omegaconf import OmegaConf
@@ -54,7 +68,8 @@ def compose_groups(chosen: Mapping[str, str]) -> dict[str, Any]:
     GlobalHydra.instance().clear()
     try:
         with initialize_config_dir(str(CONF), version_base="1.3"):
-            composed = compose("config", [f"{group}={name}" for group, name in chosen.items()])
+            # Quoted, or attack=nan would be a number.
+            composed = compose("config", [f"{group}='{name}'" for group, name in chosen])
     finally:
         GlobalHydra.instance().hydra = callers
     return cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from sarto_core.config.data import Data, Partition, Split
+from sarto_core.config.defences import Aggregator, Attack, Hostility, NoAttack, NoPrivacy, Privacy
 from sarto_core.config.engines import Engine
 from sarto_core.config.fields import Count, Location, Positive, Section, Share
 from sarto_core.config.models import Model
@@ -36,9 +37,8 @@ class Algorithm(Section):
         return dict(self.model_extra or {})
 
 
-class Aggregator(Section):
-    name: Literal["mean"]
-    cap: Count | None = None
+class Preset(Section):
+    name: str = "none"
 
 
 class Train(Section):
@@ -46,6 +46,7 @@ class Train(Section):
     lr: Annotated[float, Field(ge=0)]
     momentum: Share
     weight_decay: Annotated[float, Field(ge=0)]
+    max_grad_norm: Positive | None = None
     batch_size: Count
     epochs: Count
     steps: Count | None = None
@@ -79,8 +80,35 @@ class Config(Section):
     engine: Engine
     algorithm: Algorithm
     aggregator: Aggregator
+    attack: Attack = NoAttack()
+    privacy: Privacy = NoPrivacy()
     data: Data
     partition: Partition
     split: Split
     model: Model
     train: Train
+    preset: Preset = Preset()
+
+    @property
+    def private(self) -> bool:
+        return not isinstance(self.privacy, NoPrivacy)
+
+    @model_validator(mode="after")
+    def _defences_fit_the_rest(self) -> Self:
+        colluding = isinstance(self.attack, Hostility) and self.attack.sees_honest_updates
+        if colluding and self.engine.name == "deployment":
+            raise ValueError(
+                f"attack={self.attack.name} needs the honest clients' updates, so it exists only in a "
+                "simulation. Use engine=local."
+            )
+        if self.private and self.data.name == "table" and not self.data.model_dump().get("schema"):
+            raise ValueError(
+                "privacy=dp_sgd on a table needs data.schema: else the columns' means and categories "
+                "would leave the clients unprotected. `sarto check` can draft one."
+            )
+        if self.private and self.train.class_weight == "balanced":
+            raise ValueError(
+                "train.class_weight=balanced needs the clients' label counts, which privacy=dp_sgd "
+                "keeps at home. Leave it out."
+            )
+        return self

@@ -2,35 +2,53 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 
-from sarto_core.bundle import Weights
-from sarto_core.config.types import Aggregator as AggregatorSettings
+from sarto_core.config.defences import Aggregator as Settings
+from sarto_core.config.defences import Mean, Robust
+from strategies.aggregators.coordinates import median, trimmed_mean
+from strategies.aggregators.distances import geometric_median, krum_order, mean_of, mix_neighbours
 from strategies.aggregators.mean import mean
 
-Aggregator = Callable[[torch.Tensor, Sequence[int]], torch.Tensor]
-"""From a clients × numbers matrix and the clients' training rows, to one row."""
+_FAR_OFF = 3.0
+"""An update lies far off at this many times the median distance from the result."""
 
 
-def aggregator_for(settings: AggregatorSettings) -> Aggregator:
-    return partial(mean, cap=settings.cap)
+class Aggregate(NamedTuple):
+    update: torch.Tensor
+    left_out: Sequence[int] = ()
+    far_off: Sequence[int] = ()
 
 
-def combine(models: Sequence[Weights], rows: Sequence[int], rule: Aggregator) -> Weights:
-    """Apply `rule` to all floating-point tensors together. Counters take the clients' median."""
-    first = models[0]
-    floats = [name for name, tensor in first.items() if tensor.is_floating_point()]
-    sizes = [first[name].numel() for name in floats]
-    wide = any(first[name].dtype == torch.float64 for name in floats)
-    matrix = torch.empty(len(models), sum(sizes), dtype=torch.float64 if wide else torch.float32)
-    for row, model in zip(matrix, models, strict=True):
-        for part, name in zip(row.split(sizes), floats, strict=True):
-            part.copy_(model[name].reshape(-1))
-    merged = dict(zip(floats, rule(matrix, rows).split(sizes), strict=True))
-    for name in first.keys() - merged.keys():
-        merged[name] = torch.stack([model[name].long() for model in models]).median(dim=0).values
-    return {
-        name: merged[name].reshape(like.shape).to(like.dtype, copy=True)
-        for name, like in first.items()
-    }
+Aggregator = Callable[[torch.Tensor, Sequence[int]], Aggregate]
+"""From a clients × numbers matrix of updates, and the clients' training rows."""
+
+
+def aggregator_for(settings: Settings) -> Aggregator:
+    if isinstance(settings, Mean):
+        return lambda updates, rows: Aggregate(mean(updates, rows, settings.cap))
+    return partial(_robust, settings)
+
+
+def _robust(settings: Robust, updates: torch.Tensor, rows: Sequence[int]) -> Aggregate:
+    """Row counts are ignored: a hostile client could claim any."""
+    f = settings.f_among(len(updates))
+    mixed = mix_neighbours(updates, f) if settings.nnm else updates
+    left_out: list[int] = []
+    match settings.name:
+        case "trimmed_mean":
+            result = trimmed_mean(mixed, f)
+        case "geometric_median":
+            result = geometric_median(mixed)
+        case "krum" | "multi_krum" if len(updates) >= 3:
+            # Blanchard et al., 2017. (0, 1, 2, 4, 9, 10, 12) with f = 2 gives 2, and 3.2.
+            order, kept = krum_order(mixed, f), 1 if settings.name == "krum" else len(updates) - f
+            result, left_out = mean_of(mixed, order[:kept]), sorted(order[kept:])
+        case _:  # also Krum, in a round that has lost all but two of its clients
+            result = median(mixed)
+    centre = result.to(updates.dtype)
+    distances = torch.stack([torch.dist(update, centre) for update in updates])
+    far_off = (distances > _FAR_OFF * median(distances[:, None]).item()).nonzero()[:, 0].tolist()
+    return Aggregate(result, left_out, far_off)

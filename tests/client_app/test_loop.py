@@ -113,7 +113,7 @@ def test_class_weights_do_not_cancel_in_a_batch_of_one_class():
         small_net(), encoding=schema(4, 3).model_copy(update={"class_weights": [4.0, 1, 1]})
     )
     loss = loop.task_loss(torch.zeros(2, 3), torch.tensor([0, 0]))
-    assert loss.item() == pytest.approx(4 * np.log(3))
+    assert loss.tolist() == pytest.approx([4 * np.log(3)] * 2)
 
 
 @pytest.mark.parametrize(

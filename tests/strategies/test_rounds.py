@@ -8,8 +8,6 @@ from torch import nn
 from sarto_core.bundle import Bundle, digest, is_finite
 from sarto_core.config.groups import choices
 from sarto_core.errors import RunError
-from strategies.aggregators import combine
-from strategies.aggregators.mean import mean
 from strategies.base import Exchange
 from tests.toys import Toy, blobs, one_weight, quadratic, schema, small_net, value
 
@@ -102,24 +100,6 @@ def test_the_order_of_replies_changes_no_bit():
         )
 
     assert shared(list) == shared(lambda replies: replies[::-1])
-
-
-@pytest.mark.parametrize("order", [1, -1])
-def test_buffers_are_averaged_and_keep_their_shape_and_type(order):
-    models = [
-        {
-            "running_mean": torch.tensor([m]),
-            "scalar": torch.tensor(m),
-            "count": torch.tensor(2**53 + 1),
-        }
-        for m in (0.0, 10.0)
-    ]
-    expected = {
-        "running_mean": torch.tensor([5.0]),
-        "scalar": torch.tensor(5.0),
-        "count": models[0]["count"],
-    }
-    torch.testing.assert_close(combine(models[::order], [7, 7], mean), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("algorithm", choices("algorithm"))

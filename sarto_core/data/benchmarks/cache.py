@@ -59,6 +59,8 @@ def _find(name: str, benchmark: Benchmark, path: Path) -> tuple[Layout, list[Pat
         )
     if not path.exists():
         raise UserError(f"data.path: {path} does not exist. Check it, or leave it out to download.")
+    if (path / name).is_dir():  # a folder of several data sets
+        path /= name
     # The nearest folder that holds a whole layout wins, so two copies are never mixed.
     folders = [[path]] if path.is_file() else [[path], *map(path.glob, ("*/", "*/*/"))]
     for level in map(sorted, folders):

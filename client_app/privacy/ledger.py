@@ -1,0 +1,125 @@
+"""A client's durable account of all that it has released. Unlike its state, it never rolls back."""
+
+import hashlib
+import hmac
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from client_app.passes import Trained
+from client_app.privacy.accounting import Spending, epsilon_of, noise_for
+from client_app.privacy.steps import Mechanism
+from sarto_core.bundle import Bundle
+from sarto_core.config.defences import DpSgd
+from sarto_core.privacy import Spent
+
+FILE = "privacy.safetensors"
+
+
+@dataclass(frozen=True)
+class Release:
+    """A private pass that a solver asks for."""
+
+    key: str
+    """Equal for the same pass of the same message."""
+    round: int
+    rate: float
+    steps: int
+    most_steps: int
+    """What the whole run can ask for."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    folder: Path
+    """Every run that is made from this folder adds to the one ledger."""
+    run: str
+    earlier: Path | None = None
+    """A folder whose ledger this one continues."""
+    most_epsilon: float | None = None
+    most_delta: float = 1e-5
+    """The site's own limit on all runs together."""
+
+    def release(
+        self, asked: Release, privacy: DpSgd, train: Callable[[Mechanism], Trained]
+    ) -> Trained | None:
+        """The pass's result, on the disk with its cost before it is returned. `None` at the budget."""
+        with self._open() as book:
+            if asked.key in book.values["replies"]:
+                return Trained(
+                    book.tensors[asked.key],
+                    book.tensors[f"{asked.key} optimizer"],
+                    **book.values["replies"][asked.key],
+                )
+            own = book.values["runs"].setdefault(self.run, [])
+            # The noise is set once, so that training a finished run further cannot thin it.
+            noise = (
+                own[0][0]
+                if own
+                else noise_for(privacy.epsilon, privacy.delta, asked.rate, asked.most_steps)
+            )
+            if own and own[-1][:2] == [noise, asked.rate]:
+                own[-1][2] += asked.steps
+            else:
+                own.append([noise, asked.rate, asked.steps])
+            if epsilon_of(own, privacy.delta) > privacy.epsilon or self._over_limit(book):
+                return None
+            trained = train(Mechanism(noise, asked.rate, privacy.clip))
+            if book.values["round"] != [self.run, asked.round]:
+                book.tensors.clear()
+                book.values |= {"round": [self.run, asked.round], "replies": {}}
+            book.tensors |= {
+                asked.key: trained.weights,
+                f"{asked.key} optimizer": trained.optimizer,
+            }
+            book.values["replies"][asked.key] = {
+                key: value for key, value in vars(trained).items() if not isinstance(value, dict)
+            }
+            book.save(self.folder / FILE)
+            return trained
+
+    def spent(self, delta: float) -> Spent:
+        with self._open() as book:
+            own = book.values["runs"].get(self.run, [])
+            return Spent(
+                epsilon=epsilon_of(_all(book), delta),
+                epsilon_of_run=epsilon_of(own, delta),
+                delta=delta,
+                noise=own[0][0] if own else None,
+                steps=sum(steps for _, _, steps in own),
+            )
+
+    def seal(self, fingerprint: str) -> str:
+        """A fingerprint that still shows a change of rows, but cannot be tested against a guess."""
+        with self._open() as book:
+            secret = bytes.fromhex(book.values["secret"])
+        return hmac.new(secret, fingerprint.encode(), hashlib.sha256).hexdigest()
+
+    def _over_limit(self, book: Bundle) -> bool:
+        limit = self.most_epsilon
+        return limit is not None and epsilon_of(_all(book), self.most_delta) > limit
+
+    @contextmanager
+    def _open(self) -> Iterator[Bundle]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".privacy.lock"):
+            if not (self.folder / FILE).exists():
+                before = self.earlier / FILE if self.earlier else None
+                runs = Bundle.load(before).values["runs"] if before and before.exists() else {}
+                runs = {f"before {name}": spendings for name, spendings in runs.items()}
+                values = {
+                    "secret": os.urandom(32).hex(),
+                    "runs": runs,
+                    "round": None,
+                    "replies": {},
+                }
+                Bundle(values=values).save(self.folder / FILE)
+            yield Bundle.load(self.folder / FILE)
+
+
+def _all(book: Bundle) -> list[Spending]:
+    return [spending for run in book.values["runs"].values() for spending in run]

@@ -1,0 +1,112 @@
+"""The DP-SGD gradient (Abadi et al., 2016), by Opacus's ghost clipping.
+
+Rows are sampled, and noise is drawn, from the operating system's randomness: the server knows the
+run's seed, and could otherwise take the noise off again.
+"""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sarto_core.errors import UserError
+
+_TWISTER_WORDS = slice(24, 24 + 624 * 8)
+"""Where the Mersenne Twister's words lie in the state of a CPU generator."""
+
+Backward = Callable[[Tensor | None], None]
+"""From each row's loss, or `None` for an empty batch, to a private gradient in `.grad`."""
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    noise: float
+    """The noise's standard deviation, in units of `clip`."""
+    rate: float
+    """The probability that a row is in a batch."""
+    clip: float
+
+    def batches(self, rows: int, steps: int) -> Iterator[Tensor]:
+        """Poisson sampling: each row is drawn by itself, so a batch may be empty."""
+        random = np.random.default_rng()
+        for _ in range(steps):
+            size = random.binomial(rows, self.rate)
+            yield torch.from_numpy(random.choice(rows, size, replace=False))
+
+    @contextmanager
+    def applied_to(
+        self, model: nn.Module, parameters: Mapping[str, nn.Parameter], rows: int
+    ) -> Iterator[Backward]:
+        from opacus.grad_sample import GradSampleHooksFastGradientClipping
+        from opacus.optimizers import DPOptimizerFastGradientClipping
+
+        moving = list(parameters.values())
+        # Opacus's optimiser only adds the noise here. The loop's own takes the step.
+        noising = DPOptimizerFastGradientClipping(
+            torch.optim.SGD(moving, lr=0),
+            noise_multiplier=self.noise,
+            max_grad_norm=self.clip,
+            expected_batch_size=self.rate * rows,
+            generator=secret_generator(moving[0].device),
+        )
+
+        def backward(losses: Tensor | None) -> None:
+            if losses is not None:
+                if losses.dim() != 1:
+                    raise UserError(
+                        "Under privacy=dp_sgd a pass's loss must give a value for each row."
+                    )
+                losses.sum().backward(retain_graph=True)  # gives the hooks each row's norm
+                for parameter in moving:
+                    parameter.grad = None
+                hooks.disable_hooks()
+                losses.backward(hooks.get_clipping_coef().to(losses.dtype))
+                hooks.enable_hooks()
+            for parameter in moving:
+                # What `accumulate` does, without its copy.
+                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                parameter.summed_grad = gradient  # type: ignore[attr-defined]
+            noising.add_noise()
+            noising.scale_grad()
+            for parameter in moving:
+                if parameter.grad is not None and parameter.grad.stride() != parameter.stride():
+                    parameter.grad = torch.empty_like(parameter).copy_(parameter.grad)
+
+        with ExitStack() as stack:
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "Full backward hook is firing")
+            for layer in model.modules():
+                if getattr(layer, "inplace", False):  # backward hooks forbid these
+                    layer.inplace = False  # type: ignore[assignment]
+                if isinstance(layer, nn.Conv2d):
+                    # Opacus unfolds an input by strides that assume it is not channels-last.
+                    # It would get wrong norms, and clip too little, without a word.
+                    stack.enter_context(layer.register_forward_pre_hook(_contiguous))
+            hooks = GradSampleHooksFastGradientClipping(
+                model, loss_reduction="sum", max_grad_norm=self.clip
+            )
+            stack.callback(hooks.cleanup)
+            yield backward
+
+
+def _contiguous(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(tensor.contiguous() for tensor in inputs)
+
+
+def secret_seed() -> int:
+    return int.from_bytes(os.urandom(8), "big") >> 2
+
+
+def secret_generator(device: torch.device) -> torch.Generator:
+    generator = torch.Generator(device).manual_seed(secret_seed())
+    if device.type == "cpu":
+        # A CPU generator keeps only 32 bits of its seed, few enough to try them all.
+        state = generator.get_state()
+        state[_TWISTER_WORDS] = torch.frombuffer(bytearray(os.urandom(624 * 8)), dtype=torch.uint8)
+        generator.set_state(state)
+    return generator

@@ -1,0 +1,4 @@
+name: median
+about: The median of each coordinate
+f: auto
+nnm: false

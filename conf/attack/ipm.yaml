@@ -1,0 +1,3 @@
+name: ipm
+about: Attackers send -2 times the honest mean (simulation only)
+fraction: 0.2

@@ -1,0 +1,3 @@
+name: nan
+about: Attackers send NaN
+fraction: 0.2

@@ -1,0 +1,2 @@
+name: none
+about: Every client is honest

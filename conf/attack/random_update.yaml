@@ -1,0 +1,3 @@
+name: random_update
+about: Attackers send Gaussian noise as large as their true update
+fraction: 0.2

@@ -1,0 +1,2 @@
+name: none
+about: The data set's own defaults

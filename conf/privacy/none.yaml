@@ -1,0 +1,2 @@
+name: none
+about: No noise is added

@@ -1,0 +1,1 @@
+"""`sarto compare`: methods × scenarios × tuned settings × seeds, ending in one table."""

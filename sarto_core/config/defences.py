@@ -1,0 +1,88 @@
+"""Settings for hostile clients and private rows."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sarto_core.config.fields import Count, Positive, Section
+
+
+class Mean(Section):
+    name: Literal["mean"]
+    cap: Count | None = None
+
+
+class Robust(Section):
+    name: Literal["median", "trimmed_mean", "krum", "multi_krum", "geometric_median"]
+    f: Annotated[int, Field(ge=0)] | Literal["auto", "max"] = "auto"
+    nnm: bool = False
+
+    @model_validator(mode="after")
+    def _f_has_an_effect(self) -> Self:
+        if self.name.endswith("median") and self.f != "auto" and not self.nnm:
+            raise ValueError(
+                f"aggregator={self.name} needs no aggregator.f: it withstands any minority. "
+                "Leave it out, or add aggregator.nnm=true, which uses it."
+            )
+        return self
+
+    @property
+    def margin(self) -> int:
+        """The rule needs `2f + margin` clients."""
+        return 3 if self.name.endswith("krum") else 1
+
+    def f_among(self, clients: int) -> int:
+        """How many of a round's updates may be hostile: by default a quarter."""
+        largest = max(0, (clients - self.margin) // 2)
+        asked = (
+            {"auto": -(-clients // 4), "max": largest}[self.f]
+            if isinstance(self.f, str)
+            else self.f
+        )
+        return min(asked, largest)
+
+    def too_few(self, clients: int) -> str | None:
+        """Why rounds of this many clients are refused, if they are."""
+        f = self.f if isinstance(self.f, int) else 1
+        if clients >= 2 * f + self.margin:
+            return None
+        largest = (clients - self.margin) // 2
+        fix = f"Set aggregator.f={largest} or less" if largest > 0 else "Add clients"
+        return (
+            f"aggregator={self.name} needs at least 2f + {self.margin} = {2 * f + self.margin} clients "
+            f"a round to withstand f = {f}, and has {clients}. {fix}, or choose another aggregator."
+        )
+
+
+Aggregator = Annotated[Mean | Robust, Field(discriminator="name")]
+
+
+class NoAttack(Section):
+    name: Literal["none"] = "none"
+
+
+class Hostility(Section):
+    name: Literal["label_poison", "random_update", "replacement", "sign_flip", "ipm", "alie", "nan"]
+    fraction: Annotated[float, Field(ge=0, lt=1)]
+
+    @property
+    def sees_honest_updates(self) -> bool:
+        return self.name in ("ipm", "alie")
+
+
+Attack = Annotated[NoAttack | Hostility, Field(discriminator="name")]
+
+
+class NoPrivacy(Section):
+    name: Literal["none"] = "none"
+
+
+class DpSgd(Section):
+    name: Literal["dp_sgd"]
+    # The accountant's orders end at 63, and cannot show an ε much below this.
+    epsilon: Annotated[float, Field(ge=0.2)]
+    delta: Annotated[float, Field(ge=1e-12, le=0.01)]
+    clip: Positive
+
+
+Privacy = Annotated[NoPrivacy | DpSgd, Field(discriminator="name")]

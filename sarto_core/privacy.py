@@ -1,0 +1,44 @@
+"""What both sides know of differential privacy: a client's account of it, and the models it fits."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from sarto_core.config.fields import Section
+from sarto_core.errors import UserError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Epsilon = Annotated[float, Field(ge=0, le=1e12)]
+COVERS = (
+    "ε covers each training row, in everything trained on it that left the client. It does not cover "
+    "row counts, validation and test rows, or the scores and the choice of models, which come from "
+    "models trained without noise."
+)
+
+
+class Spent(Section):
+    epsilon: Epsilon
+    """Of all the runs that the client's ledger knows."""
+    epsilon_of_run: Epsilon
+    delta: Annotated[float, Field(gt=0, lt=1)]
+    noise: Epsilon | None
+    steps: Annotated[int, Field(ge=0)]
+
+
+def check_private(model: "nn.Module") -> None:
+    """Refuse layers that mix rows, or that keep statistics of them without noise."""
+    from torch import nn
+
+    for name, layer in model.named_modules():
+        if isinstance(layer, nn.modules.batchnorm._NormBase):
+            raise UserError(
+                f"privacy=dp_sgd cannot protect {name} ({type(layer).__name__}): it mixes rows and keeps "
+                "their statistics. Choose model=cnn or mlp, use GroupNorm, or set model.freeze=true."
+            )
+        if isinstance(layer, nn.RNNBase | nn.MultiheadAttention | nn.EmbeddingBag):
+            raise UserError(
+                f"privacy=dp_sgd cannot clip the rows of {name} ({type(layer).__name__}). "
+                "Use a model without it, or Opacus's own version of the layer."
+            )
