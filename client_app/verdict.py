@@ -3,17 +3,20 @@
 import numpy as np
 
 from client_app.alone import train_alone
+from client_app.attacks import is_hostile, lie
 from client_app.client import Client
 from client_app.final_model import FinalModel
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.choosing import Gap, choose
+from sarto_core.config.defences import DpSgd
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import RowCounts
 from sarto_core.decisions import Decision
 from sarto_core.evidence import Tested, calibration, gain_between
 from sarto_core.messages import Request
 from sarto_core.metrics import Scores, goodness, row_losses, score
+from sarto_core.privacy import Spent
 from sarto_core.verdicts import Choice, Comparison, OwnVerdict, Role, Validation, Verdict
 
 _VARIANT = "federated:"
@@ -32,7 +35,11 @@ def validate(solver: Solver, received: Bundle, state: Bundle) -> Validation:
 
 
 def compare(solver: Solver, request: Request, received: Bundle, state: Bundle) -> Comparison:
-    return Comparison(gaps=_contest(solver, request, received, state)[1])
+    """Under DP the client still trains alone now, but its gaps stay at home."""
+    _, gaps = _contest(solver, request, received, state)
+    if solver.client.config.private:
+        return Comparison(gaps={})
+    return Comparison(gaps=lie(gaps) if is_hostile(solver.client, request) else gaps)
 
 
 def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) -> Verdict:
@@ -70,8 +77,11 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
         else None,
         threshold=rules[chosen].threshold,
         calibration=calibration(tested[chosen], test.y, schema),
+        privacy=_spent(client),
     )
     _keep(client, verdict)
+    if client.config.private:
+        return verdict.model_copy(update={"digest": None, "threshold": None, "calibration": []})
     return verdict
 
 
@@ -80,6 +90,11 @@ def _decision(client: Client, weights: Weights, on_val: np.ndarray) -> Decision:
     if client.schema.outputs != 2:
         train = Rows(train.x[:0], train.y[:0])
     return Decision.fit((on_val, val.y), (client.outputs(weights, train), train.y), client.schema)
+
+
+def _spent(client: Client) -> Spent | None:
+    privacy = client.config.privacy
+    return client.ledger.spent(privacy.delta) if isinstance(privacy, DpSgd) else None
 
 
 def _keep(client: Client, verdict: Verdict) -> None:

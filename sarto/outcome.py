@@ -10,6 +10,8 @@ from rich.text import Text
 
 from sarto_core.findings import Findings, Scale
 from sarto_core.names import printable
+from sarto_core.privacy import COVERS
+from sarto_core.report.defences import at_most
 
 _COLUMNS = {"alone": "alone", "global": "shared", "federated": "own", "final": "final"}
 _MOST_ROWS = 300
@@ -33,7 +35,7 @@ def print_outcome(results: Mapping[str, Any], console: Console) -> None:
             f"{sum(client['rows'].values()):,}",
             *(scale.plain(score) for score in scores),
             _COLUMNS[client["chosen"]],
-            outcomes.get(name, "").removesuffix(" to tell"),
+            outcomes.get(name, "").removesuffix(" to tell") if client["honest"] else "attacker",
         )
     if len(clients) > _MOST_ROWS:
         table.add_row(f"{len(clients) - _MOST_ROWS:,} more in results.json")
@@ -45,3 +47,8 @@ def print_outcome(results: Mapping[str, Any], console: Console) -> None:
         console.width = 200  # a file or a pipe has no edge to fold names at
     console.print(Text(title + printable(results["algorithm"])), table, sep="\n")
     console.print(Text(f"\n{findings.headline} {findings.average}".rstrip()), soft_wrap=True)
+    if (privacy := results["details"].get("privacy")) and privacy["epsilon"] is not None:
+        spent = (
+            f"Privacy: ε = {at_most(privacy['epsilon'])} at most, with δ = {privacy['delta']:g}."
+        )
+        console.print(Text(f"{spent} {COVERS}"), soft_wrap=True)

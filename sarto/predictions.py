@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,12 +16,9 @@ from sarto_core.data.tables.encoding import encode_target
 from sarto_core.data.tables.reading import read_table
 from sarto_core.errors import UserError
 from sarto_core.metrics import Scores, score
-from sarto_core.names import printable
+from sarto_core.names import printable, spreadsheet_text
 
 log = logging.getLogger("sarto")
-_FORMULA = re.compile(r"\s*[=+@-]")
-_HARMLESS = re.compile(r"[-+=/ ]+|[-+](\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?%?")
-"""Signs alone, and signed numbers."""
 
 
 def predict(model: FinalModel, data: Any) -> pd.DataFrame:
@@ -64,10 +60,6 @@ def write_csv(predictions: pd.DataFrame, file: BinaryIO) -> None:
         file, index=False, float_format=digits, lineterminator="\n"
     )
     file.flush()
-
-
-def spreadsheet_text(label: str) -> str:
-    return f"'{label}" if _FORMULA.match(label) and not _HARMLESS.fullmatch(label) else label
 
 
 def _read(model: FinalModel, data: Any) -> tuple[Any, Any]:

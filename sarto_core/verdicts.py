@@ -13,6 +13,7 @@ from sarto_core.config import Config, from_stored
 from sarto_core.config.fields import Section
 from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.metrics import LOWER_IS_BETTER, Scores, metrics_for
+from sarto_core.privacy import Spent
 from sarto_core.storage import damaged, read_json, write_json
 
 OWN_VERDICT = "verdict.json"
@@ -82,6 +83,7 @@ class Verdict(Section):
     gain: Gain | None = None
     threshold: Probability | None = None
     calibration: Annotated[list[Bin], Field(max_length=MOST_BINS, default_factory=list)]
+    privacy: Spent | None = None
 
 
 class OwnVerdict(Section):
@@ -104,7 +106,7 @@ class OwnVerdict(Section):
         entry = {"rows": self.rows.model_dump(), "honest": True, **self.verdict.model_dump()}
         return {
             "status": "finished",
-            "algorithm": self.config.algorithm.name,
+            "algorithm": Path(self.config.algorithm.name).stem,
             "seed": self.config.seed,
             "rounds": self.config.rounds,
             "metric": self.encoding.metric,

@@ -4,12 +4,15 @@ import logging
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
 from sarto_core import __version__
+from sarto_core.attackers import attackers
 from sarto_core.config import Config
+from sarto_core.config.defences import DpSgd
 from sarto_core.federation import Federation
 from sarto_core.metrics import goodness, metrics_for
 from sarto_core.report import REPORT, write_report
@@ -25,7 +28,7 @@ def heading(config: Config, status: str) -> dict[str, Any]:
     return {
         "status": status,
         "version": __version__,
-        "algorithm": config.algorithm.name,
+        "algorithm": Path(config.algorithm.name).stem,
         "seed": config.seed,
         "rounds": config.rounds,
     }
@@ -39,14 +42,19 @@ def write_results(
     totals: Totals,
     details: Mapping[str, Any],
 ) -> None:
+    hostile = set(attackers(config, list(federation.clients)))
     clients = {
         name: {
             "rows": federation.clients[name].rows.model_dump(),
-            "honest": True,
+            "honest": name not in hostile,
             **verdict.model_dump(mode="json"),
         }
         for name, verdict in verdicts.headers.items()
     }
+    if isinstance(config.privacy, DpSgd):
+        spent = (c["privacy"]["epsilon"] for c in clients.values() if c["honest"] and c["privacy"])
+        privacy = {"epsilon": max(spent, default=None), "delta": config.privacy.delta}
+        details = {**details, "privacy": privacy}
     metrics = metrics_for(len(federation.encoding.classes))
     results = {
         **heading(config, "finished"),

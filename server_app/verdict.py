@@ -18,7 +18,7 @@ log = logging.getLogger("sarto")
 def gather_verdicts(grid: Grid, strategy: FederatedStrategy) -> Answers[Verdict]:
     if strategy.config.baseline:
         log.info("Training each client alone, for comparison")
-    comparisons = _ask(grid, strategy, Kind.COMPARE, Comparison)
+    comparisons = _ask(grid, strategy, Kind.COMPARE, Comparison, attackers=strategy.attackers)
     priors = typical_gaps([comparison.gaps for comparison in comparisons.headers.values()])
     return _ask(grid, strategy, Kind.VERDICT, Verdict, priors=priors)
 

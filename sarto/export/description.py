@@ -3,11 +3,11 @@
 from typing import Any
 
 from client_app.final_model import FinalModel
-from sarto.predictions import spreadsheet_text
 from sarto_core import __version__
 from sarto_core.data.images import ImageInputs
 from sarto_core.data.schema import Schema
 from sarto_core.data.tables.spelling import BOOLEANS, NO_VALUE, missing_keys
+from sarto_core.names import spreadsheet_text
 
 _README = """\
 # A model exported by sarto

@@ -79,6 +79,21 @@ _SHARES = """{% for name, parts in bars %}{% set y = loop.index0 * step %}
 {% endif %}{% endfor %}</g>
 {% endfor %}"""
 
+_GRID = """<rect x="{{ left }}" width="{{ right - left }}" height="{{ bottom }}" fill="#f2f5f8"/>
+{% for name, remark, cells in rows %}{% set y = loop.index0 * step %}
+<g class="row"><title>{{ name }} {{ remark }}</title>
+{% if named %}<text x="0" y="{{ y + 14 }}">{{ short(name) }}</text>
+<text x="{{ right + 10 }}" y="{{ y + 14 }}">{{ remark }}</text>
+{% elif remark %}<rect x="{{ right + 4 }}" y="{{ y }}" width="3" height="{{ step + 0.2 }}"/>
+{% if loop.first %}<text x="{{ right + 12 }}" y="14">{{ remark }}s</text>{% endif %}{% endif %}
+{% for colour, own in cells.items() | groupby(1) %}
+<path stroke="{{ colour }}" stroke-width="{{ step - 2 if named else step + 0.1 }}" d="
+{%- for column, _ in own %}M{{ left + column * width }} {{ y + step / 2 }}h{{ width - 1 }}{% endfor %}"/>
+{% endfor %}</g>
+{% endfor %}
+<text x="{{ left }}" y="{{ bottom + 16 }}">{{ ends[0] }}</text>
+<text x="{{ right }}" y="{{ bottom + 16 }}" text-anchor="end">{{ ends[1] }}</text>"""
+
 
 @dataclass(frozen=True)
 class Line:
@@ -152,6 +167,21 @@ def share_chart(
     values = {"bars": bars, "step": step, "named": named, "short": _short}
     marks = render(_SHARES, colours=colours, dark=(PALETTE[0], *PALETTE[7:]), **values)
     return _figure(marks, _WIDTH, step * len(bars), about, colours)
+
+
+def grid_chart(
+    rows: Sequence[tuple[str, str, Mapping[int, str]]],
+    columns: int,
+    ends: tuple[str, str],
+    legend: Mapping[str, str],
+) -> Markup:
+    """Each row has a name, a remark, and the colours of its marked columns."""
+    named = len(rows) <= MOST_NAMED
+    step, left = (20, _names_width([row[0] for row in rows])) if named else (360 / len(rows), 0)
+    right, bottom = _WIDTH - 90, step * len(rows)
+    frame = {"left": left, "right": right, "bottom": bottom, "width": (right - left) / columns}
+    marks = render(_GRID, rows=rows, step=step, named=named, short=_short, ends=ends, **frame)
+    return _figure(marks, _WIDTH, bottom + 22, "Clients by rounds", legend)
 
 
 def _figure(

@@ -19,11 +19,11 @@ from typer.testing import CliRunner
 import sarto
 from client_app.final_model import FinalModel
 from sarto.cli import app
-from sarto.predictions import spreadsheet_text
 from sarto.runs import open_run
 from sarto_core.data.sources import open_source
 from sarto_core.data.splits import TEST, assign_splits
 from sarto_core.errors import UserError
+from sarto_core.names import spreadsheet_text
 from sarto_core.run_folder import RunFolder
 
 QUICK = ("engine.workers=1", "threads=1", "device=cpu", "rounds=4", "algorithm=fedavg")

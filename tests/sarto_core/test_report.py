@@ -64,6 +64,7 @@ def made_up(names):
         "seconds": {"total": 3.0},
     }
     line = {"clients": len(names), "loss": 0.5, "dropped": {}, "declined": {}}
+    line |= {"left_out": names[::2], "far_off": names[1::4]}
     history = [line | {"round": n, "val": {"federated": {"accuracy": n / 3}}} for n in (1, 2)]
     schema = toys.schema(classes=2).model_copy(update={"classes": ["no", HOSTILE]})
     return Facts(results, compose({}), schema, labels, history)
@@ -111,7 +112,7 @@ def test_the_report_has_its_sections_and_says_what_the_server_held():
     page = render_report(made_up(NAMES))
     assert re.findall('<section id="(.*?)"', page) == [
         *("verdict", "gains", "clients", "scores", "calibration", "curves", "labels", "notices"),
-        *("traffic", "settings"),
+        *("unused", "traffic", "settings"),
     ]
     assert "never a personal model" in page
     assert "4.0 MB" in page

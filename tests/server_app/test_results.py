@@ -5,9 +5,10 @@ from rich.console import Console
 
 from client_app import verdict as client_side
 from sarto.outcome import print_outcome
-from sarto_core.report import SECTIONS
+from sarto_core.privacy import COVERS
+from sarto_core.report import SECTIONS, write_client_report
 from sarto_core.run_folder import RunFolder
-from sarto_core.verdicts import Gain, Verdict
+from sarto_core.verdicts import Gain, OwnVerdict, Verdict
 
 SMALL = ("rounds=1", "data.limit=400", "partition=iid", "model=linear", "algorithm=fedavg")
 MALFORMED = [
@@ -64,3 +65,27 @@ def test_a_failure_to_draw_loses_no_results(train, monkeypatch):
     assert len(json.loads((run.path / "results.json").read_text())["clients"]) == 2
     assert "Try again with: sarto report" in (run.path / "run.log").read_text()
     assert not (run.path / "report.html").exists()
+
+
+def test_attackers_are_marked_and_left_out_of_the_verdict(train, capsys):
+    attack = ("attack=sign_flip", "attack.fraction=0.15", "aggregator=multi_krum", "aggregator.f=1")
+    run = train(*SMALL, "partition.clients=7", *attack)
+    honest = [client for client in run.results["clients"].values() if client["honest"]]
+    assert len(honest) == 6
+    mean = sum(client["test"]["final"]["accuracy"] for client in honest) / 6
+    assert run.results["summary"]["final"]["accuracy"]["mean"] == pytest.approx(mean)
+    assert "Simulated attackers are on top: 1 of 1 appear" in (run.path / "report.html").read_text()
+    print_outcome(run.results, Console())
+    assert capsys.readouterr().out.count("attacker") == 1
+
+
+def test_under_privacy_epsilon_is_reported_and_the_rest_stays_at_the_client(train, capsys):
+    run = train(*SMALL, "partition.clients=2", "privacy=dp_sgd", "privacy.epsilon=4")
+    sent, folder = run.results["clients"]["0"], RunFolder(run.path).client("0")
+    assert (sent["digest"], sent["threshold"], sent["calibration"]) == (None, None, [])
+    assert OwnVerdict.load(folder).verdict.calibration
+    assert 3.8 < sent["privacy"]["epsilon"] <= run.results["details"]["privacy"]["epsilon"] <= 4
+    print_outcome(run.results, Console())
+    pages = (run.path / "report.html", write_client_report(folder))
+    for text in (capsys.readouterr().out, *(page.read_text() for page in pages)):
+        assert COVERS in text
