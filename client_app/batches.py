@@ -1,6 +1,7 @@
 """Minibatches, cut from whole tensors by a seeded permutation."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -14,28 +15,26 @@ def batches_per_epoch(rows: int, batch_size: int) -> int:
 
 
 def minibatches(
-    x: Tensor,
-    y: Tensor,
+    shape: Sequence[int],
     steps: int,
     batch_size: int,
-    prepare: Callable[[Tensor], Tensor],
+    gather: Callable[[Tensor], tuple[Tensor, Tensor]],
     random: torch.Generator,
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """`steps` batches, epoch after epoch.
+    """`steps` batches, epoch after epoch, of rows of `shape`. `gather` fetches rows by number.
 
     An epoch's batches differ in size by at most one row: 33 rows at batch size 32 are 17 and 16.
     A last batch of one row would move the model as far as a full one, on one row's evidence.
     """
-    per_epoch = batches_per_epoch(len(y), batch_size)
-    at_once = max(1, _NUMBERS_AT_ONCE // (batch_size * max(1, x[:1].numel())))
+    per_epoch = batches_per_epoch(shape[0], batch_size)
+    at_once = max(1, _NUMBERS_AT_ONCE // (batch_size * max(1, math.prod(shape[1:]))))
     while steps > 0:
-        epoch = torch.randperm(len(y), generator=random).tensor_split(per_epoch)[:steps]
+        epoch = torch.randperm(shape[0], generator=random).tensor_split(per_epoch)[:steps]
         steps -= len(epoch)
         for first in range(0, len(epoch), at_once):
             batches = epoch[first : first + at_once]
-            rows, sizes = torch.cat(batches), [len(batch) for batch in batches]
-            inputs = prepare(x[rows])
-            yield from zip(inputs.split(sizes), y[rows].to(inputs.device).split(sizes), strict=True)
+            (x, y), sizes = gather(torch.cat(batches)), [len(batch) for batch in batches]
+            yield from zip(x.split(sizes), y.split(sizes), strict=True)
 
 
 def augment(images: Tensor, kind: str, random: torch.Generator) -> Tensor:

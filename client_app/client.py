@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from client_app.batches import batches_per_epoch
+from client_app.embedding import embedded
 from client_app.final_model import FILE, FinalModel
 from client_app.loop import Trainer
 from client_app.optimizers import learning_rate
@@ -38,7 +39,12 @@ class Client:
 
     @cached_property
     def rows(self) -> Splits:
-        return self.source.rows(self.name, self.schema)
+        rows = self.source.rows(self.name, self.schema)
+        if self.trainer.body is None:
+            return rows
+        return embedded(
+            rows, self.trainer, self.folder, augmented=self.config.train.augment != "none"
+        )
 
     @property
     def initial(self) -> Weights:

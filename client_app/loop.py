@@ -18,12 +18,17 @@ from sarto_core.bundle import Weights, is_finite
 from sarto_core.config.types import Train
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
-from sarto_core.models import weights_of
-from sarto_core.models.parts import with_features
+from sarto_core.models import trained_part, weights_of
+from sarto_core.models.parts import Frozen, with_features
 
 # Targets are classes or standardised, so a mean loss above this is an explosion not yet overflowed.
 _DIVERGED_LOSS = 1e9
 _SCORING_NUMBERS = 1 << 17
+_ROWS_THROUGH_A_BODY = 16
+
+
+class Embedded(np.ndarray):
+    """Inputs that have already passed the frozen body."""
 
 
 class Trainer:
@@ -36,15 +41,19 @@ class Trainer:
         precision: str = "fp32",
     ) -> None:
         self.initial = weights_of(model)
-        self.model = model.to(device)
+        self.body = model.body if isinstance(model, Frozen) else None
+        """What `model.freeze` keeps fixed. To a pass it is part of preparing the inputs."""
+        self.model = trained_part(model.to(device))
         for parameter in model.parameters():
             if parameter.dim() == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
         self._schema, self._train, self._device = schema, train, device
         self._bf16 = precision == "bf16"
-        self._tensors = model.state_dict()
-        self._trainable = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self._norms = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+        self._tensors = self.model.state_dict()
+        self._trainable = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        self._norms = [
+            m for m in self.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
+        ]
         weights = schema.class_weights
         self._class_weights = torch.tensor(weights, device=device) if weights else None
 
@@ -105,10 +114,9 @@ class Trainer:
         self, function: Callable[[Tensor], Tensor], weights: Weights, x: np.ndarray
     ) -> Tensor:
         self._load(weights, training=False)
-        chunks = torch.from_numpy(x).split(
-            max(16, _SCORING_NUMBERS // max(1, math.prod(x.shape[1:])))
-        )
-        return torch.cat([function(self._prepare(chunk)).cpu() for chunk in chunks])
+        size = max(16, _SCORING_NUMBERS // max(1, math.prod(x.shape[1:])))
+        chunks = (self._prepare(x[first : first + size]) for first in range(0, len(x), size))
+        return torch.cat([function(chunk).cpu() for chunk in chunks])
 
     def task_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         """For each row. Torch's own mean divides by the batch's class weights, which cancels them
@@ -135,20 +143,27 @@ class Trainer:
             parameter.grad = None
         return {name: p for name, p in self._trainable.items() if p.requires_grad}
 
-    def _prepare(self, x: Tensor) -> Tensor:
-        return self._schema.inputs.prepare(x.to(self._device))
+    def _prepare(self, stored: np.ndarray, random: torch.Generator | None = None) -> Tensor:
+        """With `random`, as for training: augmented."""
+        x = torch.from_numpy(np.require(stored, requirements="W"))
+        if isinstance(stored, Embedded):
+            return x.to(self._device)
+        if random and self._train.augment != "none":
+            x = augment(x, self._train.augment, random)
+        x = self._schema.inputs.prepare(x.to(self._device))
+        if self.body is None:
+            return x
+        return torch.cat([self.body(part) for part in x.split(_ROWS_THROUGH_A_BODY)])
 
     def _batches(
         self, rows: Rows, steps: int, seed: int, private: Mechanism | None
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        train, random = self._train, torch.Generator().manual_seed(seed + 1)
-        x, y = torch.from_numpy(rows.x), torch.from_numpy(rows.y)
+        random = torch.Generator().manual_seed(seed + 1)
 
-        def prepare(chunk: Tensor) -> Tensor:
-            plain = train.augment == "none"
-            return self._prepare(chunk if plain else augment(chunk, train.augment, random))
+        def gather(numbers: Tensor) -> tuple[Tensor, Tensor]:
+            y = torch.from_numpy(rows.y[numbers.numpy()]).to(self._device)
+            return self._prepare(rows.x[numbers.numpy()], random) if len(y) else y, y
 
         if private:
-            drawn = private.batches(len(y), steps)
-            return ((prepare(x[batch]), y[batch].to(self._device)) for batch in drawn)
-        return minibatches(x, y, steps, train.batch_size, prepare, random)
+            return map(gather, private.batches(len(rows), steps))
+        return minibatches(rows.x.shape, steps, self._train.batch_size, gather, random)

@@ -31,7 +31,9 @@ def check_private(model: "nn.Module") -> None:
     """Refuse layers that mix rows, or that keep statistics of them without noise."""
     from torch import nn
 
-    for name, layer in model.named_modules():
+    from sarto_core.models import trained_part
+
+    for name, layer in trained_part(model).named_modules():
         if isinstance(layer, nn.modules.batchnorm._NormBase):
             raise UserError(
                 f"privacy=dp_sgd cannot protect {name} ({type(layer).__name__}): it mixes rows and keeps "

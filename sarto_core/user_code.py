@@ -3,16 +3,38 @@
 import hashlib
 import pkgutil
 import sys
+import uuid
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from sarto_core.errors import UserError, suggest
 
+_HELD = "<python>"
+
+
+def hold(function: Any, reference: str | None = None) -> str:
+    """A reference, good in this process only, to a function that has no importable name."""
+    reference = reference or f"{_HELD}:f{uuid.uuid4().hex[:12]}"
+    held = sys.modules.setdefault(_HELD, ModuleType(_HELD))
+    setattr(held, reference.rpartition(":")[2], function)
+    return reference
+
+
+def is_held(reference: str) -> bool:
+    return reference.startswith(f"{_HELD}:")
+
 
 def resolve(reference: str, key: str) -> Any:
     """The object that `package.module:name` or `file.py:name` names. `key` is for messages."""
     place, colon, name = reference.rpartition(":")
+    if is_held(reference):
+        if not hasattr(sys.modules.get(_HELD), name):
+            raise UserError(
+                "This run's model was given as a Python function. Give it again, from Python: "
+                "sarto.load(RUN, model=factory), or sarto.resume(RUN, model=factory)."
+            )
+        return getattr(sys.modules[_HELD], name)
     if not (place and colon and name):
         raise UserError(f"{key}={reference} must be package.module:name or file.py:name.")
     try:

@@ -1,2 +1,4 @@
 name: cnn_bn
 about: The cnn with BatchNorm after each hidden layer
+weights: null
+freeze: false

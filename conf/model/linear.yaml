@@ -1,2 +1,4 @@
 name: linear
 about: Logistic or linear regression
+weights: null
+freeze: false

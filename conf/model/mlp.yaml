@@ -1,3 +1,5 @@
 name: mlp
 about: Fully connected layers with ReLU
 hidden: [200]
+weights: null
+freeze: false

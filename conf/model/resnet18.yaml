@@ -1,2 +1,4 @@
 name: resnet18
 about: ResNet-18 with the 3x3 stem for small images
+weights: null
+freeze: false

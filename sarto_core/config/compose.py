@@ -50,6 +50,8 @@ def _compose(settings: Mapping[str, Any]) -> Config:
         if name not in choices(group):
             raise UserError(f"{group}={name} is not known. {suggest(name, choices(group))}")
     values = {key: value for key, value in settings.items() if key not in groups}
+    if "model.name" in values and chosen.get("model") == "timm":
+        values["model.backbone"] = values.pop("model.name")  # a section's own `name` is its choice
     if "train.epochs" in values:
         values.setdefault("train.steps", None)  # a data set's default may be in steps
     for composer in (outline_groups, compose_groups):

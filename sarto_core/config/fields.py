@@ -38,10 +38,17 @@ def _absolute(value: Any) -> Any:
         return str(Path(value).absolute())
 
 
+def _with_absolute_file(value: Any) -> Any:
+    place, colon, name = str(value).rpartition(":")
+    return f"{_absolute(place)}{colon}{name}" if place.endswith(".py") else value
+
+
 T = TypeVar("T")
 Items = Annotated[list[T], BeforeValidator(_items)]
 Location = Annotated[str, BeforeValidator(_absolute)]
 """A path, made absolute so that every process and a later resume find the same file."""
+Reference = Annotated[str, BeforeValidator(_with_absolute_file)]
+"""`package.module:name` or `file.py:name`."""
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]

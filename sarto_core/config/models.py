@@ -4,16 +4,34 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sarto_core.config.fields import Count, Items, Section
+from sarto_core.config.fields import Count, Items, Location, Reference, Section
 
 
-class FixedModel(Section):
+class AnyModel(Section):
+    weights: Location | None = None
+    freeze: bool = False
+
+
+class FixedModel(AnyModel):
     name: Literal["linear", "cnn", "cnn_bn", "resnet18"]
 
 
-class Mlp(Section):
+class Mlp(AnyModel):
     name: Literal["mlp"]
     hidden: Items[Count]
 
 
-Model = Annotated[FixedModel | Mlp, Field(discriminator="name")]
+class Timm(AnyModel):
+    name: Literal["timm"]
+    # Only timm's own names: "hf-hub:" and "local-dir:" would name any repository or folder.
+    backbone: Annotated[str, Field(pattern=r"^[\w.-]+$")]
+    pretrained: bool = True
+    size: Count | Literal["auto"] = "auto"
+
+
+class CustomModel(AnyModel):
+    name: Literal["custom"]
+    factory: Reference
+
+
+Model = Annotated[FixedModel | Mlp | Timm | CustomModel, Field(discriminator="name")]

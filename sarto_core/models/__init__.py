@@ -1,25 +1,41 @@
-"""The architectures. Each is a plain `nn.Sequential` whose last layer is named `head`."""
+"""The architectures. Each of our own is a plain `nn.Sequential` whose last layer is named `head`."""
+
+from pathlib import Path
 
 import torch
 from torch import nn
 
 from sarto_core.bundle import Weights
-from sarto_core.config.models import Mlp, Model
+from sarto_core.config.models import CustomModel, Mlp, Model, Timm
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
+from sarto_core.models.custom import custom_model
+from sarto_core.models.parts import Frozen, example_inputs
+from sarto_core.models.pretrained import load_weights, timm_model
 from sarto_core.models.resnet import resnet18
 from sarto_core.models.small import cnn, mlp
 from sarto_core.seeds import derive_seed
 
 
-def build_model(model: Model, schema: Schema, seed: int) -> nn.Module:
-    """The same weights in every process, for the same seed."""
+def build_model(model: Model, schema: Schema, seed: int, *, blank: bool = False) -> nn.Module:
+    """The same weights in every process, for the same seed.
+
+    A `blank` model is about to be given all of its weights, so none are read or downloaded.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "model"))
-        return _architecture(model, schema.inputs.shape, schema.outputs)
+        built = _architecture(model, schema, download=not blank and not model.weights)
+        if model.weights and not blank:
+            load_weights(built, Path(model.weights))
+        return Frozen(built, example_inputs(schema)) if model.freeze else built
 
 
-def _architecture(model: Model, shape: tuple[int, ...], outputs: int) -> nn.Module:
+def _architecture(model: Model, schema: Schema, *, download: bool) -> nn.Module:
+    shape, outputs = schema.inputs.shape, schema.outputs
+    if isinstance(model, CustomModel):
+        return custom_model(model.factory, schema)
+    if isinstance(model, Timm):
+        return timm_model(model, schema, pretrained=model.pretrained and download)
     if isinstance(model, Mlp):
         return mlp(shape, model.hidden, outputs)
     if model.name == "linear":
@@ -31,9 +47,13 @@ def _architecture(model: Model, shape: tuple[int, ...], outputs: int) -> nn.Modu
     return cnn(shape, outputs, batch_norm=model.name == "cnn_bn")
 
 
+def trained_part(model: nn.Module) -> nn.Module:
+    return model.trained if isinstance(model, Frozen) else model
+
+
 def weights_of(model: nn.Module) -> Weights:
-    """A copy of the model's parameters and buffers, on the CPU."""
+    """A copy, on the CPU, of the parameters and buffers that train and travel."""
     return {
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, tensor in model.state_dict().items()
+        for name, tensor in trained_part(model).state_dict().items()
     }

@@ -159,9 +159,8 @@ def test_schedules():
 
 
 def test_an_epoch_shows_each_row_once_in_even_batches():
-    numbers = torch.arange(33)
     batches = list(
-        minibatches(numbers, numbers, 5, 32, torch.clone, torch.Generator().manual_seed(0))
+        minibatches([33], 5, 32, lambda rows: (rows, rows), torch.Generator().manual_seed(0))
     )
     assert [len(y) for _, y in batches] == [17, 16, 17, 16, 17]
     assert all(torch.equal(x, y) for x, y in batches)

@@ -1,0 +1,30 @@
+"""A frozen body's features, computed once for each client."""
+
+from pathlib import Path
+
+import numpy as np
+
+from client_app.loop import Embedded, Trainer
+from sarto_core.data.rows import Rows, Splits
+from sarto_core.storage import replacing
+
+
+def embedded(rows: Splits, trainer: Trainer, folder: Path, *, augmented: bool) -> Splits:
+    """`rows` with features for inputs. Rows that are augmented must pass the body at every step."""
+    return Splits._make(
+        own
+        if augmented and split == "train"
+        else Rows(_features(own, trainer, folder, split), own.y)
+        for split, own in rows._asdict().items()
+    )
+
+
+def _features(rows: Rows, trainer: Trainer, folder: Path, split: str) -> np.ndarray:
+    path = folder / f"features-{split}.npy"
+    if not len(rows):
+        return rows.x
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial, partial.open("wb") as file:
+            np.save(file, trainer.features(trainer.initial, rows.x).numpy())
+    return np.load(path, mmap_mode="c").view(Embedded)

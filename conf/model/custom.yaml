@@ -1,0 +1,5 @@
+name: custom
+about: Your own, from model.factory=file.py:function
+factory: null
+weights: null
+freeze: false

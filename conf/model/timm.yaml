@@ -1,0 +1,7 @@
+name: timm
+about: A pretrained image backbone from timm, by model.name
+backbone: resnet18.a1_in1k
+pretrained: true
+size: auto
+weights: null
+freeze: false
