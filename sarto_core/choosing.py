@@ -20,7 +20,8 @@ _WIDE_SPREAD = 3.0
 """Clients are unlike when their gaps spread this many times wider than sampling alone explains."""
 _FAR_OFF = 4.0
 """A client is unlike the rest when its gap lies this many standard errors from theirs."""
-_ROWS_FOR_AN_ERROR = 10
+_FAR_OFF_ON_FEW_ROWS = {2: 31.8, 3: 7.0, 4: 4.5}
+"""Student's t at 99%: so few rows give a poor estimate of the error."""
 _MAD_TO_STD = 1.4826
 
 
@@ -59,7 +60,9 @@ def typical_gaps(reports: Sequence[Mapping[str, Gap]]) -> dict[str, float]:
 def expected_gap(gap: Gap, typical: float | None) -> float:
     if typical is None:
         return gap.mean
-    if gap.rows >= _ROWS_FOR_AN_ERROR and abs(gap.mean - typical) > _FAR_OFF * gap.error:
+    # This also bounds what lying clients can do to another's choice.
+    far = _FAR_OFF_ON_FEW_ROWS.get(gap.rows, _FAR_OFF) * gap.error
+    if gap.rows > 1 and abs(gap.mean - typical) > far:
         return gap.mean
     return (gap.rows * gap.mean + PRIOR_ROWS * typical) / (gap.rows + PRIOR_ROWS)
 

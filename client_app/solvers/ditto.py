@@ -14,16 +14,20 @@ class Ditto(Solver):
     def train(self, received: Bundle, state: Bundle) -> Work:
         w = received.tensors["shared"]
         shared = yield Pass(w, leaves=True)
-        personal = self.candidates(received, state)
+        # A w on which training diverges is wrecked, and must not draw v after it.
+        personal = self._personal(self.client.initial if shared.diverged else w, state)
         for name, lam in self._lambdas().items():
             optimizer = state.tensors.get(f"optimizer {name}")
-            v = yield Pass(personal[name], correct=pull(lam, w), optimizer=optimizer)
+            toward_w = None if shared.diverged else pull(lam, w)
+            v = yield Pass(personal[name], correct=toward_w, optimizer=optimizer)
             state.tensors |= {name: v.weights, f"optimizer {name}": v.optimizer}
         return Bundle({"shared": shared.weights})
 
     def candidates(self, received: Bundle, state: Bundle) -> dict[str, Weights]:
+        return self._personal(received.tensors["shared"], state)
+
+    def _personal(self, w: Weights, state: Bundle) -> dict[str, Weights]:
         """A personal model starts from the first w that it sees, unless λ = 0 cuts it off from w."""
-        w = received.tensors["shared"]
         return {
             name: state.tensors.get(name)
             or self.client.own_start(w if lam else self.client.initial)
@@ -31,10 +35,11 @@ class Ditto(Solver):
         }
 
     def _lambdas(self) -> dict[str, float]:
-        """The middle of the grid comes first, and is the only one where nothing can choose."""
+        """The middle λ above 0 comes first, and is the only one where nothing can choose."""
         grid = (
             sorted(self.settings.lam_grid) if self.settings.lam == "auto" else [self.settings.lam]
         )
-        middle = grid[len(grid) // 2]
+        pulling = [lam for lam in grid if lam] or grid
+        middle = pulling[len(pulling) // 2]
         lambdas = [middle, *grid] if self.client.can_choose else [middle]
         return {f"lam={lam:g}": lam for lam in lambdas}

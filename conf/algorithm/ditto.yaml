@@ -8,7 +8,7 @@ solver:
   _target_: client_app.solvers.ditto.Ditto
 
 lam: auto
-lam_grid: [0.03, 0.3, 3.0]
+lam_grid: [0.0, 0.1, 1.0]
 accepts:
   lam: {type: float, min: 0, words: [auto]}
   lam_grid: {min: 0}
