@@ -29,7 +29,11 @@ _DRAFT_HEADING = """\
 
 
 def summarise(config: Config) -> dict[str, Summary]:
-    """The roll call, for data that this process can read."""
+    """The roll call: of a deployment's sites, or of data that this process can read."""
+    if config.engine.name == "deployment":
+        from sarto.engines.deployment import call_roll
+
+        return call_roll(config)
     source = open_source(config)
     return {name: source.summary(name) for name in source.names}
 

@@ -9,6 +9,7 @@ from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.federation import Federation
 from sarto_core.models import build_model, weights_of
+from sarto_core.privacy import check_private
 from sarto_core.run_folder import RunFolder
 
 
@@ -23,7 +24,10 @@ def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
 
 def starting_weights(config: Config, schema: Schema) -> Weights:
     """The earlier run's shared model, if there is one. Clients bring their own final models."""
-    seeded = weights_of(build_model(config.model, schema, config.seed))
+    model = build_model(config.model, schema, config.seed)
+    if config.private:
+        check_private(model)
+    seeded = weights_of(model)
     if config.init is None:
         return seeded
     return Bundle.load(RunFolder.open(config.init).checkpoint_file).tensors.get("shared", seeded)

@@ -23,8 +23,12 @@ data:
   sheet: null
   schema: null
 
-rounds: 30
+# Steps, not epochs: 20 rows get enough of them, and a million take no longer.
+rounds: 20
+eval_every: 2
 train:
-  lr: 0.05
-  batch_size: 128
+  lr: 0.1
+  batch_size: 256
   steps: 10
+  # Many alike columns make the loss steep, and plain SGD would diverge.
+  max_grad_norm: 1.0

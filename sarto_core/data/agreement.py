@@ -20,7 +20,7 @@ _HEAVIEST_AUTO_WEIGHT = 100.0
 
 def agree(summaries: Mapping[str, Summary], config: Config) -> Schema:
     if isinstance(config.data, TableData):
-        schema = Tables(summaries, config.data).schema()
+        schema = Tables(summaries, config.data, _distrusts(config)).schema()
     else:
         schema = _agree_on_images(summaries)
     return _with_training_settings(schema, summaries, config)
@@ -55,7 +55,7 @@ def warnings_about(summaries: Mapping[str, Summary], schema: Schema, config: Con
     found = list(dict.fromkeys(text for own in summaries.values() for text in own.warnings))
     if not isinstance(config.data, TableData):
         return found
-    found += Tables(summaries, config.data).warnings(schema)
+    found += Tables(summaries, config.data, _distrusts(config)).warnings(schema)
     counts = _class_sizes(summaries, schema, config)
     if is_rare(counts):
         count, name = min(pair for pair in zip(counts, schema.classes, strict=True) if pair[0])
@@ -124,10 +124,17 @@ def _agree_on_images(summaries: Mapping[str, Summary]) -> Schema:
 def _class_sizes(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[float]:
     if isinstance(config.data, TableData) and config.data.declared:
         return config.data.declared.class_shares
-    counts: Counter[str] = Counter()
-    for summary in summaries.values():
-        counts.update(class_counts(summary, schema))
-    return [counts[name] for name in schema.classes]
+    shared = [own for summary in summaries.values() if (own := class_counts(summary, schema))]
+    if not shared or not _distrusts(config):
+        return [sum(own.get(name, 0) for own in shared) for name in schema.classes]
+    # Each client's shares count equally, so one liar moves them by no more than its part.
+    shares = [{n: count / (sum(own.values()) or 1) for n, count in own.items()} for own in shared]
+    return [sum(own.get(name, 0) for own in shares) for name in schema.classes]
+
+
+def _distrusts(config: Config) -> bool:
+    """A robust aggregator is chosen where some clients may lie, also at the roll call."""
+    return config.aggregator.name != "mean"
 
 
 def _with_training_settings(

@@ -24,7 +24,8 @@ def read_partition(path: Path, pool_size: int) -> tuple[np.ndarray, np.ndarray, 
     index, client, split = (column_of(table, name, frozenset(), as_text=True) for name in names)
     number = index.floats("number", **cell_style(table))
     sides = [SPLIT_NAMES.index(n) if n in SPLIT_NAMES else -1 for n in map(text_key, split.values)]
-    code, owners = np.array(sides, np.int8)[split.codes], client.values[client.codes]
+    clients, places = client.identities()
+    code, owners = np.array(sides, np.int8)[split.codes], np.array(clients)[places]
     for column, wrong, fix in (
         (
             index,
@@ -38,4 +39,4 @@ def read_partition(path: Path, pool_size: int) -> tuple[np.ndarray, np.ndarray, 
         if wrong.any():
             raise column.complain(wrong, f"is wrong. {fix}")
     order = np.argsort(number)
-    return number.astype(np.int64)[order], owners.astype(str)[order], code[order]
+    return number.astype(np.int64)[order], owners[order], code[order]

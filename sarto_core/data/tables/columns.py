@@ -15,11 +15,12 @@ import pyarrow.compute as pc
 
 from sarto_core.data.tables.dates import days_of, parse_dates
 from sarto_core.data.tables.numbers import parse_numbers
-from sarto_core.data.tables.spelling import BOOLEANS, NO_VALUE, label_key, tidy
+from sarto_core.data.tables.spelling import BOOLEANS, NO_VALUE, label_key, text_key, tidy
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 
 Kind = Literal["number", "date", "boolean", "category"]
+FILE_STRIDE = 1 << 40
 _FEW_CODES = 12
 _FEW_STRAYS = 5
 _STRAY_SHARE = 0.05
@@ -57,6 +58,8 @@ class Column:
     codes: np.ndarray | None = None
     kind: Kind = "category"
     origin: str = "The table"
+    files: tuple[str, ...] = ()
+    """Where several are joined, a row's number also counts `FILE_STRIDE` for each file before."""
 
     def take(self, places: np.ndarray) -> Self:
         if self.codes is None:
@@ -72,10 +75,20 @@ class Column:
         distinct, codes = np.unique(self.values, return_inverse=True)
         return [_spell(value, self.kind) for value in distinct.tolist()], codes
 
+    def identities(self) -> tuple[list[str], np.ndarray]:
+        """As `labels`, but names that differ only in case or spacing go by their first spelling."""
+        labels, codes = self.labels
+        numbers: dict[str, int] = {}
+        own = np.array([numbers.setdefault(text_key(text), len(numbers)) for text in labels], int)
+        return [labels[place] for place in np.unique(own, return_index=True)[1]], own[codes]
+
     def complain(self, wrong: np.ndarray, problem: str) -> BadCell:
         """About the first of the rows that are `wrong`."""
         place, (labels, codes) = int(wrong.argmax()), self.labels
-        where = printable(f"{self.origin}, row {self.rows[place]}, column {self.name}")
+        origin, row = self.origin, self.rows[place]
+        if self.files:
+            origin, row = self.files[row // FILE_STRIDE], row % FILE_STRIDE
+        where = printable(f"{origin}, row {row}, column {self.name}")
         error = BadCell(f"{where}: {labels[codes[place]][:60]!r} {problem}.")
         error.discreet = f"{where}: the cell {problem}."
         return error
@@ -157,11 +170,17 @@ def column_of(
         raise UserError(
             f"{origin}, column {name} holds lists or other nested values. List it in data.ignore."
         ) from error
-    texts = [_text(value) for value in distinct.tolist()]
-    texts = ["" if len(text) < 64 and label_key(text) in missing else text for text in texts]
+    numeric = any(key[-1:].isdigit() for key in missing)
+    texts = [_text(value) for value in distinct.to_numpy(object).tolist()]
+    texts = ["" if _is_missing(text, missing, numeric) else text for text in texts]
     merged, labels = pd.factorize(np.array([*texts, ""], dtype=object))
     used, codes = np.unique(merged[codes], return_inverse=True)
     return Column(str(name), table.index, labels[used], codes, "category", origin)
+
+
+def _is_missing(text: str, missing: frozenset[str], numeric: bool) -> bool:
+    """Most cells end in a digit, and need no closer look unless some `numeric` marker does."""
+    return (numeric or not text[-1:].isdigit()) and label_key(text) in missing
 
 
 def _text(value: Any) -> str:

@@ -13,8 +13,8 @@ from sarto_core.data.splits import TEST, TRAIN, VAL, assign_splits
 from sarto_core.data.tables.columns import Column
 from sarto_core.data.tables.description import MOST_NUMBERED_CLASSES
 from sarto_core.data.tables.encoding import is_filled
-from sarto_core.data.tables.files import Table
-from sarto_core.data.tables.spelling import label_key, text_key
+from sarto_core.data.tables.spelling import label_key
+from sarto_core.data.tables.table import Table
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 from sarto_core.seeds import stream
@@ -29,6 +29,7 @@ class Share:
     places: np.ndarray
     """The client's rows that have a target, as places in the table."""
     sides: np.ndarray
+    unlabelled: int
     warnings: list[str]
 
 
@@ -59,19 +60,19 @@ def share_of(
         config.seed,
         client,
         dates=own["moment"].values if "moment" in own else None,
-        groups=_identities(own["group"])[1] if "group" in own else None,
+        groups=own["group"].identities()[1] if "group" in own else None,
     )
     warnings, sides = [], sides[labelled]
-    if not labelled.all():
-        first = target.rows[places[labelled.argmin()]]
-        warnings.append(
-            f"{client}: {(~labelled).sum():,} of {len(places):,} rows have no {target.name} and are "
-            f"left out (the first is row {first})."
-        )
     if own and len(sides) and config.split.test and TEST not in sides:
         names = " or ".join(column.name for column in own.values())
         warnings.append(f"{client} has too few different values of {names} to hold out test rows.")
-    return Share(table, places[labelled], sides, [printable(text) for text in warnings])
+    return Share(
+        table,
+        places[labelled],
+        sides,
+        int((~labelled).sum()),
+        [printable(text) for text in warnings],
+    )
 
 
 def deal_table(table: Table, config: Config) -> dict[str, Share]:
@@ -97,7 +98,7 @@ def deal_table(table: Table, config: Config) -> dict[str, Share]:
         dealt = partitions.deal(_strata(table.roles["target"].take(places)), partition, seed)
         parts = {name: places[own] for name, own in dealt.items()}
     if "group" in table.roles and not isinstance(partition, Natural | PartitionFile):
-        parts = _keep_groups_whole(parts, _identities(table.roles["group"])[1])
+        parts = _keep_groups_whole(parts, table.roles["group"].identities()[1])
     return {
         name: share_of(table, own, name, config, None if listed is None else listed[own])
         for name, own in parts.items()
@@ -117,21 +118,12 @@ def keep_a_sample(shares: dict[str, Share], config: Config) -> dict[str, Share]:
     }
 
 
-def _identities(column: Column) -> tuple[list[str], np.ndarray]:
-    """Names that differ only in case or spacing are one. The first spelling stands for them."""
-    labels, codes = column.labels
-    numbers: dict[str, int] = {}
-    own = np.array([numbers.setdefault(text_key(label), len(numbers)) for label in labels], int)
-    first = np.unique(own, return_index=True)[1]
-    return [labels[place] for place in first], own[codes]
-
-
 def _by_client_column(table: Table, clients: int | None, seed: int) -> dict[str, np.ndarray]:
     column = table.roles["client"]
     named = is_filled(column)
     if (stray := ~named & is_filled(table.roles["target"])).any():
         raise column.complain(stray, "names no client. Fill it in, or delete the row")
-    names, owners = _identities(column)
+    names, owners = column.identities()
     if len(names) > MOST_CLIENTS:
         raise UserError(
             f"data.client_column={column.name} has {len(names):,} different values, and the limit "

@@ -35,7 +35,7 @@ def split_rows(content: bytes, encoding: str | None, origin: str) -> tuple[Itera
     sample = list(islice((line for line in lines() if line.strip()), _SAMPLE_ROWS))
     told = re.fullmatch(r'"?sep=(.)"?\n', sample[0], re.IGNORECASE) if sample else None
     separator = told[1] if told else max(_SEPARATORS, key=lambda mark: _regularity(sample, mark))
-    if not any(separator in line for line in sample) and _regularity(sample, " ")[0] > 0.9:
+    if not any(separator in line for line in sample) and _regularity(sample, " ") == (1, True):
         separator = " "
     return _rows(lines(), separator, origin, skip_first=bool(told)), separator
 

@@ -25,7 +25,10 @@ from sarto_core.errors import UserError
 _FEW_VALUES = 20
 _ROWS_TO_JUDGE = 10
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|mrn)$|^id[\W_])|[a-z](Id|ID)$")
-_COUNTER_NAME = re.compile(r"(?i)^(unnamed: \d+|index|row|key|#)$|(^|[\W_])(no|nr|number)\.?$")
+_COUNTER_NAME = re.compile(
+    r"(?i)^(unnamed: \d+|index|idx|#|patient|subject|case|sample|customer)$|id$"
+    r"|(^|[\W_])(row|record|serial|key|code|no|nr|num|number)\.?$"
+)
 
 
 def count_labels(column: Column) -> dict[str, int]:
@@ -107,9 +110,11 @@ def _oddity(column: Column) -> Doubt | None:
         distinct = np.unique(column.values[np.isfinite(column.values)])
         if (distinct % 1).any():
             return None
+        unique = len(distinct) == rows and bool(_COUNTER_NAME.search(column.name))
         steps = np.diff(column.values)
-        counts_rows = distinct[-1] - distinct[0] < 1.1 * rows or (steps == steps[0]).all()
-        unique = len(distinct) == rows and (counts_rows or _COUNTER_NAME.search(column.name))
+        dense = distinct[-1] - distinct[0] < 1.1 * rows or (steps == steps[0]).all()
+        if len(distinct) == rows and dense and not unique and not _ID_NAME.search(column.name):
+            return "counter"
     else:
         distinct = column.values[column.values != ""]
         wordy = np.mean([label.count(" ") for label in distinct[:200]]) >= 3

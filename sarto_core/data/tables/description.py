@@ -15,7 +15,7 @@ LONGEST_NAME = 1000
 
 Name = Annotated[str, Field(max_length=LONGEST_NAME)]
 Tally = Annotated[int, Field(ge=0, le=10**12)]
-Doubt = Literal["identifier", "text", "copy", "mixed"]
+Doubt = Literal["identifier", "counter", "text", "copy", "mixed"]
 
 
 class Moments(Section):
@@ -56,4 +56,6 @@ class TableFacts(Section):
     columns: Annotated[dict[Name, ColumnFacts], Field(max_length=MOST_COLUMNS)] = Field(
         default_factory=dict
     )
+    unlabelled: Tally = 0
+    """Rows that are left out for having no target."""
     ignored: Annotated[list[Name], Field(max_length=MOST_COLUMNS)] = Field(default_factory=list)

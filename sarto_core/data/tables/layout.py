@@ -1,5 +1,6 @@
 """Finds the table among a file's rows: its header, its data, and what only surrounds them."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 
@@ -10,11 +11,12 @@ import pyarrow.compute as pc
 
 from sarto_core.config.tables import MOST_COLUMNS
 from sarto_core.data.tables.delimited import Row
-from sarto_core.data.tables.spelling import column_key, text_key, tidy
+from sarto_core.data.tables.spelling import MISSING, NO_VALUE, column_key, text_key, tidy
 from sarto_core.errors import UserError
 
 _SAMPLE_ROWS = 50
-_CELLS_AT_ONCE = 1 << 18
+_CELLS_AT_ONCE = 1 << 16
+_NUMBER = re.compile(r"[-−+($€£]*[.,]?\d[\d.,e+\-\s']*[)%€]?", re.IGNORECASE)
 _TOTALS = frozenset({"total", "totals", "grand total", "sum", "gesamt", "summe"})
 
 
@@ -28,7 +30,7 @@ def arrange(
     ragged: bool = False,
 ) -> pd.DataFrame:
     """Cells as text, indexed by row number. `ragged` rows may leave out empty cells at their end."""
-    rows = (row for row in rows if any(map(str.strip, row[1])))
+    rows = (row for row in rows if any(map(str.strip, row[1])) and row[1][0][:3] != "```")
     sample = list(islice(rows, _SAMPLE_ROWS))
     if not sample:
         raise UserError(f"{origin} is empty. Export it again.")
@@ -54,7 +56,14 @@ def arrange(
         },
         index=pd.Index(lines, name="row"),
     )
-    return _without_totals(table, origin)
+    left_out = {
+        place: f"{origin}, row {table.index[place]} is a row of {what}, and is left out."
+        for place, what, found in ((0, "units", _has_units), (-1, "totals", _has_totals))
+        if len(table) > 3 and found(table)
+    }
+    table = table.iloc[int(0 in left_out) : len(table) - (-1 in left_out)]
+    table.attrs["warnings"] = list(left_out.values())
+    return table
 
 
 def check_width(columns: int, origin: str) -> None:
@@ -130,13 +139,20 @@ def _collect(
     return np.array(lines, dtype=np.int64), [pa.chunked_array(own, pa.string()) for own in pieces]
 
 
-def _without_totals(table: pd.DataFrame, origin: str) -> pd.DataFrame:
-    if len(table) < 3:
-        return table
+def _has_units(table: pd.DataFrame) -> bool:
+    """The first row has no number, but has words above several columns of numbers."""
+    first, *others = table.iloc[:6].to_numpy(object).tolist()
+    if any(map(_NUMBER.fullmatch, first)):
+        return False
+    above = [
+        text_key(cell)
+        for cell, *below in zip(first, *others, strict=True)
+        if any(below) and all(map(_NUMBER.fullmatch, filter(None, below)))
+    ]
+    only_dashes = "-" in first and set(first) <= {"", "-"}
+    return only_dashes or sum(cell not in MISSING | NO_VALUE for cell in above) >= 2
+
+
+def _has_totals(table: pd.DataFrame) -> bool:
     name, first = next(((name, cell) for name, cell in table.iloc[-1].items() if cell), ("", ""))
-    if text_key(first).rstrip(":") not in _TOTALS or (table[name] == first).sum() > 1:
-        return table
-    note = f"{origin}, row {table.index[-1]} is a row of totals, and is left out."
-    table = table.iloc[:-1]
-    table.attrs["warnings"] = [note]
-    return table
+    return text_key(first).rstrip(":") in _TOTALS and (table[name] == first).sum() == 1

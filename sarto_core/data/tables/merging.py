@@ -7,32 +7,30 @@ from pydantic import ValidationError
 
 from sarto_core.config.data import TableData
 from sarto_core.config.tables import (
-    MOST_CATEGORIES,
-    BooleanFeature,
-    CategoryFeature,
-    DateFeature,
     Feature,
-    NumberFeature,
 )
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.data.tables.description import FEWEST_ROWS_NAMED, ColumnFacts, TableFacts
+from sarto_core.data.tables.description import ColumnFacts, TableFacts
+from sarto_core.data.tables.features import category_feature, scaled_feature
 from sarto_core.data.tables.inputs import TableInputs, TableTarget
 from sarto_core.data.tables.spelling import column_key, find_columns, label_key
 from sarto_core.data.tables.targets import (
     class_numbers,
-    in_label_order,
     merge_spellings,
-    pool_moments,
     settle_target,
 )
 from sarto_core.errors import UserError
 from sarto_core.names import in_name_order, name_some, printable
 
-_ROWS_FOR_CYCLES = 200
 _LEFT_OUT = {
     "identifier": "looks like an identifier, and is left out. If it is a feature, list it in "
     "data.numbers or data.categories",
     "text": "looks like free text, and is left out. If it is a feature, list it in data.categories",
+}
+_KEPT = {
+    "counter": "counts rows, and may be an identifier. If it is, list it in data.ignore",
+    "copy": "looks like a copy of the target, which makes scores too good. List it in data.ignore, "
+    "unless it is known before the target is",
 }
 _HOLDS = {"number": "numbers", "date": "dates", "boolean": "yes and no", "category": "words"}
 
@@ -40,8 +38,11 @@ _HOLDS = {"number": "numbers", "date": "dates", "boolean": "yes and no", "catego
 class Tables:
     """The clients' descriptions, checked, and arranged by column."""
 
-    def __init__(self, summaries: Mapping[str, Summary], data: TableData) -> None:
-        self._summaries, self._data = summaries, data
+    def __init__(
+        self, summaries: Mapping[str, Summary], data: TableData, robust: bool = False
+    ) -> None:
+        """If `robust`, clients count equally and by medians, so that a liar cannot set a scale."""
+        self._summaries, self._data, self._robust = summaries, data, robust
         self._facts = {name: _checked(name, own, data) for name, own in summaries.items()}
         by_key: dict[str, dict[str, ColumnFacts]] = {}
         spellings: dict[str, Counter[str]] = {}
@@ -65,7 +66,7 @@ class Tables:
             targets = {name: own.target for name, own in self._facts.items() if own.target}
             shared = [own.labels or {} for own in self._summaries.values()]
             counts = merge_spellings(pair for own in shared for pair in own.items())
-            fields, features = settle_target(targets, counts, data), self._features()
+            fields, features = settle_target(targets, counts, data, self._robust), self._features()
         return Schema(
             inputs=TableInputs(features=features, missing=data.missing or []),
             target=TableTarget(column=str(data.target), positive=data.positive or []),
@@ -101,6 +102,16 @@ class Tables:
         assert isinstance(schema.inputs, TableInputs)
         used = {column_key(name) for name in schema.inputs.features}
         found = []
+        if len(self._facts) == 1:
+            found.append(
+                "There is one client only. Give a file for each, or name the column that tells "
+                "them apart in data.client_column, or deal the rows with partition=iid."
+            )
+        if gaps := {name: own.unlabelled for name, own in self._facts.items() if own.unlabelled}:
+            places = name_some((f"{count:,} at {name}" for name, count in gaps.items()), 3)
+            found.append(
+                f"Rows with no {self._data.target} are left out: {sum(gaps.values()):,} ({places})."
+            )
         for name, own in self._columns.items():
             feature, remark = self._settle(name, own, strict=False)
             if (feature is not None) != (column_key(name) in used):
@@ -157,11 +168,13 @@ class Tables:
             return None, "is empty, and is left out"
         feature: Feature | None
         if set(kinds) <= {"number", "boolean"} and all(f.binary for f in filled.values()):
-            feature, remark = _scaled("boolean" if "boolean" in kinds else "number", own)
+            feature, remark = scaled_feature(
+                "boolean" if "boolean" in kinds else "number", own, self._robust
+            )
         elif set(kinds) in ({"number"}, {"date"}):
-            feature, remark = _scaled(next(iter(kinds)), own)
+            feature, remark = scaled_feature(next(iter(kinds)), own, self._robust)
         elif all(facts.categories is not None for facts in filled.values()) or not strict:
-            feature, remark = _categories(own)
+            feature, remark = category_feature(own)
         else:
             held = " and ".join(f"{_HOLDS[kind]} at {client}" for kind, client in kinds.items())
             raise UserError(
@@ -175,18 +188,14 @@ class Tables:
                 f"is read as categories, because of a few words among its numbers at "
                 f"{name_some(mixed)}. List it in data.numbers to be shown the first"
             )
-        if doubt == "copy":
-            remark = (
-                "looks like a copy of the target, which makes scores too good. List it in "
-                "data.ignore, unless it is known before the target is"
-            )
-        return feature, remark
+        return feature, _KEPT.get(doubt or "", remark)
 
     def _doubt(self, own: Mapping[str, ColumnFacts]) -> str | None:
         """The doubt of the clients that hold most of the rows."""
         rows: Counter[str | None] = Counter()
         for client, facts in own.items():
-            rows[facts.doubt] += self._summaries[client].rows.train * (facts.kind != "empty")
+            weight = 1 if self._robust else self._summaries[client].rows.train
+            rows[facts.doubt] += weight * (facts.kind != "empty")
         return rows.most_common(1)[0][0]
 
 
@@ -203,31 +212,3 @@ def _checked(client: str, summary: Summary, data: TableData) -> TableFacts:
         f"Client {printable(client)} sent a description that is not of a table ({cause}). "
         "Check that it runs this version of sarto."
     )
-
-
-def _scaled(kind: str, own: Mapping[str, ColumnFacts]) -> tuple[Feature, str | None]:
-    pooled = pool_moments([facts.moments for facts in own.values()])
-    filled = [facts for facts in own.values() if facts.kind != "empty"]
-    # Dividing by a rare flag's tiny deviation would let its few rows shout.
-    std = 1.0 if all(facts.binary for facts in filled) else pooled.std or 1.0
-    scale = {"mean": pooled.mean, "std": std, "flag_missing": any(f.gaps for f in own.values())}
-    if kind != "date":
-        return (BooleanFeature if kind == "boolean" else NumberFeature).model_validate(scale), None
-    # Evenly spread dates span 3.5 deviations, so each cycle has come round at least once.
-    periods = [365.25, 7.0, *([1.0] if any(facts.timed for facts in filled) else [])]
-    cycles = [p for p in periods if 3.5 * pooled.std >= p and pooled.count >= _ROWS_FOR_CYCLES]
-    return DateFeature.model_validate(scale | {"cycles": cycles}), None
-
-
-def _categories(own: Mapping[str, ColumnFacts]) -> tuple[Feature | None, str | None]:
-    counts = merge_spellings(pair for f in own.values() for pair in (f.categories or {}).items())
-    if not counts:
-        return None, (
-            f"is left out: no client has {FEWEST_ROWS_NAMED} training rows of any one category, and "
-            "rarer ones stay private. To keep it, list its categories in data.schema"
-        )
-    kept = sorted(in_label_order(counts), key=lambda name: -counts[name])[:MOST_CATEGORIES]
-    remark = f"has {len(counts):,} categories, of which the {len(kept):,} commonest are told apart"
-    return CategoryFeature(categories=in_label_order(kept)), remark if len(kept) < len(
-        counts
-    ) else None

@@ -19,10 +19,11 @@ from sarto_core.data.tables.dealing import Share, deal_table, keep_a_sample, sha
 from sarto_core.data.tables.describing import count_labels, describe_column, describe_target
 from sarto_core.data.tables.description import TableFacts
 from sarto_core.data.tables.encoding import encode_features, encode_labels
-from sarto_core.data.tables.files import find_files, join_tables, load_table, name_clients
+from sarto_core.data.tables.files import find_files, name_clients
 from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.data.tables.merging import Tables
 from sarto_core.data.tables.spelling import column_key, find_columns, label_key
+from sarto_core.data.tables.table import join_tables, load_table
 from sarto_core.errors import UserError
 
 _SMALLEST_CACHED = 1 << 18
@@ -63,7 +64,10 @@ class TableSource:
                 for name, column in features.items()
             }
             facts = TableFacts(
-                target=describe_target(target, train, data), columns=columns, ignored=table.ignored
+                target=describe_target(target, train, data),
+                columns=columns,
+                ignored=table.ignored,
+                unlabelled=share.unlabelled,
             )
             labels = count_labels(learnt) if facts.target and facts.target.values else None
         train_rows, val, test = np.bincount(share.sides, minlength=3).tolist()
@@ -81,10 +85,9 @@ class TableSource:
         return self._encoded[client][1]
 
     def row_numbers(self, client: str) -> tuple[np.ndarray, ...]:
-        """The client's training, validation and test rows, as their numbers in the file."""
+        """The client's training, validation and test rows, counted from 0 as in a partition file."""
         share = self._share(client)
-        numbers = np.asarray(share.table.roles["target"].rows)[share.places]
-        return tuple(numbers[share.sides == side] for side in (TRAIN, VAL, TEST))
+        return tuple(share.places[share.sides == side] for side in (TRAIN, VAL, TEST))
 
     def _find_clients(self) -> dict[str, Path]:
         """The clients' own files. If they have none, their shares are dealt here."""

@@ -1,7 +1,9 @@
 """Settles a table's task and classes from what the clients say of its target."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import median
 from typing import Any
 
 from sarto_core.config.data import TableData
@@ -31,8 +33,13 @@ def in_label_order(labels: Iterable[str]) -> list[str]:
         return [by_key[key] for key in in_name_order(by_key)]
 
 
-def pool_moments(parts: Sequence[Moments]) -> Moments:
-    """Those of all the parts' rows together."""
+def pool_moments(parts: Sequence[Moments], robust: bool) -> Moments:
+    """Those of all the parts' rows together or, if `robust`, what no minority of parts can move."""
+    if robust and (held := [part for part in parts if part.count]):
+        mean = median(part.mean for part in held)
+        std = median(math.hypot(part.std, part.mean - mean) for part in held)
+        count = int(len(held) * median(part.count for part in held))
+        return Moments.model_construct(count=count, mean=mean, std=std * (std > 1e-12 * abs(mean)))
     if not (count := sum(part.count for part in parts)):
         return Moments()
     mean = sum(part.count * part.mean for part in parts) / count
@@ -61,7 +68,7 @@ def class_numbers(labels: Iterable[str], schema: Schema) -> list[int]:
 
 
 def settle_target(
-    targets: Mapping[str, TargetFacts], counts: Mapping[str, int], data: TableData
+    targets: Mapping[str, TargetFacts], counts: Mapping[str, int], data: TableData, robust: bool
 ) -> dict[str, Any]:
     """The fields of the schema that describe the target. `counts` are training rows by label."""
     spellings = [(value, 1) for own in targets.values() for value in own.values or ()]
@@ -77,7 +84,7 @@ def settle_target(
     whole = all(label.lstrip("-").isdigit() for label in labels)
     few = len(labels) <= (MOST_NUMBERED_CLASSES if whole else 2)
     if not data.positive and len(moments) == len(targets) and (many or not few):
-        pooled = pool_moments(moments)
+        pooled = pool_moments(moments, robust)
         if not pooled.std:
             raise UserError(f"The target {data.target} has one value only. Check data.target.")
         return {"task": "regression", "target_mean": pooled.mean, "target_std": pooled.std}

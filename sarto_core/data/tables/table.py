@@ -1,0 +1,191 @@
+"""A file as typed columns, each with its part in a run."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sarto_core.config.data import Split, TableData
+from sarto_core.data.tables import cache
+from sarto_core.data.tables.columns import FILE_STRIDE, Column, column_of
+from sarto_core.data.tables.encoding import cell_style, read_target
+from sarto_core.data.tables.reading import parse_table, read_file
+from sarto_core.data.tables.spelling import column_key, find_columns, missing_keys
+from sarto_core.errors import UserError
+
+_SMALLEST_CACHED = 1 << 18
+
+
+@dataclass(frozen=True)
+class Table:
+    """`target`, and `client`, `group` and `moment` where the settings name them, are in `roles`."""
+
+    features: dict[str, Column]
+    roles: dict[str, Column]
+    ignored: list[str]
+    warnings: list[str]
+    checksum: str
+    """Of the file, and of the settings that it was read with."""
+
+    def __len__(self) -> int:
+        return len(self.roles["target"].rows)
+
+
+def load_table(path: Path, data: TableData, split: Split) -> Table:
+    content = read_file(path)
+    settings = data.model_dump(mode="json", exclude={"path", "limit"}), split.by, split.group
+    key = json.dumps([hashlib.sha256(content).hexdigest(), str(path), settings])
+    checksum = hashlib.sha256(key.encode()).hexdigest()
+
+    def read() -> Table:
+        expect = list(data.declared.features) if data.declared else []
+        return _typed(parse_table(content, str(path), data, expect), data, split, checksum)
+
+    if len(content) < _SMALLEST_CACHED:
+        return read()
+    return _unpack(cache.cached(checksum, lambda: _pack(read())), str(path), checksum)
+
+
+def join_tables(tables: Sequence[Table]) -> Table:
+    """The rows of all, one file after another. A column that a file lacks is empty there."""
+    if len(tables) == 1:
+        return tables[0]
+    by_key = [{column_key(name): own for name, own in table.features.items()} for table in tables]
+    sizes = [len(table) for table in tables]
+    targets = [table.roles["target"] for table in tables]
+    rows = np.concatenate([np.asarray(own.rows) + n * FILE_STRIDE for n, own in enumerate(targets)])
+    whole = Column("", rows, rows, origin="The data", files=tuple(own.origin for own in targets))
+    keys = dict.fromkeys(key for own in by_key for key in own)
+    features = [_join([own.get(key) for own in by_key], sizes, whole) for key in keys]
+    return Table(
+        {column.name: column for column in features},
+        {
+            role: _join([table.roles[role] for table in tables], sizes, whole)
+            for role in tables[0].roles
+        },
+        [name for table in tables for name in table.ignored],
+        [text for table in tables for text in table.warnings],
+        hashlib.sha256("".join(table.checksum for table in tables).encode()).hexdigest(),
+    )
+
+
+def _typed(frame: pd.DataFrame, data: TableData, split: Split, checksum: str) -> Table:
+    origin, style, missing = frame.attrs["origin"], cell_style(frame), missing_keys(data.missing)
+    keys = {column_key(name): name for name in frame.columns}
+    numeric = sum(bool(re.fullmatch(r"[-\d.,?]+", name)) for name in frame.columns)
+    if column_key(data.target or "") not in keys and numeric > frame.shape[1] / 2:
+        raise UserError(
+            f"{origin} has no column {data.target!r}, and seems to have no header. "
+            "Name its columns in order, as in data.columns=age,sex,diagnosis."
+        )
+
+    def find(name: str, key: str) -> str:
+        return find_columns([name], frame.columns, origin, f"{key} names")[0]
+
+    def listed(names: Sequence[str] | None) -> list[str]:
+        return [keys[key] for key in map(column_key, names or ()) if key in keys]
+
+    target = column_of(frame, find(str(data.target), "data.target"), missing)
+    task = data.declared.task if data.declared else data.task
+    roles = {"target": read_target(target, task, **style)}
+    for role, name, key in (
+        ("client", data.client_column, "data.client_column"),
+        ("group", split.group, "split.group"),
+    ):
+        if name:  # NA may well be a client's name
+            roles[role] = column_of(frame, find(name, key), frozenset(), as_text=True)
+    taken = [column.name for column in roles.values()]
+    if split.by not in ("random", "order"):
+        moment = column_of(frame, find(split.by, "split.by"), missing)
+        kind = "number" if moment.recognise(**style) == "number" else "date"
+        roles["moment"] = moment.read_as("number" if kind == "number" else "date", **style)
+    kinds: dict[str, Any] = dict.fromkeys(listed(data.numbers), "number")
+    kinds |= dict.fromkeys(listed(data.categories), "category")
+    ignored = listed(data.ignore)
+    names = [name for name in frame.columns if name not in {*taken, *ignored}]
+    if declared := data.declared:
+        names = find_columns(declared.features, frame.columns, origin, "data.schema names")
+        kinds = {n: f.type for n, f in zip(names, declared.features.values(), strict=True)}
+        if clash := [name for name in names if name in (target.name, *ignored)]:
+            raise UserError(
+                f"data.schema has {clash[0]}, which is the target or ignored. Remove it."
+            )
+    features = {}
+    for name in names:
+        column = column_of(frame, name, missing)
+        features[name] = column.read_as(kinds.get(name) or column.recognise(**style), **style)
+    return Table(features, roles, ignored, frame.attrs.get("warnings", []), checksum)
+
+
+def _join(parts: Sequence[Column | None], sizes: Sequence[int], whole: Column) -> Column:
+    """`whole` numbers the joined rows."""
+    present = [part for part in parts if part]
+    filled = [part for part in present if part.codes is None or any(part.values)] or present
+    kinds = {part.kind for part in filled}
+    joined = replace(filled[0], rows=whole.rows, origin=whole.origin, files=whole.files)
+    if kinds in ({"number"}, {"date"}):
+        values = [
+            part.floats(joined.kind) if part else np.full(size, np.nan)
+            for part, size in zip(parts, sizes, strict=True)
+        ]
+        return replace(joined, values=np.concatenate(values))
+    if measured := next((p for p in filled if p.codes is None and len(p.labels[0]) > 20), None):
+        for part in filled:
+            part.floats(measured.kind)  # names the first cell that is of another kind
+    cells = [
+        np.array(part.labels[0], dtype=object)[part.labels[1]]
+        if part
+        else np.full(size, "", object)
+        for part, size in zip(parts, sizes, strict=True)
+    ]
+    codes, labels = pd.factorize(np.concatenate(cells))
+    column = replace(joined, values=labels, codes=codes, kind="category")
+    return (
+        column.read_as("boolean")
+        if "boolean" in kinds and column.recognise() == "boolean"
+        else column
+    )
+
+
+def _pack(table: Table) -> dict[str, np.ndarray]:
+    """A row of `cells` for each column: its values, or its codes."""
+    columns = [*table.features.values(), *table.roles.values()]
+    about = {
+        "columns": [
+            [c.name, c.kind, None if c.codes is None else c.values.tolist()] for c in columns
+        ],
+        "roles": list(table.roles),
+        "ignored": table.ignored,
+        "warnings": table.warnings,
+    }
+    return {
+        "about": np.frombuffer(json.dumps(about).encode(), np.uint8),
+        "rows": np.asarray(columns[0].rows),
+        "cells": np.stack([c.values if c.codes is None else c.codes.view(float) for c in columns]),
+    }
+
+
+def _unpack(arrays: cache.Arrays, origin: str, checksum: str) -> Table:
+    about, rows = json.loads(arrays["about"].tobytes()), np.asarray(arrays["rows"])
+    columns = [
+        Column(name, rows, cells, None, kind, origin)
+        if labels is None
+        else Column(name, rows, np.array(labels, dtype=object), cells.view(np.int64), kind, origin)
+        for (name, kind, labels), cells in zip(
+            about["columns"], np.asarray(arrays["cells"]), strict=True
+        )
+    ]
+    first_role = len(columns) - len(about["roles"])
+    return Table(
+        {column.name: column for column in columns[:first_role]},
+        dict(zip(about["roles"], columns[first_role:], strict=True)),
+        about["ignored"],
+        about["warnings"],
+        checksum,
+    )
