@@ -69,10 +69,19 @@ def train_alone(client: Client, rounds_trained: int) -> Alone:
 
 
 def _scores(client: Client, outputs: np.ndarray, y: np.ndarray) -> Scores:
-    return score(outputs, y, client.schema, ranking=client.schema.metric in RANKING)
+    return score(outputs, y, client.schema, ranking=_deciding_metric(client) in RANKING)
+
+
+def _deciding_metric(client: Client) -> str:
+    metric = client.schema.metric
+    return "loss" if client.schema.outputs == 2 and metric != "accuracy" else metric
 
 
 def _rank(client: Client, scores: Scores) -> tuple[float, float]:
-    """By the run's metric, then by loss. With no validation rows all tie, and the last wins."""
-    metric = client.schema.metric
+    """By the run's metric, then by loss. With no validation rows all tie, and the last wins.
+
+    Scores that hang on a rare class, or on a threshold not yet chosen, would pick a lucky early pass.
+    That weak `alone` would then show as a gain, so for two classes only accuracy comes before loss.
+    """
+    metric = _deciding_metric(client)
     return goodness(metric, scores[metric]), goodness("loss", scores["loss"])
