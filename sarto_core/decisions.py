@@ -22,7 +22,7 @@ Seen = tuple[np.ndarray, np.ndarray]
 # Standard deviations of the normal priors, in logits.
 _LOG_SCALE_PRIOR = 0.5
 _OFFSET_PRIOR = 0.5
-_CUT_PRIOR = 1.0
+_CUT_PRIOR = 0.5
 
 
 def log_softmax(outputs: np.ndarray) -> np.ndarray:
@@ -65,9 +65,8 @@ class Decision(Section):
         if schema.metric not in ("accuracy", "loss"):
             # For true probabilities, the best balanced accuracy is at the positives' own share.
             odds = (np.sum(train[1] == 1) + 1) / (np.sum(train[1] == 0) + 1)
-            expected = np.log(odds) - unweight[1] + unweight[0]
-            cut = _balanced_cut(outputs[:, 1] - outputs[:, 0], y, expected)
-            threshold = float(np.exp(log_softmax(np.array([[0, scale * cut]]) + shift)[0, 1]))
+            log_odds = scale * (outputs[:, 1] - outputs[:, 0]) + shift[1] - shift[0]
+            threshold = float(1 / (1 + np.exp(-_balanced_cut(log_odds, y, np.log(odds)))))
         return cls(scale=scale, shift=shift.tolist(), threshold=threshold)
 
 

@@ -26,7 +26,7 @@ def test_the_walk_from_csv_files_to_an_exported_model_runs_as_written(tmp_path):
     ours, exported = (pd.read_csv(folder / f"{own}predictions.csv") for own in ("", "exported_"))
     pd.testing.assert_frame_equal(ours, exported, atol=1e-5)
     truth = pd.read_csv(folder / "new_patients.csv").readmitted == "yes"
-    assert (ours.prediction[truth] == "yes").mean() > 0.5
-    assert (ours.prediction[~truth] == "no").mean() > 0.5
+    flagged = ours.prediction == "yes"
+    assert flagged[truth].mean() > flagged[~truth].mean() + 0.1  # "always no" would give 0 and 0
     assert ours.p_yes.mean() == pytest.approx(truth.mean(), abs=0.05)
     assert "Predicting readmitted" in (folder / "readmission/report.html").read_text()
