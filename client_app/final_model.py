@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,10 +10,11 @@ from pydantic import ValidationError
 from torch import nn
 
 from client_app.loop import Trainer
-from sarto_core.bundle import Bundle, Weights
+from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.config import Config, from_stored
 from sarto_core.data.schema import Schema
 from sarto_core.decisions import Decision
+from sarto_core.errors import UserError
 from sarto_core.models import build_model
 from sarto_core.storage import damaged
 
@@ -27,15 +28,25 @@ class FinalModel:
     schema: Schema
     weights: Weights
     decision: Decision = field(default_factory=Decision)
+    body: Weights = field(default_factory=dict)
+    """With `model.freeze`, the part that never trained. Clients in one folder share a file of it."""
+
+    @property
+    def all_weights(self) -> Weights:
+        return {f"body.{name}": tensor for name, tensor in self.body.items()} | self.weights
 
     def save(self, folder: Path) -> None:
-        values = {
+        values: dict[str, Any] = {
             "client": self.client,
             "config": self.config.model_dump(mode="json"),
             "schema": self.schema.model_dump(mode="json"),
             "decision": self.decision.model_dump(mode="json"),
         }
         folder.mkdir(parents=True, exist_ok=True)
+        if self.body:
+            values["body"] = digest(self.body)[:16]
+            if not (path := _body_file(folder, values["body"])).exists():
+                Bundle({"body": self.body}).save(path)
         Bundle({"final": self.weights}, values).save(folder / FILE)
 
     @classmethod
@@ -48,17 +59,30 @@ class FinalModel:
                 Schema.model_validate(stored.values["schema"]),
                 stored.tensors["final"],
                 Decision.model_validate(stored.values["decision"]),
+                _load_body(folder, stored.values["body"]) if "body" in stored.values else {},
             )
         except (KeyError, ValidationError) as error:
             raise damaged(folder / FILE, "it is not a client's final model") from error
 
     def module(self) -> nn.Module:
         """On the CPU, in evaluation mode. It takes what `schema.inputs.prepare` gives."""
-        model = build_model(self.config.model, self.schema, self.config.seed)
-        model.load_state_dict(self.weights)
+        model = build_model(self.config.model, self.schema, self.config.seed, blank=True)
+        model.load_state_dict(self.all_weights)
         return model.eval()
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
         """Logits or standardised values, for what `schema.inputs.encode` gives."""
         trainer = Trainer(self.module(), self.schema, self.config.train, torch.device("cpu"))
         return trainer.outputs(self.weights, x)
+
+
+def _body_file(folder: Path, name: str) -> Path:
+    return folder.parent / f"body-{name}.safetensors"
+
+
+def _load_body(folder: Path, name: str) -> Weights:
+    if not (path := _body_file(folder, name)).is_file():
+        raise UserError(
+            f"{path} is missing. Copy it along with {folder.name}: it is the model's body."
+        )
+    return Bundle.load(path).tensors["body"]

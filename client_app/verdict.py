@@ -16,6 +16,7 @@ from sarto_core.decisions import Decision
 from sarto_core.evidence import Tested, calibration, gain_between
 from sarto_core.messages import Request
 from sarto_core.metrics import Scores, goodness, row_losses, score
+from sarto_core.models import weights_of
 from sarto_core.privacy import Spent
 from sarto_core.verdicts import Choice, Comparison, OwnVerdict, Role, Validation, Verdict
 
@@ -56,9 +57,9 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
     val, test, schema = client.rows.val, client.rows.test, client.schema
     on_val = {role: client.outputs(weights, val) for role, weights in models.items()}
     rules = {role: _decision(client, models[role], on_val[role]) for role in models}
-    FinalModel(client.name, client.config, schema, models[chosen], rules[chosen]).save(
-        client.folder
-    )
+    body = {} if client.trainer.body is None else weights_of(client.trainer.body)
+    final = FinalModel(client.name, client.config, schema, models[chosen], rules[chosen], body)
+    final.save(client.folder)
     on_test = {role: client.outputs(weights, test) for role, weights in models.items()}
 
     def scores(outputs: dict[Role, np.ndarray], y: np.ndarray) -> dict[Role, Scores]:

@@ -27,7 +27,7 @@ def export(model: FinalModel, to: Path) -> Path:
             made = Path(scratch, "made")
             made.mkdir()
             (made / "model.onnx").write_bytes(graph.SerializeToString())
-            (made / "model.safetensors").write_bytes(safetensors.torch.save(model.weights))
+            (made / "model.safetensors").write_bytes(safetensors.torch.save(model.all_weights))
             write_json(made / "model.json", describe(model))
             write_text(made / "README.md", readme(model))
             shutil.copyfile(Path(__file__).with_name("standalone.py"), made / "predict.py")

@@ -55,7 +55,7 @@ def describe(model: FinalModel) -> dict[str, Any]:
         "classes_in_csv": {name: spreadsheet_text(name) for name in schema.classes},
         "inputs": _inputs(schema),
         "encoding": schema.inputs.model_dump(mode="json"),
-        "model": model.config.model.model_dump(mode="json"),
+        "model": model.config.model.model_dump(mode="json", exclude={"weights"}),
     }
     if schema.task == "regression":
         about |= {"target_mean": schema.target_mean, "target_std": schema.target_std}

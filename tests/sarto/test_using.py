@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+import safetensors.torch
 from PIL import Image
 from sklearn import metrics
 from typer.testing import CliRunner
@@ -291,7 +292,7 @@ def test_an_exported_regression_answers_in_the_targets_units(tmp_path, ignored):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", ["mlp", "cnn", "cnn_bn", "resnet18"])
+@pytest.mark.parametrize("model", ["mlp", "cnn", "cnn_bn", "resnet18", "frozen"])
 def test_every_image_model_exports(train, tmp_path, request, model):
     pytest.importorskip("onnxruntime")
     data, shape = (), (8, 8, 1)
@@ -300,8 +301,13 @@ def test_every_image_model_exports(train, tmp_path, request, model):
             ("data=mnist", f"data.path={request.getfixturevalue('real_data') / 'mnist'}"),
             (28, 28, 1),
         )
+    chosen = [f"model={model}"]
+    if model == "frozen":
+        donor = train("rounds=1", "data.limit=100", "partition.clients=2").model(0)
+        safetensors.torch.save_file(donor.state_dict(), tmp_path / "donor.safetensors")
+        chosen = ["model.freeze=true", f"model.weights={tmp_path}/donor.safetensors"]
     small = ("data.limit=100", "partition=iid", "partition.clients=2", "rounds=1", "baseline=false")
-    run = train(*data, *small, f"model={model}", "algorithm=fedavg")
+    run = train(*data, *small, "algorithm=fedavg", *chosen)
     predict = runpy.run_path(str(run.export(0, tmp_path / "model") / "predict.py"))["predict"]
     for count in (1, 7):
         images = np.random.default_rng(0).integers(17, size=(count, *shape))
