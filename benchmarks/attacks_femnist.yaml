@@ -1,0 +1,17 @@
+# Model replacement by 20% of FEMNIST's writers:
+#   sarto compare --config benchmarks/attacks_femnist.yaml [data.path=FOLDER]
+out: benchmarks/results/attacks-femnist
+seed: [0, 1, 2]
+data: femnist
+model: mlp
+partition.clients: 20
+rounds: 20
+train.lr: 0.03
+eval_every: 0
+attack: [none, replacement]
+
+methods:
+  FedAvg: {algorithm: fedavg}
+  Local: {algorithm: local}
+  Ditto: {algorithm: ditto}
+  Ditto median: {algorithm: ditto, aggregator: median}
