@@ -9,14 +9,14 @@ eval_every: 5
 scenarios:
   Fashion-MNIST:
     data: fashion_mnist
-    data.limit: 5000
+    data.limit: 4000
     partition.clients: 20
     partition.alpha: 0.1
     train.batch_size: 16
     rounds: 15
   FEMNIST:
     data: femnist
-    partition.clients: 24
+    partition.clients: 20
     rounds: 25
 
 methods:

@@ -1,6 +1,6 @@
 """Ditto against its shared model (which is FedAvg's, bit for bit) and against training alone.
 
-python benchmarks/ditto_accuracy.py fashion_mnist|femnist [KEY=VALUE ...]
+python benchmarks/fashion_mnist.py [KEY=VALUE ...]
 
 Run it again to resume. Add data.path=FOLDER to use a local copy of the data.
 """
@@ -10,19 +10,11 @@ from pathlib import Path
 
 import sarto
 
-TASKS = {
-    "fashion_mnist": ["partition=dirichlet", "partition.alpha=0.1", "partition.clients=20"],
-    "femnist": ["partition.clients=40"],
-}
+TASK = "data=fashion_mnist", "partition=dirichlet", "partition.alpha=0.1", "partition.clients=20"
 
-name, *overrides = sys.argv[1:]
-given = dict(override.split("=", 1) for override in overrides)
-out = Path(given.get("out", Path(__file__).parent / "results" / f"ditto-{name}"))
-run = (
-    sarto.resume(out)
-    if out.exists()
-    else sarto.run(f"data={name}", *TASKS[name], *overrides, out=out)
-)
+given = dict(override.split("=", 1) for override in sys.argv[1:])
+out = Path(given.get("out", Path(__file__).parent / "results" / "fashion-mnist"))
+run = sarto.resume(out) if out.exists() else sarto.run(*TASK, *sys.argv[1:], out=out)
 
 print("| model | mean | weighted | spread | worst decile |\n| --- | --- | --- | --- | --- |")
 for role in ("alone", "global", "federated", "final"):
