@@ -105,7 +105,7 @@ def test_the_page_is_readable_and_names_stay_text(in_chromium, clients, width):
     assert page["marks"] == clients
     assert page["cut_or_overlapping"] == []
     assert not page["too_wide"]
-    assert page["height"] < (4500 if width > 1000 else 6000)
+    assert page["height"] < 1.5 * in_chromium[4, width]["height"]
 
 
 def test_the_report_has_its_sections_and_says_what_the_server_held():
