@@ -8,7 +8,7 @@ data.limit: 6000
 model: mlp
 partition: iid
 partition.clients: 20
-rounds: 15
+rounds: 12
 eval_every: 0
 baseline: false
 attack: [none, sign_flip, replacement, nan, ipm, alie]

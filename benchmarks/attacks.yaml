@@ -6,9 +6,9 @@ seed: [0, 1, 2]
 data: fashion_mnist
 data.limit: 6000
 model: mlp
-partition.clients: 20
+partition.clients: 10
 partition.alpha: 0.5
-rounds: 15
+rounds: 12
 eval_every: 0
 
 scenarios:

@@ -4,9 +4,10 @@ out: benchmarks/results/attacks-femnist
 seed: [0, 1, 2]
 data: femnist
 model: mlp
-partition.clients: 20
+partition.clients: 10
 rounds: 20
-train.lr: 0.03
+train.lr: 0.05
+train.batch_size: 16
 eval_every: 0
 attack: [none, replacement]
 

@@ -7,7 +7,7 @@ data.limit: 12000
 model: mlp
 partition.clients: 10
 partition.alpha: 0.5
-rounds: 15
+rounds: 10
 train.batch_size: 64
 train.lr: 0.1
 eval_every: 0

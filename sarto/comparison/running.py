@@ -24,7 +24,7 @@ log = logging.getLogger("sarto.compare")
 _ESTIMATE_EVERY = 60.0
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     cell: Cell
     folder: RunFolder
