@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from flwr.app import Context, Message
+from flwr.app import ArrayRecord, Context, Message
 from flwr.clientapp import ClientApp
+from pydantic import BaseModel
 
 from client_app import verdict
 from client_app.deployed import SITE, deployed_site
@@ -62,26 +63,32 @@ def train(message: Message, context: Context) -> Message:
     solver, request, received, state = _open(message, context)
     receipt, reply = take_turn(solver, request, received, state)
     save_state(solver.client.folder, request, state, durable=_site(message, context).durable)
-    return Message(pack(receipt, encode(reply)), reply_to=message)
+    return _reply(message, context, receipt, encode(reply))
 
 
 @app.evaluate(mods=[_under_the_runs_settings])
 def validate(message: Message, context: Context) -> Message:
     solver, _, received, state = _open(message, context)
-    return Message(pack(verdict.validate(solver, received, state)), reply_to=message)
+    return _reply(message, context, verdict.validate(solver, received, state))
 
 
 @app.evaluate("compare", mods=[_under_the_runs_settings])
 def compare(message: Message, context: Context) -> Message:
-    return Message(pack(verdict.compare(*_open(message, context))), reply_to=message)
+    return _reply(message, context, verdict.compare(*_open(message, context)))
 
 
 @app.evaluate("verdict", mods=[_under_the_runs_settings])
 def decide(message: Message, context: Context) -> Message:
     solver, request, received, state = _open(message, context)
     decided = verdict.decide(solver, request, received, state)
-    told = _site(message, context).conclude(solver.client.folder, decided)
-    return Message(pack(told), reply_to=message)
+    _site(message, context).conclude(solver.client.folder)
+    return _reply(message, context, decided)
+
+
+def _reply(
+    message: Message, context: Context, header: BaseModel, payload: ArrayRecord | None = None
+) -> Message:
+    return Message(pack(_site(message, context).disclose(header), payload), reply_to=message)
 
 
 def _site(message: Message, context: Context) -> Site:

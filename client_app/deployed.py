@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from flwr.app import Context
+from pydantic import BaseModel
 
 from client_app.policy import Policy, permitted
 from client_app.site import Site
@@ -13,11 +14,11 @@ from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.sources import open_site_source, open_source
 from sarto_core.errors import UserError, suggest
 from sarto_core.findings import Findings
-from sarto_core.messages import Presence, Setup
+from sarto_core.messages import Presence, Receipt, Setup
 from sarto_core.names import printable
 from sarto_core.report import write_client_report
 from sarto_core.storage import flush, read_json, write_json
-from sarto_core.verdicts import OwnVerdict, Verdict
+from sarto_core.verdicts import Comparison, OwnVerdict, Validation, Verdict
 
 log = logging.getLogger("sarto")
 SITE = "site"
@@ -62,11 +63,17 @@ class DeployedSite(Site):
             raise UserError("This site's data has changed since the run began. Restore it.")
         return answered.parent, Path(self.config.init) if self.config.init else None
 
-    def conclude(self, folder: Path, verdict: Verdict) -> Verdict:
+    def disclose(self, header: BaseModel) -> BaseModel:
+        if self._policy.keep_scores:
+            return _without_scores(header)
+        if isinstance(header, Verdict) and not self._policy.share_labels:
+            # A calibration curve counts the test rows of each class.
+            return header.model_copy(update={"calibration": []})
+        return header
+
+    def conclude(self, folder: Path) -> None:
         headline = Findings(OwnVerdict.load(folder).as_results()).headline
         log.info("%s Report: %s", printable(headline), write_client_report(folder))
-        # A calibration curve counts the test rows of each class.
-        return verdict.model_copy(update={} if self._policy.share_labels else {"calibration": []})
 
     @cached_property
     def _summary(self) -> Summary:
@@ -102,6 +109,16 @@ def _source(setup: str, flags: str) -> Source:
     if policy.holds_a_file:
         return open_site_source(config, policy.name, policy.data)
     return _OnePart(open_source(config), policy)
+
+
+def _without_scores(header: BaseModel) -> BaseModel:
+    """By listing what may leave, so that a score that is added later stays too."""
+    if isinstance(header, Validation):
+        return Validation(scores={})
+    if isinstance(header, Comparison):
+        return Comparison(gaps={})
+    kept = {Receipt: {"turn", "declined", "diverged"}, Verdict: {"chosen", "variant", "privacy"}}
+    return type(header).model_validate(header.model_dump(include=kept[type(header)]))
 
 
 def _without_label_counts(summary: Summary) -> Summary:

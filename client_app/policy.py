@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 from sarto_core.config import Config, from_stored
 from sarto_core.config.algorithms import Accepts, AlgorithmFile
 from sarto_core.config.fields import Count, Section
+from sarto_core.config.groups import choices
 from sarto_core.errors import UserError
 from sarto_core.names import file_name
 from sarto_core.storage import damaged, read_json, write_json
@@ -48,6 +49,9 @@ class Policy(Section):
     threads: Count | None = None
     max_width: Annotated[float, Field(gt=0, le=1)] = 1.0
     share_labels: bool = True
+    keep_scores: bool = False
+    allow: list[str] = Field(default_factory=list)
+    """The absolute paths of the algorithm files that a run may ask for."""
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:
@@ -152,7 +156,17 @@ def _data(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:
 
 
 def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
-    algorithm = AlgorithmFile.named(asked.algorithm.name)
+    name, built_in = asked.algorithm.name, asked.algorithm.name in choices("algorithm")
+    if not built_in:
+        # The name is a path on the server. Only its stem counts, and only among allowed files.
+        stem, allowed = Path(name).stem, {Path(file).stem: file for file in policy.allow}
+        if stem not in allowed:
+            raise UserError(
+                f"algorithm={stem[:80]} is not one of this site's. Its operator can read the code, "
+                "and allow it: sarto join --allow FILE.yaml"
+            )
+        name = allowed[stem]
+    algorithm = AlgorithmFile.named(name)
     try:
         settings = algorithm.settings_type.model_validate(asked.algorithm.settings).model_dump()
     except ValidationError as error:
@@ -162,11 +176,11 @@ def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
         ) from error
     for key, value in settings.items():
         offered = [algorithm.defaults[key], *algorithm.accepts.get(key, Accepts()).words]
-        if value not in offered and not _is_numeric(value):
+        if built_in and value not in offered and not _is_numeric(value):
             raise _could_be_a_path(f"algorithm.{key}")
     if policy.max_width < 1 and "widths" not in settings:
         raise UserError(
             f"algorithm={algorithm.name} trains the whole model, and this site has --max-width "
             f"{policy.max_width:g}. Choose an algorithm that has widths, or drop that flag."
         )
-    return {"name": asked.algorithm.name, **settings}
+    return {"name": name, **settings}

@@ -4,6 +4,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from flwr.app import Context
+from pydantic import BaseModel
 
 from client_app.client import Client
 from client_app.loop import Trainer
@@ -16,7 +17,6 @@ from sarto_core.errors import UserError
 from sarto_core.messages import Presence, Setup
 from sarto_core.models import build_model
 from sarto_core.run_folder import RunFolder
-from sarto_core.verdicts import Verdict
 
 
 class Site:
@@ -55,9 +55,12 @@ class Site:
         out, init = self.config.out, self.config.init
         return RunFolder(str(out)).client(name), RunFolder(init).client(name) if init else None
 
-    def conclude(self, folder: Path, verdict: Verdict) -> Verdict:
-        """What the server is told, once the client's own verdict is in `folder`."""
-        return verdict
+    def disclose(self, header: BaseModel) -> BaseModel:
+        """As much of a reply as the server is told."""
+        return header
+
+    def conclude(self, folder: Path) -> None:
+        """Called once the client's verdict is in `folder`."""
 
     def client(self, context: Context) -> Client:
         assert self._setup.encoding is not None, "the roll call comes first"

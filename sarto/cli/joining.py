@@ -48,6 +48,13 @@ def join(
     share_labels: Annotated[
         bool, typer.Option(help="Tell the server how many rows each class has.")
     ] = True,
+    keep_scores: Annotated[
+        bool, typer.Option("--keep-scores", help="Tell the server no score or loss.")
+    ] = False,
+    allow: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="An algorithm's YAML file here, that runs may ask for."),
+    ] = None,
     part: Annotated[
         str | None,
         typer.Option(metavar="N", help="Which client of a public data set. Else the site's name."),
@@ -72,6 +79,8 @@ def join(
         threads=threads,
         max_width=max_width,
         share_labels=share_labels,
+        keep_scores=keep_scores,
+        allow=joining.allowed_files(allow or []),
     )
     route = joining.find_route(opened, key, server, proxy, insecure=insecure)
     with logging_to_stderr():

@@ -14,6 +14,7 @@ from sarto.deploy.addresses import choose_proxy, join_address, split_address
 from sarto.deploy.keys import read_private_key, read_small
 from sarto.deploy.kit import Kit
 from sarto_core.config import compose, parse_overrides
+from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.data import BenchmarkData, TableData
 from sarto_core.errors import UserError
 from sarto_core.names import name_some, printable
@@ -52,6 +53,17 @@ def locate_data(data: str, part: str | None) -> str:
     if part is not None:
         raise UserError("--part picks a share of a public data set. Leave it out with a file.")
     return str(path)
+
+
+def allowed_files(files: list[Path]) -> list[str]:
+    by_stem: dict[str, str] = {}
+    for file in files:
+        if file.suffix not in (".yaml", ".yml"):
+            raise UserError(f"--allow {file}: give the algorithm's YAML file.")
+        name = AlgorithmFile.named(str(file)).name
+        if by_stem.setdefault(file.stem, name) != name:
+            raise UserError(f"--allow names two files called {file.stem}. Keep one.")
+    return list(by_stem.values())
 
 
 def table_settings(overrides: list[str], data: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -55,11 +56,17 @@ def _launch(folder: RunFolder, served: DeploymentFolder, **run_config: str) -> N
         submission = Submission(own)
         control = flower.Control(Path(own), flower.served_environment(served))
 
-        def check() -> None:
+        def serving() -> bool:
             now = server_status(served)
-            if now is None or now.started != status.started:
+            return now is not None and now.started == status.started
+
+        def check() -> None:
+            if died := submission.started.exists() and not is_locked(submission.app_lock):
+                # It dies with the SuperLink too, a moment before the server notices.
+                _await(lambda: folder.results()["status"] != "running" or not serving(), 3)
+            if not serving():
                 raise RunError(f"The server stopped. Start it again: sarto serve {served.path}")
-            if submission.started.exists() and not is_locked(submission.app_lock):
+            if died:
                 raise RunError(f"The ServerApp's process died. See {served.log_file}.")
 
         try:
@@ -69,6 +76,10 @@ def _launch(folder: RunFolder, served: DeploymentFolder, **run_config: str) -> N
                 )
                 wait_for_end(folder, control, run_id, check, served.log_file)
         finally:
-            give_up = time.monotonic() + _SECONDS_TO_STOP
-            while is_locked(submission.app_lock) and time.monotonic() < give_up:
-                time.sleep(0.05)
+            _await(lambda: not is_locked(submission.app_lock), _SECONDS_TO_STOP)
+
+
+def _await(condition: Callable[[], bool], seconds: float) -> None:
+    give_up = time.monotonic() + seconds
+    while not condition() and time.monotonic() < give_up:
+        time.sleep(0.05)

@@ -1,0 +1,140 @@
+"""Real federations for tests: the `sarto` commands as processes, in a network of their own."""
+
+import json
+import signal
+import subprocess
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+
+from sarto.deploy.status import server_status
+from sarto.engines.flower import free_port
+from sarto_core.deployment import DeploymentFolder
+from sarto_core.run_folder import RunFolder
+from tests.processes import SARTO, environment, loopback_only, wait_until
+
+# Longer than any start-up on a loaded machine. No test waits it out.
+PATIENT = ("engine.wait=600", "threads=1", "device=cpu")
+
+
+class Network:
+    """A namespace with loopback only, where the system allows one. `prefix` runs a command in it."""
+
+    def __init__(self, stack, maker=None):
+        self.prefix, self.pid = [], None
+        if maker := maker or loopback_only():
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            holder = stack.enter_context(
+                subprocess.Popen([*maker, "sh", "-c", "echo; cat"], **pipes)
+            )
+            holder.stdout.readline()
+            self.pid = holder.pid
+            self.prefix = ["nsenter", f"--target={self.pid}", "-U", "-n", "--preserve-credentials"]
+
+    def call(self, script):
+        subprocess.run([*self.prefix, "sh", "-ec", script], check=True)
+
+
+class Process(subprocess.Popen):
+    """Its standard output and error go to one file."""
+
+    def __init__(self, command, log, cwd, **variables):
+        self.log = log
+        with log.open("wb") as output:
+            super().__init__(
+                [str(part) for part in command],
+                cwd=cwd,
+                env=environment(**variables),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                # A shell's background job ignores Ctrl-C, and so would its children.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def ends_with(self, status):
+        assert self.wait(timeout=900) == status, self.output
+        return self.output
+
+    def await_text(self, text):
+        wait_until(lambda: text in self.output or self.poll() is not None, text, 600)
+        assert text in self.output, self.output
+
+    def descendant(self, program):
+        for child in psutil.Process(self.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                if any(part.endswith(f"/{program}") for part in child.cmdline()[:2]):
+                    return child
+        raise AssertionError(f"no {program} is running")
+
+    def stop(self):
+        self.kill()
+        self.wait()
+
+
+class Federation:
+    def __init__(self, root, stack, names):
+        self.root, self._stack, self.network = root, stack, Network(stack)
+        self.folder, self.port = DeploymentFolder(root / "fed"), free_port()
+        self.server, self.clients, self._started = None, {}, iter(range(10**6))
+        where = ("--host", "127.0.0.1", "--port", self.port)
+        self.sarto("deploy", "init", "fed", *where, "--clients", ",".join(names)).ends_with(0)
+
+    def start(self, *command, **variables):
+        log = self.root / f"process{next(self._started)}.log"
+        process = Process([*self.network.prefix, *command], log, self.root, **variables)
+        self._stack.callback(process.stop)
+        return process
+
+    def sarto(self, *arguments, **variables):
+        return self.start(*SARTO, *arguments, **variables)
+
+    def serve(self, *flags):
+        self.server = self.sarto("serve", "fed", *flags)
+        self.server.await_text("Listening")
+
+    def join(self, name, *flags, data="digits", program=SARTO):
+        place = ("--data", data, "--dir", self.site(name))
+        self.clients[name] = self.start(*program, "join", self.folder.kit(name), *place, *flags)
+        return self.clients[name]
+
+    def site(self, name):
+        return self.root / "sites" / name
+
+    def sent(self, name):
+        return [json.loads(line) for line in (self.site(name) / "sent.jsonl").open()]
+
+    def online(self):
+        status, keys = server_status(self.folder), self.folder.registry().clients
+        return {name for name, key in keys.items() if status and status.nodes.get(key)}
+
+    def await_online(self, names):
+        wait_until(lambda: self.online() == set(names), f"exactly {names} to be online", 600)
+
+    def run(self, out, *overrides):
+        engine = ("engine=deployment", "engine.dir=fed")
+        process = self.sarto("run", *engine, *PATIENT, f"out={out}", *overrides)
+        return process, RunFolder(self.root / out)
+
+
+@contextmanager
+def federation(root, names):
+    with ExitStack() as stack:
+        yield Federation(root, stack, names)
+
+
+def await_round(process, folder, wanted=lambda record: True):
+    """The first round from now on that is `wanted`."""
+    done = len(folder.history())
+
+    def found():
+        ended = process.poll() is not None
+        record = next(filter(wanted, folder.history()[done:]), None)
+        assert record or not ended, process.output
+        return record
+
+    return wait_until(found, "a round", 600)

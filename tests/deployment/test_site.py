@@ -1,0 +1,176 @@
+"""What a server can and cannot make a site do. The real ClientApp, in this process."""
+
+import json
+import uuid
+from pathlib import Path
+
+import pytest
+from flwr.app import Context, Message, RecordDict
+
+from client_app.app import app
+from client_app.deployed import SITE
+from client_app.policy import Policy, permitted
+from sarto.deploy.joining import table_settings
+from sarto.engines.grid import claim_task_identity
+from sarto_core.config import Config, compose, parse_overrides
+from sarto_core.data.agreement import agree
+from sarto_core.errors import UserError
+from sarto_core.messages import Kind, Presence, Refusal, Request, Setup, pack, read_header
+
+TABLE = ("data=table", "data.target=y")
+
+
+def setup(*overrides, run="first", **fields):
+    config = compose(parse_overrides(["engine=deployment", "engine.dir=/server/fed", *overrides]))
+    return Setup(start=uuid.uuid4().hex, config=config, run=run, **fields)
+
+
+class Site:
+    def __init__(self, folder):
+        self.folder, self.file = folder, folder / "own.csv"
+        lines = [f"Patient{row},{row % 7},{int(row % 4 == 0)}" for row in range(40)]
+        self.file.write_text("\n".join(["name,x,y", *lines]))
+
+    def policy(self, **flags):
+        return Policy(**{"name": "north", "data": str(self.file)} | flags)
+
+    def answer(self, kind, sent, **flags):
+        self.policy(**flags).save(self.folder)
+        claim_task_identity()
+        text = sent if isinstance(sent, str) else sent.model_dump_json()
+        message = Message(pack(Request(turn=1), setup=text), 2, kind.value)
+        return app(message, Context(1, 2, {SITE: str(self.folder)}, RecordDict(), {}))
+
+    def roll_call(self, sent, **flags):
+        return read_header(self.answer(Kind.ROLL_CALL, sent, **flags).content, Presence)
+
+    @property
+    def log(self):
+        return (self.folder / "sent.jsonl").read_text()
+
+
+@pytest.fixture
+def site(tmp_path):
+    (tmp_path / "site").mkdir()
+    return Site(tmp_path / "site")
+
+
+def test_it_reads_its_own_file_whatever_path_is_asked(site, tmp_path):
+    (tmp_path / "other.csv").write_text("x,y\n1,0\n2,1\n")
+    rows = site.roll_call(setup(*TABLE, f"data.path={tmp_path}/other.csv")).summary.rows
+    assert rows.train + rows.val + rows.test == 40
+    with pytest.raises(Refusal, match="this site holds data=table"):
+        site.roll_call(setup("data=mnist"))
+
+
+def test_a_path_in_place_of_a_schema_is_never_opened(site, tmp_path):
+    (tmp_path / "schema.yaml").write_text("task: regression\nfeatures: {x: {type: number}}\n")
+    sent = setup(*TABLE, f"data.schema={tmp_path}/schema.yaml").model_dump(mode="json")
+    assert site.roll_call(json.dumps(sent)).summary.description == {"kind": "table"}
+    sent["config"]["data"]["schema"] = f"{tmp_path}/schema.yaml"
+    assert site.answer(Kind.ROLL_CALL, json.dumps(sent)).has_error()
+
+
+@pytest.mark.parametrize("run", ["../../outside", "/etc", "..", "a\0b", "x" * 5000])
+def test_it_writes_only_inside_its_folder(site, tmp_path, run):
+    sent = setup(*TABLE, f"out={tmp_path}/servers", run=run, earlier_run=run)
+    config = permitted(sent, site.policy(), site.folder)
+    assert Path(config.out).resolve().parent == site.folder / "runs"
+    assert config.init == config.out
+    site.roll_call(sent)
+    assert list(tmp_path.iterdir()) == [site.folder]
+
+
+def test_text_that_the_policy_does_not_know_is_refused(site):
+    class Later(Config):
+        plugins: list[str] | None = None
+
+    sent = setup("partition=file", "partition.path=/etc/passwd")
+    with pytest.raises(UserError, match=r"partition\.path could name a file"):
+        permitted(sent, site.policy(data="digits"), site.folder)
+    later = Later(**setup(*TABLE).config.model_dump(), plugins=["os:system"])
+    with pytest.raises(UserError, match="plugins could name a file or a module"):
+        permitted(sent.model_copy(update={"config": later}), site.policy(), site.folder)
+
+
+@pytest.mark.parametrize(
+    "algorithm", [{"name": "../../evil"}, {"name": "fedavg", "solver": {"_target_": "os:system"}}]
+)
+def test_no_algorithm_but_its_own_is_imported(site, algorithm):
+    sent = setup(*TABLE).model_dump(mode="json")
+    sent["config"]["algorithm"] = algorithm
+    with pytest.raises(Refusal, match="algorithm"):
+        site.roll_call(json.dumps(sent))
+
+
+def test_its_flags_decide_the_device_the_threads_and_the_width(site):
+    sent = setup(*TABLE, "device=cuda", "threads=4096")
+    config = permitted(sent, site.policy(device="cpu", threads=3), site.folder)
+    assert (config.device, config.threads) == ("cpu", 3)
+    assert permitted(sent, site.policy(), site.folder).threads < 4096
+    with pytest.raises(UserError, match=r"trains the whole model.*--max-width 0.5"):
+        permitted(sent, site.policy(max_width=0.5), site.folder)
+    with pytest.raises(UserError, match="--max-width 2"):
+        Policy.from_flags(name="north", data="digits", max_width=2)
+
+
+def test_a_site_that_names_its_target_gives_no_other_column_away(site):
+    own = table_settings(["data.target=y", "data.ignore=name"], str(site.file))
+    summary = site.roll_call(setup(*TABLE), table=own).summary
+    assert list(summary.description["columns"]) == ["x"]
+    for trick in (["data.target=name"], ["data.target=y", "data.columns=y,a,b"]):
+        with pytest.raises(Refusal, match="by its own settings"):
+            site.roll_call(setup("data=table", *trick), table=own)
+    assert "Patient" not in site.log
+    with pytest.raises(UserError, match="rounds is not a site's to set"):
+        table_settings(["rounds=3"], str(site.file))
+
+
+def test_label_counts_stay_if_the_site_says_so(site):
+    shared = site.roll_call(setup(*TABLE)).summary
+    assert shared.labels.keys() == {"0", "1"}
+    sent = setup(*TABLE)
+    kept = site.roll_call(sent, share_labels=False).summary
+    assert kept.labels is None
+    assert kept.description["target"] == {"name": "y", "values": ["0", "1"], "moments": {}}
+    assert agree({"north": kept}, sent.config).classes == ["0", "1"]
+
+
+def test_a_wrong_cell_is_shown_at_the_site_and_not_to_the_server(site, caplog):
+    with pytest.raises(Refusal, match="row 2"):
+        site.roll_call(setup(*TABLE, "data.numbers=name"))
+    assert "Patient0" in caplog.text
+    assert "row 2" in site.log
+    assert "Patient" not in site.log
+
+
+def test_an_exceptions_text_stays_at_the_site(site, caplog, monkeypatch):
+    def fail(*arguments):
+        raise KeyError("Patient7")
+
+    monkeypatch.setattr("client_app.deployed.open_site_source", fail)
+    reply = site.answer(Kind.ROLL_CALL, setup(*TABLE))
+    assert reply.error.reason.startswith("KeyError;")
+    assert "Patient7" in caplog.text
+    assert "Patient7" not in reply.error.reason + site.log
+
+
+def test_it_does_not_train_on_rows_that_changed_after_the_roll_call(site):
+    sent = setup(*TABLE, "algorithm=local")
+    schema = agree({"north": site.roll_call(sent).summary}, sent.config)
+
+    def after_a_restart():
+        again = sent.model_copy(update={"encoding": schema, "start": uuid.uuid4().hex})
+        return site.answer(Kind.TRAIN, again).content["header"]
+
+    assert "refusal" not in after_a_restart()
+    site.file.write_text(site.file.read_text() + "\nPatient40,3,1")
+    assert "data has changed" in after_a_restart()["refusal"]
+
+
+def test_a_latecomer_whose_columns_do_not_fit_says_so(site):
+    sent = setup(*TABLE)
+    schema = agree({"north": site.roll_call(sent).summary}, sent.config)
+    site.file.write_text(site.file.read_text().replace("name,x,y", "name,other,y"))
+    with pytest.raises(Refusal, match="no column 'x'"):
+        site.roll_call(setup(*TABLE, encoding=schema))
