@@ -159,15 +159,20 @@ class Node:
     def _explain(self, error: grpc.RpcError) -> tuple[str, bool]:
         """What is wrong and what to do, and whether waiting will not cure it."""
         route, details = self._route, (error.details() or "").lower()
+        # A site that has been in before is more likely behind a captive portal than misinformed.
+        first_time = not self._id_file.exists()
         if "timestamp" in details or "not yet valid" in details:
             return "This machine's clock differs from the server's. Set both by NTP.", False
         if "certificate" in details or "peer name" in details or "hostname" in details:
             return (
                 f"The server at {route.address} has a certificate that this kit's CA did not issue "
                 f"for {route.host}. Use a kit of this federation, and let no proxy inspect its TLS."
-            ), True
+            ), first_time
         if "wrong_version" in details or "wrong version" in details:
-            return f"{route.address} does not speak TLS. Check the address and the port.", True
+            return (
+                f"{route.address} does not speak TLS. Check the address and the port.",
+                first_time,
+            )
         if "activat" in details or error.code() == grpc.StatusCode.UNAUTHENTICATED:
             return (
                 f"The server at {route.address} refuses this key: it is unknown or revoked, or "
