@@ -100,6 +100,7 @@ def _site(message: Message, context: Context) -> Site:
 
 def _open(message: Message, context: Context) -> tuple[Solver, Request, Bundle, Bundle]:
     site, request = _site(message, context), read_header(message.content, Request)
+    site.vet(request)
     client = site.client(context)
     state = load_state(client.folder, request)
     return site.solver_type(client), request, read_payload(message.content), state

@@ -8,13 +8,14 @@ from flwr.app import Context
 from pydantic import BaseModel
 
 from client_app.policy import Policy, permitted
+from client_app.privacy.ledger import Ledger
 from client_app.site import Site
 from sarto_core.data.rows import Source, Splits
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.sources import open_site_source, open_source
 from sarto_core.errors import UserError, suggest
 from sarto_core.findings import Findings
-from sarto_core.messages import Presence, Receipt, Setup
+from sarto_core.messages import Presence, Receipt, Request, Setup
 from sarto_core.names import printable
 from sarto_core.report import write_client_report
 from sarto_core.storage import flush, read_json, write_json
@@ -30,7 +31,7 @@ class DeployedSite(Site):
 
     def __init__(self, setup: Setup, policy: Policy, folder: Path) -> None:
         super().__init__(setup.model_copy(update={"config": permitted(setup, policy, folder)}))
-        self._policy = policy
+        self._policy, self._folder = policy, folder
 
     @cached_property
     def source(self) -> Source:
@@ -51,7 +52,19 @@ class DeployedSite(Site):
             flush(folder.parent)
         if not policy.share_labels:
             summary = _without_label_counts(summary)
+        summary = self._protected(policy.name, summary)
         return Presence(name=policy.name, summary=summary, max_width=policy.max_width)
+
+    def ledger(self, name: str) -> Ledger:
+        """One for all the runs at this site."""
+        run = Path(self.config.out or "check").name
+        return Ledger(self._folder, run, most_epsilon=self._policy.max_epsilon)
+
+    def vet(self, request: Request) -> None:
+        if self._policy.name in request.attackers and not self._policy.allow_attacks:
+            raise UserError(
+                "The run casts this site as an attacker. Start it with --allow-attacks."
+            )
 
     def folders(self, name: str) -> tuple[Path, Path | None]:
         answered = Path(self.config.out or "", "roll_call.json")

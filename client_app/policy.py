@@ -5,6 +5,7 @@ listed here: as harmless, as the site's own to set, or as code that the operator
 """
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args, get_origin
@@ -13,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from sarto_core.config import Config, from_stored
 from sarto_core.config.algorithms import Accepts, AlgorithmFile
-from sarto_core.config.fields import Count, Section
+from sarto_core.config.fields import Count, Positive, Section
 from sarto_core.config.groups import choices
 from sarto_core.errors import UserError
 from sarto_core.names import file_name
@@ -30,7 +31,9 @@ _ABOUT_COLUMNS_AND_CELLS = frozenset(
         *("data.encoding", "data.sheet", "data.schema.classes", "data.schema.features"),
     }
 )
-_SET_BY_THE_SITE = frozenset({"out", "init", "engine.dir", "data.path", "algorithm.name"})
+_LABELS = frozenset({"preset.name"})
+_SET_BY_THE_SITE = frozenset({"out", "init", "engine.dir", "data.path", "model.weights"})
+_ONLY_IF_ALLOWED = frozenset({"algorithm.name", "model.factory", "model.backbone"})
 OWN_TABLE_KEYS = ("target", "ignore", "columns", "sheet", "missing", "decimal", "dates", "encoding")
 """The `data.*` settings that a site may give for its own file."""
 
@@ -51,7 +54,11 @@ class Policy(Section):
     share_labels: bool = True
     keep_scores: bool = False
     allow: list[str] = Field(default_factory=list)
-    """The absolute paths of the algorithm files that a run may ask for."""
+    """The algorithm files and model factories that a run may ask for. Paths are absolute."""
+    allow_backbone: list[str] = Field(default_factory=list)
+    allow_attacks: bool = False
+    weights: str | None = None
+    max_epsilon: Positive | None = None
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:
@@ -88,7 +95,7 @@ def run_folder(site: Path, run: str) -> Path:
 def permitted(setup: "Setup", policy: Policy, site: Path) -> Config:
     """Raises `UserError` for a run that the site will not take part in."""
     asked = setup.config
-    known = _ABOUT_COLUMNS_AND_CELLS | _SET_BY_THE_SITE
+    known = _ABOUT_COLUMNS_AND_CELLS | _LABELS | _SET_BY_THE_SITE | _ONLY_IF_ALLOWED
     if unknown := [key for key in free_text(asked) if key not in known]:
         raise _could_be_a_path(unknown[0])
     tree = asked.model_dump()
@@ -97,6 +104,9 @@ def permitted(setup: "Setup", policy: Policy, site: Path) -> Config:
     tree["engine"] = {"name": "deployment", "dir": str(site)}
     tree["data"] = _data(tree["data"], policy)
     tree["algorithm"] = _algorithm(asked, policy)
+    tree["model"] = _model(tree["model"], policy)
+    if not policy.allow_attacks:
+        tree["attack"] = {"name": "none"}
     tree["device"] = policy.device or asked.device
     if policy.threads or isinstance(asked.threads, int):
         tree["threads"] = policy.threads or min(int(asked.threads), os.cpu_count() or 1)
@@ -155,24 +165,57 @@ def _data(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:
     return asked | own | lists | {"path": policy.data}
 
 
-def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
-    name, built_in = asked.algorithm.name, asked.algorithm.name in choices("algorithm")
-    if not built_in:
-        # The name is a path on the server. Only its stem counts, and only among allowed files.
-        stem, allowed = Path(name).stem, {Path(file).stem: file for file in policy.allow}
-        if stem not in allowed:
+def _model(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:
+    own = dict(asked)
+    if asked.get("factory"):
+        own["factory"] = _own_copy("model.factory", asked["factory"], policy)
+    if asked["weights"]:
+        if policy.weights is None:
             raise UserError(
-                f"algorithm={stem[:80]} is not one of this site's. Its operator can read the code, "
-                "and allow it: sarto join --allow FILE.yaml"
+                "model.weights is a file of the server's. Copy it to the site, and name it there: "
+                "sarto join --weights FILE"
             )
-        name = allowed[stem]
+        own["weights"] = policy.weights
+    elif asked.get("pretrained") and asked["backbone"] not in policy.allow_backbone:
+        raise UserError(
+            "This model's weights are a download, which the site must allow: "
+            f"sarto join --allow-backbone {asked['backbone'][:80]}"
+        )
+    return own
+
+
+def known_as(code: str) -> str:
+    """Without folder or extension: `mine` for `/a/mine.yaml`, `net:build` for `/a/net.py:build`."""
+    return re.sub(r"\.ya?ml$|\.py(?=:\w+$)", "", Path(code).name)
+
+
+def _own_copy(key: str, asked: str, policy: Policy) -> str:
+    """`asked` is a path or a module on the server. It only picks among what the operator listed."""
+    allowed = {known_as(code): code for code in policy.allow}
+    if known_as(asked) not in allowed:
+        raise UserError(
+            f"{key}={known_as(asked)[:80]} is not allowed at this site. Its operator can read the "
+            f"code, and allow a copy: sarto join --allow {Path(asked).name[:80]}"
+        )
+    return allowed[known_as(asked)]
+
+
+def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
+    built_in = (name := asked.algorithm.name) in choices("algorithm")
+    if not built_in:
+        name = _own_copy("algorithm", name, policy)
     algorithm = AlgorithmFile.named(name)
+    if policy.max_epsilon and not (asked.private and algorithm.private):
+        raise UserError(
+            f"This site has --max-epsilon {policy.max_epsilon:g}, and joins only runs with "
+            "privacy=dp_sgd and an algorithm that supports it."
+        )
     try:
         settings = algorithm.settings_type.model_validate(asked.algorithm.settings).model_dump()
     except ValidationError as error:
         raise UserError(
             f"algorithm.{error.errors()[0]['loc'][0]} does not fit this site's copy of "
-            f"{algorithm.name}. Give the server and the site the same one."
+            f"{known_as(name)}. Give the server and the site the same one."
         ) from error
     for key, value in settings.items():
         offered = [algorithm.defaults[key], *algorithm.accepts.get(key, Accepts()).words]
@@ -180,7 +223,7 @@ def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
             raise _could_be_a_path(f"algorithm.{key}")
     if policy.max_width < 1 and "widths" not in settings:
         raise UserError(
-            f"algorithm={algorithm.name} trains the whole model, and this site has --max-width "
+            f"algorithm={known_as(name)} trains the whole model, and this site has --max-width "
             f"{policy.max_width:g}. Choose an algorithm that has widths, or drop that flag."
         )
     return {"name": name, **settings}

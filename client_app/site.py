@@ -9,12 +9,15 @@ from pydantic import BaseModel
 from client_app.client import Client
 from client_app.loop import Trainer
 from client_app.machine import find_device
+from client_app.privacy.ledger import Ledger
+from client_app.privacy.roll_call import protect
 from client_app.solvers.base import Solver
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.rows import Source
+from sarto_core.data.schema import Summary
 from sarto_core.data.sources import open_source
 from sarto_core.errors import UserError
-from sarto_core.messages import Presence, Setup
+from sarto_core.messages import Presence, Request, Setup
 from sarto_core.models import build_model
 from sarto_core.run_folder import RunFolder
 
@@ -48,7 +51,14 @@ class Site:
 
     def presence(self, context: Context) -> Presence:
         name = self.name(context)
-        return Presence(name=name, summary=self.source.summary(name))
+        return Presence(name=name, summary=self._protected(name, self.source.summary(name)))
+
+    def ledger(self, name: str) -> Ledger:
+        folder, earlier = self.folders(name)
+        return Ledger(folder, "run", earlier)
+
+    def vet(self, request: Request) -> None:
+        """Raises `UserError` for a request that the client will not answer."""
 
     def folders(self, name: str) -> tuple[Path, Path | None]:
         """The client's folder, and the one that it had in the run that `init` names."""
@@ -66,9 +76,14 @@ class Site:
         assert self._setup.encoding is not None, "the roll call comes first"
         name, config = self.name(context), self.config
         folder, earlier = self.folders(name)
-        return Client(
+        client = Client(
             name, folder, config, self._setup.encoding, self.source, self._trainer, earlier
         )
+        client.ledger = self.ledger(name)
+        return client
+
+    def _protected(self, name: str, summary: Summary) -> Summary:
+        return protect(summary, self.ledger(name)) if self.config.private else summary
 
     @cached_property
     def _trainer(self) -> Trainer:

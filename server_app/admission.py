@@ -3,6 +3,8 @@
 import logging
 
 from sarto_core.config import Config
+from sarto_core.data.agreement import class_counts, warnings_about
+from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.federation import Federation, Member
 from sarto_core.names import in_name_order, name_some, printable
@@ -23,13 +25,12 @@ def form_federation(roll: RollCall, config: Config) -> Federation:
             f"clients_per_round={config.clients_per_round} is more than the {len(able)} clients. "
             "Lower it, or leave it out to take them all."
         )
-    warnings = list(dict.fromkeys(text for own in able.values() for text in own.warnings))
+    schema = starting_schema(able, config)
+    warnings = warnings_about(able, schema, config)
     if skipped:
         warnings.append(f"Skipped for having no training rows: {name_some(skipped)}.")
-    members = {name: _member(roll, name) for name in able}
-    return Federation(
-        encoding=starting_schema(able, config), clients=members, skipped=skipped, warnings=warnings
-    )
+    members = {name: _member(roll, name, schema) for name in able}
+    return Federation(encoding=schema, clients=members, skipped=skipped, warnings=warnings)
 
 
 def check_unchanged(federation: Federation, roll: RollCall, *, all_present: bool = True) -> None:
@@ -54,7 +55,7 @@ def seat(federation: Federation, roster: Roster, late: RollCall, played: int) ->
         elif not summary.rows.train:
             log.warning("%s cannot join: it has no training rows.", printable(name))
         else:
-            members.setdefault(name, _member(late, name, played))
+            members.setdefault(name, _member(late, name, federation.encoding, played))
             roster.nodes[name] = late.nodes[name]
             log.info("%s joins after round %d", printable(name), played)
     members = {name: members[name] for name in in_name_order(members)}
@@ -64,12 +65,12 @@ def seat(federation: Federation, roster: Roster, late: RollCall, played: int) ->
     return federation.model_copy(update={"clients": members, "skipped": skipped})
 
 
-def _member(roll: RollCall, name: str, joined: int = 0) -> Member:
+def _member(roll: RollCall, name: str, schema: Schema, joined: int = 0) -> Member:
     summary = roll.summaries[name]
     return Member(
         rows=summary.rows,
         fingerprint=summary.fingerprint,
-        labels=summary.labels,
+        labels=class_counts(summary, schema),
         max_width=roll.max_widths.get(name, 1.0),
         joined=joined,
     )

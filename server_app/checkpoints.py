@@ -50,8 +50,9 @@ class Checkpoints:
         self._unsaved = Bundle(state.tensors, values)
 
     def save_if_due(self, next_round_seconds: float) -> None:
-        # A round of real clients is never worth playing twice.
-        every_round = self._strategy.config.engine.name == "deployment"
+        # A round of real clients is dear, and a private one that is played twice is paid for twice.
+        config = self._strategy.config
+        every_round = config.engine.name == "deployment" or config.private
         if every_round or time.monotonic() + next_round_seconds - self._saved_at >= SAVE_EVERY:
             self.save()
 

@@ -51,9 +51,22 @@ def join(
     keep_scores: Annotated[
         bool, typer.Option("--keep-scores", help="Tell the server no score or loss.")
     ] = False,
+    max_epsilon: Annotated[
+        float | None, typer.Option(help="Join private runs only, up to this ε over all of them.")
+    ] = None,
     allow: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="An algorithm's YAML file here, that runs may ask for."),
+        list[str] | None,
+        typer.Option(metavar="CODE", help="An algorithm file or model factory that runs may use."),
+    ] = None,
+    allow_backbone: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A timm model that runs may download.")
+    ] = None,
+    allow_attacks: Annotated[
+        bool, typer.Option("--allow-attacks", help="Let a study make this client misbehave.")
+    ] = False,
+    weights: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="This site's copy of model.weights."),
     ] = None,
     part: Annotated[
         str | None,
@@ -80,7 +93,11 @@ def join(
         max_width=max_width,
         share_labels=share_labels,
         keep_scores=keep_scores,
-        allow=joining.allowed_files(allow or []),
+        max_epsilon=max_epsilon,
+        allow=joining.allowed_code(allow or []),
+        allow_backbone=allow_backbone or [],
+        allow_attacks=allow_attacks,
+        weights=weights and str(weights.absolute()),
     )
     route = joining.find_route(opened, key, server, proxy, insecure=insecure)
     with logging_to_stderr():

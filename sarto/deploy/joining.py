@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
 
-from client_app.policy import FILE, OWN_TABLE_KEYS, Policy
+from client_app.policy import FILE, OWN_TABLE_KEYS, Policy, known_as
 from sarto.deploy.addresses import choose_proxy, join_address, split_address
 from sarto.deploy.keys import read_private_key, read_small
 from sarto.deploy.kit import Kit
 from sarto_core.config import compose, parse_overrides
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.data import BenchmarkData, TableData
+from sarto_core.config.fields import Reference
 from sarto_core.errors import UserError
 from sarto_core.names import name_some, printable
+from sarto_core.user_code import resolve
 
 if TYPE_CHECKING:
     from sarto.deploy.wire import Route
@@ -55,15 +58,22 @@ def locate_data(data: str, part: str | None) -> str:
     return str(path)
 
 
-def allowed_files(files: list[Path]) -> list[str]:
-    by_stem: dict[str, str] = {}
-    for file in files:
-        if file.suffix not in (".yaml", ".yml"):
-            raise UserError(f"--allow {file}: give the algorithm's YAML file.")
-        name = AlgorithmFile.named(str(file)).name
-        if by_stem.setdefault(file.stem, name) != name:
-            raise UserError(f"--allow names two files called {file.stem}. Keep one.")
-    return list(by_stem.values())
+def allowed_code(listed: list[str]) -> list[str]:
+    """Each is loaded once, so that a mistake shows now and not in a run."""
+    allowed: dict[str, str] = {}
+    for code in listed:
+        if code.endswith((".yaml", ".yml")):
+            algorithm = AlgorithmFile.named(code)
+            algorithm.load("solver")
+            code = algorithm.name
+        elif ":" in code:
+            code = TypeAdapter(Reference).validate_python(code)
+            resolve(code, "--allow")
+        else:
+            raise UserError(f"--allow {code}: give FILE.yaml, FILE.py:FUNCTION or MODULE:FUNCTION.")
+        if allowed.setdefault(known_as(code), code) != code:
+            raise UserError(f"--allow names two things called {known_as(code)}. Keep one.")
+    return list(allowed.values())
 
 
 def table_settings(overrides: list[str], data: str) -> dict[str, Any]:

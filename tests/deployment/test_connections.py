@@ -1,5 +1,7 @@
 """Who gets in, what the others are told, and what a connection carries."""
 
+import json
+import re
 import shutil
 import sys
 from dataclasses import replace
@@ -16,7 +18,7 @@ from sarto_core.bundle import digest
 from sarto_core.federation import Federation
 from sarto_core.models import build_model, weights_of
 from tests.deployment.federations import federation
-from tests.processes import digests
+from tests.processes import ROOT, digests
 
 pytestmark = pytest.mark.slow
 ALONE = ("partition.clients=1", "data.limit=100", "rounds=1", "eval_every=0")
@@ -90,6 +92,43 @@ def test_a_key_cannot_take_another_name(fed):
     fed.clients["renamed"] = fed.sarto("join", "renamed.zip", *place)
     said = fed.run("renamed-run", *ALONE)[0].ends_with(2)
     assert "Client 0: the node with this client's key calls itself 1" in said
+
+
+def test_an_algorithm_of_ones_own_runs_where_it_is_allowed(fed, train):
+    example = ROOT / "examples" / "fedproto"
+    copy = shutil.copytree(example, fed.root / "copy")
+    fed.join("0", "--allow", copy / "fedproto.yaml", "--keep-scores")
+    other = shutil.copy(copy / "fedproto.yaml", copy / "other.yaml")
+    said = fed.run("other", *ALONE, f"algorithm={other}")[0].ends_with(2)
+    assert "algorithm=other is not allowed at this site" in said
+
+    settings = (*ALONE, "rounds=2", "eval_every=1", f"algorithm={example}/fedproto.yaml")
+    process, folder = fed.run("own", *settings)
+    process.ends_with(0)
+    run = json.loads((folder.path / "sites.json").read_text())["run"]
+    kept = json.loads((fed.site("0") / "runs" / run / "verdict.json").read_text())["verdict"]
+    local = train(*settings).results["clients"]["0"]
+    assert (kept["digest"], kept["test"]) == (local["digest"], local["test"])
+    sent = [record["header"] for record in fed.sent("0") if record["run"] == run]
+    assert len(sent) == 7
+    assert not re.search(r"\d\.\d", json.dumps(sent[1:])), "a score has left"
+
+
+def test_private_runs_add_up_to_the_sites_limit(fed):
+    fed.join("0", "--max-epsilon", "2.5")
+    assert "only runs with privacy=dp_sgd" in fed.run("open", *ALONE)[0].ends_with(2)
+    private = (*ALONE, "data.limit=400", "rounds=4", "privacy=dp_sgd", "privacy.epsilon=2")
+    spent = []
+    for out in ("first", "second"):
+        process, folder = fed.run(out, *private, "privacy.delta=1e-5")
+        process.ends_with(0)
+        spent.append(folder.results()["clients"]["0"]["privacy"])
+    assert spent[0]["epsilon"] == pytest.approx(2, abs=0.05)
+    assert spent[0]["epsilon"] < spent[1]["epsilon"] <= 2.5
+    assert 0 < spent[1]["steps"] < spent[0]["steps"]
+    assert folder.history()[-1]["declined"] == {"0": "its privacy budget is spent"}
+    roll_calls = [record for record in fed.sent("0") if record["kind"] == "query.roll_call"]
+    assert roll_calls[-1]["header"]["summary"]["labels"] is None
 
 
 def test_a_model_of_550_mb_makes_the_round_trip_exactly(fed):

@@ -10,7 +10,7 @@ from flwr.app import Context, Message, RecordDict
 from client_app.app import app
 from client_app.deployed import SITE
 from client_app.policy import Policy, permitted
-from sarto.deploy.joining import table_settings
+from sarto.deploy.joining import allowed_code, table_settings
 from sarto.engines.grid import claim_task_identity
 from sarto_core.config import Config, compose, parse_overrides
 from sarto_core.data.agreement import agree
@@ -34,11 +34,11 @@ class Site:
     def policy(self, **flags):
         return Policy(**{"name": "north", "data": str(self.file)} | flags)
 
-    def answer(self, kind, sent, **flags):
+    def answer(self, kind, sent, request=None, **flags):
         self.policy(**flags).save(self.folder)
         claim_task_identity()
         text = sent if isinstance(sent, str) else sent.model_dump_json()
-        message = Message(pack(Request(turn=1), setup=text), 2, kind.value)
+        message = Message(pack(request or Request(turn=1), setup=text), 2, kind.value)
         return app(message, Context(1, 2, {SITE: str(self.folder)}, RecordDict(), {}))
 
     def roll_call(self, sent, **flags):
@@ -101,6 +101,36 @@ def test_no_algorithm_but_its_own_is_imported(site, algorithm):
     sent["config"]["algorithm"] = algorithm
     with pytest.raises(Refusal, match="algorithm"):
         site.roll_call(json.dumps(sent))
+
+
+def test_a_model_is_built_only_from_what_the_operator_named(site, tmp_path):
+    for place in (tmp_path, site.folder):
+        (place / "net.py").write_text("def build(): ...\ndef other(): ...\n")
+    policy = site.policy(allow=allowed_code([f"{site.folder}/net.py:build"]), weights="/own.pt")
+
+    def model(*overrides, policy=policy):
+        return permitted(setup(*TABLE, *overrides), policy, site.folder).model
+
+    custom = ("model=custom", f"model.factory={tmp_path}/net.py:build")
+    assert model(*custom).factory == f"{site.folder}/net.py:build"
+    for factory in (f"{tmp_path}/net.py:other", "os:system"):
+        with pytest.raises(UserError, match="not allowed at this site"):
+            model("model=custom", f"model.factory={factory}")
+    assert model("model.weights=/etc/passwd").weights == "/own.pt"
+    with pytest.raises(UserError, match="--weights"):
+        model("model.weights=/etc/passwd", policy=site.policy())
+    timm = ("model=timm", "model.backbone=resnet18")
+    with pytest.raises(UserError, match="--allow-backbone resnet18"):
+        model(*timm)
+    assert model(*timm, policy=site.policy(allow_backbone=["resnet18"])).pretrained
+
+
+def test_it_attacks_only_if_its_operator_agrees(site):
+    sent = setup(*TABLE, "attack=sign_flip")
+    assert permitted(sent, site.policy(), site.folder).attack.name == "none"
+    assert permitted(sent, site.policy(allow_attacks=True), site.folder).attack.name == "sign_flip"
+    reply = site.answer(Kind.TRAIN, sent, Request(turn=1, attackers=["north"]))
+    assert "--allow-attacks" in reply.content["header"]["refusal"]
 
 
 def test_its_flags_decide_the_device_the_threads_and_the_width(site):
