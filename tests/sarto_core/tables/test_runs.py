@@ -15,6 +15,7 @@ def test_odd_clients_train_and_predict(patients, save, train):
     run = train(*TABLE, f"data.path={save(a=a, b=b, one=a[:1], none=a[:0])}", "rounds=4")
     assert list(run.results["clients"]) == ["a", "b", "one"]
     assert "none" in run.results["skipped"]
+    assert "patient_id looks like an identifier" in " ".join(run.results["warnings"])
     new = patients(2).assign(age=[20, 80], city="Atlantis")
     assert run.predict("b", new)["prediction"].tolist() == ["no", "yes"]
 
