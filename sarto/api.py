@@ -1,13 +1,17 @@
 """Starting, resuming and opening runs. The commands call these too."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from sarto.engines import Launch, engine_for
+from sarto.factories import model_settings, remember
 from sarto.progress import announcing, following
 from sarto.runs import Run, open_run
+from sarto.staging import holds_rows, staging
 from sarto_core.config import Config, compose, flatten, parse_overrides, with_settings
 from sarto_core.config.settings import merge, read_settings
+from sarto_core.data.staged import is_staged, require_staged_data
 from sarto_core.errors import RunError, UserError
 from sarto_core.run_folder import RunFolder
 
@@ -33,26 +37,35 @@ def run(
     """Train one federation.
 
     Settings come from the YAML file `config`, then from `overrides` such as `"train.lr=0.1"`, then
-    from `values` such as `rounds=5` or `train={"lr": 0.1}`. Raises `UserError` for wrong settings
-    or data, and `RunError` for a run that stopped and can be resumed.
+    from `values` such as `rounds=5` or `train={"lr": 0.1}`. `data` may be the data itself: a
+    DataFrame, a torch dataset, a pair of arrays, or a mapping of client names to those. `model` may
+    be a function that builds one. Raises `UserError` for wrong settings or data, and `RunError`
+    for a run that stopped and can be resumed.
     """
+    rows, factory = _take(values, "data", holds_rows), _take(values, "model", callable)
     from_file = read_settings(Path(config)) if config else {}
-    checked = compose(merge(from_file, parse_overrides(overrides) | flatten(values)))
-    with announcing(progress):
-        launch = engine_for(checked)
-    folder = RunFolder.create(checked)
-    try:
-        return _finish(folder, checked, launch, progress)
-    except UserError:
-        folder.discard_if_untrained()
-        raise
+    settings = merge(from_file, parse_overrides(overrides) | flatten(values))
+    if factory is not None:
+        settings = model_settings(factory, merge(settings, {"model": "custom"}))
+    if rows is None:
+        return _start(compose(settings), progress)
+    with staging(rows) as stage:
+        checked = compose(stage.settings(settings))
+        stage.fill(checked)
+        return _start(checked, progress)
 
 
 def resume(path: str | Path, *overrides: str, progress: bool = True, **values: Any) -> Run:
-    """Go on from the last checkpoint or, with more `rounds`, train a finished run further."""
+    """Go on from the last checkpoint or, with more `rounds`, train a finished run further.
+
+    A run that was given its `data` or its `model` from Python takes them again.
+    """
     folder = RunFolder.open(path)
+    rows, factory = _take(values, "data", holds_rows), _take(values, "model", callable)
     settings = parse_overrides(overrides) | flatten(values)
     config = with_settings(folder.config(), settings)
+    if factory is not None:
+        remember(factory, config)
     if fixed := [key for key in settings if key not in RESUME_KEYS]:
         raise UserError(
             f"{fixed[0]} cannot change in a run that has begun. Start a new run, or change only "
@@ -65,10 +78,44 @@ def resume(path: str | Path, *overrides: str, progress: bool = True, **values: A
         if settings.keys() - {"rounds"}:
             raise UserError(f"{folder.path} is finished. Add rounds=N to train it further.")
         return Run(folder)
+    if rows is None:
+        require_staged_data(config)
+        return _go_on(folder, config, progress)
+    with staging(rows) as stage:
+        config = stage.in_place_of(config)
+        stage.fill(config)
+        return _go_on(folder, config, progress)
+
+
+def load(path: str | Path, *, model: Callable[..., Any] | None = None) -> Run:
+    """`model` is the factory that the run was given, if no file holds it."""
+    opened = open_run(path)
+    if model is not None:
+        remember(model, opened.config)
+    return opened
+
+
+def _take(values: dict[str, Any], key: str, is_object: Callable[[Any], bool]) -> Any:
+    """Remove a value that is not a setting."""
+    return values.pop(key) if is_object(values.get(key)) else None
+
+
+def _start(checked: Config, progress: bool) -> Run:
+    with announcing(progress):
+        launch = engine_for(checked)
+    folder = RunFolder.create(checked)
+    try:
+        return _finish(folder, checked, launch, progress)
+    except UserError:
+        folder.discard_if_untrained()
+        raise
+
+
+def _go_on(folder: RunFolder, config: Config, progress: bool) -> Run:
     with announcing(progress):
         launch = engine_for(config)
     with folder.locked():
-        before = folder.config()
+        before, results = folder.config(), folder.results()
         folder.write_config(config)
     try:
         return _finish(folder, config, launch, progress)
@@ -78,12 +125,10 @@ def resume(path: str | Path, *overrides: str, progress: bool = True, **values: A
         raise
 
 
-def load(path: str | Path) -> Run:
-    return open_run(path)
-
-
 def _finish(folder: RunFolder, config: Config, launch: Launch, progress: bool) -> Run:
     way_on = f"To go on: sarto resume {folder.path}"
+    if is_staged(config):
+        way_on = f"To go on: sarto.resume({str(folder.path)!r}, data=...)"
     try:
         with following(folder, config.rounds, progress):
             launch(folder)

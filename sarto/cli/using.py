@@ -15,7 +15,10 @@ Client = Annotated[
     typer.Option(metavar="NAME", help="Whose model to use. Not needed where there is only one."),
 ]
 Rows = Annotated[
-    Path, typer.Argument(metavar="FILE", help="A table; or an image, a .npy or a .npz of images.")
+    Path,
+    typer.Argument(
+        metavar="FILE", help="A table; an image, or a folder or manifest of them; a .npy or .npz."
+    ),
 ]
 
 commands = typer.Typer()

@@ -9,8 +9,12 @@ import safetensors.torch
 
 from client_app.final_model import FinalModel
 from sarto.export.description import describe, readme
+from sarto_core.data import words
+from sarto_core.data.image_files import pixels
 from sarto_core.errors import UserError
 from sarto_core.storage import write_json, write_text
+
+_READERS = {"image": pixels, "text": words}
 
 
 def export(model: FinalModel, to: Path) -> Path:
@@ -31,6 +35,8 @@ def export(model: FinalModel, to: Path) -> Path:
             write_json(made / "model.json", describe(model))
             write_text(made / "README.md", readme(model))
             shutil.copyfile(Path(__file__).with_name("standalone.py"), made / "predict.py")
+            if reader := _READERS.get(model.schema.inputs.kind):
+                shutil.copy(str(reader.__file__), made)
             # An empty folder may be a mount or someone's working directory, so it is filled.
             for path in sorted(made.iterdir()) if to.exists() else [made]:
                 shutil.move(path, to)

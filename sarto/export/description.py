@@ -6,13 +6,14 @@ from client_app.final_model import FinalModel
 from sarto_core import __version__
 from sarto_core.data.images import ImageInputs
 from sarto_core.data.schema import Schema
+from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.data.tables.spelling import BOOLEANS, NO_VALUE, missing_keys
 from sarto_core.names import spreadsheet_text
 
 _README = """\
 # A model exported by sarto
 
-    pip install onnxruntime pandas
+    pip install onnxruntime pandas{extra}
     python predict.py {example}
 
 | file | holds |
@@ -29,12 +30,17 @@ _README = """\
 {rows}
 """
 _TENSORS = {
-    "images": "float, rows × height × width × channels | pixels, as the data set stores them",
+    "images": "float, rows × height × width × channels | pixels, as the data set stores them; "
+    "`pixels.py` makes them of an image file",
+    "values": "float, rows × the shape of `inputs.values` in `model.json` | as in training",
+    "tokens": "int64, rows × the shape of `inputs.tokens` in `model.json` | as in training, filled "
+    "up with 0; for a model of texts, `words.py` makes them",
     "numbers": "double, rows × columns | the columns of `inputs.numbers` in `model.json`, in their "
     "own units; 1 for yes and 0 for no; dates as days since 1970-01-01 UTC; NaN where missing",
     "categories": "string, rows × columns | the columns of `inputs.categories`, spelled as in "
     "`encoding` or in lower case; any other text counts as missing",
 }
+_EXAMPLES = {"table": "rows.csv", "image": "image.png    # or images.npy", "text": "lines.txt"}
 _OUTPUTS = {
     "regression": ["| `prediction` (out) | double, rows | in the target's own units |"],
     "classification": [
@@ -53,7 +59,7 @@ def describe(model: FinalModel) -> dict[str, Any]:
         "target": schema.target and schema.target.column,
         "classes": schema.classes,
         "classes_in_csv": {name: spreadsheet_text(name) for name in schema.classes},
-        "inputs": _inputs(schema),
+        "inputs": graph_inputs(schema),
         "encoding": schema.inputs.model_dump(mode="json"),
         "model": model.config.model.model_dump(mode="json", exclude={"weights"}),
     }
@@ -61,7 +67,7 @@ def describe(model: FinalModel) -> dict[str, Any]:
         about |= {"target_mean": schema.target_mean, "target_std": schema.target_std}
     else:
         about |= model.decision.model_dump(mode="json")
-    if not isinstance(schema.inputs, ImageInputs):
+    if isinstance(schema.inputs, TableInputs):
         about["cells"] = {
             "missing": sorted(missing_keys(schema.inputs.missing)),
             "missing_unless_a_category": sorted(NO_VALUE),
@@ -71,16 +77,21 @@ def describe(model: FinalModel) -> dict[str, Any]:
 
 
 def readme(model: FinalModel) -> str:
-    inputs = _inputs(model.schema)
+    inputs = graph_inputs(model.schema)
     rows = [f"| `{name}` (in) | {_TENSORS[name]} |" for name in inputs]
-    example = "images.npy" if "images" in inputs else "rows.csv"
-    return _README.format(example=example, rows="\n".join(rows + _OUTPUTS[model.schema.task]))
+    kind = model.schema.inputs.kind
+    example, extra = _EXAMPLES.get(kind, "rows.npy"), " pillow" if kind == "image" else ""
+    return _README.format(
+        example=example, extra=extra, rows="\n".join(rows + _OUTPUTS[model.schema.task])
+    )
 
 
-def _inputs(schema: Schema) -> dict[str, list]:
+def graph_inputs(schema: Schema) -> dict[str, list]:
     inputs = schema.inputs
     if isinstance(inputs, ImageInputs):
         return {"images": [inputs.height, inputs.width, inputs.channels]}
+    if not isinstance(inputs, TableInputs):
+        return {"values" if inputs.kind == "array" else "tokens": list(inputs.shape)}
     columns: dict[str, list] = {}
     for name, feature in inputs.features.items():
         columns.setdefault("categories" if feature.type == "category" else "numbers", []).append(

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from client_app.final_model import FinalModel
 from sarto.export.columns import encode_columns
+from sarto.export.description import graph_inputs
 from sarto.export.nodes import Nodes
-from sarto_core.data.images import ImageInputs
+from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.errors import UserError
 
 _OPSET = 18
@@ -30,13 +31,16 @@ class _Network(nn.Module):
 
 def onnx_model(model: FinalModel) -> ModelProto:
     inputs, nodes = model.schema.inputs, Nodes()
-    if isinstance(inputs, ImageInputs):
-        shape = [inputs.height, inputs.width, inputs.channels]
-        given = [helper.make_tensor_value_info("images", TensorProto.FLOAT, ["rows", *shape])]
-        nodes("Identity", "images", out=_INSIDE + "x")
-    else:
+    tokens = getattr(inputs, "tokens", False)
+    if isinstance(inputs, TableInputs):
         shape, given = list(inputs.shape), encode_columns(nodes, inputs, out=_INSIDE + "x")
-    whole = onnx.compose.add_prefix(_trace(model, torch.zeros(2, *shape)), _INSIDE)
+    else:
+        ((name, shape),) = graph_inputs(model.schema).items()
+        kind = TensorProto.INT64 if tokens else TensorProto.FLOAT
+        given = [helper.make_tensor_value_info(name, kind, ["rows", *shape])]
+        nodes("Identity", name, out=_INSIDE + "x")
+    example = torch.ones(2, *shape, dtype=torch.int64 if tokens else torch.float32)
+    whole = onnx.compose.add_prefix(_trace(model, example), _INSIDE)
     if any(own.name == "categories" for own in given):
         whole.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
     nodes.graph.node.extend(whole.graph.node)

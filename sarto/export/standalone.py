@@ -1,13 +1,15 @@
 """Runs the exported model in this folder. It needs onnxruntime and pandas, and nothing else.
 
-    python predict.py rows.csv        # or images.npy
+    python predict.py rows.csv        # or an image file, a .npy, or a .txt with a text on each line
 
-From Python, `predict(rows)` takes a DataFrame (or an array of images) and gives a DataFrame.
+From Python, `predict(rows)` takes a DataFrame, an array, or a list of image files or of texts,
+and gives a DataFrame. Image files need pillow too.
 """
 
 import json
 import os
 import re
+import runpy
 import sys
 import unicodedata
 from pathlib import Path
@@ -25,7 +27,14 @@ def predict(rows: Any, folder: Path = HERE) -> pd.DataFrame:
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(os.fspath(folder / "model.onnx"))
     if "images" in about["inputs"]:
-        feed = {"images": _images(rows, tuple(about["inputs"]["images"]))}
+        feed = {
+            "images": _images(rows, tuple(about["inputs"]["images"]), about["encoding"], folder)
+        }
+    elif "tokens" in about["inputs"]:
+        feed = {"tokens": _tokens(rows, about["inputs"]["tokens"], about["encoding"], folder)}
+    elif "values" in about["inputs"]:
+        shape = (len(rows), *about["inputs"]["values"])
+        feed = {"values": np.asarray(rows, dtype=np.float32).reshape(shape)}
     else:
         feed = _table(rows, about)
     prediction, *probabilities = session.run(None, feed)
@@ -35,11 +44,23 @@ def predict(rows: Any, folder: Path = HERE) -> pd.DataFrame:
     return pd.DataFrame(columns, index=rows.index if isinstance(rows, pd.DataFrame) else None)
 
 
-def _images(rows: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _images(rows: Any, shape: tuple[int, ...], encoding: dict, folder: Path) -> np.ndarray:
+    if any(isinstance(row, str | Path) for row in rows):
+        read = runpy.run_path(os.fspath(folder / "pixels.py"))["read_pixels"]
+        rows = [read(file, *shape, encoding["fit"], encoding["bits"]) for file in rows]
     images = np.asarray(rows, dtype=np.float32)
     if images.shape[1:] not in (shape, shape[:2] if shape[2] == 1 else shape, (np.prod(shape),)):
         raise ValueError(f"Each image must have the shape {shape}, not {images.shape[1:]}.")
     return images.reshape(-1, *shape)
+
+
+def _tokens(rows: Any, shape: list[int], encoding: dict, folder: Path) -> np.ndarray:
+    if encoding["kind"] == "text":
+        hashed = runpy.run_path(os.fspath(folder / "words.py"))["hash_words"]
+        rows = [hashed(text, encoding["length"], encoding["vocabulary"]) for text in rows]
+    elif len(shape) == 1:
+        rows = [[*row, *[0] * (shape[0] - len(row))] for row in rows]
+    return np.asarray(rows, dtype=np.int64)
 
 
 def _table(rows: pd.DataFrame, about: dict[str, Any]) -> dict[str, np.ndarray]:
@@ -90,11 +111,16 @@ def _column_key(name: str) -> str:
 
 
 def _main(path: str) -> None:
+    about = json.loads((HERE / "model.json").read_bytes())
     if path.endswith(".npy"):
         table = predict(np.load(path))
+    elif about["encoding"]["kind"] == "image":
+        table = predict([path])
+    elif about["encoding"]["kind"] == "text":
+        table = predict(Path(path).read_text("utf-8-sig").removesuffix("\n").split("\n"))
     else:
         table = predict(pd.read_csv(path, dtype=str, keep_default_na=False, index_col=False))
-    spelled = json.loads((HERE / "model.json").read_bytes())["classes_in_csv"]
+    spelled = about["classes_in_csv"]
     table["prediction"] = [spelled.get(label, label) for label in table["prediction"]]
     table.to_csv(sys.stdout.buffer, index=False, lineterminator="\n")
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from sarto_core.config.fields import Count, Items, Location, Positive, Section, Share
+from sarto_core.config.own_data import CustomData, ImagesData, LeafData
 from sarto_core.config.tables import DeclaredSchema, read_declared
 
 
@@ -57,7 +58,9 @@ class TableData(Section):
         return self
 
 
-Data = Annotated[BenchmarkData | TableData, Field(discriminator="name")]
+Data = Annotated[
+    BenchmarkData | TableData | ImagesData | LeafData | CustomData, Field(discriminator="name")
+]
 
 
 class Natural(Section):

@@ -13,7 +13,7 @@ class AnyModel(Section):
 
 
 class FixedModel(AnyModel):
-    name: Literal["linear", "cnn", "cnn_bn", "resnet18"]
+    name: Literal["linear", "cnn", "cnn_bn", "resnet18", "text"]
 
 
 class Mlp(AnyModel):

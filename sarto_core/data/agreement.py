@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from sarto_core.config import Config
 from sarto_core.config.data import TableData
 from sarto_core.config.types import Metric
-from sarto_core.data.images import ImageInputs
+from sarto_core.data.pools.labels import find_classes
+from sarto_core.data.pools.merging import check_fit, pool_schema
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.tables.merging import Tables
 from sarto_core.data.tables.spelling import column_key
@@ -22,7 +23,7 @@ def agree(summaries: Mapping[str, Summary], config: Config) -> Schema:
     if isinstance(config.data, TableData):
         schema = Tables(summaries, config.data, _distrusts(config)).schema()
     else:
-        schema = _agree_on_images(summaries)
+        schema = pool_schema(summaries, config, _distrusts(config))
     return _with_training_settings(schema, summaries, config)
 
 
@@ -47,6 +48,8 @@ def adopt(earlier: Schema, summaries: Mapping[str, Summary], config: Config) -> 
         Tables(summaries, data).check_fit(earlier)
         inputs = earlier.inputs.model_copy(update={"missing": data.missing or []})
         earlier = earlier.model_copy(update={"inputs": inputs})
+    else:
+        check_fit(summaries, earlier)
     return _with_training_settings(earlier, summaries, config)
 
 
@@ -77,12 +80,12 @@ def class_counts(summary: Summary, schema: Schema) -> dict[str, int] | None:
     """A client's training rows for each of the schema's classes that it has, if it shares them."""
     if summary.labels is None or not schema.classes:
         return None
-    if schema.target is None:
-        return summary.labels
     counts: Counter[int] = Counter()
-    for number, count in zip(
-        class_numbers(summary.labels, schema), summary.labels.values(), strict=True
-    ):
+    if schema.target is None:
+        numbers = find_classes(summary.labels, schema.classes)
+    else:
+        numbers = class_numbers(summary.labels, schema)
+    for number, count in zip(numbers, summary.labels.values(), strict=True):
         counts[number] += count
     return {name: counts[number] for number, name in enumerate(schema.classes) if counts[number]}
 
@@ -103,22 +106,6 @@ def balanced_weights(counts: Sequence[float]) -> list[float]:
     """`rows / (classes · rows of the class)` over the federation, so that a row weighs 1 on average."""
     held = sum(count > 0 for count in counts)
     return [sum(counts) / (held * count) if count else 1.0 for count in counts]
-
-
-def _agree_on_images(summaries: Mapping[str, Summary]) -> Schema:
-    (first, description), *others = ((name, s.description) for name, s in summaries.items())
-    for name, other in others:
-        if other != description:
-            raise UserError(
-                f"Clients {first} and {name} hold different kinds of images or classes. "
-                "Give them the same data set."
-            )
-    return Schema(
-        task="classification",
-        inputs=ImageInputs.model_validate(description["inputs"]),
-        metric="accuracy",
-        classes=description["classes"],
-    )
 
 
 def _class_sizes(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[float]:

@@ -1,8 +1,9 @@
 """Images as a model's input."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from sarto_core.config.fields import Count, Positive, Section
 from sarto_core.errors import UserError
@@ -20,6 +21,9 @@ class ImageInputs(Section):
     channels: Count
     mean: float
     std: Positive
+    fit: Literal["exact", "crop", "pad", "stretch"] = "exact"
+    """How an image file of another size is brought to this one. `exact` refuses it."""
+    bits: Annotated[int, Field(ge=8, le=16)] = 16
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -60,6 +60,16 @@ def sample_clients(names: list[str], clients: int | None, seed: int) -> list[str
     return [ordered[index] for index in sorted(kept)]
 
 
+def keep_groups_whole(parts: dict[str, np.ndarray], groups: np.ndarray) -> dict[str, np.ndarray]:
+    """A group goes where its first row was dealt, or one client would train on another's test group."""
+    places = np.concatenate(list(parts.values()))
+    owners = np.repeat(np.arange(len(parts)), [len(own) for own in parts.values()])
+    order = np.argsort(places)
+    places, owners = places[order], owners[order]
+    _, first, inverse = np.unique(groups[places], return_index=True, return_inverse=True)
+    return {name: places[owners[first][inverse] == number] for number, name in enumerate(parts)}
+
+
 def _cut(rows: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:
     return np.split(rows, np.rint(np.cumsum(shares)[:-1] * len(rows)).astype(int))
 

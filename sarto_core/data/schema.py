@@ -6,11 +6,14 @@ from pydantic import Field
 
 from sarto_core.config.fields import Positive, Section
 from sarto_core.config.types import Metric
+from sarto_core.data.arrays import ArrayInputs, TextInputs, TokenInputs
 from sarto_core.data.images import ImageInputs
 from sarto_core.data.tables.inputs import TableInputs, TableTarget
 
 RowCount = Annotated[int, Field(ge=0, le=10**15)]
-Inputs = Annotated[ImageInputs | TableInputs, Field(discriminator="kind")]
+Inputs = Annotated[
+    ImageInputs | TableInputs | ArrayInputs | TokenInputs | TextInputs, Field(discriminator="kind")
+]
 """Each kind has `shape`, `prepare` (stored rows to a model's input) and `encode` (new data)."""
 
 

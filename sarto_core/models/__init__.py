@@ -14,6 +14,7 @@ from sarto_core.models.parts import Frozen, example_inputs
 from sarto_core.models.pretrained import load_weights, timm_model
 from sarto_core.models.resnet import resnet18
 from sarto_core.models.small import cnn, mlp
+from sarto_core.models.text import text_model
 from sarto_core.seeds import derive_seed
 
 
@@ -34,6 +35,13 @@ def _architecture(model: Model, schema: Schema, *, download: bool) -> nn.Module:
     shape, outputs = schema.inputs.shape, schema.outputs
     if isinstance(model, CustomModel):
         return custom_model(model.factory, schema)
+    if model.name == "text":
+        return text_model(schema)
+    if getattr(schema.inputs, "tokens", False):
+        raise UserError(
+            f"model={model.name} cannot take texts or integer tokens. Choose model=text or custom "
+            "or, if the integers are quantities, set data.inputs=numbers."
+        )
     if isinstance(model, Timm):
         return timm_model(model, schema, pretrained=model.pretrained and download)
     if isinstance(model, Mlp):

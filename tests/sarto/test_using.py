@@ -209,7 +209,7 @@ def test_images_come_from_arrays_and_files(digits, tmp_path):
     assert digits.predict(0, tmp_path / "one.png").equals(digits.predict(0, test.x[:1]))
     (tmp_path / "rows.csv").write_text("a,b\n1,2\n")
     mistakes = {
-        "takes an image file": lambda: digits.predict(0, tmp_path / "rows.csv"),
+        "has no column 'path'": lambda: digits.predict(0, tmp_path / "rows.csv"),
         "no answer for row 1": lambda: digits.predict(0, np.full((1, 64), np.nan)),
         "need a label": lambda: digits.evaluate(0, test.x),
         "'11', which is not a class": lambda: digits.evaluate(0, test.x[:1], [11]),

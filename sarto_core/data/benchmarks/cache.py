@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from sarto_core.data.benchmarks.catalogue import Benchmark, Layout
 from sarto_core.data.benchmarks.download import fetch
-from sarto_core.data.benchmarks.formats import Pool
+from sarto_core.data.benchmarks.formats import Decoded
 from sarto_core.errors import UserError
 from sarto_core.storage import cache_folder, read_json, replacing, write_json
 
@@ -28,7 +28,7 @@ _UNREADABLE = (
 )
 
 
-def load_pool(name: str, benchmark: Benchmark, path: str | None) -> tuple[Pool, str]:
+def load_pool(name: str, benchmark: Benchmark, path: str | None) -> tuple[Decoded, str]:
     """The pool, and a checksum of the files that it came from."""
     home = cache_folder() / name
     try:
@@ -48,7 +48,7 @@ def load_pool(name: str, benchmark: Benchmark, path: str | None) -> tuple[Pool, 
         if not (folder / "pool.json").exists():
             _store(_read(name, layout, files), folder)
     arrays = {file.stem: np.load(file, mmap_mode="r") for file in folder.glob("*.npy")}
-    return Pool(classes=read_json(folder / "pool.json")["classes"], **arrays), checksum
+    return Decoded(classes=read_json(folder / "pool.json")["classes"], **arrays), checksum
 
 
 def _find(name: str, benchmark: Benchmark, path: Path) -> tuple[Layout, list[Path]]:
@@ -92,7 +92,7 @@ def _checksum(files: list[Path]) -> str:
     return total.hexdigest()
 
 
-def _read(name: str, layout: Layout, files: list[Path]) -> Pool:
+def _read(name: str, layout: Layout, files: list[Path]) -> Decoded:
     if files:
         log.info("Decoding %s, once", name)
     try:
@@ -107,7 +107,7 @@ def _read(name: str, layout: Layout, files: list[Path]) -> Pool:
     return pool
 
 
-def _store(pool: Pool, folder: Path) -> None:
+def _store(pool: Decoded, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     arrays = {"images": pool.images, "labels": pool.labels.astype(np.int64), "owners": pool.owners}
     for stem, array in arrays.items():

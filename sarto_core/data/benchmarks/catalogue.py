@@ -14,7 +14,7 @@ from sarto_core.data.benchmarks.download import Remote
 class Layout:
     patterns: tuple[str, ...]
     """File names to look for, in the order in which `read` takes them. All must be there."""
-    read: Callable[[Sequence[Path]], formats.Pool]
+    read: Callable[[Sequence[Path]], formats.Decoded]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Pool:
+class Decoded:
     """A data set's training rows, then its test rows."""
 
     images: np.ndarray
@@ -23,18 +23,18 @@ class Pool:
     owners: np.ndarray | None = None
 
 
-def read_digits(_: Sequence[Path]) -> Pool:
+def read_digits(_: Sequence[Path]) -> Decoded:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    return Pool(digits.images.astype(np.uint8)[..., None], digits.target, list("0123456789"))
+    return Decoded(digits.images.astype(np.uint8)[..., None], digits.target, list("0123456789"))
 
 
-def read_idx(files: Sequence[Path], classes: Sequence[str]) -> Pool:
+def read_idx(files: Sequence[Path], classes: Sequence[str]) -> Decoded:
     """`files` are the training images and labels, then the test images and labels."""
     arrays = [_idx_array(file) for file in files]
     images, labels = np.concatenate(arrays[::2]), np.concatenate(arrays[1::2])
-    return Pool(images[..., None], labels, list(classes))
+    return Decoded(images[..., None], labels, list(classes))
 
 
 def _idx_array(path: Path) -> np.ndarray:
@@ -45,7 +45,7 @@ def _idx_array(path: Path) -> np.ndarray:
     return np.frombuffer(data, np.uint8, offset=4 + 4 * data[3]).reshape(shape)
 
 
-def read_cifar(files: Sequence[Path], label_bytes: int, names_file: str) -> Pool:
+def read_cifar(files: Sequence[Path], label_bytes: int, names_file: str) -> Decoded:
     """The binary archive: each record is its labels, the finest last, then three colour planes."""
     with tarfile.open(files[0]) as archive:
         members = {
@@ -57,10 +57,10 @@ def read_cifar(files: Sequence[Path], label_bytes: int, names_file: str) -> Pool
     data = np.frombuffer(b"".join(members[name] for name in batches), np.uint8)
     records = data.reshape(-1, label_bytes + 3 * 32 * 32)
     images = records[:, label_bytes:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-    return Pool(images, records[:, label_bytes - 1], members[names_file].decode().split())
+    return Decoded(images, records[:, label_bytes - 1], members[names_file].decode().split())
 
 
-def read_tiny_imagenet(files: Sequence[Path]) -> Pool:
+def read_tiny_imagenet(files: Sequence[Path]) -> Decoded:
     """The published zip. Its test images have no labels, so its validation images follow."""
     root = "tiny-imagenet-200"
     with zipfile.ZipFile(files[0]) as archive:
@@ -74,12 +74,12 @@ def read_tiny_imagenet(files: Sequence[Path]) -> Pool:
             name, label, *_ = line.split()
             labelled.append((f"{root}/val/images/{name}", label))
         images = _decode((archive.read(name) for name, _ in labelled), "RGB")
-    return Pool(images, np.searchsorted(classes, [label for _, label in labelled]), classes)
+    return Decoded(images, np.searchsorted(classes, [label for _, label in labelled]), classes)
 
 
 def read_parquet(
     files: Sequence[Path], image: str, label: str, mode: str, owner: str | None = None
-) -> Pool:
+) -> Decoded:
     """The Hugging Face layout: encoded images in a struct, and class names in the metadata."""
     import pyarrow
     import pyarrow.parquet
@@ -94,7 +94,7 @@ def read_parquet(
         classes = [str(number) for number in range(labels.max() + 1)]
     encoded = (item.as_py() for chunk in table[image].chunks for item in chunk.field("bytes"))
     owners = table[owner].to_numpy().astype(str) if owner else None
-    return Pool(_decode(encoded, mode), labels, classes, owners)
+    return Decoded(_decode(encoded, mode), labels, classes, owners)
 
 
 def _decode(encoded: Iterable[bytes], mode: str) -> np.ndarray:

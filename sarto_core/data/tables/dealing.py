@@ -98,7 +98,7 @@ def deal_table(table: Table, config: Config) -> dict[str, Share]:
         dealt = partitions.deal(_strata(table.roles["target"].take(places)), partition, seed)
         parts = {name: places[own] for name, own in dealt.items()}
     if "group" in table.roles and not isinstance(partition, Natural | PartitionFile):
-        parts = _keep_groups_whole(parts, table.roles["group"].identities()[1])
+        parts = partitions.keep_groups_whole(parts, table.roles["group"].identities()[1])
     return {
         name: share_of(table, own, name, config, None if listed is None else listed[own])
         for name, own in parts.items()
@@ -143,13 +143,3 @@ def _strata(target: Column) -> np.ndarray:
         return target.values
     edges = np.quantile(target.values, np.linspace(0, 1, _QUANTILES + 1)[1:-1])
     return np.searchsorted(edges, target.values)
-
-
-def _keep_groups_whole(parts: dict[str, np.ndarray], groups: np.ndarray) -> dict[str, np.ndarray]:
-    """A group goes where its first row was dealt, or one client would train on another's test group."""
-    places = np.concatenate(list(parts.values()))
-    owners = np.repeat(np.arange(len(parts)), [len(own) for own in parts.values()])
-    order = np.argsort(places)
-    places, owners = places[order], owners[order]
-    _, first, inverse = np.unique(groups[places], return_index=True, return_inverse=True)
-    return {name: places[owners[first][inverse] == number] for number, name in enumerate(parts)}

@@ -1,0 +1,2 @@
+name: text
+about: A bag of word embeddings and a linear layer, for texts or integer tokens

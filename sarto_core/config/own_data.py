@@ -1,0 +1,75 @@
+"""Settings of a user's own images, LEAF files and torch datasets."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sarto_core.config.fields import Count, Items, Location, Reference, Section
+from sarto_core.config.tables import MOST_CLASSES
+
+MOST_TOKENS = 1 << 22
+MOST_PIXELS_A_SIDE = 2048
+
+
+class OwnData(Section):
+    name: str
+    path: Location | None = None
+    limit: Count | None = None
+    task: Literal["auto", "classification", "regression"] = "auto"
+    classes: Items[str] | None = None
+    """In the order of the model's outputs. Without it they are those that the clients hold."""
+
+    @model_validator(mode="after")
+    def _classes_fit(self) -> Self:
+        if self.classes is None:
+            return self
+        if self.task == "regression":
+            raise ValueError("data.task=regression takes no data.classes. Leave one out.")
+        if not 2 <= len(set(self.classes)) == len(self.classes) <= MOST_CLASSES:
+            raise ValueError(f"data.classes must list 2 to {MOST_CLASSES:,} different labels.")
+        return self
+
+
+class ImagesData(OwnData):
+    name: Literal["images"]
+    size: Items[Count] = Field(default_factory=lambda: [32])
+    """One side, or the height and the width."""
+    colour: bool = True
+    fit: Literal["crop", "pad", "stretch"] = "crop"
+    bits: Annotated[int, Field(ge=8, le=16)] = 16
+    """How many bits the pixels of a 16-bit grey image use."""
+    layout: Literal["auto", "class", "class/group", "client/class", "client/class/group"] = "auto"
+    path_column: str | None = None
+    target: str | None = None
+    client_column: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    @model_validator(mode="after")
+    def _size_fits(self) -> Self:
+        if len(self.size) not in (1, 2) or max(self.size) > MOST_PIXELS_A_SIDE:
+            raise ValueError(
+                f"data.size is one side or HEIGHT,WIDTH, each at most {MOST_PIXELS_A_SIDE:,} pixels."
+            )
+        return self
+
+
+class SampleData(OwnData):
+    """Pairs of an input and a label. An input is numbers, tokens or a text."""
+
+    inputs: Literal["auto", "numbers", "tokens"] = "auto"
+    shape: Items[Count] | None = None
+    length: Annotated[int, Field(ge=1, le=1 << 16)] | None = None
+    vocabulary: Annotated[int, Field(ge=2, le=MOST_TOKENS)] | None = None
+
+
+class LeafData(SampleData):
+    name: Literal["leaf", "sent140"]
+    min_rows: Count = 1
+
+
+class CustomData(SampleData):
+    """Without a factory, `path` is where `sarto.run` staged the datasets that it was given."""
+
+    name: Literal["custom"]
+    factory: Reference | None = None

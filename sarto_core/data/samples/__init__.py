@@ -1,0 +1,1 @@
+"""Pairs of an input and a label: from torch datasets, arrays, or LEAF's JSON."""

@@ -1,0 +1,24 @@
+"""From a text to tokens, by a hash, so that no list of words has to be agreed.
+
+An export carries a copy of this file, so it imports nothing of sarto.
+"""
+
+import html
+import re
+import unicodedata
+import zlib
+
+import numpy as np
+
+_WORD = re.compile(r"[:;=]-?[()dp/]|\w+(?:'\w+)?|[^\w\s]")
+
+
+def hash_words(text: str, length: int, vocabulary: int) -> np.ndarray:
+    """The first `length` words and signs, as numbers from 1. The rest of the row is 0."""
+    folded = unicodedata.normalize("NFKC", html.unescape(text)).casefold().replace("’", "'")
+    words = _WORD.findall(folded)[:length]
+    tokens = np.zeros(length, dtype=np.int32)
+    tokens[: len(words)] = [
+        1 + zlib.crc32(word.encode(errors="replace")) % (vocabulary - 1) for word in words
+    ]
+    return tokens
