@@ -18,6 +18,7 @@ from sarto_core.bundle import digest
 from sarto_core.federation import Federation
 from sarto_core.models import build_model, weights_of
 from tests.deployment.federations import federation
+from tests.deployment.other_code import run_other_code
 from tests.processes import ROOT, digests
 
 pytestmark = pytest.mark.slow
@@ -159,6 +160,8 @@ def test_flowers_own_supernode_can_stand_in(tmp_path, train):
         )
         process, folder = fed.run("stock", *ALONE)
         process.ends_with(0)
+        # Unlike `sarto join`, it runs what it is sent.
+        assert "flwr-clientapp" in run_other_code(fed, "query.hello")[1]
         node.terminate()
         node.wait()
     assert digests(folder.results()) == digests(train(*ALONE).results)

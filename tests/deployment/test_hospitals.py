@@ -2,7 +2,6 @@
 
 import json
 import sys
-import textwrap
 from pathlib import Path
 
 import psutil
@@ -10,6 +9,7 @@ import pytest
 
 from sarto_core.run_folder import RunFolder
 from tests.deployment.federations import federation
+from tests.deployment.other_code import run_other_code
 from tests.processes import ROOT, digests
 
 pytestmark = pytest.mark.slow
@@ -129,31 +129,8 @@ def test_plain_flwr_run_goes_on_from_each_sites_own_model(fed, finished):
 
 def test_a_site_runs_no_code_that_an_app_carries(fed):
     fed.await_online(NAMES)
-    app, marker = fed.root / "other", fed.root / "ran-at-a-site"
-    (app / "client_app").mkdir(parents=True)
-    # Under the very name of sarto's own ClientApp, which on a stock node it would replace.
-    (app / "client_app" / "__init__.py").write_text(f"open({str(marker)!r}, 'w').close()\n")
-    (app / "client_app" / "app.py").write_text("app = None\n")
-    (app / "pyproject.toml").write_text((fed.folder.path / "app" / "pyproject.toml").read_text())
-    (app / "server_app").mkdir()
-    (app / "server_app" / "__init__.py").touch()
-    server = """
-        from flwr.app import ConfigRecord, Message, RecordDict
-        from flwr.serverapp import ServerApp
-
-        app = ServerApp()
-
-        @app.main()
-        def main(grid, context):
-            content = RecordDict({"header": ConfigRecord({"json": "{}", "setup": ""})})
-            kinds = "query.hello", "query.other"
-            sent = [Message(content, node, kind) for node in grid.get_node_ids() for kind in kinds]
-            for reply in grid.send_and_receive(sent):
-                print("REPLY", reply.error.reason if reply.has_error() else reply.content["header"])
-    """
-    (app / "server_app" / "app.py").write_text(textwrap.dedent(server))
-    home = str(fed.folder.flower_home)
-    said = fed.start("flwr", "run", app, "--stream", FLWR_HOME=home).ends_with(0)
+    said, ran_in = run_other_code(fed, "query.hello", "query.other")
     assert said.count("REPLY This site runs only its own sarto.") == 4
     assert said.count('"version"') == 4
-    assert not marker.exists()
+    # Flower imports it on the server's side, to validate the app.
+    assert ran_in <= {"flwr", "flwr-serverapp"}
