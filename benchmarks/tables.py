@@ -85,7 +85,11 @@ def over_seeds(title, metric, settings_for):
         run = sarto.run(*settings, progress=False)
         table = scores(run, metric)
         gain = (table["final"] - table["alone"]) * (-1 if metric == "rmse" else 1)
-        extra = {"worse than alone": (gain < 0).mean(), "seconds": run.results["seconds"]["total"]}
+        over_sklearn = (table["final"] - table["sklearn each"]) * (-1 if metric == "rmse" else 1)
+        extra = {
+            "worse than alone": (gain < 0).mean(),
+            "than sklearn each": (over_sklearn < 0).mean(),
+        }
         lines.append({**table.mean(), **extra})
         print(f"seed {seed}:", *(f"{k} {v:.4f};" for k, v in lines[-1].items()), file=sys.stderr)
     summary = pd.DataFrame(lines).agg(["mean", "std"]).round(4).to_string()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, count, islice
 
 import torch
 from torch import Tensor
@@ -28,27 +29,25 @@ def minibatches(
     """
     per_epoch = batches_per_epoch(shape[0], batch_size)
     at_once = max(1, _NUMBERS_AT_ONCE // (batch_size * max(1, math.prod(shape[1:]))))
-    while steps > 0:
-        epoch = torch.randperm(shape[0], generator=random).tensor_split(per_epoch)[:steps]
-        steps -= len(epoch)
-        for first in range(0, len(epoch), at_once):
-            batches = epoch[first : first + at_once]
-            (x, y), sizes = gather(torch.cat(batches)), [len(batch) for batch in batches]
-            yield from zip(x.split(sizes), y.split(sizes), strict=True)
+    epochs = (torch.randperm(shape[0], generator=random).tensor_split(per_epoch) for _ in count())
+    remaining = islice(chain.from_iterable(epochs), steps)
+    while batches := list(islice(remaining, at_once)):
+        (x, y), sizes = gather(torch.cat(batches)), [len(batch) for batch in batches]
+        yield from zip(x.split(sizes), y.split(sizes), strict=True)
 
 
 def augment(images: Tensor, kind: str, random: torch.Generator) -> Tensor:
     """Shifts each image by up to an eighth of its size, repeating its edge; `shift_flip` also
     mirrors half of them. Images are rows × height × width × channels."""
-    count, height, width, _ = images.shape
+    rows, height, width, _ = images.shape
 
     def shifted(size: int) -> Tensor:
         reach = max(1, size // 8)
-        offsets = torch.randint(-reach, reach + 1, (count, 1), generator=random)
+        offsets = torch.randint(-reach, reach + 1, (rows, 1), generator=random)
         return (torch.arange(size) + offsets).clamp(0, size - 1)
 
     down, across = shifted(height), shifted(width)
     if kind == "shift_flip":
-        mirrored = torch.rand(count, 1, generator=random) < 0.5
+        mirrored = torch.rand(rows, 1, generator=random) < 0.5
         across = torch.where(mirrored, across.flip(1), across)
-    return images[torch.arange(count)[:, None, None], down[:, :, None], across[:, None, :]]
+    return images[torch.arange(rows)[:, None, None], down[:, :, None], across[:, None, :]]
