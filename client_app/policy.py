@@ -29,12 +29,16 @@ _ABOUT_COLUMNS_AND_CELLS = frozenset(
         *("split.by", "split.group", "data.target", "data.client_column", "data.positive"),
         *("data.ignore", "data.numbers", "data.categories", "data.columns", "data.missing"),
         *("data.encoding", "data.sheet", "data.schema.classes", "data.schema.features"),
+        *("data.classes", "data.path_column"),
     }
 )
 _LABELS = frozenset({"preset.name"})
 _SET_BY_THE_SITE = frozenset({"out", "init", "engine.dir", "data.path", "model.weights"})
-_ONLY_IF_ALLOWED = frozenset({"algorithm.name", "model.factory", "model.backbone"})
-OWN_TABLE_KEYS = ("target", "ignore", "columns", "sheet", "missing", "decimal", "dates", "encoding")
+_ONLY_IF_ALLOWED = frozenset({"algorithm.name", "model.factory", "model.backbone", "data.factory"})
+OWN_TABLE_KEYS = (
+    *("target", "ignore", "columns", "path_column", "sheet"),
+    *("missing", "decimal", "dates", "encoding"),
+)
 """The `data.*` settings that a site may give for its own file."""
 
 
@@ -43,7 +47,9 @@ class Policy(Section):
 
     name: str
     data: str
-    """The absolute path of the site's own file, or the name of a public data set."""
+    """The absolute path of the site's own file or folder, or the name of a public data set."""
+    kind: Literal["table", "images", "leaf", "sent140", "custom"] = "table"
+    """What is at that path. The server cannot have a table read as, say, a list of images."""
     part: str | None = None
     """Of a public data set, the client of the run's partition that the site stands for."""
     table: dict[str, str | list[str]] = Field(default_factory=dict)
@@ -147,16 +153,18 @@ def _could_be_a_path(key: str) -> UserError:
 
 
 def _data(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:
-    held = "table" if policy.holds_a_file else policy.data
+    held = policy.kind if policy.holds_a_file else policy.data
     if asked["name"] != held:
         raise UserError(f"data={asked['name']}: this site holds data={held}. Ask for that.")
     if not policy.holds_a_file:
         return asked | {"path": None}
     own = policy.table
+    if asked.get("factory"):
+        asked = asked | {"factory": _own_copy("data.factory", asked["factory"], policy)}
     if "target" in own:
         # With any of these the server could pass another column off as the target.
-        for key in ("target", "columns", "sheet"):
-            if asked[key] not in (None, own.get(key)) and (key == "target" or key not in own):
+        for key in ("target", "columns", "path_column", "sheet"):
+            if asked.get(key) not in (None, own.get(key)) and (key == "target" or key not in own):
                 raise UserError(
                     f"data.{key}: this site reads its file by its own settings, with "
                     f"data.target={own['target']}. Ask for that, or have the site change them."

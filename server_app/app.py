@@ -7,6 +7,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from sarto_core.config import compose, parse_overrides, with_settings
+from sarto_core.config.data import BenchmarkData, Natural
 from sarto_core.deployment import SERVED
 from sarto_core.errors import UserError
 from sarto_core.run_folder import RunFolder
@@ -41,7 +42,9 @@ def _new_run(overrides: str, nodes: int) -> RunFolder:
         raise UserError("Under `flwr run`, Flower's own flags set the engine. Leave engine out.")
     config = compose(settings)
     if "partition.clients" not in settings:
-        config = with_settings(config, {"partition.clients": nodes})
+        # A user's own clients are never sampled down to Flower's default number of nodes.
+        if isinstance(config.data, BenchmarkData) or not isinstance(config.partition, Natural):
+            config = with_settings(config, {"partition.clients": nodes})
     elif config.partition.clients != nodes:
         raise UserError(
             f"partition.clients={config.partition.clients}, but Flower started {nodes} nodes. "

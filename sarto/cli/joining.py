@@ -13,9 +13,7 @@ def join(
     kit: Annotated[Path, typer.Argument(help="This site's kit, from the server's operator.")],
     data: Annotated[
         str,
-        typer.Option(
-            metavar="FILE", help="The one file to read; for a trial, a name such as digits."
-        ),
+        typer.Option(metavar="FILE", help="The one file or folder to read, or digits for a trial."),
     ],
     overrides: Annotated[
         list[str] | None,
@@ -79,15 +77,14 @@ def join(
     """Take part in a federation with this site's rows, until it is stopped."""
     from client_app.policy import Policy
     from sarto.deploy import joining
+    from sarto.deploy.holdings import holdings
     from sarto.deploy.kit import Kit
     from sarto.deploy.logs import logging_to_stderr
 
-    opened, held = Kit.load(kit), joining.locate_data(data, part)
+    opened = Kit.load(kit)
     policy = Policy.from_flags(
         name=opened.name,
-        data=held,
-        table=joining.table_settings(overrides or [], held),
-        part=part,
+        **holdings(data, part, overrides or []),
         device=device,
         threads=threads,
         max_width=max_width,

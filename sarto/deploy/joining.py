@@ -5,21 +5,20 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
-from client_app.policy import FILE, OWN_TABLE_KEYS, Policy, known_as
+from client_app.policy import FILE, Policy, known_as
 from sarto.deploy.addresses import choose_proxy, join_address, split_address
+from sarto.deploy.holdings import describe_data
 from sarto.deploy.keys import read_private_key, read_small
 from sarto.deploy.kit import Kit
-from sarto_core.config import compose, parse_overrides
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.data import BenchmarkData, TableData
 from sarto_core.config.fields import Reference
 from sarto_core.errors import UserError
-from sarto_core.names import name_some, printable
+from sarto_core.names import printable
 from sarto_core.user_code import resolve
 
 if TYPE_CHECKING:
@@ -45,19 +44,6 @@ def find_route(
     return Route(join_address(host, port), kit.host, None if insecure else kit.ca, key, proxy)
 
 
-def locate_data(data: str, part: str | None) -> str:
-    """The absolute path of the site's file, or the name of a public data set."""
-    public = get_args(BenchmarkData.model_fields["name"].annotation)
-    path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111  (it never raises)
-    if data in public and not path.is_file():
-        return data
-    if not path.is_file():
-        raise UserError(f"--data {data}: there is no such file. Give the site's own table.")
-    if part is not None:
-        raise UserError("--part picks a share of a public data set. Leave it out with a file.")
-    return str(path)
-
-
 def allowed_code(listed: list[str]) -> list[str]:
     """Each is loaded once, so that a mistake shows now and not in a run."""
     allowed: dict[str, str] = {}
@@ -74,23 +60,6 @@ def allowed_code(listed: list[str]) -> list[str]:
         if allowed.setdefault(known_as(code), code) != code:
             raise UserError(f"--allow names two things called {known_as(code)}. Keep one.")
     return list(allowed.values())
-
-
-def table_settings(overrides: list[str], data: str) -> dict[str, Any]:
-    """The site's own `data.*` settings, checked, and without that prefix."""
-    settings, keys = parse_overrides(overrides), [f"data.{key}" for key in OWN_TABLE_KEYS]
-    if not settings:
-        return {}
-    if others := [key for key in settings if key not in keys]:
-        raise UserError(f"{others[0]} is not a site's to set. A site may give {', '.join(keys)}.")
-    if not Path(data).is_absolute():
-        raise UserError(f"{next(iter(settings))} is for a table. Leave it out with --data {data}.")
-    checked = compose({"data": "table", **settings}).data.model_dump()
-    if checked["ignore"] and not checked["target"]:
-        raise UserError("Give data.target too: else the server could ask for an ignored column.")
-    return {
-        key: checked[key] for key in OWN_TABLE_KEYS if f"data.{key}" in settings and checked[key]
-    }
 
 
 @contextmanager
@@ -141,24 +110,6 @@ def check(route: "Route", policy: Policy, site: Path) -> None:
 
     os.environ.setdefault("SARTO_CACHE", str(site / "cache"))
     if policy.holds_a_file:
-        print(f"Data: {printable(_describe_file(policy))}", flush=True)
+        print(f"Data: {printable(describe_data(policy))}", flush=True)
     Node(route, site).check()
     print(f"Connection: the server at {route.address} accepts the key of this site.")
-
-
-def _describe_file(policy: Policy) -> str:
-    from sarto_core.data.sources import open_site_source
-    from sarto_core.data.tables.reading import parse_table, read_file
-
-    config = compose({"data": "table"} | {f"data.{k}": v for k, v in policy.table.items()})
-    assert isinstance(config.data, TableData)
-    table = parse_table(read_file(Path(policy.data)), policy.data, config.data, [])
-    if table.empty:
-        raise UserError(f"{policy.data} has no rows. Export it again.")
-    found = (
-        f"{policy.data} has {len(table):,} rows, and the columns {name_some(table.columns, 30)}."
-    )
-    if config.data.target is None:
-        return f"{found} Add data.target=COLUMN to check every cell."
-    summary = open_site_source(config, policy.name, policy.data).summary(policy.name)
-    return " ".join([found, f"{summary.rows.train:,} would be trained on.", *summary.warnings])

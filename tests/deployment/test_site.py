@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 from flwr.app import Context, Message, RecordDict
+from PIL import Image
 
 from client_app.app import app
 from client_app.deployed import SITE
 from client_app.policy import Policy, permitted
-from sarto.deploy.joining import allowed_code, table_settings
+from sarto.deploy.holdings import describe_data, holdings
+from sarto.deploy.joining import allowed_code
 from sarto.engines.grid import claim_task_identity
 from sarto_core.config import Config, compose, parse_overrides
 from sarto_core.data.agreement import agree
@@ -34,7 +36,7 @@ class Site:
     def policy(self, **flags):
         return Policy(**{"name": "north", "data": str(self.file)} | flags)
 
-    def answer(self, kind, sent, request=None, **flags):
+    def answer(self, kind, sent, request=None, /, **flags):
         self.policy(**flags).save(self.folder)
         claim_task_identity()
         text = sent if isinstance(sent, str) else sent.model_dump_json()
@@ -145,7 +147,7 @@ def test_its_flags_decide_the_device_the_threads_and_the_width(site):
 
 
 def test_a_site_that_names_its_target_gives_no_other_column_away(site):
-    own = table_settings(["data.target=y", "data.ignore=name"], str(site.file))
+    own = holdings(str(site.file), None, ["data.target=y", "data.ignore=name"])["table"]
     summary = site.roll_call(setup(*TABLE), table=own).summary
     assert list(summary.description["columns"]) == ["x"]
     for trick in (["data.target=name"], ["data.target=y", "data.columns=y,a,b"]):
@@ -153,7 +155,23 @@ def test_a_site_that_names_its_target_gives_no_other_column_away(site):
             site.roll_call(setup("data=table", *trick), table=own)
     assert "Patient" not in site.log
     with pytest.raises(UserError, match="rounds is not a site's to set"):
-        table_settings(["rounds=3"], str(site.file))
+        holdings(str(site.file), None, ["rounds=3"])
+
+
+def test_the_site_says_what_kind_of_data_it_holds(site, tmp_path):
+    for number in range(20):
+        (folder := tmp_path / "scans" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), (number, 0, 0)).save(folder / f"{number}.png")
+    with pytest.raises(UserError, match="say what this is"):
+        holdings(str(folder.parent), None, [])
+    scans = holdings(str(folder.parent), None, ["data=images"])
+    summary = site.roll_call(setup("data=images"), **scans).summary
+    assert sum(summary.rows.model_dump().values()) == 20
+    assert describe_data(site.policy(**scans)).startswith(f"{summary.rows.train} rows")
+    with pytest.raises(Refusal, match="this site holds data=table"):
+        site.roll_call(setup("data=images", "data.path_column=name"))
+    with pytest.raises(Refusal, match=r"data\.factory=os:system is not allowed"):
+        site.roll_call(setup("data=custom", "data.factory=os:system"), kind="custom")
 
 
 def test_label_counts_stay_if_the_site_says_so(site):

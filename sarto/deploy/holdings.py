@@ -1,0 +1,65 @@
+"""The data that a site holds, from the flags of `sarto join`."""
+
+import os
+from pathlib import Path
+from typing import Any, get_args
+
+from client_app.policy import OWN_TABLE_KEYS, Policy
+from sarto_core.config import compose, parse_overrides
+from sarto_core.config.data import BenchmarkData, TableData
+from sarto_core.errors import UserError
+from sarto_core.names import name_some
+
+
+def holdings(data: str, part: str | None, overrides: list[str]) -> dict[str, Any]:
+    """The fields of a `Policy` that say what is read, and how."""
+    settings = parse_overrides(overrides)
+    path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111  (it never raises)
+    public = get_args(BenchmarkData.model_fields["name"].annotation)
+    if data in public and not path.is_file() and not settings:
+        return {"data": data, "part": part}
+    if not path.exists():
+        raise UserError(f"--data {data}: there is no such file. Give the site's own data.")
+    if part is not None:
+        raise UserError("--part picks a share of a public data set. Leave it out with a file.")
+    kind, kinds = settings.pop("data", "table"), get_args(Policy.model_fields["kind"].annotation)
+    if kind not in kinds or (kind == "table" and path.is_dir()):
+        raise UserError(
+            f"--data {data}: give one table, or say what this is with data={'|'.join(kinds[1:])}."
+        )
+    keys = [f"data.{key}" for key in OWN_TABLE_KEYS]
+    if others := [key for key in settings if key not in keys]:
+        raise UserError(f"{others[0]} is not a site's to set. A site may give {', '.join(keys)}.")
+    checked = compose({"data": kind, **settings}).data.model_dump() if settings else {}
+    table = {k: checked[k] for k in OWN_TABLE_KEYS if f"data.{k}" in settings and checked[k]}
+    if "ignore" in table and "target" not in table:
+        raise UserError("Give data.target too: else the server could ask for an ignored column.")
+    return {"data": str(path), "kind": kind, "table": table}
+
+
+def describe_data(policy: Policy) -> str:
+    """Raises `UserError` for data that cannot be read."""
+    from sarto_core.data.sources import open_site_source
+    from sarto_core.data.tables.reading import parse_table, read_file
+
+    if policy.kind == "custom":
+        return f"{policy.data} exists. Only a run's data.factory can read it."
+    config = compose({"data": policy.kind} | {f"data.{k}": v for k, v in policy.table.items()})
+    found = []
+    if isinstance(config.data, TableData):
+        table = parse_table(read_file(Path(policy.data)), policy.data, config.data, [])
+        if table.empty:
+            raise UserError(f"{policy.data} has no rows. Export it again.")
+        columns = name_some(table.columns, 30)
+        found.append(f"{policy.data} has {len(table):,} rows, and the columns {columns}.")
+        if config.data.target is None:
+            return f"{found[0]} Add data.target=COLUMN to check every cell."
+    try:
+        summary = open_site_source(config, policy.name, policy.data).summary(policy.name)
+    except UserError as discreet:  # worded for a server
+        raise (
+            discreet.__cause__ if isinstance(discreet.__cause__, UserError) else discreet
+        ) from None
+    return " ".join(
+        [*found, f"{summary.rows.train:,} rows would be trained on.", *summary.warnings]
+    )
