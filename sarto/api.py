@@ -127,7 +127,7 @@ def _go_on(folder: RunFolder, config: Config, progress: bool) -> Run:
 
 def _finish(folder: RunFolder, config: Config, launch: Launch, progress: bool) -> Run:
     way_on = f"To go on: sarto resume {folder.path}"
-    if is_staged(config):
+    if is_staged(config.data.path):
         way_on = f"To go on: sarto.resume({str(folder.path)!r}, data=...)"
     try:
         with following(folder, config.rounds, progress):

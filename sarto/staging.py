@@ -59,7 +59,7 @@ class Stage:
 
     def in_place_of(self, config: Config) -> Config:
         """An earlier run's configuration, with this as its data."""
-        if config.data.name != self.kind or not is_staged(config):
+        if config.data.name != self.kind or not is_staged(config.data.path):
             raise UserError(
                 f"This run was not started with such data: it has data={config.data.name}. "
                 "Give data= as it was given then, or leave it out."

@@ -18,5 +18,5 @@ data:
 
 eval_every: 5
 train:
-  lr: 0.5
+  lr: 1.0
   batch_size: 10

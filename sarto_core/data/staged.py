@@ -11,12 +11,12 @@ PREFIX = "sarto-staged-"
 CLIENTS = "clients.json"
 
 
-def is_staged(config: Config) -> bool:
-    return Path(config.data.path or "").name.startswith(PREFIX)
+def is_staged(path: str | None) -> bool:
+    return Path(path or "").name.startswith(PREFIX)
 
 
 def require_staged_data(config: Config) -> None:
-    if is_staged(config) and not Path(str(config.data.path)).exists():
+    if is_staged(config.data.path) and not Path(str(config.data.path)).exists():
         raise UserError(
             "This run's data came from Python, and no copy of it was kept. Give it again, in "
             "Python: sarto.resume(RUN, data=...), or sarto.run(..., data=...) for a new run."
@@ -27,7 +27,7 @@ def staged_tables(config: Config) -> dict[str, Path] | None:
     """Each client's file, where several DataFrames were staged: a name need not suit a file."""
     data, partition = config.data, config.partition
     assert isinstance(data, TableData)
-    if not is_staged(config) or data.client_column or not isinstance(partition, Natural):
+    if not is_staged(config.data.path) or data.client_column or not isinstance(partition, Natural):
         return None
     from sarto_core.data.partitions import sample_clients
 

@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import sarto
 from sarto.check import summarise
-from sarto.staging import holds_rows
+from sarto.staging import holds_rows, staging
+from sarto_core.config import compose
 from sarto_core.data.sources import open_site_source
 from tests.toys import settings
 
@@ -71,6 +72,16 @@ def test_dataframes_train_as_their_files_do_and_leave_nothing(train, tmp_path, s
     with pytest.raises(sarto.UserError, match=r"^data\['../A b'\] has no column 'z'"):
         train("data.target=z", data={"../A b": frame(0)})
     assert not list(scratch.glob("sarto*"))
+
+
+def test_a_large_dataframe_leaves_no_copy_in_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SARTO_CACHE", str(tmp_path))
+    x, y = arrays(0, 30_000)
+    with staging(pd.DataFrame(x.astype(float)).assign(y=y)) as stage:
+        stage.fill(config := compose(stage.settings({"data.target": "y"})))
+        assert summarise(config)["data"].rows.test == 7_500
+        assert list(stage.folder.rglob("*.npy")) and stage.folder.stat().st_mode & 0o077 == 0
+    assert not list(tmp_path.iterdir()) and not stage.folder.exists()
 
 
 def test_a_resume_takes_the_datasets_again_and_notices_others(train, scratch):

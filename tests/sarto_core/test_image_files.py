@@ -217,6 +217,13 @@ def test_a_wrong_row_of_a_manifest_is_named(sites, change, message):
         open_source(settings(*SMALL, manifest(sites, change)))
 
 
+@pytest.mark.parametrize(("task", "classes"), [("auto", 32), ("regression", 0)])
+def test_whole_numbers_in_a_manifest_are_classes_unless_told_otherwise(sites, task, classes):
+    listed = manifest(sites, lambda rows: [[r[0], n, *r[2:]] for n, r in enumerate(rows)])
+    config = settings(*SMALL, listed, f"data.task={task}")
+    assert agree(summarise(config), config).classes == [str(n) for n in range(classes)]
+
+
 def test_a_manifest_from_a_spreadsheet_gives_the_same_rows(sites):
     clean = summarise(config := settings(*SMALL, manifest(sites)))
     text = (sites / "list.csv").read_text().replace(",", ";").replace("/", "\\")

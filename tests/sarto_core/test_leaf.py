@@ -47,6 +47,12 @@ def test_leafs_own_split_is_kept_across_shards(tmp_path):
     assert list(rows_of("data=leaf", f"data.path={tmp_path}", "data.min_rows=2")[0]) == ["ann"]
 
 
+def test_an_accent_may_be_stored_in_either_form(tmp_path):
+    write(file := tmp_path / "0.json", {"zo\u00eb": ([[1], [2]], [0, 1])})
+    file.write_text(file.read_text().replace("\\u00eb", "e\\u0308", 1))
+    assert open_source(settings("data=leaf", f"data.path={file}")).names == ["zo\u00eb"]
+
+
 def test_a_split_by_user_is_made_afresh(tmp_path):
     for side in ("train", "test"):
         write(tmp_path / side / "0.json", {side: ([[0.5]] * 20, [0, 1] * 10)})

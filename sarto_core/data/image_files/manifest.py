@@ -22,7 +22,7 @@ _USUAL_NAMES = {
     "data.path_column": ("path", "file", "filename", "filepath", "image", "imagepath"),
     "data.target": ("label", "class"),
     "data.client_column": ("client",),
-    "split.group": ("group",),
+    "split.group": ("group", "patient", "patientid"),
     "split": ("split",),
 }
 _SEVERAL = "Several labels for an image are not supported"
@@ -56,7 +56,7 @@ class Manifest:
         if not len(places):
             raise UserError(f"{self._path} has no label in its column {name}. Fill it in.")
         if (column := column.take(places)).codes is None:
-            whole = not (column.values % 1).any() and task == "classification"
+            whole = not (column.values % 1).any() and task != "regression"
             return column.values.astype(np.int64) if whole else column.values, places
         names, codes = column.identities()
         declared, keys = set(map(label_key, self._data.classes or ())), set(map(label_key, names))
@@ -164,4 +164,4 @@ def join_listings(listings: Sequence[Listing], names: Sequence[str]) -> Listing:
 def _is_several(label: str, keys: set[str]) -> bool:
     """As in `cat|dog`, or in `cat, dog` where each is a label too."""
     parts = [label_key(part) for part in label.split(",")]
-    return bool(re.search(r"[|;]|^\[.*,", label)) or (len(parts) > 1 and set(parts) <= keys)
+    return bool(re.search(r"\w ?[|;] ?\w|^\[.*,", label)) or (len(parts) > 1 and set(parts) <= keys)

@@ -16,6 +16,7 @@ from sarto_core.data.pools.pool import SIDE_NAMES, Pool
 from sarto_core.data.pools.row_file import cache_entry
 from sarto_core.data.samples.storing import NO_SIDE, Sample, is_stored, open_samples, store_samples
 from sarto_core.data.splits import TEST, TRAIN
+from sarto_core.data.tables.spelling import tidy
 from sarto_core.errors import UserError
 from sarto_core.names import in_name_order, printable
 
@@ -79,8 +80,10 @@ def read_leaf(file: Path, side: int = NO_SIDE) -> Iterator[Sample]:
     users = content.get("user_data") if isinstance(content, dict) else None
     if not isinstance(users, dict):
         raise UserError(f"{file} is not in LEAF's format: it has no user_data. Move it elsewhere.")
+    if len(users) > len(users := {tidy(user): own for user, own in users.items()}):
+        raise UserError(f"{file} has two users whose names differ only in spacing. Rename one.")
     listed, stated = content.get("users"), content.get("num_samples")
-    listed = [str(user) for user in listed] if isinstance(listed, list) else list(users)
+    listed = [tidy(str(user)) for user in listed] if isinstance(listed, list) else list(users)
     sizes = dict(zip(listed, stated, strict=False)) if isinstance(stated, list) else {}
     if lost := [user for user in listed if user not in users]:
         raise UserError(printable(f"{file} lists the user {lost[0]}, and has no rows for it."))

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from sarto_core import __version__
+from sarto_core.data.staged import is_staged
 from sarto_core.storage import FORMAT, cache_folder, flush
 
 Arrays = Mapping[str, np.ndarray]
@@ -26,10 +27,13 @@ _SMALLEST_MAPPED = 1 << 22
 """A mapping holds a file open, and a process may serve thousands of clients."""
 
 
-def cached(key: Any, make: Callable[[], Arrays]) -> Arrays:
-    """What `make` returns. `key` is JSON, and holds all that the arrays depend on."""
+def cached(key: Any, make: Callable[[], Arrays], source: str | None = None) -> Arrays:
+    """What `make` returns. `key` is JSON, and holds all that the arrays depend on.
+
+    Where `source`, the data's path, is a staged folder, the entry goes there and is removed with it.
+    """
     name = hashlib.sha256(json.dumps([FORMAT, __version__, key]).encode()).hexdigest()[:32]
-    entry = cache_folder() / "tables" / name
+    entry = (Path(str(source)) if is_staged(source) else cache_folder()) / "tables" / name
     with suppress(OSError, ValueError, EOFError):
         return _load(entry)
     arrays = make()

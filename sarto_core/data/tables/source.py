@@ -129,7 +129,7 @@ class TableSource:
             arrays: cache.Arrays = encode()
         else:
             key = table.checksum, hashlib.sha256(places.data).hexdigest(), schema.model_dump_json()
-            arrays = cache.cached(key, encode)
+            arrays = cache.cached(key, encode, self._data.path)
         ends = np.cumsum(np.bincount(share.sides, minlength=3))[:-1]
         x, y = (np.split(np.asarray(arrays[name]), ends) for name in "xy")
         return Splits._make(map(Rows, x, y))

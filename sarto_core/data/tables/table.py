@@ -49,7 +49,7 @@ def load_table(path: Path, data: TableData, split: Split) -> Table:
 
     if len(content) < _SMALLEST_CACHED:
         return read()
-    return _unpack(cache.cached(checksum, lambda: _pack(read())), str(path), checksum)
+    return _unpack(cache.cached(checksum, lambda: _pack(read()), data.path), str(path), checksum)
 
 
 def join_tables(tables: Sequence[Table]) -> Table:
