@@ -115,8 +115,14 @@ class Trainer:
     ) -> Tensor:
         self._load(weights, training=False)
         size = max(16, _SCORING_NUMBERS // max(1, math.prod(x.shape[1:])))
-        chunks = (self._prepare(x[first : first + size]) for first in range(0, len(x), size))
-        return torch.cat([function(chunk).cpu() for chunk in chunks])
+        # Filled in place: small results kept between large chunks stop the heap from reusing those.
+        results = torch.empty(0)
+        for first in range(0, len(x), size):
+            part = function(self._prepare(x[first : first + size]))
+            if not first:
+                results = torch.empty(len(x), *part.shape[1:], dtype=part.dtype)
+            results[first : first + size] = part
+        return results
 
     def task_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         """For each row. Torch's own mean divides by the batch's class weights, which cancels them
