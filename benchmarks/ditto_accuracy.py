@@ -1,6 +1,6 @@
 """Ditto against its shared model (which is FedAvg's, bit for bit) and against training alone.
 
-python benchmarks/fashion_mnist.py [KEY=VALUE ...]
+python benchmarks/ditto_accuracy.py fashion_mnist|femnist [KEY=VALUE ...]
 
 Run it again to resume. Add data.path=FOLDER to use a local copy of the data.
 """
@@ -10,11 +10,18 @@ from pathlib import Path
 
 import sarto
 
-TASK = "data=fashion_mnist", "partition=dirichlet", "partition.alpha=0.1", "partition.clients=20"
+TASKS = {
+    "fashion_mnist": ["partition=dirichlet", "partition.alpha=0.1", "partition.clients=20"],
+    "femnist": ["partition.clients=30", "rounds=30", "eval_every=0"],
+}
 
-given = dict(override.split("=", 1) for override in sys.argv[1:])
-out = Path(given.get("out", Path(__file__).parent / "results" / "fashion-mnist"))
-run = sarto.resume(out) if out.exists() else sarto.run(*TASK, *sys.argv[1:], out=out)
+name, *overrides = sys.argv[1:]
+given = dict(override.split("=", 1) for override in overrides)
+out = Path(given.get("out", Path(__file__).parent / "results" / f"ditto-{name}"))
+if out.exists():
+    run = sarto.resume(out)
+else:
+    run = sarto.run(f"data={name}", *TASKS[name], *overrides, out=out)
 
 print("| model | mean | weighted | spread | worst decile |\n| --- | --- | --- | --- | --- |")
 for role in ("alone", "global", "federated", "final"):
