@@ -67,7 +67,8 @@ class Trainer:
         seed_layers(seed, self._device)
         if work.rows is not None:
             rows = Rows(rows.x[work.rows.numpy()], rows.y[work.rows.numpy()])
-        steps, losses = self.steps(work, len(rows)), []
+        steps = self.steps(work, len(rows))
+        losses, scored = torch.empty(steps, device=self._device), 0  # in place, as in `_forward`
         gradients = private.applied_to(self.model, moving, len(rows)) if private else nullcontext()
         with gradients as private_backward:
             for x, y in self._batches(rows, steps, seed, private):
@@ -79,15 +80,14 @@ class Trainer:
                 elif each is not None:
                     loss = each.mean()
                     loss.backward()
-                    losses.append(loss.detach())
+                    losses[scored] = loss.detach()
+                    scored += 1
                     clip_gradients(moving, self._train.max_grad_norm)
                 if correct:  # after the noise, which would otherwise wipe it out
                     correct()
                 optimizer.step()
         weights, state = weights_of(self.model), optimizer.state()
-        mean, first = (
-            (torch.stack(losses).mean().item(), losses[0].item()) if losses else (0.0, 0.0)
-        )
+        mean, first = (losses[:scored].mean().item(), losses[0].item()) if scored else (0.0, 0.0)
         diverged = not (abs(mean) < _DIVERGED_LOSS and is_finite(weights) and is_finite(state))
         if diverged:
             weights, state = work.start, work.optimizer or {}
