@@ -1,7 +1,7 @@
 """Hands data from the caller's memory to a run's processes, through a private folder."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -24,11 +24,11 @@ _PLAIN = str | int | float | PathLike | None
 
 def holds_rows(value: Any) -> bool:
     """Whether `data=value` is the data itself, and not a name or settings."""
+    if isinstance(value, _PLAIN) or getattr(value, "ndim", None) == 0:
+        return False
     if isinstance(value, Mapping):
-        return any(holds_rows(own) for own in value.values())
-    if isinstance(value, list | tuple):
-        return not all(isinstance(own, _PLAIN) for own in value)
-    return not isinstance(value, _PLAIN) and not (hasattr(value, "item") and value.ndim == 0)
+        return not value or any(holds_rows(own) for own in value.values())
+    return not (isinstance(value, Sequence) and all(isinstance(own, _PLAIN) for own in value))
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ class Stage:
     @property
     def kind(self) -> str:
         """The choice of `data`."""
-        frames = [hasattr(own, "to_parquet") for own in self._parts().values()]
+        from pandas import DataFrame
+
+        frames = [isinstance(own, DataFrame) for own in self._parts().values()]
         if any(frames) and not all(frames):
             raise UserError(
                 "data mixes DataFrames with other values. Give each client a DataFrame, and other "

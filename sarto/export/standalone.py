@@ -59,7 +59,8 @@ def _tokens(rows: Any, shape: list[int], encoding: dict, folder: Path) -> np.nda
         hashed = runpy.run_path(os.fspath(folder / "words.py"))["hash_words"]
         rows = [hashed(text, encoding["length"], encoding["vocabulary"]) for text in rows]
     elif len(shape) == 1:
-        rows = [[*row, *[0] * (shape[0] - len(row))] for row in rows]
+        kept = shape[0] if encoding["cut"] else None
+        rows = [[*row[:kept], *[0] * (shape[0] - len(row))] for row in rows]
     return np.asarray(rows, dtype=np.int64)
 
 

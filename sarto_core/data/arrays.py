@@ -74,13 +74,15 @@ class TokenInputs(_RowByRow):
     kind: Literal["tokens"] = "tokens"
     shape: tuple[Count, ...]
     vocabulary: Vocabulary
+    cut: bool = False
+    """A longer sequence loses its end, and is not refused."""
     tokens: ClassVar[bool] = True
 
     def prepare(self, x: "Tensor") -> "Tensor":
         return x.long()
 
     def row(self, value: Any) -> np.ndarray:
-        tokens = np.atleast_1d(as_array(value))
+        tokens = np.atleast_1d(as_array(value))[: self.shape[0] if self.cut else None]
         if tokens.ndim == len(self.shape) == 1 and len(tokens) < self.shape[0]:
             tokens = np.pad(tokens, (0, self.shape[0] - len(tokens)))
         if tokens.shape != self.shape:

@@ -120,7 +120,7 @@ def test_tokens_are_padded_and_the_vocabulary_covers_every_client(train):
         train(*QUICK, "data.length=3", data=data)
     run = train(*QUICK, "model=text", "data.length=3", "train.lr=1", "train.epochs=5", data=data)
     assert run.model("a").bag.embedding.num_embeddings == 10
-    assert run.predict("a", [[2, 3], [1]])["prediction"].tolist() == ["y", "x"]
+    assert run.predict("a", [[2, 2, 2, 1, 1, 1, 1], [1]])["prediction"].tolist() == ["y", "x"]
     with pytest.raises(sarto.UserError, match="Input 1.*from 0 to 9"):
         run.predict("a", [[10]])
 
@@ -138,6 +138,7 @@ def test_tokens_are_padded_and_the_vocabulary_covers_every_client(train):
         ({"a": DataLoader(TensorDataset(torch.ones(2)))}, "Client a is a DataLoader"),
         ({"a": TensorDataset(torch.ones(2))}, "item 0 is not a pair"),
         ({1: arrays(0), "1": arrays(1)}, "name of its own"),
+        ({}, "has no rows"),
         (arrays(0), "no clients of its own"),
     ],
 )

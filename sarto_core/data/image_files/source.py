@@ -87,6 +87,11 @@ class ImageSource(PoolSource):
             raise UserError("data.path needs a value: a folder of images, or a manifest.")
         in_folders = Path(data.path).is_dir()
         listing = _from_folders(data, site) if in_folders else _from_manifests(data, config)
+        if config.split.group and listing.groups is None:
+            raise UserError(
+                f"split.group={config.split.group}: these folders have no level for groups. Put each "
+                "image in CLIENT/CLASS/GROUP/, or list the images in a manifest."
+            )
         y, classes = settle_labels(listing.labels, data)
         if listing.groups is not None and listing.sides is not None:
             _refuse_straddling(listing.groups, listing.sides)

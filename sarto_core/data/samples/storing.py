@@ -54,8 +54,7 @@ def store_samples(samples: Iterable[Sample], data: SampleData, folder: Path, var
     for number, sample in enumerate(samples):
         try:
             inputs = inputs or _inputs_like(sample.x, data)
-            cut = isinstance(inputs, TokenInputs) and data.length
-            row, label = inputs.row(sample.x[: data.length] if cut else sample.x), _label(sample.y)
+            row, label = inputs.row(sample.x), _label(sample.y)
             if number and isinstance(label, str) != isinstance(columns["labels"][0], str):
                 raise ValueError("the labels mix texts and numbers, and should be of one kind")
         except (TypeError, ValueError) as error:
@@ -103,7 +102,9 @@ def _inputs_like(first: Any, data: SampleData) -> SampleInputs:
         raise ValueError("an input should be one text, or one tensor or array of numbers")
     elif data.inputs == "tokens" or (data.inputs == "auto" and _may_be_tokens(x, data)):
         shape = (data.length,) if data.length else x.shape
-        inputs = TokenInputs(shape=shape, vocabulary=data.vocabulary or MOST_TOKENS)
+        inputs = TokenInputs(
+            shape=shape, vocabulary=data.vocabulary or MOST_TOKENS, cut=bool(data.length)
+        )
         unused = ["shape"]
     else:
         inputs, unused = ArrayInputs(shape=tuple(data.shape or x.shape)), ["length", "vocabulary"]
