@@ -133,3 +133,4 @@ if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[1] not in measures:
         sys.exit(__doc__)
     measures[sys.argv[1]](*sys.argv[2:])
+    print(f"Load average: {os.getloadavg()[0]:.1f}")

@@ -35,10 +35,11 @@ class Node:
         """Raises `UserError` unless the server can be reached and accepts the key."""
         with closing(Fleet(self._route)) as fleet:
             try:
-                with suppress(grpc.RpcError):  # the site may be running
-                    return fleet.heartbeat(self._earlier_id())
                 fleet.deactivate(fleet.activate())
             except grpc.RpcError as error:
+                if earlier := self._earlier_id():  # the site may be running, and so online
+                    with suppress(grpc.RpcError):
+                        return fleet.heartbeat(earlier)
                 raise UserError(self._explain(error)[0]) from error
 
     def run(self) -> None:
@@ -114,6 +115,7 @@ class Node:
     def _answer(self, message: Message, node: int) -> Message:
         from client_app.app import app
         from client_app.deployed import SITE
+        from client_app.outbox import through_the_outbox
 
         about = message.metadata
         if about.message_type == "train":
@@ -124,7 +126,8 @@ class Node:
         except ValueError:
             kind = printable(about.message_type[:80])
             log.warning("The server sent a message that sarto does not know: %s", kind)
-            return Message(Error(0, "This site runs only its own sarto."), reply_to=message)
+            refusal = Message(Error(0, "This site runs only its own sarto."), reply_to=message)
+            return through_the_outbox(message, context, lambda *_: refusal)
         except OSError as error:
             raise RunError(f"Cannot write the log of what leaves this site: {error}") from error
 

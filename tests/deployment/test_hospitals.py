@@ -132,5 +132,6 @@ def test_a_site_runs_no_code_that_an_app_carries(fed):
     said, ran_in = run_other_code(fed, "query.hello", "query.other")
     assert said.count("REPLY This site runs only its own sarto.") == 4
     assert said.count('"version"') == 4
+    assert [record["kind"] for record in fed.sent(NAMES[0])].count("query.other") == 1
     # Flower imports it on the server's side, to validate the app.
     assert ran_in <= {"flwr", "flwr-serverapp"}
