@@ -18,10 +18,11 @@ TASKS = {
 name, *overrides = sys.argv[1:]
 given = dict(override.split("=", 1) for override in overrides)
 out = Path(given.get("out", Path(__file__).parent / "results" / f"ditto-{name}"))
-if out.exists():
-    run = sarto.resume(out)
-else:
-    run = sarto.run(f"data={name}", *TASKS[name], *overrides, out=out)
+run = (
+    sarto.resume(out)
+    if out.exists()
+    else sarto.run(f"data={name}", *TASKS[name], *overrides, out=out)
+)
 
 print("| model | mean | weighted | spread | worst decile |\n| --- | --- | --- | --- | --- |")
 for role in ("alone", "global", "federated", "final"):
