@@ -8,6 +8,9 @@ data:
   about: Handwritten characters in 62 classes; each writer is a client
   path: null
   limit: null
+  # A writer has some 90 training rows, and a weakly held model overfits them.
+  algorithm_defaults:
+    lam_grid: [0.0, 1.0, 10.0]
 
 rounds: 40
 eval_every: 5

@@ -57,7 +57,10 @@ def _compose(settings: Mapping[str, Any]) -> Config:
     for composer in (outline_groups, compose_groups):
         defaults = composer(chosen)
         algorithm = algorithm or AlgorithmFile.named(defaults["algorithm"]["name"])
-        defaults["algorithm"] = {"name": algorithm.name, **algorithm.defaults}
+        # A data set may know better values for settings that only some algorithms have.
+        suited = defaults["data"].pop("algorithm_defaults", {})
+        own = {key: suited.get(key, value) for key, value in algorithm.defaults.items()}
+        defaults["algorithm"] = {"name": algorithm.name, **own}
         for group in groups:
             defaults[group].pop("about", None)
         config = _check(_overlay(defaults, values), algorithm)
@@ -119,7 +122,7 @@ def _refuse_what_would_be_ignored(
     settings = config.algorithm.settings
     for key, needs in algorithm.only_when.items():
         for other, value in needs.items():
-            if settings[key] != algorithm.defaults[key] and settings[other] != value:
+            if settings[key] != defaults["algorithm"][key] and settings[other] != value:
                 raise UserError(
                     f"algorithm.{key} has an effect only with algorithm.{other}={value}. "
                     "Leave one of the two out."
