@@ -18,7 +18,7 @@ from sarto_core.config.fields import Count, Positive, Section
 from sarto_core.config.groups import choices
 from sarto_core.errors import UserError
 from sarto_core.names import file_name
-from sarto_core.storage import damaged, read_json, write_json
+from sarto_core.storage import read_record, write_json
 
 if TYPE_CHECKING:
     from sarto_core.messages import Setup
@@ -86,12 +86,7 @@ class Policy(Section):
 
     @classmethod
     def load(cls, site: Path) -> Self:
-        stored = read_json(site / FILE)
-        del stored["format"]
-        try:
-            return cls.model_validate(stored)
-        except ValidationError as error:
-            raise damaged(site / FILE, error.errors()[0]["msg"]) from error
+        return read_record(site / FILE, cls)
 
 
 def run_folder(site: Path, run: str) -> Path:

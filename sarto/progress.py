@@ -5,10 +5,11 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from sarto_core.logs import logging_to
 from sarto_core.names import printable
 from sarto_core.run_folder import RunFolder
 
@@ -16,19 +17,9 @@ _LOOK_EVERY = 0.2
 _LINE_EVERY = 5.0
 
 
-@contextmanager
-def announcing(shown: bool) -> Iterator[None]:
+def announcing(shown: bool) -> AbstractContextManager[None]:
     """Show downloads and other slow steps that come before there is a run folder."""
-    logger = logging.getLogger("sarto")
-    handler, level = logging.StreamHandler(), logger.level
-    if shown:
-        logger.addHandler(handler)
-        logger.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
+    return logging_to(logging.StreamHandler()) if shown else nullcontext()
 
 
 @contextmanager

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from sarto_core.config import Config
 from sarto_core.config.fields import Section
 from sarto_core.errors import UserError
-from sarto_core.storage import damaged, read_json, write_json
+from sarto_core.storage import read_record, write_json
 
 SERVED = "SARTO_DEPLOYMENT"
 """The variable in which `sarto serve` names its folder, for the ServerApps that it starts."""
@@ -55,12 +55,7 @@ class DeploymentFolder:
         return self.path / "kits" / f"{name}.zip"
 
     def registry(self) -> Registry:
-        stored = read_json(self.registry_file)
-        del stored["format"]
-        try:
-            return Registry.model_validate(stored)
-        except ValidationError as error:
-            raise damaged(self.registry_file, error.errors()[0]["msg"]) from error
+        return read_record(self.registry_file, Registry)
 
     def write_registry(self, registry: Registry) -> None:
         write_json(self.registry_file, registry.model_dump())

@@ -5,7 +5,7 @@ from typing import Self
 from sarto_core.config.fields import Section
 from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.run_folder import RunFolder
-from sarto_core.storage import read_json, write_json
+from sarto_core.storage import read_record, write_json
 
 
 class Member(Section):
@@ -29,6 +29,4 @@ class Federation(Section):
 
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
-        stored = read_json(folder.federation_file)
-        del stored["format"]
-        return cls.model_validate(stored)
+        return read_record(folder.federation_file, cls)

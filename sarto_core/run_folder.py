@@ -5,7 +5,7 @@ import logging
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +14,7 @@ import yaml
 
 from sarto_core.config import Config, from_stored
 from sarto_core.errors import RunError, UserError
+from sarto_core.logs import logging_to
 from sarto_core.names import file_name
 from sarto_core.storage import FORMAT, check_format, damaged, read_json, write_json, write_text
 
@@ -126,23 +127,11 @@ class RunFolder:
         finally:
             lock.release()
 
-    @contextmanager
-    def logged(self) -> Iterator[None]:
+    def logged(self) -> AbstractContextManager[None]:
         """Copy the `sarto` logger to the run's log, which is also how any engine's run is followed."""
-        logger, handler = (
-            logging.getLogger("sarto"),
-            logging.FileHandler(self.log_file, encoding="utf-8"),
-        )
+        handler = logging.FileHandler(self.log_file, encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s\t%(levelname)s\t%(message)s"))
-        level = logger.level
-        logger.setLevel(logging.DEBUG)
-        logger.addHandler(handler)
-        try:
-            yield
-        finally:
-            logger.removeHandler(handler)
-            logger.setLevel(level)
-            handler.close()
+        return logging_to(handler, logging.DEBUG)
 
     def discard_if_untrained(self) -> None:
         """Empty a folder whose run was refused before training, so that `out` can be reused."""

@@ -5,11 +5,14 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from sarto_core.errors import UserError
 
 FORMAT = 1
+Record = TypeVar("Record", bound=BaseModel)
 
 
 @contextmanager
@@ -56,6 +59,14 @@ def read_json(path: Path) -> dict[str, Any]:
         raise damaged(path, error) from error
     check_format(value, path)
     return value
+
+
+def read_record(path: Path, kind: type[Record]) -> Record:
+    """What `write_json` stored of a typed record."""
+    try:
+        return kind.model_validate({k: v for k, v in read_json(path).items() if k != "format"})
+    except ValidationError as error:
+        raise damaged(path, error.errors()[0]["msg"]) from error
 
 
 def check_format(stored: Any, path: Path) -> None:

@@ -6,7 +6,7 @@ The server trusts none of it, so every field is bounded: no sum or square of the
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from sarto_core.choosing import Gap
 from sarto_core.config import Config, from_stored
@@ -14,7 +14,7 @@ from sarto_core.config.fields import Section
 from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.metrics import LOWER_IS_BETTER, Scores, metrics_for
 from sarto_core.privacy import Spent
-from sarto_core.storage import damaged, read_json, write_json
+from sarto_core.storage import read_record, write_json
 
 OWN_VERDICT = "verdict.json"
 MOST_BINS = 10
@@ -118,9 +118,4 @@ class OwnVerdict(Section):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        stored = read_json(folder / OWN_VERDICT)
-        del stored["format"]
-        try:
-            return cls.model_validate(stored)
-        except ValidationError as error:
-            raise damaged(folder / OWN_VERDICT, error.errors()[0]["msg"]) from error
+        return read_record(folder / OWN_VERDICT, cls)

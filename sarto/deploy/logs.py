@@ -1,17 +1,12 @@
 """The log of a command that runs for weeks."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+
+from sarto_core.logs import logging_to
 
 
-@contextmanager
-def logging_to_stderr() -> Iterator[None]:
-    logger, handler = logging.getLogger("sarto"), logging.StreamHandler()
+def logging_to_stderr() -> AbstractContextManager[None]:
+    handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
+    return logging_to(handler)
