@@ -1,23 +1,23 @@
 # Local, FedAvg and Ditto on Fashion-MNIST and FEMNIST, scaled to two cores:
 #   sarto compare --config benchmarks/baselines.yaml [data.path=FOLDER]
-# For all rows and writers, add: data.limit=null rounds=200 clients_per_round=20, and for FEMNIST
-# remove partition.clients below.
+# For all rows and more clients, add: data.limit=null partition.clients=100 rounds=200
 out: benchmarks/results/baselines
 seed: [0, 1, 2]
 eval_every: 5
+threads: 1
 
 scenarios:
   Fashion-MNIST:
     data: fashion_mnist
-    data.limit: 4000
-    partition.clients: 20
+    data.limit: 3000
+    partition.clients: 10
     partition.alpha: 0.1
     train.batch_size: 16
-    rounds: 15
+    rounds: 12
   FEMNIST:
     data: femnist
-    partition.clients: 20
-    rounds: 25
+    partition.clients: 15
+    rounds: 20
 
 methods:
   Local: {algorithm: local}
