@@ -59,7 +59,13 @@ def test_a_site_has_its_report_and_a_log_of_all_that_left(fed, finished):
     run = json.loads((finished.path / "sites.json").read_text())["run"]
     assert NAMES[2] in (fed.site(NAMES[2]) / "runs" / run / "report.html").read_text()
     sent = [record for record in fed.sent(NAMES[2]) if record["run"] == run]
-    kinds = ["query.roll_call", *["train", "evaluate"] * 4, "evaluate.compare", "evaluate.verdict"]
+    # A table is scored every second round.
+    kinds = [
+        "query.roll_call",
+        *["train", "train", "evaluate"] * 2,
+        "evaluate.compare",
+        "evaluate.verdict",
+    ]
     assert [record["kind"] for record in sent] == kinds
     numbers = sum(sum(record["tensors"].values()) for record in sent)
     assert 4 * numbers * len(NAMES) == finished.results()["traffic"]["up_bytes"]
