@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -36,6 +37,11 @@ def loopback_only():
     prefix = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     allowed = shutil.which("unshare") and subprocess.call([*prefix, "true"]) == 0
     return prefix if allowed else []
+
+
+def heed_ctrl_c():
+    """For `preexec_fn`: a shell's background job ignores Ctrl-C, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def wait_until(condition, what, seconds=180):

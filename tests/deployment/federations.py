@@ -1,7 +1,6 @@
 """Real federations for tests: the `sarto` commands as processes, in a network of their own."""
 
 import json
-import signal
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -11,7 +10,7 @@ from sarto.deploy.status import server_status
 from sarto.engines.flower import free_port
 from sarto_core.deployment import DeploymentFolder
 from sarto_core.run_folder import RunFolder
-from tests.processes import SARTO, environment, loopback_only, wait_until
+from tests.processes import SARTO, environment, heed_ctrl_c, loopback_only, wait_until
 
 # Longer than any start-up on a loaded machine. No test waits it out.
 PATIENT = ("engine.wait=600", "threads=1", "device=cpu")
@@ -48,8 +47,7 @@ class Process(subprocess.Popen):
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                # A shell's background job ignores Ctrl-C, and so would its children.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+                preexec_fn=heed_ctrl_c,
             )
 
     @property

@@ -13,7 +13,15 @@ from flwr.app import Message, RecordDict
 import sarto
 from sarto.engines.grid import LocalGrid
 from sarto_core.run_folder import RunFolder
-from tests.processes import ROOT, SARTO, digests, environment, sarto_command, wait_until
+from tests.processes import (
+    ROOT,
+    SARTO,
+    digests,
+    environment,
+    heed_ctrl_c,
+    sarto_command,
+    wait_until,
+)
 
 LONG = (
     "threads=1",
@@ -94,8 +102,9 @@ def test_a_script_needs_no_main_guard(tmp_path):
 
 
 def start(*arguments):
+    command = [*SARTO, *map(str, arguments)]
     return subprocess.Popen(
-        [*SARTO, *map(str, arguments)], env=environment(), stderr=subprocess.PIPE, text=True
+        command, env=environment(), stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
     )
 
 
