@@ -3,20 +3,23 @@
 import numpy as np
 import torch
 
+from strategies.aggregators.updates import Matrix, Updates
+
 _COLUMNS_AT_ONCE = 2048
 
 
-def median(updates: torch.Tensor) -> torch.Tensor:
+def median(updates: Matrix) -> torch.Tensor:
     """(0, 1, 2, 10) gives 1.5. `torch.median` would give 1."""
     return trimmed_mean(updates, (len(updates) - 1) // 2)
 
 
-def trimmed_mean(updates: torch.Tensor, f: int) -> torch.Tensor:
+def trimmed_mean(updates: Matrix, f: int) -> torch.Tensor:
     """The mean without the `f` least and the `f` greatest. (0, 1, 2, 10) with f = 1 gives 1.5."""
     means = []
-    for block in updates.split(_COLUMNS_AT_ONCE, dim=1):
-        # NumPy sorts short contiguous rows with vector instructions.
-        ordered = np.array(block.numpy().T, order="C")
-        ordered.sort(axis=1)
-        means.append(ordered[:, f : len(updates) - f].mean(axis=1, dtype=np.float64))
+    for block in Updates.of(updates).blocks(16 * _COLUMNS_AT_ONCE):
+        for first in range(0, block.shape[1], _COLUMNS_AT_ONCE):
+            # NumPy sorts short contiguous rows with vector instructions.
+            ordered = np.array(block[:, first : first + _COLUMNS_AT_ONCE].T, order="C")
+            ordered.sort(axis=1)
+            means.append(ordered[:, f : len(updates) - f].mean(axis=1, dtype=np.float64))
     return torch.from_numpy(np.concatenate(means))

@@ -1,5 +1,6 @@
 """Rules that compare whole updates. Each takes its distances from one Gram matrix."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 
@@ -8,6 +9,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from strategies.aggregators.mean import mean
+from strategies.aggregators.updates import Matrix, Updates
 
 _COLUMNS_AT_ONCE = 1 << 13
 _FAR = 1e200
@@ -25,36 +27,51 @@ def _one_thread() -> AbstractContextManager[object]:
     return _libraries().limit(limits=1, user_api="blas")
 
 
-def gram(updates: torch.Tensor) -> np.ndarray:
-    total = np.zeros((len(updates), len(updates)))
-    with _one_thread(), np.errstate(over="ignore", invalid="ignore"):
-        for block in updates.split(_COLUMNS_AT_ONCE, dim=1):
-            part = block.numpy()
-            product = part @ part.T
-            if not np.isfinite(product).all():
-                wide = part.astype(np.float64)
-                product = wide @ wide.T
-            total += product
+def gram(updates: Matrix) -> np.ndarray:
+    rows = Updates.of(updates)
+
+    def of_span(span: tuple[int, slice]) -> np.ndarray:
+        block = rows.block(span)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if np.isfinite(product := block @ block.T).all():
+                return product
+            wide = block.astype(np.float64)
+            return wide @ wide.T
+
+    threads = ThreadPoolExecutor(torch.get_num_threads())
+    with _one_thread(), threads, np.errstate(over="ignore", invalid="ignore"):
+        products = threads.map(of_span, rows.spans(_COLUMNS_AT_ONCE))
+        total = sum(products, np.zeros((len(rows), len(rows))))
     return np.nan_to_num(total, nan=0, posinf=_FAR, neginf=-_FAR)
 
 
-def squared_distances(updates: torch.Tensor) -> np.ndarray:
+def squared_distances(updates: Matrix) -> np.ndarray:
     products = gram(updates)
     norms = products.diagonal()
     return (norms[:, None] + norms - 2 * products).clip(min=0)
 
 
-def krum_order(updates: torch.Tensor, f: int) -> list[int]:
+def krum_order(apart: np.ndarray, f: int) -> list[int]:
     """Rows from best to worst, by summed squared distance to the `n − f − 2` nearest others."""
-    nearest = np.sort(squared_distances(updates), axis=1)[:, 1 : len(updates) - f - 1]
+    nearest = np.sort(apart, axis=1)[:, 1 : len(apart) - f - 1]
     return np.argsort(nearest.sum(axis=1), kind="stable").tolist()
 
 
-def mean_of(updates: torch.Tensor, rows: list[int]) -> torch.Tensor:
+def distances_to(centre: torch.Tensor, updates: Matrix) -> np.ndarray:
+    squares, first = np.zeros(len(updates)), 0
+    with np.errstate(over="ignore"):
+        for block in Updates.of(updates).blocks(_COLUMNS_AT_ONCE):
+            block -= centre[first : first + block.shape[1]].numpy().astype(block.dtype)
+            squares += np.einsum("ij,ij->i", block, block)
+            first += block.shape[1]
+    return np.sqrt(squares)
+
+
+def mean_of(updates: Matrix, rows: list[int]) -> torch.Tensor:
     return mean(updates, [int(row in rows) for row in range(len(updates))])
 
 
-def geometric_median(updates: torch.Tensor) -> torch.Tensor:
+def geometric_median(updates: Matrix) -> torch.Tensor:
     """The point with the least summed distance to the rows, by smoothed Weiszfeld steps.
 
     (0, 0), (1, 0), (0, 1) give (0.21132, 0.21132). The point is always `a @ updates`, so the
@@ -72,10 +89,10 @@ def geometric_median(updates: torch.Tensor) -> torch.Tensor:
             break
         toward = (products * a).sum(axis=1)
         distances = np.sqrt((norms - 2 * toward + (a * toward).sum()).clip(min=0))
-    return _mix(a[None], updates)[0]
+    return mix(a[None], updates)[0]
 
 
-def mix_neighbours(updates: torch.Tensor, f: int) -> torch.Tensor:
+def mix_neighbours(updates: Matrix, f: int) -> torch.Tensor:
     """Each row becomes the mean of its `n − f` nearest, itself included (Allouah et al., 2023).
 
     (0, 1, 2, 100) with f = 1 gives (1, 1, 1, 103/3).
@@ -84,13 +101,10 @@ def mix_neighbours(updates: torch.Tensor, f: int) -> torch.Tensor:
     shares = np.zeros((len(updates), len(updates)))
     nearest = np.argsort(squared_distances(updates), axis=1, kind="stable")[:, :kept]
     np.put_along_axis(shares, nearest, 1 / kept, axis=1)
-    return _mix(shares, updates)
+    return mix(shares, updates)
 
 
-def _mix(shares: np.ndarray, updates: torch.Tensor) -> torch.Tensor:
+def mix(shares: np.ndarray, updates: Matrix) -> torch.Tensor:
     with _one_thread():
-        blocks = [
-            torch.from_numpy(shares @ block.numpy()).to(updates.dtype)
-            for block in updates.split(_COLUMNS_AT_ONCE, dim=1)
-        ]
-    return torch.cat(blocks, dim=1)
+        blocks = Updates.of(updates).blocks(_COLUMNS_AT_ONCE)
+        return torch.from_numpy(np.hstack([(shares @ b).astype(b.dtype) for b in blocks]))

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
 from sarto_core.bundle import Weights
 from strategies.aggregators import Aggregate, Aggregator
+from strategies.aggregators.distances import mix
+from strategies.aggregators.updates import Updates
 
 _LEAST_VARIANCE = 1e-12
 
@@ -16,13 +19,8 @@ def combine(
     """`base + rule(models − base)`. Counters take the clients' median, and keep their type."""
     floats = [name for name, tensor in base.items() if tensor.is_floating_point()]
     sizes = [base[name].numel() for name in floats]
-    wide = any(base[name].dtype == torch.float64 for name in floats)
-    matrix = torch.empty(len(models), sum(sizes), dtype=torch.float64 if wide else torch.float32)
-    for row, model in zip(matrix, models, strict=True):
-        for part, name in zip(row.split(sizes), floats, strict=True):
-            torch.sub(model[name].reshape(-1), base[name].reshape(-1), out=part)
-        row.nan_to_num_()  # the difference of two finite numbers can overflow
-    aggregate = rule(matrix, rows)
+    rows_of_tensors = [[model[name] for name in floats] for model in models]
+    aggregate = rule(Updates(rows_of_tensors, [base[name] for name in floats]), rows)
     updates = dict(zip(floats, aggregate.update.split(sizes), strict=True))
     merged = {}
     for name, start in base.items():
@@ -31,6 +29,23 @@ def combine(
         else:
             counts = torch.stack([model[name].long() for model in models])
             merged[name] = counts.median(dim=0).values.to(start.dtype)
-        if name.endswith("running_var"):
-            merged[name] = merged[name].clamp(min=_LEAST_VARIANCE)
+        merged[name] = _sound(name, merged[name])
     return merged, aggregate
+
+
+def blend(models: Sequence[Weights], names: Sequence[str], shares: torch.Tensor) -> list[Weights]:
+    """For each row of `shares`, that mix of the models' floating-point tensors among `names`."""
+    distinct, which = np.unique(shares.numpy(), axis=0, return_inverse=True)
+    mixes: list[Weights] = [{} for _ in distinct]
+    for name in names:
+        if (like := models[0][name]).is_floating_point():
+            mixed = mix(
+                distinct, Updates([[model[name]] for model in models], [torch.zeros_like(like)])
+            )
+            for weights, row in zip(mixes, mixed, strict=True):
+                weights[name] = _sound(name, row.view(like.shape).to(like.dtype).nan_to_num())
+    return [mixes[row] for row in which.reshape(-1)]
+
+
+def _sound(name: str, tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clamp(min=_LEAST_VARIANCE) if name.endswith("running_var") else tensor

@@ -1,0 +1,56 @@
+"""The clients' updates, as a matrix that is never made whole."""
+
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import numpy as np
+import torch
+
+
+class Updates:
+    """A row for each client, of `model − base`. A copy of it all would cost more than most rules."""
+
+    def __init__(
+        self, models: Sequence[Sequence[torch.Tensor]], base: Sequence[torch.Tensor]
+    ) -> None:
+        wide = any(tensor.dtype == torch.float64 for tensor in base)
+        self.dtype = torch.float64 if wide else torch.float32
+        self._base = [tensor.reshape(-1).to(self.dtype).numpy() for tensor in base]
+        self._models = [[tensor.reshape(-1).to(self.dtype).numpy() for tensor in m] for m in models]
+
+    @classmethod
+    def of(cls, updates: "Matrix") -> Self:
+        if isinstance(updates, cls):
+            return updates
+        assert isinstance(updates, torch.Tensor)
+        return cls([[row] for row in updates], [torch.zeros_like(updates[0])])
+
+    def __len__(self) -> int:
+        return len(self._models)
+
+    def spans(self, columns: int) -> list[tuple[int, slice]]:
+        """Each names a tensor, and at most `columns` of its numbers."""
+        return [
+            (tensor, slice(first, first + columns))
+            for tensor, base in enumerate(self._base)
+            for first in range(0, len(base), columns)
+        ]
+
+    def block(self, span: tuple[int, slice], rows: Sequence[int] | None = None) -> np.ndarray:
+        """The difference of two finite numbers can overflow. It is then the largest finite one."""
+        tensor, columns = span
+        base, models = self._base[tensor][columns], self._models
+        chosen = models if rows is None else [models[row] for row in rows]
+        block = np.stack([model[tensor][columns] for model in chosen])
+        try:
+            with np.errstate(over="raise"):
+                block -= base
+        except FloatingPointError:
+            np.nan_to_num(block, copy=False)
+        return block
+
+    def blocks(self, columns: int, rows: Sequence[int] | None = None) -> Iterator[np.ndarray]:
+        return (self.block(span, rows) for span in self.spans(columns))
+
+
+Matrix = Updates | torch.Tensor
