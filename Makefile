@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The tests of a file share its federation, so a file stays with one worker.
+SIDE_BY_SIDE ?= -n 2 --dist loadfile
 
 .PHONY: demo test quick lint install
 
@@ -8,10 +10,10 @@ demo: $(VENV)/.sarto  ## Train Ditto on scikit-learn's digits
 	$(BIN)/sarto run
 
 test: install  ## Every test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE)
 
 quick: install  ## The tests that are not marked slow
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not slow"
 
 lint: install
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from client_app import verdict
 from client_app.deployed import SITE, deployed_site
+from client_app.local_norms import with_own_norms
 from client_app.machine import computing, find_device
 from client_app.outbox import note_refusal, through_the_outbox
 from client_app.site import Site, site_for
@@ -103,4 +104,5 @@ def _open(message: Message, context: Context) -> tuple[Solver, Request, Bundle, 
     site.vet(request)
     client = site.client(context)
     state = load_state(client.folder, request)
-    return site.solver_type(client), request, read_payload(message.content), state
+    received = with_own_norms(client, read_payload(message.content), state)
+    return site.solver_type(client), request, received, state

@@ -75,7 +75,7 @@ class Client:
         """Train as in round `number` of `rounds`."""
         purpose = work.stream or ("shared" if work.leaves else "personal")
         seed = derive_seed(self.config.seed, self.name, number, purpose)
-        lr = learning_rate(self.config.train, number, rounds)
+        lr = learning_rate(self.config.train, number, rounds) if work.lr is None else work.lr
         rows = self.rows.train if rows is None else rows
         if not (work.leaves and isinstance(privacy := self.config.privacy, DpSgd)):
             return self.trainer.run(work, rows, lr, seed)
@@ -86,13 +86,23 @@ class Client:
         rate = 1 / batches_per_epoch(len(rows), self.config.train.batch_size)
         key = f"{purpose} {number} {lr} {digest(work.start)}".replace("/", " ")
         trained = self.ledger.release(
-            Release(key, number, rate, steps, most_steps=steps * rounds),
+            Release(
+                key,
+                number,
+                rate,
+                steps,
+                most_steps=(work.private_steps or steps) * rounds,
+                reserved=work.reserved,
+            ),
             privacy,
             lambda mechanism: self.trainer.run(work, rows, lr, secret_seed(), mechanism),
         )
         return trained or Trained(
             work.start, work.optimizer or {}, 0, 0, 0, lr, False, over_budget=True
         )
+
+    def steps(self, work: Pass) -> int:
+        return self.trainer.steps(work, len(self.rows.train))
 
     def features(self, weights: Weights, rows: Rows) -> Tensor:
         """The penultimate features of `rows`."""

@@ -1,6 +1,7 @@
 """The one training loop. It keeps one model, and swaps each pass's weights into it."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
@@ -70,6 +71,7 @@ class Trainer:
         steps = self.steps(work, len(rows))
         losses, scored = torch.empty(steps, device=self._device), 0  # in place, as in `_forward`
         gradients = private.applied_to(self.model, moving, len(rows)) if private else nullcontext()
+        taken, stop = 0, time.monotonic() + (work.seconds or math.inf)
         with gradients as private_backward:
             for x, y in self._batches(rows, steps, seed, private):
                 for norm in self._norms:
@@ -86,15 +88,20 @@ class Trainer:
                 if correct:  # after the noise, which would otherwise wipe it out
                     correct()
                 optimizer.step()
+                taken += 1
+                if time.monotonic() > stop:
+                    break
         weights, state = weights_of(self.model), optimizer.state()
         mean, first = (losses[:scored].mean().item(), losses[0].item()) if scored else (0.0, 0.0)
         diverged = not (abs(mean) < _DIVERGED_LOSS and is_finite(weights) and is_finite(state))
         if diverged:
             weights, state = work.start, work.optimizer or {}
-        return Trained(weights, state, mean, first, steps, lr, diverged)
+        return Trained(weights, state, mean, first, taken, lr, diverged)
 
     def steps(self, work: Pass, rows: int) -> int:
         epoch = batches_per_epoch(rows, self._train.batch_size)
+        if work.steps is not None and rows:
+            return work.steps
         if work.epochs is not None or rows == 0:
             return (work.epochs or 0) * epoch
         return self._train.steps or self._train.epochs * epoch
@@ -106,7 +113,7 @@ class Trainer:
         return self._forward(self.model, weights, x).numpy()
 
     def features(self, weights: Weights, x: np.ndarray) -> Tensor:
-        """What goes into the model's last linear layer: a row for each of `x`."""
+        """What goes into the model's head: a row for each of `x`."""
         return self._forward(lambda inputs: with_features(self.model, inputs)[1], weights, x)
 
     @torch.no_grad()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from sarto_core.accounting import Spending
 from sarto_core.bundle import Weights
 
 
@@ -45,6 +46,16 @@ class Pass:
     """In place of the run's `train.epochs` or `train.steps`."""
     stream: str | None = None
     """Names the random stream. By default all passes that leave share one, and the rest another."""
+    steps: int | None = None
+    """In place of any other count."""
+    lr: float | None = None
+    """In place of the round's rate."""
+    seconds: float | None = None
+    """It ends early, after the step in which this time runs out."""
+    private_steps: int | None = None
+    """The most steps that all of a round's passes that leave can take, if more than this one's."""
+    reserved: tuple[Spending, ...] = ()
+    """What the run spends on releases that are not passes. The noise leaves room for it."""
 
 
 @dataclass(frozen=True)
@@ -80,5 +91,21 @@ def pull(strength: float, anchor: Weights) -> Correction | None:
                     parameter.grad.add_(parameter.detach() - target, alpha=strength)
 
         return add_to_gradients if plain_lr is None else move_toward_anchor
+
+    return bind
+
+
+def shift(offsets: Weights) -> Correction:
+    """Adds a constant to each gradient."""
+
+    def bind(parameters: Mapping[str, nn.Parameter], plain_lr: float | None) -> Callable[[], None]:
+        pairs = [(p, torch.empty_like(p).copy_(offsets[name])) for name, p in parameters.items()]
+
+        def add_to_gradients() -> None:
+            for parameter, offset in pairs:
+                if parameter.grad is not None:
+                    parameter.grad.add_(offset)
+
+        return add_to_gradients
 
     return bind

@@ -32,7 +32,7 @@ _ABOUT_COLUMNS_AND_CELLS = frozenset(
         *("data.classes", "data.path_column"),
     }
 )
-_LABELS = frozenset({"preset.name"})
+_LABELS = frozenset({"preset.name", "model.head"})
 _SET_BY_THE_SITE = frozenset({"out", "init", "engine.dir", "data.path", "model.weights"})
 _ONLY_IF_ALLOWED = frozenset({"algorithm.name", "model.factory", "model.backbone", "data.factory"})
 OWN_TABLE_KEYS = (
@@ -95,7 +95,7 @@ def run_folder(site: Path, run: str) -> Path:
 
 def permitted(setup: "Setup", policy: Policy, site: Path) -> Config:
     """Raises `UserError` for a run that the site will not take part in."""
-    asked = setup.config
+    asked = setup.config.for_client(policy.name)
     known = _ABOUT_COLUMNS_AND_CELLS | _LABELS | _SET_BY_THE_SITE | _ONLY_IF_ALLOWED
     if unknown := [key for key in free_text(asked) if key not in known]:
         raise _could_be_a_path(unknown[0])

@@ -12,6 +12,7 @@ from client_app.machine import find_device
 from client_app.privacy.ledger import Ledger
 from client_app.privacy.roll_call import protect
 from client_app.solvers.base import Solver
+from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.rows import Source
 from sarto_core.data.schema import Summary
@@ -31,6 +32,7 @@ class Site:
     def __init__(self, setup: Setup) -> None:
         self.config = setup.config
         self._setup = setup
+        self._trainers: dict[str, Trainer] = {}
 
     @cached_property
     def source(self) -> Source:
@@ -74,23 +76,27 @@ class Site:
 
     def client(self, context: Context) -> Client:
         assert self._setup.encoding is not None, "the roll call comes first"
-        name, config = self.name(context), self.config
-        folder, earlier = self.folders(name)
-        client = Client(
-            name, folder, config, self._setup.encoding, self.source, self._trainer, earlier
-        )
+        name = self.name(context)
+        config, (folder, earlier) = self.config.for_client(name), self.folders(name)
+        trainer = self._trainer(config)
+        client = Client(name, folder, config, self._setup.encoding, self.source, trainer, earlier)
         client.ledger = self.ledger(name)
         return client
 
     def _protected(self, name: str, summary: Summary) -> Summary:
         return protect(summary, self.ledger(name)) if self.config.private else summary
 
-    @cached_property
-    def _trainer(self) -> Trainer:
-        config, schema = self.config, self._setup.encoding
+    def _trainer(self, config: Config) -> Trainer:
+        """One for each architecture."""
+        key, schema = config.model.model_dump_json(), self._setup.encoding
         assert schema is not None
-        model = build_model(config.model, schema, config.seed)
-        return Trainer(model, schema, config.train, find_device(config.device), config.precision)
+        if key not in self._trainers:
+            model, device = (
+                build_model(config.model, schema, config.seed),
+                find_device(config.device),
+            )
+            self._trainers[key] = Trainer(model, schema, config.train, device, config.precision)
+        return self._trainers[key]
 
 
 @lru_cache(maxsize=1)

@@ -4,6 +4,7 @@ from statistics import fmean
 
 from client_app.attacks import corrupt, is_hostile, poisoned_rows
 from client_app.client import Client
+from client_app.local_norms import keep_own_norms
 from client_app.passes import Pass, Trained
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle
@@ -20,7 +21,7 @@ def take_turn(
             f"{type(solver).__name__} has no exchange {request.exchange!r}. "
             "Add the method, and list its name in `exchanges`."
         )
-    client = solver.client
+    client, solver.round = solver.client, request.round
     hostile = is_hostile(client, request)
     # An exchange that trains nothing may be a plain method.
     reply = work = getattr(solver, request.exchange)(received, state)
@@ -37,6 +38,7 @@ def take_turn(
     receipt = _receipt(solver, request, done)
     if receipt.declined:
         return receipt, Bundle()
+    reply = keep_own_norms(client, reply, state)
     return receipt, corrupt(client, request, received, reply) if hostile else reply
 
 

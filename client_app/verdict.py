@@ -6,6 +6,7 @@ from client_app.alone import train_alone
 from client_app.attacks import is_hostile, lie
 from client_app.client import Client
 from client_app.final_model import FinalModel
+from client_app.last_pass import last_pass
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.choosing import Gap, choose
@@ -118,12 +119,15 @@ def _contest(
     """The contenders, and their gaps to `alone` or, without a baseline, to the first of them."""
     client, val = solver.client, solver.client.rows.val
     contenders = {_VARIANT + name: w for name, w in solver.candidates(received, state).items()}
+    losses = {}
+    if client.config.algorithm.last_epochs:
+        for slot, name in enumerate(contenders):
+            contenders[name], losses[name] = last_pass(client, contenders[name], slot)
     if "shared" in received.tensors:
         contenders["global"] = received.tensors["shared"]
-    losses = {
-        name: row_losses(client.outputs(weights, val), val.y, client.schema)
-        for name, weights in contenders.items()
-    }
+    for name, weights in contenders.items():
+        if name not in losses:
+            losses[name] = row_losses(client.outputs(weights, val), val.y, client.schema)
     if client.config.baseline:
         contenders["alone"], losses["alone"] = train_alone(client, request.rounds_trained)
     reference = losses.get("alone", next(iter(losses.values())))

@@ -5,7 +5,7 @@ import logging
 from sarto_core.config import Config
 from sarto_core.data.agreement import class_counts, warnings_about
 from sarto_core.data.schema import Schema
-from sarto_core.errors import UserError
+from sarto_core.errors import UserError, suggest
 from sarto_core.federation import Federation, Member
 from sarto_core.names import in_name_order, name_some, printable
 from server_app.roll_call import RollCall
@@ -25,6 +25,12 @@ def form_federation(roll: RollCall, config: Config) -> Federation:
             f"clients_per_round={config.clients_per_round} is more than the {len(able)} clients. "
             "Lower it, or leave it out to take them all."
         )
+    # A real site may still come later.
+    if config.engine.name != "deployment" and (
+        lost := config.clients.keys() - roll.summaries.keys()
+    ):
+        hint = suggest(min(lost), roll.summaries)
+        raise UserError(f"clients.{min(lost)}: there is no client of that name. {hint}")
     schema = starting_schema(able, config)
     warnings = warnings_about(able, schema, config)
     if skipped:

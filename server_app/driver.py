@@ -26,7 +26,8 @@ from server_app.start import starting_weights
 from server_app.transport import exchange
 from server_app.verdict import gather_verdicts
 from strategies.aggregators import aggregator_for
-from strategies.base import FederatedStrategy, RoundRecord
+from strategies.base import FederatedStrategy
+from strategies.record import RoundRecord
 from strategies.roster import Roster
 
 log = logging.getLogger("sarto")

@@ -8,7 +8,8 @@ from sarto_core.data.agreement import adopt, agree
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.federation import Federation
-from sarto_core.models import build_model, weights_of
+from sarto_core.models import build_model, trained_part, weights_of
+from sarto_core.models.parts import batchnorm_tensors
 from sarto_core.privacy import check_private
 from sarto_core.run_folder import RunFolder
 
@@ -24,10 +25,17 @@ def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
 
 def starting_weights(config: Config, schema: Schema) -> Weights:
     """The earlier run's shared model, if there is one. Clients bring their own final models."""
+    for own in config.clients.values():  # so that one that does not fit is refused now
+        build_model(own.model, schema, config.seed, blank=True)
     model = build_model(config.model, schema, config.seed)
     if config.private:
         check_private(model)
-    seeded = weights_of(model)
-    if config.init is None:
-        return seeded
-    return Bundle.load(RunFolder.open(config.init).checkpoint_file).tensors.get("shared", seeded)
+    weights = weights_of(model)
+    if config.init is not None:
+        earlier = Bundle.load(RunFolder.open(config.init).checkpoint_file).tensors
+        # A method without a shared model lends its first: a body, or that of one cluster.
+        models = (group for group in earlier.values() if group and group.keys() <= weights.keys())
+        lent = earlier.get("shared") or next(models, {})
+        weights |= {name: t for name, t in lent.items() if t.shape == weights[name].shape}
+    local = batchnorm_tensors(trained_part(model)) if config.model.local_batchnorm else ()
+    return {name: tensor for name, tensor in weights.items() if name not in local}

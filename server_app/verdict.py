@@ -9,8 +9,8 @@ from sarto_core.choosing import typical_gaps
 from sarto_core.messages import Header, Kind
 from sarto_core.verdicts import Comparison, Verdict
 from server_app.transport import exchange
-from strategies.base import FederatedStrategy, require_quorum
-from strategies.roster import Answers
+from strategies.base import FederatedStrategy
+from strategies.roster import Answers, require_quorum
 
 log = logging.getLogger("sarto")
 

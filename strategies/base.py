@@ -7,14 +7,15 @@ samples clients, addresses them, screens what returns, and holds the round to it
 import logging
 from abc import abstractmethod
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from statistics import fmean
+from dataclasses import dataclass
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
+from torch import nn
 
 from sarto_core.attackers import attackers
 from sarto_core.bundle import Bundle, Weights
@@ -23,14 +24,15 @@ from sarto_core.config.defences import Hostility, Robust
 from sarto_core.data.schema import Schema
 from sarto_core.errors import RunError, UserError
 from sarto_core.messages import Kind, Malformed, Receipt, read_payload
-from sarto_core.names import name_some
+from sarto_core.models import build_model, trained_part
 from sarto_core.seeds import stream
 from sarto_core.verdicts import Validation
 from strategies.aggregators import Aggregator
 from strategies.aggregators.models import combine
 from strategies.collusion import collude
-from strategies.roster import Roster, quorum_of
-from strategies.screening import screen
+from strategies.record import RoundRecord, means
+from strategies.roster import Roster, require_quorum
+from strategies.screening import Expected, screen
 
 log = logging.getLogger("sarto")
 
@@ -41,33 +43,15 @@ class Exchange:
 
     payloads: Mapping[str, Bundle]
     """By client. Give several clients the same object, and it is encoded once."""
-    expect: Mapping[str, Mapping[str, Weights]]
-    """By client: groups of tensors with the names, shapes and types that its reply must have."""
+    expect: Mapping[str, Expected | Sequence[Expected]]
+    """By client: groups of tensors with the names, shapes and types that its reply must have, or
+    a list of such replies to choose from."""
     name: str = "train"
     """The solver's method that answers."""
 
 
 Round = Generator[Exchange, dict[str, Bundle], None]
 """Yields each exchange, and gets back the updates that passed screening, in name order."""
-
-
-@dataclass
-class RoundRecord:
-    """A line of the history."""
-
-    round: int
-    clients: int
-    loss: float | None = None
-    val: dict[str, dict[str, float]] = field(default_factory=dict)
-    numbers: dict[str, float] = field(default_factory=dict)
-    dropped: dict[str, str] = field(default_factory=dict)
-    declined: dict[str, str] = field(default_factory=dict)
-    left_out: list[str] = field(default_factory=list)
-    far_off: list[str] = field(default_factory=list)
-    """By a robust aggregator: the updates that it did not use, and those far from its result."""
-    up_bytes: int = 0
-    down_bytes: int = 0
-    seconds: float = 0.0
 
 
 class FederatedStrategy(Strategy):
@@ -107,13 +91,27 @@ class FederatedStrategy(Strategy):
 
     # What a method may use.
 
-    def aggregate(self, models: Mapping[str, Weights], base: Weights) -> Weights:
+    @cached_property
+    def architecture(self) -> nn.Module:
+        """The part of the model that trains. Its weights mean nothing."""
+        config = self.config
+        return trained_part(build_model(config.model, self.schema, config.seed, blank=True))
+
+    def weight(self, client: str) -> int:
+        """What the run's aggregator lets a client count for."""
+        rule, rows = self.config.aggregator, self.roster.rows[client].train
+        return 1 if isinstance(rule, Robust) else min(rows, rule.cap or rows)
+
+    def aggregate(
+        self, models: Mapping[str, Weights], base: Weights, *, weighted: bool = True
+    ) -> Weights:
         """One model from those that some clients trained from `base`, by the run's aggregator."""
         names = list(models)
-        rows = [self.roster.rows[name].train for name in names]
+        rows = [self.roster.rows[name].train if weighted else 1 for name in names]
         merged, outcome = combine(list(models.values()), base, rows, self._aggregator)
-        self.record.left_out += [names[row] for row in outcome.left_out]
-        self.record.far_off += [names[row] for row in outcome.far_off]
+        record = self.record
+        for listed, found in (record.left_out, outcome.left_out), (record.far_off, outcome.far_off):
+            listed += [names[row] for row in found if names[row] not in listed]
         return merged
 
     # Flower's interface.
@@ -162,7 +160,9 @@ class FederatedStrategy(Strategy):
                 f"Round {server_round}: every model of every client diverged. "
                 f"Lower train.lr (now {self.config.train.lr:g})."
             )
-        self._note(receipts, faults)
+        self.roster.accepted |= dict.fromkeys(receipts, self.roster.turn)
+        self._answered |= receipts.keys()
+        self.record.note(receipts, faults)
         if isinstance(attack := self.config.attack, Hostility) and attack.sees_honest_updates:
             updates = collude(attack.name, self.attackers, exchange.payloads, updates)
         try:
@@ -191,8 +191,8 @@ class FederatedStrategy(Strategy):
         reports = self.roster.collect(self._cohort, replies, Validation).headers.values()
         for role in ("federated", "global"):
             scores = [report.scores[role] for report in reports if role in report.scores]
-            if means := _means(scores, {self.schema.metric, "loss"}):
-                self.record.val[role] = means
+            if found := means(scores, {self.schema.metric, "loss"}):
+                self.record.val[role] = found
         return MetricRecord(dict(self.record.val.get("federated", {})))
 
     def summary(self) -> None:
@@ -222,32 +222,3 @@ class FederatedStrategy(Strategy):
             except Malformed as fault:
                 answers.faults[name] = f"sent {fault}"
         return receipts, updates, answers.faults
-
-    def _note(self, receipts: Mapping[str, Receipt], faults: Mapping[str, str]) -> None:
-        self.roster.accepted |= dict.fromkeys(receipts, self.roster.turn)
-        self._answered |= receipts.keys()
-        self.record.dropped |= faults
-        self.record.declined |= {n: r.declined[:200] for n, r in receipts.items() if r.declined}
-        losses = _means([{"loss": receipt.loss} for receipt in receipts.values()], ["loss"])
-        self.record.loss = losses.get("loss", self.record.loss)
-        numbers = [receipt.numbers for receipt in receipts.values()]
-        self.record.numbers |= _means(numbers, {key for own in numbers for key in own})
-
-
-def require_quorum(config: Config, stage: str, answered: int, faults: Mapping[str, str]) -> None:
-    asked = answered + len(faults)
-    needed = quorum_of(config.quorum, asked)
-    if answered < needed:
-        causes = name_some((f"{name} {fault}" for name, fault in faults.items()), 3)
-        raise RunError(
-            f"{stage}: {answered} of {asked} clients answered, and quorum={config.quorum:g} needs "
-            f"{needed} ({causes}). Bring them back, or lower quorum."
-        )
-
-
-def _means(reports: Sequence[Mapping[str, float | None]], keys: Iterable[str]) -> dict[str, float]:
-    means = {}
-    for key in sorted(keys):
-        if values := [value for report in reports if (value := report.get(key)) is not None]:
-            means[key] = fmean(max(-1e300, min(value, 1e300)) for value in values)
-    return means

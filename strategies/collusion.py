@@ -15,21 +15,20 @@ def collude(
     `ipm` (Xie, Koyejo and Gupta, 2020) is −2 × their mean, and `alie` (Baruch, Baruch and Goldberg,
     2019) their mean less 1.5 standard deviations.
     """
-    honest = [name for name in replies if name not in hostile]
     forged = {name: reply.copy() for name, reply in replies.items()}
-    if not honest:
-        return forged
-
-    def start(client: str, group: str, name: str) -> torch.Tensor | float:
-        return sent[client].tensors.get(group, {}).get(name, 0.0)
-
-    for group, tensors in replies[honest[0]].tensors.items():
-        for name in (name for name, tensor in tensors.items() if tensor.is_floating_point()):
-            updates = [replies[c].tensors[group][name] - start(c, group, name) for c in honest]
-            spread, mean = torch.std_mean(torch.stack(updates), dim=0, correction=0)
+    # Clients may train different models, or different widths of one. Like is set beside like.
+    holders: dict[tuple[str, str, torch.Size], list[str]] = {}
+    for client, reply in replies.items():
+        for group, tensors in reply.tensors.items():
+            for name, tensor in tensors.items():
+                if tensor.is_floating_point():
+                    holders.setdefault((group, name, tensor.shape), []).append(client)
+    for (group, name, _), clients in holders.items():
+        starts = {c: sent[c].tensors.get(group, {}).get(name, 0.0) for c in clients}
+        honest = [replies[c].tensors[group][name] - starts[c] for c in clients if c not in hostile]
+        if honest:
+            spread, mean = torch.std_mean(torch.stack(honest), dim=0, correction=0)
             update = -2 * mean if attack == "ipm" else mean - 1.5 * spread
-            for client in replies.keys() - honest:
-                forged[client].tensors[group][name] = (
-                    start(client, group, name) + update
-                ).nan_to_num()
+            for client in set(clients) & set(hostile):
+                forged[client].tensors[group][name] = (starts[client] + update).nan_to_num()
     return forged

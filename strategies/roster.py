@@ -8,8 +8,11 @@ from typing import Any, Generic
 from flwr.app import ArrayRecord, Message, RecordDict
 
 from sarto_core.bundle import Bundle
+from sarto_core.config import Config
 from sarto_core.data.schema import RowCounts
+from sarto_core.errors import RunError
 from sarto_core.messages import Header, Kind, Malformed, Refusal, Request, encode, pack, read_header
+from sarto_core.names import name_some
 
 # Flower's default of 12 hours would expire a long exchange that has no deadline.
 _NO_DEADLINE = 30 * 24 * 3600.0
@@ -96,6 +99,17 @@ class Roster:
 def quorum_of(share: float, asked: int) -> int:
     # Rounded first: in floats, 0.7 of 10 is a little more than 7.
     return math.ceil(round(share * asked, 9))
+
+
+def require_quorum(config: Config, stage: str, answered: int, faults: Mapping[str, str]) -> None:
+    asked = answered + len(faults)
+    needed = quorum_of(config.quorum, asked)
+    if answered < needed:
+        causes = name_some((f"{name} {fault}" for name, fault in faults.items()), 3)
+        raise RunError(
+            f"{stage}: {answered} of {asked} clients answered, and quorum={config.quorum:g} needs "
+            f"{needed} ({causes}). Bring them back, or lower quorum."
+        )
 
 
 def error_summary(reply: Message) -> str:

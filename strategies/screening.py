@@ -1,14 +1,18 @@
 """Checks an untrusted reply against the tensors that were asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from sarto_core.bundle import Bundle, Weights, is_finite
 from sarto_core.messages import Malformed
 from sarto_core.names import name_some
 
+Expected = Mapping[str, Weights]
 
-def screen(reply: Bundle, expected: Mapping[str, Weights]) -> Bundle:
+
+def screen(reply: Bundle, expected: Expected | Sequence[Expected]) -> Bundle:
     """`reply`, in the order of `expected`, if its names, shapes and types match and it is finite."""
+    if isinstance(expected, Sequence):
+        expected = next((e for e in expected if e.keys() == reply.tensors.keys()), expected[0])
     found = {f"{g}/{name}": t for g, group in reply.tensors.items() for name, t in group.items()}
     wanted = {f"{g}/{name}": t for g, group in expected.items() for name, t in group.items()}
     if missing := wanted.keys() - found.keys():

@@ -10,6 +10,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message
 from torch import nn
 
 from client_app.client import Client
+from client_app.local_norms import with_own_norms
 from client_app.loop import Trainer
 from client_app.training import take_turn
 from sarto.engines.grid import claim_task_identity
@@ -21,6 +22,7 @@ from sarto_core.data.rows import Rows, Splits
 from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.messages import Request, encode, pack, read_header, read_payload
 from sarto_core.models import weights_of
+from sarto_core.models.parts import batchnorm_tensors
 from strategies.aggregators import aggregator_for
 from strategies.roster import Roster
 
@@ -89,7 +91,9 @@ class Toy:
         self.strategy = self.algorithm.load("strategy")(
             self.config, encoding, roster, aggregator_for(self.config.aggregator)
         )
-        self.strategy.begin(weights_of(model))
+        self.strategy.architecture = model
+        local = batchnorm_tensors(model) if self.config.model.local_batchnorm else ()
+        self.strategy.begin({n: t for n, t in weights_of(model).items() if n not in local})
         self.round = 0
 
     def rows(self, client, schema):
@@ -112,6 +116,7 @@ class Toy:
     def _answer(self, message, tamper):
         name = self.names[message.metadata.dst_node_id - 10]
         request, received = read_header(message.content, Request), read_payload(message.content)
+        received = with_own_norms(self.clients[name], received, self.states[name])
         receipt, reply = take_turn(self.solver(name), request, received, self.states[name])
         self.states[name] = Bundle.from_bytes(self.states[name].to_bytes())
         if tamper:
@@ -127,9 +132,37 @@ class Toy:
 
     def own(self, name):
         received = self.strategy.deliver([name])[name]
+        received = with_own_norms(self.clients[name], received, self.states[name])
         return next(iter(self.solver(name).candidates(received, self.states[name]).values()))
 
 
 def value(weights):
     (weight,) = weights.values()
     return weight.item()
+
+
+THREE = {"a": blobs(40, 1), "b": blobs(25, 2), "c": blobs(33, 3)}
+
+
+def classes(*overrides, model=None, clients=THREE, **options):
+    return Toy(clients, model or small_net(), *overrides, encoding=schema(4, 3), **options)
+
+
+def planted(groups, each=3, count=90):
+    """Clients whose groups give the same blobs other labels. Client i is in group i mod `groups`."""
+    clients = {}
+    for number in range(groups * each):
+        own = blobs(count, number, classes=4)
+        clients[str(number)] = Rows(own.x, (own.y + number % groups) % 4)
+    return clients
+
+
+def groups_of(count, groups):
+    return sorted([str(n) for n in range(first, count, groups)] for first in range(groups))
+
+
+def sent_by(toy, rounds=1):
+    """Plays on, and gives each client's last reply."""
+    replies = {}
+    toy.play(rounds, tamper=lambda name, _, reply: replies.update({name: reply}))
+    return replies

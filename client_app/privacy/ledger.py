@@ -8,16 +8,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from filelock import FileLock
 
 from client_app.passes import Trained
-from client_app.privacy.accounting import Spending, epsilon_of, noise_for
-from client_app.privacy.steps import Mechanism
-from sarto_core.bundle import Bundle
+from client_app.privacy.steps import Mechanism, secret_generator
+from sarto_core.accounting import Spending, epsilon_of, noise_for
+from sarto_core.bundle import Bundle, Weights
 from sarto_core.config.defences import DpSgd
 from sarto_core.privacy import Spent
 
 FILE = "privacy.safetensors"
+_SUMMARY = " summary"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Release:
     steps: int
     most_steps: int
     """What the whole run can ask for."""
+    reserved: tuple[Spending, ...] = ()
+    """What the run spends besides, on a summary."""
 
 
 @dataclass(frozen=True)
@@ -60,17 +64,20 @@ class Ledger:
             noise = (
                 own[0][0]
                 if own
-                else noise_for(privacy.epsilon, privacy.delta, asked.rate, asked.most_steps)
+                else noise_for(
+                    privacy.epsilon, privacy.delta, asked.rate, asked.most_steps, asked.reserved
+                )
             )
             if own and own[-1][:2] == [noise, asked.rate]:
                 own[-1][2] += asked.steps
             else:
                 own.append([noise, asked.rate, asked.steps])
-            if epsilon_of(own, privacy.delta) > privacy.epsilon or self._over_limit(book):
+            spent = epsilon_of([*own, *asked.reserved], privacy.delta)
+            if spent > privacy.epsilon or self._over_limit(book):
                 return None
             trained = train(Mechanism(noise, asked.rate, privacy.clip))
             if book.values["round"] != [self.run, asked.round]:
-                book.tensors.clear()
+                book.tensors = {g: t for g, t in book.tensors.items() if g.endswith(_SUMMARY)}
                 book.values |= {"round": [self.run, asked.round], "replies": {}}
             book.tensors |= {
                 asked.key: trained.weights,
@@ -82,12 +89,32 @@ class Ledger:
             book.save(self.folder / FILE)
             return trained
 
+    def release_summary(self, exact: Weights, sensitivity: float, noise: float) -> Weights | None:
+        """`exact` with Gaussian noise of `noise × sensitivity`. `None` at the site's limit.
+
+        A run has one such release: asked again, it gets the first answer.
+        """
+        key = self.run + _SUMMARY
+        with self._open() as book:
+            if key not in book.tensors:
+                book.values["runs"][key] = [[noise, 1.0, 1]]
+                if self._over_limit(book):
+                    return None
+                random = secret_generator(torch.device("cpu"))
+                book.tensors[key] = {
+                    name: torch.normal(tensor, noise * sensitivity, generator=random)
+                    for name, tensor in exact.items()
+                }
+                book.save(self.folder / FILE)
+            return book.tensors[key]
+
     def spent(self, delta: float) -> Spent:
         with self._open() as book:
             own = book.values["runs"].get(self.run, [])
+            summary = book.values["runs"].get(self.run + _SUMMARY, [])
             return Spent(
                 epsilon=epsilon_of(_all(book), delta),
-                epsilon_of_run=epsilon_of(own, delta),
+                epsilon_of_run=epsilon_of(own + summary, delta),
                 delta=delta,
                 noise=own[0][0] if own else None,
                 steps=sum(steps for _, _, steps in own),

@@ -13,11 +13,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from sarto_core.accounting import load_opacus
 from sarto_core.errors import UserError
 
 _TWISTER_WORDS = slice(24, 24 + 624 * 8)
 """Where the Mersenne Twister's words lie in the state of a CPU generator."""
+_ROWS_AT_ONCE = 4
+"""So few rows' gradients stay in the processor's cache."""
 
 Backward = Callable[[Tensor | None], None]
 """From each row's loss, or `None` for an empty batch, to a private gradient in `.grad`."""
@@ -42,10 +46,15 @@ class Mechanism:
     def applied_to(
         self, model: nn.Module, parameters: Mapping[str, nn.Parameter], rows: int
     ) -> Iterator[Backward]:
+        load_opacus()
         from opacus.grad_sample import GradSampleHooksFastGradientClipping
         from opacus.optimizers import DPOptimizerFastGradientClipping
 
         moving = list(parameters.values())
+        # The first backward pass is there to give the hooks each row's norm. It reaches them all if
+        # it asks for one parameter of each layer, and the smallest spares the weights' gradients.
+        layers = ([p for p in m.parameters(False) if p.requires_grad] for m in model.modules())
+        probes = [min(own, key=torch.numel) for own in layers if own]
         # Opacus's optimiser only adds the noise here. The loop's own takes the step.
         noising = DPOptimizerFastGradientClipping(
             torch.optim.SGD(moving, lr=0),
@@ -61,9 +70,7 @@ class Mechanism:
                     raise UserError(
                         "Under privacy=dp_sgd a pass's loss must give a value for each row."
                     )
-                losses.sum().backward(retain_graph=True)  # gives the hooks each row's norm
-                for parameter in moving:
-                    parameter.grad = None
+                torch.autograd.grad(losses.sum(), probes, retain_graph=True, allow_unused=True)
                 hooks.disable_hooks()
                 losses.backward(hooks.get_clipping_coef().to(losses.dtype))
                 hooks.enable_hooks()
@@ -83,19 +90,36 @@ class Mechanism:
             for layer in model.modules():
                 if getattr(layer, "inplace", False):  # backward hooks forbid these
                     layer.inplace = False  # type: ignore[assignment]
-                if isinstance(layer, nn.Conv2d):
-                    # Opacus unfolds an input by strides that assume it is not channels-last.
-                    # It would get wrong norms, and clip too little, without a word.
-                    stack.enter_context(layer.register_forward_pre_hook(_contiguous))
             hooks = GradSampleHooksFastGradientClipping(
                 model, loss_reduction="sum", max_grad_norm=self.clip
             )
+            # Opacus unfolds a convolution's input by strides that assume it is not channels-last.
+            # It would get wrong norms, and clip too little, without a word.
+            hooks.NORM_SAMPLERS = hooks.NORM_SAMPLERS | {nn.Conv2d: _convolution_norms}
             stack.callback(hooks.cleanup)
             yield backward
 
 
-def _contiguous(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return tuple(tensor.contiguous() for tensor in inputs)
+def _convolution_norms(
+    layer: nn.Conv2d, inputs: list[Tensor], back: Tensor
+) -> dict[Tensor, Tensor]:
+    """The norm of each row's gradient, from the gradient `back` of the layer's outputs."""
+    mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
+    x = functional.pad(inputs[0].to(back.dtype), layer._reversed_padding_repeated_twice, mode)
+    for dim, size, stride, gap in zip(
+        (2, 3), layer.kernel_size, layer.stride, layer.dilation, strict=True
+    ):
+        x = x.unfold(dim, (size - 1) * gap + 1, stride)[..., ::gap]
+    norms = []
+    for patches, own in zip(x.split(_ROWS_AT_ONCE), back.split(_ROWS_AT_ONCE), strict=True):
+        # Rows × groups × places × (kernel, channels), and rows × groups × channels × places.
+        patches = patches.unflatten(1, (layer.groups, -1)).permute(0, 1, 3, 4, 5, 6, 2)
+        own = own.flatten(2).unflatten(1, (layer.groups, -1))
+        norms.append((own @ patches.flatten(4).flatten(2, 3)).flatten(1).float().norm(dim=1))
+    found: dict[Tensor, Tensor] = {layer.weight: torch.cat(norms)}
+    if layer.bias is not None:
+        found[layer.bias] = back.sum(dim=(2, 3)).float().norm(dim=1)
+    return found
 
 
 def secret_seed() -> int:

@@ -22,6 +22,8 @@ class Solver(ABC):
     def __init__(self, client: Client) -> None:
         self.client = client
         self.settings = SimpleNamespace(**client.config.algorithm.settings)
+        self.round = 0
+        """While it trains: the round's number, from 1."""
         self.numbers: dict[str, float] = {}
         """Put numbers here, and the history has their means over the clients."""
 

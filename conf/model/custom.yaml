@@ -3,3 +3,5 @@ about: Your own, from model.factory=file.py:function
 factory: null
 weights: null
 freeze: false
+head: null
+local_batchnorm: false

@@ -2,3 +2,5 @@ name: linear
 about: Logistic or linear regression
 weights: null
 freeze: false
+head: null
+local_batchnorm: false

@@ -3,3 +3,5 @@ about: Fully connected layers with ReLU
 hidden: [200]
 weights: null
 freeze: false
+head: null
+local_batchnorm: false

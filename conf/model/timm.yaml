@@ -5,3 +5,5 @@ pretrained: true
 size: auto
 weights: null
 freeze: false
+head: null
+local_batchnorm: false

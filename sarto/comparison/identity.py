@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sarto_core import __version__
-from sarto_core.config import Config
+from sarto_core.config import Config, with_settings
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.sources import open_source
 
@@ -23,6 +23,10 @@ class Identities:
         self._data: dict[str, str] = {}
         self._code: dict[Path, tuple[str, list[Path]]] = {}
 
+    def of_rounds(self, config: Config) -> str:
+        """Equal for the cells that differ only in their last pass."""
+        return self.of_cell(with_settings(config, {"algorithm.last_pass": 0}))
+
     def of_cell(self, config: Config) -> str:
         algorithm = AlgorithmFile.named(config.algorithm.name)
         references = [algorithm.reference("strategy"), algorithm.reference("solver")]
@@ -34,9 +38,9 @@ class Identities:
         return self._apart_from(config, _NO_BEARING_ON_ALONE)
 
     def _apart_from(self, config: Config, keys: set[str]) -> str:
-        model = config.model.model_dump()
-        factory = self._source(model["factory"]) if model.get("factory") else ""
-        files = [Path(model["weights"])] if model.get("weights") else []
+        models = [own.model.model_dump() for own in (config, *config.clients.values())]
+        factory = "".join(self._source(m["factory"]) for m in models if m.get("factory"))
+        files = [Path(model["weights"]) for model in models if model.get("weights")]
         files += [Path(config.init, "checkpoint.safetensors")] if config.init else []
         contents = (
             hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file.exists()

@@ -22,6 +22,7 @@ from sarto_core.run_folder import RunFolder
 
 log = logging.getLogger("sarto.compare")
 _ESTIMATE_EVERY = 60.0
+_OF_THE_ROUNDS = "federation.json", "history.jsonl", "clients/*/state-*", "clients/*/privacy.*"
 
 
 @dataclass(eq=False)
@@ -30,6 +31,8 @@ class Job:
     folder: RunFolder
     alone: str
     """Jobs with the same value share the models that their clients train alone."""
+    rounds: str
+    """Jobs with the same value share their rounds."""
     failure: str | None = None
 
     @property
@@ -43,7 +46,9 @@ def plan(cells: Sequence[Cell], out: Path) -> list[Job]:
     for cell in cells:
         name = file_name(Path(cell.config.algorithm.name).stem)
         folder = RunFolder(out / "cells" / f"{name}-{identities.of_cell(cell.config)[:12]}")
-        jobs.append(Job(cell, folder, identities.of_alone(cell.config)))
+        jobs.append(
+            Job(cell, folder, identities.of_alone(cell.config), identities.of_rounds(cell.config))
+        )
     return jobs
 
 
@@ -104,12 +109,11 @@ class Schedule:
         return stack.enter_context(start_workers(count, threads, f"{__name__}:run_cell"))
 
     def _start_next(self) -> Job | None:
-        """The first job that would not train the same `alone` models as one that is running."""
+        """The first job that would not repeat the rounds or `alone` models of one that is running."""
         trained = {job.alone: job for job in self._done if job.failure is None}
         training = {job.alone for job in self._running.values() if job.cell.config.baseline}
-        job = next(
-            (job for job in self._waiting if job.alone not in training - trained.keys()), None
-        )
+        busy = (training - trained.keys()) | {job.rounds for job in self._running.values()}
+        job = next((job for job in self._waiting if not {job.alone, job.rounds} & busy), None)
         if job is None:
             return None
         self._waiting.remove(job)
@@ -120,7 +124,12 @@ class Schedule:
         job.folder.path.mkdir(parents=True, exist_ok=True)
         job.folder.write_config(with_settings(job.cell.config, share))
         if job.alone in trained:
-            _share_alone(trained[job.alone].folder, job.folder)
+            _share(trained[job.alone].folder, job.folder, "clients/*/alone.safetensors")
+        played = (done for done in self._done if done.rounds == job.rounds and not done.failure)
+        if (twin := next(played, None)) and not job.folder.checkpoint_file.exists():
+            # The checkpoint comes last: without it, the rest counts for nothing.
+            for pattern in (*_OF_THE_ROUNDS, twin.folder.checkpoint_file.name):
+                _share(twin.folder, job.folder, pattern)
         self._began[job.folder.path] = time.monotonic()
         return job
 
@@ -157,9 +166,9 @@ class Schedule:
         )
 
 
-def _share_alone(source: RunFolder, target: RunFolder) -> None:
-    """A client finds its finished `alone` model and does not train it again."""
-    for file in source.path.glob("clients/*/alone.safetensors"):
+def _share(source: RunFolder, target: RunFolder, pattern: str) -> None:
+    """A run that finds such files does not do their work again."""
+    for file in source.path.glob(pattern):
         copy = target.path / file.relative_to(source.path)
         if not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)

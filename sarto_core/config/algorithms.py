@@ -24,6 +24,8 @@ class Accepts(Section):
     min: float | None = None
     max: float | None = None
     words: list[str] = Field(default_factory=list)
+    optional: bool = False
+    """It may be null."""
 
     def annotation(self, default: Any) -> Any:
         example = default[0] if isinstance(default, list) and default else default
@@ -38,11 +40,11 @@ class Accepts(Section):
             kind = Annotated[Items[kind], Field(min_length=1)]
         if self.words:
             kind = kind | Literal[tuple(self.words)]
-        return kind | None if default is None else kind
+        return kind | None if default is None or self.optional else kind
 
 
 class AlgorithmFile(Section):
-    """Every key that is not named here is a setting, with its default."""
+    """Every key that is not named here is a setting, with its default. All have `last_pass`."""
 
     model_config = ConfigDict(extra="allow")
     name: str
@@ -52,11 +54,13 @@ class AlgorithmFile(Section):
     solver: Target
     private: bool = False
     """Its replies are made only of passes that `leave`, so that DP-SGD covers all that it sends."""
+    own_models: bool = False
+    """No weights travel, so each client may have another architecture."""
     accepts: dict[str, Accepts] = Field(default_factory=dict)
     only_when: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """A setting that has an effect only while others have these values."""
     refuses: dict[str, str] = Field(default_factory=dict)
-    """Config groups that must stay at their defaults, each with the reason."""
+    """Config groups, or single keys, that must stay at their defaults, each with the reason."""
 
     @classmethod
     def named(cls, name: str) -> Self:
@@ -78,12 +82,13 @@ class AlgorithmFile(Section):
 
     @property
     def defaults(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
+        return {"last_pass": 0} | dict(self.model_extra or {})
 
     @cached_property
     def settings_type(self) -> type[BaseModel]:
+        accepts = {"last_pass": Accepts(type="int", min=0)} | self.accepts
         fields: dict[str, Any] = {
-            key: (self.accepts.get(key, Accepts()).annotation(default), default)
+            key: (accepts.get(key, Accepts()).annotation(default), default)
             for key, default in self.defaults.items()
         }
         return create_model("Settings", __base__=Section, **fields)

@@ -1,5 +1,6 @@
 """From a user's settings to a checked `Config`."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,15 @@ from pydantic import ValidationError
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.complaints import complain, unknown_key
 from sarto_core.config.groups import choices, compose_groups, group_names, outline_groups
+from sarto_core.config.misfits import refuse_misfits
 from sarto_core.config.settings import merge, read_settings
-from sarto_core.config.types import Config
+from sarto_core.config.types import Config, OneClient
 from sarto_core.errors import UserError, suggest
 
 _KEPT_BY_INIT = {
     "model": "its weights would not fit",
     "seed": "rows that it trained on would become test rows",
+    "clients": "its weights would not fit",
     "split": "rows that it trained on would become test rows",
 }
 
@@ -43,6 +46,32 @@ def _continue_from(earlier_run: Path, settings: Mapping[str, Any]) -> Config:
 
 
 def _compose(settings: Mapping[str, Any]) -> Config:
+    """A key `clients.NAME.model…` gives that client a model of its own."""
+    common: dict[str, Any] = {}
+    by_client: dict[str, dict[str, Any]] = {}
+    for key, value in settings.items():
+        if found := re.fullmatch(r"clients\.(.+)\.(model(?:\.\w+)?)", key):
+            by_client.setdefault(found[1], {})[found[2]] = value
+        elif key.startswith("clients."):
+            raise UserError(f"{key} is not a setting. One client can have: clients.NAME.model.")
+        else:
+            common[key] = value
+    config = _compose_common(common)
+    if by_client and not AlgorithmFile.named(config.algorithm.name).own_models:
+        raise UserError(
+            f"algorithm={config.algorithm.name} shares weights, so all clients need the same model. "
+            "Leave the clients.* settings out, or choose algorithm=feddistill."
+        )
+    clients, named = {}, {"model": config.model.name} | common
+    for name, own in by_client.items():
+        try:
+            clients[name] = OneClient(model=_compose_common(merge(named, own)).model)
+        except UserError as error:
+            raise UserError(f"clients.{name}: {error}") from error
+    return config.model_copy(update={"clients": clients})
+
+
+def _compose_common(settings: Mapping[str, Any]) -> Config:
     groups = group_names()
     chosen = {key: str(value) for key, value in settings.items() if key in groups}
     algorithm = AlgorithmFile.named(chosen.pop("algorithm")) if "algorithm" in chosen else None
@@ -64,7 +93,7 @@ def _compose(settings: Mapping[str, Any]) -> Config:
         for group in groups:
             defaults[group].pop("about", None)
         config = _check(_overlay(defaults, values), algorithm)
-        _refuse_what_would_be_ignored(config, algorithm, defaults)
+        refuse_misfits(config, algorithm, defaults)
     return config
 
 
@@ -107,30 +136,3 @@ def _check(tree: dict[str, Any], algorithm: AlgorithmFile) -> Config:
     except ValidationError as error:
         raise complain(error, tree, within="algorithm") from error
     return from_stored({**tree, "algorithm": {"name": algorithm.name, **typed}})
-
-
-def _refuse_what_would_be_ignored(
-    config: Config, algorithm: AlgorithmFile, defaults: Mapping[str, Any]
-) -> None:
-    if config.train.steps and config.train.epochs != defaults["train"]["epochs"]:
-        raise UserError("train.epochs and train.steps both set a round's work. Give only one.")
-    if config.private and not algorithm.private:
-        raise UserError(
-            f"algorithm={algorithm.name} does not work with privacy=dp_sgd: its file does not declare "
-            "`private: true`, which says that all it sends comes from passes with `leaves=True`."
-        )
-    settings = config.algorithm.settings
-    for key, needs in algorithm.only_when.items():
-        for other, value in needs.items():
-            if settings[key] != defaults["algorithm"][key] and settings[other] != value:
-                raise UserError(
-                    f"algorithm.{key} has an effect only with algorithm.{other}={value}. "
-                    "Leave one of the two out."
-                )
-    for group, reason in algorithm.refuses.items():
-        plain = outline_groups({})[group]
-        used = getattr(config, group).model_dump()
-        if any(value != plain.get(key) for key, value in used.items()):
-            raise UserError(
-                f"algorithm={algorithm.name} takes no {group} setting: {reason}. Leave it out."
-            )

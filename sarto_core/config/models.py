@@ -10,6 +10,8 @@ from sarto_core.config.fields import Count, Items, Location, Reference, Section
 class AnyModel(Section):
     weights: Location | None = None
     freeze: bool = False
+    head: str | None = None
+    local_batchnorm: bool = False
 
 
 class FixedModel(AnyModel):

@@ -35,7 +35,11 @@ def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
     """`{"train": {"lr": 1}}` as `{"train.lr": 1}`. A group's `name` is its choice."""
     settings: dict[str, Any] = {}
     for key, value in values.items():
-        if isinstance(value, Mapping):
+        if key == "clients" and isinstance(value, Mapping):
+            for client, own in value.items():
+                inner = flatten(own) if isinstance(own, Mapping) else {"": own}
+                settings |= {f"clients.{client}.{k}": v for k, v in inner.items()}
+        elif isinstance(value, Mapping):
             settings |= {key if k == "name" else f"{key}.{k}": v for k, v in value.items()}
         else:
             settings[str(key)] = value

@@ -36,6 +36,10 @@ class Algorithm(Section):
     def settings(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
 
+    @property
+    def last_epochs(self) -> int:
+        return self.settings.get("last_pass", 0)
+
 
 class Preset(Section):
     name: str = "none"
@@ -63,6 +67,12 @@ class Train(Section):
         return self
 
 
+class OneClient(Section):
+    """What differs at one client."""
+
+    model: Model
+
+
 class Config(Section):
     seed: Annotated[int, Field(ge=0)]
     rounds: Count
@@ -88,6 +98,12 @@ class Config(Section):
     model: Model
     train: Train
     preset: Preset = Preset()
+    clients: dict[str, OneClient] = Field(default_factory=dict)
+
+    def for_client(self, name: str) -> Self:
+        """The configuration as one client runs it."""
+        model = self.clients[name].model if name in self.clients else self.model
+        return self.model_copy(update={"model": model, "clients": {}})
 
     @property
     def private(self) -> bool:

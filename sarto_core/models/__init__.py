@@ -10,7 +10,7 @@ from sarto_core.config.models import CustomModel, Mlp, Model, Timm
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.models.custom import custom_model
-from sarto_core.models.parts import Frozen, example_inputs
+from sarto_core.models.parts import Frozen, batchnorm_tensors, example_inputs, mark_head
 from sarto_core.models.pretrained import load_weights, timm_model
 from sarto_core.models.resnet import resnet18
 from sarto_core.models.small import cnn, mlp
@@ -26,9 +26,18 @@ def build_model(model: Model, schema: Schema, seed: int, *, blank: bool = False)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "model"))
         built = _architecture(model, schema, download=not blank and not model.weights)
+        if model.head or isinstance(model, CustomModel | Timm):
+            mark_head(built, example_inputs(schema), model.head)
         if model.weights and not blank:
             load_weights(built, Path(model.weights))
-        return Frozen(built, example_inputs(schema)) if model.freeze else built
+        if model.freeze:
+            built = Frozen(built, example_inputs(schema))
+    if model.local_batchnorm and not batchnorm_tensors(trained_part(built)):
+        raise UserError(
+            "model.local_batchnorm: no BatchNorm layer of this model trains. "
+            "Leave it out, or choose model=cnn_bn or resnet18."
+        )
+    return built
 
 
 def _architecture(model: Model, schema: Schema, *, download: bool) -> nn.Module:

@@ -1,20 +1,78 @@
 """A model's head, its body, and the features that pass between them."""
 
 from collections import OrderedDict
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
 
 from sarto_core.data.schema import Schema
-from sarto_core.errors import UserError
+from sarto_core.errors import UserError, suggest
+
+_HEAD = "sarto_head"
+_MAPS = nn.Linear, nn.modules.conv._ConvNd
+
+
+def mark_head(model: nn.Module, example: Tensor, first: str | None) -> None:
+    """Note on the model which layers are its head: `first`, and all that run after it.
+
+    Without `first`, it begins at the last linear or convolutional layer that runs.
+    """
+    layers = dict(model.named_modules())
+    ran = [name for name in running_order(model, example) if list(layers[name].parameters())]
+    if first is None:
+        first = next((name for name in ran[::-1] if isinstance(layers[name], _MAPS)), None)
+    elif first not in ran:
+        hint = suggest(first, [name for name in ran if name])
+        raise UserError(f"model.head={first} is not a layer with weights in this model. {hint}")
+    if first is not None:
+        setattr(model, _HEAD, ran[ran.index(first) :])
+
+
+def running_order(model: nn.Module, example: Tensor) -> list[str]:
+    """The names of the layers, in the order in which they are first called."""
+    ran: dict[str, None] = {}
+    with ExitStack() as stack, torch.no_grad():
+        stack.callback(model.train, model.training)
+        for name, layer in model.named_modules():
+            hook = layer.register_forward_pre_hook(lambda *_, name=name: ran.setdefault(name))
+            stack.enter_context(hook)
+        model.eval()(example)
+    return list(ran)
+
+
+def _head_layers(model: nn.Module) -> list[str]:
+    linear = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
+    if layers := getattr(model, _HEAD, linear[-1:]):
+        return layers
+    raise UserError(
+        "This needs the model's head, and it has no linear or convolutional layer. "
+        "Name the head's first layer with model.head."
+    )
 
 
 def head_name(model: nn.Module) -> str:
-    """The name of the model's last linear layer."""
-    linear = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
-    if not linear:
-        raise UserError("This needs a model that ends in an nn.Linear layer. Choose another model.")
-    return linear[-1]
+    """The name of the head's first layer."""
+    return _head_layers(model)[0]
+
+
+def head_tensors(model: nn.Module) -> set[str]:
+    """The names of the head's parameters and buffers, also where the body has them too."""
+    held = {
+        id(tensor)
+        for layer in _head_layers(model)
+        for tensor in model.get_submodule(layer).state_dict(keep_vars=True).values()
+    }
+    return {name for name, t in model.state_dict(keep_vars=True).items() if id(t) in held}
+
+
+def batchnorm_tensors(model: nn.Module) -> set[str]:
+    return {
+        f"{name}.{own}"
+        for name, layer in model.named_modules()
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm)
+        for own in layer.state_dict()
+    }
 
 
 def with_features(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,8 +109,8 @@ class Frozen(nn.Module):
                 ends_in_head = False
         if not ends_in_head:
             raise UserError(
-                f"model.freeze needs a model whose last step is its last linear layer ({name}). "
-                "Remove what follows that layer, or leave model.freeze out."
+                f"model.freeze needs a model whose last step is its head ({name}). Remove what "
+                "follows that layer, name another with model.head, or leave model.freeze out."
             )
 
     @property

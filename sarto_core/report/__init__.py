@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sarto_core.report import data, defences, record, scores, verdict
+from sarto_core.report import clusters, data, defences, record, scores, verdict
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, page
 from sarto_core.run_folder import RunFolder
@@ -23,6 +23,7 @@ SECTIONS: tuple[Callable[[Facts], Section | None], ...] = (
     scores.calibration,
     record.learning_curves,
     data.label_mix,
+    clusters.alike,
     data.notices,
     defences.unused_updates,
     defences.privacy,

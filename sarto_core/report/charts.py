@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from markupsafe import Markup
 
@@ -94,6 +95,19 @@ _GRID = """<rect x="{{ left }}" width="{{ right - left }}" height="{{ bottom }}"
 <text x="{{ left }}" y="{{ bottom + 16 }}">{{ ends[0] }}</text>
 <text x="{{ right }}" y="{{ bottom + 16 }}" text-anchor="end">{{ ends[1] }}</text>"""
 
+_MATRIX = """{% for name, cells in rows %}{% set y = 2 + loop.index0 * step %}
+<g class="row" fill="{{ colour }}" shape-rendering="crispEdges">
+{% if named %}<text x="0" y="{{ y + step / 2 + 4 }}">{{ short(name) }}</text>{% endif %}
+{% for other, share, shade in cells %}{% if shade %}
+<rect x="{{ left + loop.index0 * step }}" y="{{ y }}" width="{{ step }}" height="{{ step }}"
+ opacity="{{ shade }}%">{% if named %}<title>{{ name }} from {{ other }}: {{ share }}</title>{% endif %}
+</rect>{% endif %}{% endfor %}</g>
+{% endfor %}
+{% for first, size in frames %}
+<rect x="{{ left + first * step }}" y="{{ 2 + first * step }}" width="{{ size * step }}"
+ height="{{ size * step }}" fill="none" stroke="#1c2530"/>
+{% endfor %}"""
+
 
 @dataclass(frozen=True)
 class Line:
@@ -182,6 +196,29 @@ def grid_chart(
     frame = {"left": left, "right": right, "bottom": bottom, "width": (right - left) / columns}
     marks = render(_GRID, rows=rows, step=step, named=named, short=_short, ends=ends, **frame)
     return _figure(marks, _WIDTH, bottom + 22, "Clients by rounds", legend)
+
+
+def matrix_chart(
+    names: Sequence[str], shares: Sequence[Sequence[float]], blocks: Sequence[int], about: str
+) -> Markup:
+    """A square of shares, with a frame around each of the `blocks` along its diagonal."""
+    named = len(names) <= MOST_NAMED
+    step, left = min(28, 600 // len(names)), _names_width(names) if named else 2
+    largest = max(map(max, shares)) or 1
+    rows = [
+        (
+            name,
+            [
+                (n, f"{s:.1%}", round(100 * (s / largest) ** 0.5))
+                for n, s in zip(names, row, strict=True)
+            ],
+        )
+        for name, row in zip(names, shares, strict=True)
+    ]
+    frames = zip(accumulate(blocks, initial=0), blocks, strict=False)
+    values = {"step": step, "left": left, "named": named, "short": _short, "colour": PALETTE[0]}
+    marks = render(_MATRIX, rows=rows, frames=frames, **values)
+    return _figure(marks, _WIDTH, step * len(names) + 4, about, {})
 
 
 def _figure(

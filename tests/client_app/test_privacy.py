@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -5,12 +8,15 @@ from opacus.accountants import RDPAccountant
 from torch import nn
 
 from client_app.passes import Pass, Trained, pull
-from client_app.privacy.accounting import epsilon_of, noise_for
 from client_app.privacy.ledger import Ledger, Release
 from client_app.privacy.steps import Mechanism, secret_generator
+from sarto_core.accounting import epsilon_of, noise_for
 from sarto_core.bundle import digest
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.groups import choices
 from sarto_core.errors import UserError
 from tests.client_app.test_loop import PICTURES, pictures, trainer
+from tests.processes import environment
 from tests.toys import Toy, blobs, one_weight, quadratic, schema, settings, small_net, value
 
 DP = settings("privacy=dp_sgd").privacy
@@ -31,10 +37,29 @@ def test_epsilon_at_rate_005_and_noise_1(steps, epsilon):
     assert epsilon_of([(1.0, 0.05, steps)], 1e-5) == pytest.approx(epsilon, abs=0.005)
 
 
-def test_each_rows_gradient_is_clipped_also_through_channels_last_convolutions(device):
+class Subclassed(nn.Conv2d):
+    pass
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        lambda: nn.Conv2d(4, 6, 3),
+        lambda: Subclassed(4, 6, 3),
+        lambda: nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 2), dilation=2, groups=2, bias=False),
+        lambda: nn.Conv2d(4, 6, 2, padding="same", padding_mode="reflect"),
+    ],
+)
+def test_each_rows_gradient_is_clipped_also_through_channels_last_convolutions(second, device):
     torch.manual_seed(0)
-    layers = nn.Conv2d(3, 4, 3), nn.ReLU(inplace=True), nn.Conv2d(4, 5, 3), nn.GroupNorm(1, 5)
-    model, held = nn.Sequential(*layers, nn.Flatten(), nn.Linear(720, 3)), pictures(6)
+    layers = (
+        nn.Conv2d(3, 4, 3),
+        nn.ReLU(inplace=True),
+        second(),
+        nn.GroupNorm(1, 6),
+        nn.AdaptiveAvgPool2d(4),
+    )
+    model, held = nn.Sequential(*layers, nn.Flatten(), nn.Linear(96, 3)), pictures(6)
     gradients = []
     for x, y in zip(torch.from_numpy(held.x), torch.from_numpy(held.y), strict=True):
         loss = nn.functional.cross_entropy(model(PICTURES.inputs.prepare(x[None])), y[None])
@@ -167,3 +192,23 @@ def test_batchnorm_is_refused(tmp_path):
 def test_what_would_leave_unprotected_is_refused(overrides, message):
     with pytest.raises(UserError, match=message):
         settings("privacy=dp_sgd", *overrides.split())
+
+
+@pytest.mark.parametrize("algorithm", choices("algorithm"))
+def test_a_method_spends_its_budget_over_the_run_or_says_why_it_cannot(algorithm, tmp_path):
+    if not AlgorithmFile.named(algorithm).private:
+        with pytest.raises(UserError, match=r"takes no privacy setting: \w"):
+            federation(tmp_path, f"algorithm={algorithm}")
+        return
+    toy = federation(tmp_path, f"algorithm={algorithm}").play(4)
+    assert toy.strategy.record.declined == toy.strategy.record.dropped == {}
+    spent = toy.clients["a"].ledger.spent(DP.delta).epsilon
+    assert 2.97 <= spent <= 3 if toy.strategy.record.up_bytes else spent == 0
+
+
+@pytest.mark.slow
+def test_opacus_leaves_the_root_logger_alone():
+    script = (
+        "import logging, sarto_core.accounting as a; a.load_opacus(); print(logging.root.handlers)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment()) == b"[]\n"

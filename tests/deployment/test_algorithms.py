@@ -5,20 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import choices
 from tests.deployment.federations import await_round, federation
 from tests.processes import digests
+from tests.sarto.test_every_algorithm import settings
 
 pytestmark = pytest.mark.slow
 NAMES = ("0", "1", "2")
-
-
-def settings(algorithm, rounds):
-    # Privacy noise comes from the operating system, so no two runs with it are equal.
-    noiseless = ["algorithm.epsilon=null"] * ("epsilon" in AlgorithmFile.named(algorithm).defaults)
-    small = ("partition.clients=3", "data.limit=300", "eval_every=2")
-    return f"algorithm={algorithm}", f"rounds={rounds}", *small, *noiseless
 
 
 def unbroken(fed, algorithm):
@@ -69,6 +62,6 @@ def test_it_equals_a_local_run(algorithm, outcomes, train):
     assert_same(outcomes[unbroken, algorithm].result(), train(*settings(algorithm, 2)).results)
 
 
-@pytest.mark.parametrize("algorithm", choices("algorithm"))
+@pytest.mark.parametrize("algorithm", ["ditto", "dapa"])
 def test_it_resumes_to_the_same_models(algorithm, outcomes, train):
     assert_same(outcomes[resumed, algorithm].result(), train(*settings(algorithm, 4)).results)

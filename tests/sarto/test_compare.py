@@ -206,3 +206,13 @@ def test_tensorboard_reads_the_history(train):
     assert points == [
         (r["round"], pytest.approx(r["val"]["federated"]["accuracy"])) for r in run.history
     ]
+
+
+@pytest.mark.slow
+def test_cells_that_differ_in_their_last_pass_share_their_rounds(train, tmp_path):
+    swept = *SMALL, "algorithm=dapa", "algorithm.epsilon=null", "baseline=false"
+    done = sarto.compare(*swept, "algorithm.last_pass=0,2", out=tmp_path / "c", progress=False)
+    first, second = done.runs.values()
+    assert first.history == second.history  # with the seconds that each round took
+    assert digests(second.results) == digests(train(*swept, "algorithm.last_pass=2").results)
+    assert digests(second.results) != digests(first.results)

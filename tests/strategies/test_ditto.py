@@ -3,13 +3,7 @@ import torch
 from torch import nn
 
 from sarto_core.bundle import digest
-from tests.toys import Toy, blobs, one_weight, quadratic, schema, small_net, value
-
-THREE = {"a": blobs(40, 1), "b": blobs(25, 2), "c": blobs(33, 3)}
-
-
-def classes(*overrides, model=None, clients=THREE, **options):
-    return Toy(clients, model or small_net(), *overrides, encoding=schema(4, 3), **options)
+from tests.toys import THREE, Toy, blobs, classes, one_weight, quadratic, small_net, value
 
 
 @pytest.mark.parametrize("optimizer", [[], ["train.momentum=0.5"]])

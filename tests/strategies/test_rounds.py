@@ -103,11 +103,13 @@ def test_the_order_of_replies_changes_no_bit():
 
 
 @pytest.mark.parametrize("algorithm", choices("algorithm"))
-def test_every_solver_trains_on_33_5_and_1_rows_with_batchnorm(algorithm, device):
+def test_every_solver_trains_on_33_5_and_1_rows_with_batchnorm(algorithm, device, tmp_path):
     clients = {"a": blobs(33), "b": blobs(5), "c": blobs(1)}
     model = small_net(nn.BatchNorm1d(8))
     overrides = f"algorithm={algorithm}", "train.batch_size=32"
-    toy = Toy(clients, model, *overrides, encoding=schema(4, 3), device=device).play(2)
+    toy = Toy(
+        clients, model, *overrides, encoding=schema(4, 3), device=device, folder=tmp_path
+    ).play(2)
     assert toy.strategy.record.dropped == toy.strategy.record.declined == {}
     for name in clients:
         assert is_finite(toy.own(name))

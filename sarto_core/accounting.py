@@ -1,8 +1,10 @@
 """From steps taken to ε, and back from ε to a noise level, by Opacus's RDP accountant."""
 
+import logging
 import warnings
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
 
 import numpy as np
 
@@ -10,6 +12,18 @@ from sarto_core.errors import UserError
 
 Spending = tuple[float, float, int]
 """A noise level, a sampling rate, and the steps taken with them."""
+_MOST_NOISE = 1e6
+
+
+@cache
+def load_opacus() -> None:
+    """Its import would give the root logger a handler, which then prints all of our debug lines."""
+    root, placeholder = logging.getLogger(), logging.NullHandler()
+    root.addHandler(placeholder)
+    try:
+        import_module("opacus")
+    finally:
+        root.removeHandler(placeholder)
 
 
 def epsilon_of(spendings: Iterable[Spending], delta: float) -> float:
@@ -26,29 +40,30 @@ def epsilon_of(spendings: Iterable[Spending], delta: float) -> float:
 
 
 @lru_cache(maxsize=4096)
-def noise_for(epsilon: float, delta: float, rate: float, steps: int) -> float:
-    """Enough that `steps` steps spend at most `epsilon`, and within 1% of it."""
-    from opacus.accountants.utils import get_noise_multiplier
+def noise_for(
+    epsilon: float, delta: float, rate: float, steps: int, beside: tuple[Spending, ...] = ()
+) -> float:
+    """Enough that `steps` steps and `beside` together spend at most `epsilon`, and within 1% of it."""
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Optimal order is")
-        try:
-            return get_noise_multiplier(
-                target_epsilon=epsilon,
-                target_delta=delta,
-                sample_rate=rate,
-                steps=steps,
-                accountant="rdp",
-                epsilon_tolerance=epsilon / 100,
-            )
-        except ValueError as error:
+    def spent(noise: float) -> float:
+        return epsilon_of([(noise, rate, max(steps, 1)), *beside], delta)
+
+    too_little, enough = 0.0, 4.0
+    while spent(enough) > epsilon:
+        too_little, enough = enough, 2 * enough
+        if enough > _MOST_NOISE:
             raise UserError(
                 f"No noise gives privacy.epsilon={epsilon:g} at privacy.delta={delta:g}. Raise one."
-            ) from error
+            )
+    while spent(enough) < 0.99 * epsilon:
+        middle = (too_little + enough) / 2
+        too_little, enough = (middle, enough) if spent(middle) > epsilon else (too_little, middle)
+    return enough
 
 
 @lru_cache(maxsize=4096)
 def _rdp_of_a_step(noise: float, rate: float) -> np.ndarray:
+    load_opacus()
     from opacus.accountants import RDPAccountant
     from opacus.accountants.analysis.rdp import compute_rdp
 

@@ -1,0 +1,32 @@
+"""The server's time from 500 noisy sketches of 10 classes to every client's weights.
+
+python benchmarks/dapa/affinity_time.py
+"""
+
+import time
+
+import numpy as np
+import torch
+
+from strategies import affinity
+
+CLIENTS, CLASSES, DIMENSIONS, NOISE = 500, 10, 16, 2.0
+random = np.random.default_rng(0)
+counts = 300 * random.dirichlet(np.full(CLASSES, 0.5), CLIENTS)
+means = random.normal(0, 0.15, (CLASSES, DIMENSIONS))
+sketches = [
+    {
+        part: torch.from_numpy(random.normal(exact, NOISE))
+        for part, exact in (
+            ("counts", own),
+            ("sums", own[:, None] * means),
+            ("squares", own[:, None] * (means**2 + 0.04)),
+        )
+    }
+    for own in counts
+]
+rows, began = counts.sum(axis=1), time.perf_counter()
+whole, within = affinity.distances(affinity.mixtures(sketches, rows, NOISE), 0.5)
+domains, labels = affinity.find_clusters(within), affinity.find_clusters(whole)
+affinity.two_level(affinity.affinities(affinity.over_median(whole), rows, 0.3), labels, rows)
+print(f"{time.perf_counter() - began:.1f} s")

@@ -1,0 +1,53 @@
+"""APFL (Deng, Kamani and Mahdavi, 2020).
+
+A client trains the shared model w as FedAvg does, and predicts with αv + (1 − α)w. Its own v and α
+both descend the loss of that mix, with w as it was received.
+"""
+
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from client_app.passes import Batch, Pass
+from client_app.solvers.base import Solver, Work
+from sarto_core.bundle import Bundle, Weights
+
+
+class Apfl(Solver):
+    def train(self, received: Bundle, state: Bundle) -> Work:
+        w = received.tensors["shared"]
+        shared = yield Pass(w, leaves=True)
+        if shared.diverged:  # a wrecked w must not draw v after it
+            return Bundle()
+        v, alpha = self._own(w, state)
+        learned = torch.tensor(alpha, requires_grad=self.settings.alpha_lr > 0)
+        w_on = cache(lambda device: {name: tensor.to(device) for name, tensor in w.items()})
+
+        def loss(model: nn.Module, batch: Batch) -> Tensor:
+            anchor, share = w_on(batch.x.device), learned.to(batch.x.device)
+            mix = {name: anchor[name].lerp(p, share) for name, p in model.named_parameters()}
+            return batch.task_loss(functional_call(model, mix, batch.x), batch.y)
+
+        def step_alpha() -> None:
+            if learned.grad is not None:
+                learned.detach().sub_(learned.grad, alpha=self.settings.alpha_lr).clamp_(0, 1)
+                learned.grad = None
+
+        optimizer = state.tensors.get("optimizer")
+        own = yield Pass(v, loss=loss, correct=lambda *_: step_alpha, optimizer=optimizer)
+        if not own.diverged and learned.isfinite():
+            state.tensors |= {"own": own.weights, "optimizer": own.optimizer}
+            state.values["alpha"] = self.numbers["alpha"] = learned.item()
+        return Bundle({"shared": shared.weights})
+
+    def candidates(self, received: Bundle, state: Bundle) -> dict[str, Weights]:
+        w = received.tensors["shared"]
+        v, alpha = self._own(w, state)
+        mix = {n: t.lerp(v[n], alpha) if t.is_floating_point() else t for n, t in w.items()}
+        return {"mix": mix}
+
+    def _own(self, w: Weights, state: Bundle) -> tuple[Weights, float]:
+        v = state.tensors.get("own") or self.client.own_start(w)
+        return v, state.values.get("alpha", self.settings.alpha)

@@ -1,0 +1,55 @@
+"""DAPA's client: train the model that is given and, once, release a sketch.
+
+A sketch has, for every class, the count, the sum and the sum of squares of the rows' features.
+Each row's features are centred, projected by a matrix that all clients share, and given norm 1.
+"""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from client_app.passes import Pass
+from client_app.solvers.base import Work
+from client_app.solvers.given import TrainGiven
+from sarto_core.accounting import noise_for
+from sarto_core.bundle import Bundle, Weights
+from sarto_core.seeds import stream
+from sarto_core.sketches import SENSITIVITY, TARGET_EDGES, sketch_budget, sketch_classes
+
+
+class Dapa(TrainGiven):
+    def train(self, received: Bundle, state: Bundle) -> Work:
+        model, budget = received.tensors["model"], sketch_budget(self.client.config)
+        noise = noise_for(*budget, 1.0, 1) if budget and self._needs_noise(received) else 0.0
+        trained = yield Pass(model, leaves=True, reserved=((noise, 1.0, 1),) if noise else ())
+        reply = Bundle({"model": trained.weights})
+        if received.values.get("sketch"):
+            exact = self._sketch(received.tensors.get("extractor", model))
+            sketch = (
+                self.client.ledger.release_summary(exact, SENSITIVITY, noise) if noise else exact
+            )
+            reply.tensors |= {"sketch": sketch} if sketch else {}
+        return reply
+
+    def _needs_noise(self, received: Bundle) -> bool:
+        return self.client.config.private or bool(received.values.get("sketch"))
+
+    def _sketch(self, extractor: Weights) -> Weights:
+        client, rows = self.client, self.client.rows.train
+        labels = rows.y if client.schema.classes else np.digitize(rows.y, TARGET_EDGES)
+        members = functional.one_hot(torch.tensor(labels), sketch_classes(client.schema)).T.float()
+        points = torch.zeros(len(rows), 0)
+        if self.settings.features:
+            features = client.features(extractor, rows).flatten(1).float()
+            # What follows a ReLU is mostly the same positive offset, which would use up the norm.
+            centred = features - features.mean(dim=1, keepdim=True) * (features.shape[1] > 2)
+            shape = features.shape[1], self.settings.dimensions
+            projection = stream(client.config.seed, "projection").standard_normal(shape, np.float32)
+            points = functional.normalize(centred @ torch.from_numpy(projection)).nan_to_num(
+                0, 0, 0
+            )
+        return {
+            "counts": members.sum(dim=1),
+            "sums": members @ points,
+            "squares": members @ points**2,
+        }

@@ -1,0 +1,28 @@
+name: dapa
+about: A model for each client, mixed from those of clients whose private sketches are alike
+server_holds: each client's latest model, and one noisy sketch of its classes and features
+private: true
+strategy:
+  _target_: strategies.dapa.Dapa
+solver:
+  _target_: client_app.solvers.dapa.Dapa
+
+epsilon: auto
+tau: 0.3
+body: affinity
+warmup: auto
+dimensions: 16
+features: true
+clusters: true
+last_pass: 3
+accepts:
+  epsilon: {type: float, min: 0.2, words: [auto, none], optional: true}
+  tau: {min: 0}
+  body: {words: [affinity, shared]}
+  warmup: {type: int, min: 0, words: [auto]}
+  dimensions: {min: 1, max: 512}
+only_when:
+  dimensions: {features: true}
+refuses:
+  aggregator: it weighs the models by affinity, differently for each client
+  model.local_batchnorm: all sketches must come from the same extractor

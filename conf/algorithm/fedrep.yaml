@@ -1,0 +1,12 @@
+name: fedrep
+about: A shared body, and a head for each client; the head trains first, then the body
+server_holds: each client's update of the shared body; never a head
+private: true
+strategy:
+  _target_: strategies.fedper.FedPer
+solver:
+  _target_: client_app.solvers.fedrep.FedRep
+
+head_epochs: 1
+accepts:
+  head_epochs: {min: 1}

@@ -1,0 +1,44 @@
+"""Refuses settings that would be ignored, or that an algorithm cannot take."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.groups import outline_groups
+from sarto_core.config.types import Config
+from sarto_core.errors import UserError
+
+
+def refuse_misfits(config: Config, algorithm: AlgorithmFile, defaults: Mapping[str, Any]) -> None:
+    if config.train.steps and config.train.epochs != defaults["train"]["epochs"]:
+        raise UserError("train.epochs and train.steps both set a round's work. Give only one.")
+    settings = config.algorithm.settings
+    for key, needs in algorithm.only_when.items():
+        for other, value in needs.items():
+            if settings[key] != defaults["algorithm"][key] and settings[other] != value:
+                raise UserError(
+                    f"algorithm.{key} has an effect only with algorithm.{other}={value}. "
+                    "Leave one of the two out."
+                )
+    for key, reason in algorithm.refuses.items():
+        _refuse_unless_plain(config, key, reason)
+    if config.private and not algorithm.private:
+        raise UserError(
+            f"algorithm={algorithm.name} does not work with privacy=dp_sgd: its file does not declare "
+            "`private: true`, which says that all it sends comes from passes with `leaves=True`."
+        )
+
+
+def _refuse_unless_plain(config: Config, key: str, reason: str) -> None:
+    """`key` is a group or one of its settings. Plain is the default, whatever a data set prefers."""
+    group, _, leaf = key.partition(".")
+    plain, used = outline_groups({})[group], getattr(config, group).model_dump()
+    if leaf and used.get(leaf) != plain.get(leaf):
+        wanted = str(plain.get(leaf)).lower().replace("none", "null")
+        raise UserError(
+            f"algorithm={config.algorithm.name} needs {key}={wanted}: {reason}. Set that."
+        )
+    if not leaf and any(value != plain.get(name) for name, value in used.items()):
+        raise UserError(
+            f"algorithm={config.algorithm.name} takes no {group} setting: {reason}. Leave it out."
+        )

@@ -1,0 +1,62 @@
+"""IFCA (Ghosh, Chung, Yin and Ramchandran, 2020): k models, each the mean of those who chose it.
+
+All start as one. A model that nobody chooses is seeded again from half of the cluster whose
+updates pull apart the most, so that no run hangs on a lucky draw of k starts.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sarto_core.bundle import Bundle, Weights
+from strategies.base import Exchange, FederatedStrategy, Round
+from strategies.directions import folded_update, halves
+
+
+class Ifca(FederatedStrategy):
+    def begin(self, initial: Weights) -> None:
+        self.state = Bundle({f"model {j}": initial for j in range(self.settings.k)}, {"of": {}})
+
+    def round(self, number: int, cohort: Sequence[str]) -> Round:
+        bases, of = dict(self.state.tensors), self.state.values["of"]
+        any_one = [{group: model} for group, model in bases.items()]
+        updates = yield Exchange(self.deliver(cohort), dict.fromkeys(cohort, any_one))
+        trained: dict[str, dict[str, Weights]] = {group: {} for group in bases}
+        for name, update in updates.items():
+            ((of[name], model),) = update.tensors.items()
+            trained[of[name]][name] = model
+        if unchosen := [group for group in bases if group not in of.values()]:
+            self._seed_again(unchosen[0], trained, bases)
+        for group, models in trained.items():
+            if models:
+                self.state.tensors[group] = self.aggregate(models, bases[group])
+        if updates:  # left at the start, these would be chosen by whoever the others serve badly
+            first = self.state.tensors[of[next(iter(updates))]]
+            self.state.tensors |= {group: first for group in unchosen if not trained[group]}
+        self.record.numbers["clusters"] = len(set(of.values()))
+
+    def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
+        return dict.fromkeys(clients, Bundle(dict(self.state.tensors)))
+
+    def details(self) -> dict[str, Any]:
+        of = self.state.values["of"]
+        clusters = ([n for n in self.roster.rows if of.get(n) == g] for g in self.state.tensors)
+        return {"clusters": [names for names in clusters if names]}
+
+    def _seed_again(
+        self, empty: str, trained: dict[str, dict[str, Weights]], bases: dict[str, Weights]
+    ) -> None:
+        parameters = [name for name, _ in self.architecture.named_parameters()]
+        splits = {
+            group: halves(
+                np.stack([folded_update(x, bases[group], parameters) for x in own.values()])
+            )
+            for group, own in trained.items()
+            if len(own) > 1
+        }
+        if splits:
+            torn = max(splits, key=lambda group: (splits[group][1], len(trained[group])))
+            names, bases[empty] = list(trained[torn]), bases[torn]
+            for name in (names[row] for row in splits[torn][0]):
+                trained[empty][name], self.state.values["of"][name] = trained[torn].pop(name), empty
