@@ -102,7 +102,7 @@ def _site(message: Message, context: Context) -> Site:
 def _open(message: Message, context: Context) -> tuple[Solver, Request, Bundle, Bundle]:
     site, request = _site(message, context), read_header(message.content, Request)
     site.vet(request)
-    client = site.client(context)
+    client = site.client(context, request.width)
     state = load_state(client.folder, request)
     received = with_own_norms(client, read_payload(message.content), state)
     return site.solver_type(client), request, received, state

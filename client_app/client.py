@@ -1,6 +1,7 @@
 """One client for the length of one message: its rows, its folder and the process's trainer."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -36,6 +37,8 @@ class Client:
     trainer: Trainer
     earlier_folder: Path | None = None
     """Its folder in the run that `init` names."""
+    trainers: Callable[[Config], Trainer] | None = None
+    """Gives the trainer of another architecture."""
 
     @cached_property
     def rows(self) -> Splits:
@@ -51,6 +54,13 @@ class Client:
         """The weights that the run starts from, the same at every client."""
         return self.trainer.initial
 
+    def at_width(self, width: float) -> "Client":
+        assert self.trainers is not None
+        config = self.config.at_width(width)
+        resized = replace(self, config=config, trainer=self.trainers(config))
+        resized.rows, resized.ledger = self.rows, self.ledger
+        return resized
+
     def own_start(self, default: Weights) -> Weights:
         """Where a model that stays at home begins: with `init`, the client's earlier final model."""
         return self._earlier_model or default
@@ -58,7 +68,11 @@ class Client:
     @cached_property
     def _earlier_model(self) -> Weights | None:
         if self.earlier_folder and (self.earlier_folder / FILE).exists():
-            return FinalModel.load(self.earlier_folder).weights
+            earlier = FinalModel.load(self.earlier_folder)
+            if (
+                earlier.config.model.width == self.config.model.width
+            ):  # else it was a slice, of another width
+                return earlier.weights
         return None
 
     @property

@@ -61,6 +61,11 @@ class DeployedSite(Site):
         return Ledger(self._folder, run, most_epsilon=self._policy.max_epsilon)
 
     def vet(self, request: Request) -> None:
+        limit = self._policy.max_width
+        if (width := request.width or self.config.model.width) > limit:
+            raise UserError(
+                f"The run asks for width {width:g}, and this site has --max-width {limit:g}."
+            )
         if self._policy.name in request.attackers and not self._policy.allow_attacks:
             raise UserError(
                 "The run casts this site as an attacker. Start it with --allow-attacks."

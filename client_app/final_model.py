@@ -16,6 +16,7 @@ from sarto_core.data.schema import Schema
 from sarto_core.decisions import Decision
 from sarto_core.errors import UserError
 from sarto_core.models import build_model
+from sarto_core.nested import label
 from sarto_core.storage import damaged
 
 FILE = "model.safetensors"
@@ -35,7 +36,7 @@ class FinalModel:
     def all_weights(self) -> Weights:
         return {f"body.{name}": tensor for name, tensor in self.body.items()} | self.weights
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, file: str = FILE) -> None:
         values: dict[str, Any] = {
             "client": self.client,
             "config": self.config.model_dump(mode="json"),
@@ -47,11 +48,11 @@ class FinalModel:
             values["body"] = digest(self.body)[:16]
             if not (path := _body_file(folder, values["body"])).exists():
                 Bundle({"body": self.body}).save(path)
-        Bundle({"final": self.weights}, values).save(folder / FILE)
+        Bundle({"final": self.weights}, values).save(folder / file)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        stored = Bundle.load(folder / FILE)
+    def load(cls, folder: Path, file: str = FILE) -> Self:
+        stored = Bundle.load(folder / file)
         try:
             return cls(
                 stored.values["client"],
@@ -62,7 +63,7 @@ class FinalModel:
                 _load_body(folder, stored.values["body"]) if "body" in stored.values else {},
             )
         except (KeyError, ValidationError) as error:
-            raise damaged(folder / FILE, "it is not a client's final model") from error
+            raise damaged(folder / file, "it is not a client's final model") from error
 
     def module(self) -> nn.Module:
         """On the CPU, in evaluation mode. It takes what `schema.inputs.prepare` gives."""
@@ -74,6 +75,21 @@ class FinalModel:
         """Logits or standardised values, for what `schema.inputs.encode` gives."""
         trainer = Trainer(self.module(), self.schema, self.config.train, torch.device("cpu"))
         return trainer.outputs(self.weights, x)
+
+
+def file_at(width: float) -> str:
+    """Of a nested model's slice."""
+    return f"width-{label(width)}.safetensors"
+
+
+def load_slice(folder: Path, width: float) -> FinalModel:
+    if (folder / file_at(width)).is_file():
+        return FinalModel.load(folder, file_at(width))
+    held = sorted(path.stem.removeprefix("width-") for path in folder.glob("width-*.safetensors"))
+    fix = (
+        f"Choose from {', '.join(held)}" if held else "Leave it out, or train with algorithm=fjord"
+    )
+    raise UserError(f"--width {width:g}: this client has no model of that width. {fix}.")
 
 
 def _body_file(folder: Path, name: str) -> Path:

@@ -1,5 +1,6 @@
 """The one training loop. It keeps one model, and swaps each pass's weights into it."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 
 from client_app.batches import augment, batches_per_epoch, minibatches
 from client_app.machine import seed_layers
@@ -20,12 +22,14 @@ from sarto_core.config.types import Train
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
 from sarto_core.models import trained_part, weights_of
-from sarto_core.models.parts import Frozen, with_features
+from sarto_core.models.parts import Frozen, example_inputs, with_features
+from sarto_core.models.widths import Shapes, narrow, shapes_of
 
 # Targets are classes or standardised, so a mean loss above this is an explosion not yet overflowed.
 _DIVERGED_LOSS = 1e9
 _SCORING_NUMBERS = 1 << 17
 _ROWS_THROUGH_A_BODY = 16
+_MEASURING_STEPS = 32
 
 
 class Embedded(np.ndarray):
@@ -48,13 +52,14 @@ class Trainer:
         for parameter in model.parameters():
             if parameter.dim() == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
-        self._schema, self._train, self._device = schema, train, device
+        self._schema, self._train, self.device = schema, train, device
         self._bf16 = precision == "bf16"
         self._tensors = self.model.state_dict()
         self._trainable = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         self._norms = [
             m for m in self.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
         ]
+        self._outlines: dict[float, tuple[nn.Module, Shapes]] = {}
         weights = schema.class_weights
         self._class_weights = torch.tensor(weights, device=device) if weights else None
 
@@ -65,11 +70,11 @@ class Trainer:
         moving = self._release(work)
         optimizer = Optimizer(self._train, lr, moving, work.optimizer or {})
         correct = work.correct(moving, optimizer.plain_lr) if work.correct else None
-        seed_layers(seed, self._device)
+        seed_layers(seed, self.device)
         if work.rows is not None:
             rows = Rows(rows.x[work.rows.numpy()], rows.y[work.rows.numpy()])
         steps = self.steps(work, len(rows))
-        losses, scored = torch.empty(steps, device=self._device), 0  # in place, as in `_forward`
+        losses, scored = torch.empty(steps, device=self.device), 0  # in place, as in `_forward`
         gradients = private.applied_to(self.model, moving, len(rows)) if private else nullcontext()
         taken, stop = 0, time.monotonic() + (work.seconds or math.inf)
         with gradients as private_backward:
@@ -106,6 +111,25 @@ class Trainer:
             return (work.epochs or 0) * epoch
         return self._train.steps or self._train.epochs * epoch
 
+    def outline(self, width: float, rows: int) -> tuple[nn.Module, Shapes]:
+        """The model at a lesser width, with no tensors of its own, ready to train on `rows` rows."""
+        if width not in self._outlines:
+            with torch.random.fork_rng(devices=[]):
+                small = narrow(copy.deepcopy(self.model).cpu(), width, example_inputs(self._schema))
+            self._outlines[width] = small.to("meta"), shapes_of(small)
+        for layer in self._outlines[width][0].modules():
+            layer.training = rows > 1 or not isinstance(layer, nn.modules.batchnorm._BatchNorm)
+        return self._outlines[width]
+
+    def measure_norms(self, weights: Weights, rows: Rows) -> Weights:
+        """`weights`, with BatchNorm statistics that are the means over batches of `rows`."""
+        self._load(weights, training=False)
+        steps = min(batches_per_epoch(len(rows), self._train.batch_size), _MEASURING_STEPS)
+        if batches := [x for x, y in self._batches(rows, steps, 0, None) if len(y) > 1]:
+            seed_layers(0, self.device)
+            update_bn(batches, self.model)
+        return weights_of(self.model)
+
     def outputs(self, weights: Weights, x: np.ndarray) -> np.ndarray:
         """Logits, or standardised values: a row for each of `x`."""
         if len(x) == 0:
@@ -139,7 +163,7 @@ class Trainer:
         return functional.cross_entropy(outputs, y, self._class_weights, reduction="none")
 
     def _losses(self, work: Pass, x: Tensor, y: Tensor) -> Tensor:
-        with torch.autocast(self._device.type, torch.bfloat16) if self._bf16 else nullcontext():
+        with torch.autocast(self.device.type, torch.bfloat16) if self._bf16 else nullcontext():
             if work.loss:
                 return work.loss(self.model, Batch(x, y, self.task_loss))
             return self.task_loss(self.model(x), y)
@@ -160,10 +184,10 @@ class Trainer:
         """With `random`, as for training: augmented."""
         x = torch.from_numpy(np.require(stored, requirements="W"))
         if isinstance(stored, Embedded):
-            return x.to(self._device)
+            return x.to(self.device)
         if random and self._train.augment != "none":
             x = augment(x, self._train.augment, random)
-        x = self._schema.inputs.prepare(x.to(self._device))
+        x = self._schema.inputs.prepare(x.to(self.device))
         if self.body is None:
             return x
         return torch.cat([self.body(part) for part in x.split(_ROWS_THROUGH_A_BODY)])
@@ -174,7 +198,7 @@ class Trainer:
         random = torch.Generator().manual_seed(seed + 1)
 
         def gather(numbers: Tensor) -> tuple[Tensor, Tensor]:
-            y = torch.from_numpy(rows.y[numbers.numpy()]).to(self._device)
+            y = torch.from_numpy(rows.y[numbers.numpy()]).to(self.device)
             return self._prepare(rows.x[numbers.numpy()], random) if len(y) else y, y
 
         if private:

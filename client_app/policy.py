@@ -224,9 +224,11 @@ def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
         offered = [algorithm.defaults[key], *algorithm.accepts.get(key, Accepts()).words]
         if built_in and value not in offered and not _is_numeric(value):
             raise _could_be_a_path(f"algorithm.{key}")
-    if policy.max_width < 1 and "widths" not in settings:
+    if (narrowest := min(settings.get("widths", [asked.model.width]))) > policy.max_width:
+        trains = "the whole model" if narrowest == 1 else f"no width below {narrowest:g}"
         raise UserError(
-            f"algorithm={known_as(name)} trains the whole model, and this site has --max-width "
-            f"{policy.max_width:g}. Choose an algorithm that has widths, or drop that flag."
+            f"algorithm={known_as(name)} trains {trains}, and this site has --max-width "
+            f"{policy.max_width:g}. Choose algorithm=fjord with algorithm.widths that go as low, "
+            "or drop that flag."
         )
     return {"name": name, **settings}

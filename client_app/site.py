@@ -74,12 +74,13 @@ class Site:
     def conclude(self, folder: Path) -> None:
         """Called once the client's verdict is in `folder`."""
 
-    def client(self, context: Context) -> Client:
+    def client(self, context: Context, width: float | None = None) -> Client:
         assert self._setup.encoding is not None, "the roll call comes first"
         name = self.name(context)
         config, (folder, earlier) = self.config.for_client(name), self.folders(name)
-        trainer = self._trainer(config)
-        client = Client(name, folder, config, self._setup.encoding, self.source, trainer, earlier)
+        config = config.at_width(width) if width else config
+        schema, trainer = self._setup.encoding, self._trainer(config)
+        client = Client(name, folder, config, schema, self.source, trainer, earlier, self._trainer)
         client.ledger = self.ledger(name)
         return client
 

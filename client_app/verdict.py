@@ -5,7 +5,7 @@ import numpy as np
 from client_app.alone import train_alone
 from client_app.attacks import is_hostile, lie
 from client_app.client import Client
-from client_app.final_model import FinalModel
+from client_app.final_model import FinalModel, file_at
 from client_app.last_pass import last_pass
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, Weights, digest
@@ -18,6 +18,7 @@ from sarto_core.evidence import Tested, calibration, gain_between
 from sarto_core.messages import Request
 from sarto_core.metrics import Scores, goodness, row_losses, score
 from sarto_core.models import weights_of
+from sarto_core.nested import label, widths_in
 from sarto_core.privacy import Spent
 from sarto_core.verdicts import Choice, Comparison, OwnVerdict, Role, Validation, Verdict
 
@@ -80,11 +81,27 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
         threshold=rules[chosen].threshold,
         calibration=calibration(tested[chosen], test.y, schema),
         privacy=_spent(client),
+        widths=_at_each_width(solver, received, state),
     )
     _keep(client, verdict)
     if client.config.private:
         return verdict.model_copy(update={"digest": None, "threshold": None, "calibration": []})
     return verdict
+
+
+def _at_each_width(solver: Solver, received: Bundle, state: Bundle) -> dict[str, Scores]:
+    """Scores a nested model's slices, and stores those that are within the client's own width."""
+    scores = {}
+    for width in widths_in(received.tensors):
+        client = solver.client.at_width(width)
+        (weights,) = type(solver)(client).candidates(received, state).values()
+        _, val, test = client.rows
+        rule = _decision(client, weights, client.outputs(weights, val))
+        scores[label(width)] = score(client.outputs(weights, test), test.y, client.schema, rule)
+        if width <= solver.client.config.model.width:
+            model = FinalModel(client.name, client.config, client.schema, weights, rule)
+            model.save(client.folder, file_at(width))
+    return scores
 
 
 def _decision(client: Client, weights: Weights, on_val: np.ndarray) -> Decision:

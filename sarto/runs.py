@@ -57,30 +57,35 @@ class Run:
         ]
         return pd.DataFrame(rows, index=pd.Index(list(clients), name="client"))
 
-    def model(self, client: Name = None) -> "nn.Module":
-        """The client's final model, on the CPU and in evaluation mode. It takes encoded inputs."""
-        return self._final(client).module()
+    def model(self, client: Name = None, *, width: float | None = None) -> "nn.Module":
+        """The client's final model, on the CPU and in evaluation mode. It takes encoded inputs.
 
-    def predict(self, client: Name, data: Any) -> "pd.DataFrame":
+        Here and below, `width` picks a slice of a nested model in place of the final one.
+        """
+        return self._final(client, width).module()
+
+    def predict(self, client: Name, data: Any, *, width: float | None = None) -> "pd.DataFrame":
         """A row for each of `data`: `prediction`, then the probability of each class.
 
         `data` is a file's path, a DataFrame or an array of images.
         """
-        model = self._final(client)
+        model = self._final(client, width)
         from sarto.predictions import predict
 
         return predict(model, data)
 
-    def evaluate(self, client: Name, data: Any, labels: Any = None) -> dict[str, float | None]:
+    def evaluate(
+        self, client: Name, data: Any, labels: Any = None, *, width: float | None = None
+    ) -> dict[str, float | None]:
         """Scores on new rows. A table holds its own target; images come with `labels`."""
-        model = self._final(client)
+        model = self._final(client, width)
         from sarto.predictions import evaluate
 
         return evaluate(model, data, labels)
 
-    def export(self, client: Name, to: str | Path) -> Path:
+    def export(self, client: Name, to: str | Path, *, width: float | None = None) -> Path:
         """Write the client's final model to a new folder, in forms that run without sarto."""
-        model = self._final(client)
+        model = self._final(client, width)
         from sarto.export import export
 
         return export(model, Path(to).expanduser().absolute())
@@ -100,7 +105,7 @@ class Run:
             )
         return self.results["clients"]
 
-    def _final(self, client: Name) -> "FinalModel":
+    def _final(self, client: Name, width: float | None = None) -> "FinalModel":
         names = self._clients()
         if client is None and len(names) > 1:
             raise UserError(f"Say whose model to use, with --client NAME: {name_some(names, 12)}.")
@@ -115,9 +120,9 @@ class Run:
                 f"{folder / _MODEL} is missing. In a deployment a model stays at its site: "
                 "run this there, and give the site's folder as RUN."
             )
-        from client_app.final_model import FinalModel
+        from client_app.final_model import FinalModel, load_slice
 
-        return FinalModel.load(folder)
+        return FinalModel.load(folder) if width is None else load_slice(folder, width)
 
     def _client_folder(self, name: str) -> Path:
         return self._folder.client(name)

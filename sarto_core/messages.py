@@ -52,6 +52,8 @@ class Request(Section):
     rounds_trained: int = 0
     cohort: int = 1
     """How many clients this exchange has."""
+    width: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of a nested model that the client runs."""
     attackers: list[str] = Field(default_factory=list)
     """In a study of attacks, the clients that are to misbehave."""
     priors: dict[str, float] = Field(default_factory=dict)

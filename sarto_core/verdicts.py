@@ -84,6 +84,11 @@ class Verdict(Section):
     threshold: Probability | None = None
     calibration: Annotated[list[Bin], Field(max_length=MOST_BINS, default_factory=list)]
     privacy: Spent | None = None
+    widths: Annotated[
+        dict[Label, Annotated[Scores, AfterValidator(_possible)]],
+        Field(max_length=1000, default_factory=dict),
+    ]
+    """Of a nested model, the test scores at each width that the client could run."""
 
 
 class OwnVerdict(Section):

@@ -19,6 +19,7 @@ from sarto_core.report import REPORT, write_report
 from sarto_core.run_folder import RunFolder
 from sarto_core.verdicts import Role, Verdict
 from server_app.checkpoints import Totals
+from server_app.widths import latency, scores_by_width
 from strategies.roster import Answers
 
 log = logging.getLogger("sarto")
@@ -55,6 +56,13 @@ def write_results(
         spent = (c["privacy"]["epsilon"] for c in clients.values() if c["honest"] and c["privacy"])
         privacy = {"epsilon": max(spent, default=None), "delta": config.privacy.delta}
         details = {**details, "privacy": privacy}
+    seconds: dict[str, Any] = {
+        "total": round(totals.seconds, 3),
+        "rounds": round(totals.round_seconds, 3),
+    }
+    if widths := scores_by_width(clients.values(), config, federation.encoding.metric):
+        details = {**details, "widths": widths}
+        seconds["latency"] = {p: latency(config, federation.encoding, float(p)) for p in widths}
     metrics = metrics_for(len(federation.encoding.classes))
     results = {
         **heading(config, "finished"),
@@ -64,7 +72,7 @@ def write_results(
         "summary": summarise(clients.values(), "test", metrics),
         "val_summary": summarise(clients.values(), "val", metrics),
         "traffic": {"up_bytes": totals.up_bytes, "down_bytes": totals.down_bytes},
-        "seconds": {"total": round(totals.seconds, 3), "rounds": round(totals.round_seconds, 3)},
+        "seconds": seconds,
         "warnings": federation.warnings,
         "details": dict(details),
     }

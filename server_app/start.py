@@ -10,6 +10,7 @@ from sarto_core.errors import UserError
 from sarto_core.federation import Federation
 from sarto_core.models import build_model, trained_part, weights_of
 from sarto_core.models.parts import batchnorm_tensors
+from sarto_core.models.widths import corner
 from sarto_core.privacy import check_private
 from sarto_core.run_folder import RunFolder
 
@@ -35,7 +36,7 @@ def starting_weights(config: Config, schema: Schema) -> Weights:
         earlier = Bundle.load(RunFolder.open(config.init).checkpoint_file).tensors
         # A method without a shared model lends its first: a body, or that of one cluster.
         models = (group for group in earlier.values() if group and group.keys() <= weights.keys())
-        lent = earlier.get("shared") or next(models, {})
-        weights |= {name: t for name, t in lent.items() if t.shape == weights[name].shape}
+        for name, lent in (earlier.get("shared") or next(models, {})).items():
+            corner(name, weights[name], lent.shape).copy_(corner(name, lent, lent.shape))
     local = batchnorm_tensors(trained_part(model)) if config.model.local_batchnorm else ()
     return {name: tensor for name, tensor in weights.items() if name not in local}

@@ -31,8 +31,10 @@ def _ask(
     # Training alone is the work of all the rounds, and every client does it.
     cohorts = len(clients) / (config.clients_per_round or len(clients))
     deadline = config.deadline and config.deadline * config.rounds * max(1, cohorts)
-    payloads = strategy.deliver(clients)
-    messages = roster.address(kind, payloads, deadline, round=config.rounds, **request)
+    payloads = strategy.deliver_last(clients) if kind is Kind.VERDICT else strategy.deliver(clients)
+    messages = roster.address(
+        kind, payloads, deadline, width_of=strategy.width_of, round=config.rounds, **request
+    )
     answers = roster.collect(clients, exchange(grid, messages, deadline), expected)
     require_quorum(config, "The verdict", len(answers.headers), answers.faults)
     return answers

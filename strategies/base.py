@@ -85,6 +85,14 @@ class FederatedStrategy(Strategy):
         """What each client needs to make its models now. The group `shared` is scored as `global`."""
         return dict.fromkeys(clients, Bundle())
 
+    def deliver_last(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
+        """The same, for the verdict."""
+        return self.deliver(clients)
+
+    def width_of(self, client: str) -> float | None:
+        """The share of the model that a client builds and runs, where that differs by client."""
+        return None
+
     def details(self) -> dict[str, Any]:
         """What the method adds to the results."""
         return {}
@@ -141,6 +149,7 @@ class FederatedStrategy(Strategy):
             Kind.TRAIN,
             exchange.payloads,
             self.config.deadline,
+            width_of=self.width_of,
             round=server_round,
             exchange=exchange.name,
             cohort=len(exchange.payloads),
@@ -182,7 +191,11 @@ class FederatedStrategy(Strategy):
         honest = (name for name in self._cohort if name not in self.attackers)
         scored = [name for name in honest if self.roster.rows[name].val]
         return self.roster.address(
-            Kind.VALIDATE, self.deliver(scored), self.config.deadline, round=server_round
+            Kind.VALIDATE,
+            self.deliver(scored),
+            self.config.deadline,
+            width_of=self.width_of,
+            round=server_round,
         )
 
     def aggregate_evaluate(

@@ -1,7 +1,7 @@
 """Who is in the federation, where each client is reached, and which of its states is current."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -41,7 +41,12 @@ class Roster:
     """The largest share of the model's width that each client will train."""
 
     def address(
-        self, kind: Kind, payloads: Mapping[str, Bundle], ttl: float | None = None, **request: Any
+        self,
+        kind: Kind,
+        payloads: Mapping[str, Bundle],
+        ttl: float | None = None,
+        width_of: Callable[[str], float | None] = lambda _: None,
+        **request: Any,
     ) -> list[Message]:
         """A message for each client, the heaviest first so that none is left running alone."""
         records: dict[int, ArrayRecord] = {}
@@ -57,6 +62,7 @@ class Roster:
                 accepted=self.accepted.get(name, 0),
                 saved=self.saved.get(name, 0),
                 rounds_trained=self.rounds_trained.get(name, 0),
+                width=width_of(name),
                 **request,
             )
             content = pack(header, records.get(id(payload)), self.setup)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,8 @@ from sarto_core.data.rows import Rows, Splits
 from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.messages import Request, encode, pack, read_header, read_payload
 from sarto_core.models import weights_of
-from sarto_core.models.parts import batchnorm_tensors
+from sarto_core.models.parts import batchnorm_tensors, example_inputs
+from sarto_core.models.widths import narrow
 from strategies.aggregators import aggregator_for
 from strategies.roster import Roster
 
@@ -78,9 +80,20 @@ class Toy:
         claim_task_identity()
         self.config, self.held = settings(*overrides), clients
         encoding = encoding or schema()
-        trainer = Trainer(copy.deepcopy(model), encoding, self.config.train, torch.device(device))
+
+        @cache
+        def trainer(width):
+            own = copy.deepcopy(model)
+            own = own if width == 1 else narrow(own, width, example_inputs(encoding))
+            return Trainer(own, encoding, self.config.train, torch.device(device))
+
+        def trainers(config):
+            return trainer(config.model.width)
+
         self.clients = {
-            name: Client(name, folder / name, self.config, encoding, self, trainer)
+            name: Client(
+                name, folder / name, self.config, encoding, self, trainer(1), None, trainers
+            )
             for name in clients
         }
         self.states = {name: Bundle() for name in clients}
@@ -124,7 +137,8 @@ class Toy:
         return Message(pack(receipt, encode(reply)), reply_to=message)
 
     def solver(self, name):
-        return self.algorithm.load("solver")(self.clients[name])
+        client, width = self.clients[name], self.strategy.width_of(name)
+        return self.algorithm.load("solver")(client.at_width(width) if width else client)
 
     @property
     def shared(self):

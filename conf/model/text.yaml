@@ -4,3 +4,4 @@ weights: null
 freeze: false
 head: null
 local_batchnorm: false
+width: 1.0

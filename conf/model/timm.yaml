@@ -7,3 +7,4 @@ weights: null
 freeze: false
 head: null
 local_batchnorm: false
+width: 1.0

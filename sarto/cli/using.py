@@ -14,6 +14,10 @@ Client = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Whose model to use. Not needed where there is only one."),
 ]
+Width = Annotated[
+    float | None,
+    typer.Option(metavar="P", help="Use this slice of a nested model, such as FjORD's."),
+]
 Rows = Annotated[
     Path,
     typer.Argument(
@@ -25,11 +29,11 @@ commands = typer.Typer()
 
 
 @commands.command()
-def predict(run: AnyRun, file: Rows, client: Client = None) -> None:
+def predict(run: AnyRun, file: Rows, client: Client = None, width: Width = None) -> None:
     """Print a CSV row for each input row: the prediction, then each class's probability."""
     from sarto.runs import open_run
 
-    predictions = open_run(run).predict(client, file)
+    predictions = open_run(run).predict(client, file, width=width)
     from sarto.predictions import write_csv
 
     write_csv(predictions, sys.stdout.buffer)
@@ -41,11 +45,12 @@ def evaluate(
     file: Rows,
     client: Client = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
+    width: Width = None,
 ) -> None:
     """Score a client's final model on new labelled rows."""
     from sarto.runs import open_run
 
-    scores = open_run(run).evaluate(client, file)
+    scores = open_run(run).evaluate(client, file, width=width)
     if as_json:
         print(json.dumps(scores))
         return
@@ -60,11 +65,12 @@ def export(
     run: AnyRun,
     to: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     client: Client = None,
+    width: Width = None,
 ) -> None:
     """Write a client's final model, with its preprocessing, to run without sarto."""
     from sarto.runs import open_run
 
-    folder = open_run(run).export(client, to)
+    folder = open_run(run).export(client, to, width=width)
     print(f"Exported to {folder}. Its README.md shows how to run it.")
 
 

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from client_app.policy import OWN_TABLE_KEYS, Policy
 from sarto_core.config import compose, parse_overrides
-from sarto_core.config.data import BenchmarkData, TableData
+from sarto_core.config.data import BenchmarkData, ShakespeareData, TableData
 from sarto_core.errors import UserError
 from sarto_core.names import name_some
 
@@ -15,7 +15,11 @@ def holdings(data: str, part: str | None, overrides: list[str]) -> dict[str, Any
     """The fields of a `Policy` that say what is read, and how."""
     settings = parse_overrides(overrides)
     path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111  (it never raises)
-    public = get_args(BenchmarkData.model_fields["name"].annotation)
+    public = [
+        name
+        for kind in (BenchmarkData, ShakespeareData)
+        for name in get_args(kind.model_fields["name"].annotation)
+    ]
     if data in public and not path.is_file() and not settings:
         return {"data": data, "part": part}
     if not path.exists():

@@ -55,7 +55,10 @@ def _images(rows: Any, shape: tuple[int, ...], encoding: dict, folder: Path) -> 
 
 
 def _tokens(rows: Any, shape: list[int], encoding: dict, folder: Path) -> np.ndarray:
-    if encoding["kind"] == "text":
+    if encoding.get("alphabet"):
+        numbered = runpy.run_path(os.fspath(folder / "words.py"))["number_characters"]
+        rows = [numbered(text, encoding["length"], encoding["alphabet"]) for text in rows]
+    elif encoding["kind"] == "text":
         hashed = runpy.run_path(os.fspath(folder / "words.py"))["hash_words"]
         rows = [hashed(text, encoding["length"], encoding["vocabulary"]) for text in rows]
     elif len(shape) == 1:

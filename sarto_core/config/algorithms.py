@@ -24,6 +24,8 @@ class Accepts(Section):
     min: float | None = None
     max: float | None = None
     words: list[str] = Field(default_factory=list)
+    many: bool = Field(default=False, alias="list")
+    """It takes a list, although its default is a word."""
     optional: bool = False
     """It may be null."""
 
@@ -36,7 +38,7 @@ class Accepts(Section):
         if kind is str and self.words:
             return Literal[tuple(self.words)]
         kind = Annotated[kind, Field(ge=self.min, le=self.max)]
-        if isinstance(default, list):
+        if isinstance(default, list) or self.many:
             kind = Annotated[Items[kind], Field(min_length=1)]
         if self.words:
             kind = kind | Literal[tuple(self.words)]

@@ -17,6 +17,12 @@ class BenchmarkData(Section):
     limit: Count | None = None
 
 
+class ShakespeareData(BenchmarkData):
+    name: Literal["shakespeare"]  # type: ignore[assignment]
+    window: Annotated[int, Field(ge=1, le=500)]
+    stride: Count
+
+
 class TableData(Section):
     """`path` and `target` are required only when the data is opened."""
 
@@ -59,7 +65,8 @@ class TableData(Section):
 
 
 Data = Annotated[
-    BenchmarkData | TableData | ImagesData | LeafData | CustomData, Field(discriminator="name")
+    BenchmarkData | ShakespeareData | TableData | ImagesData | LeafData | CustomData,
+    Field(discriminator="name"),
 ]
 
 

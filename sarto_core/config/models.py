@@ -12,6 +12,7 @@ class AnyModel(Section):
     freeze: bool = False
     head: str | None = None
     local_batchnorm: bool = False
+    width: Annotated[float, Field(ge=0.001, le=1)] = 1.0
 
 
 class FixedModel(AnyModel):
@@ -21,6 +22,13 @@ class FixedModel(AnyModel):
 class Mlp(AnyModel):
     name: Literal["mlp"]
     hidden: Items[Count]
+
+
+class Lstm(AnyModel):
+    name: Literal["lstm"]
+    embedding: Count
+    hidden: Count
+    layers: Count
 
 
 class Timm(AnyModel):
@@ -36,4 +44,4 @@ class CustomModel(AnyModel):
     factory: Reference
 
 
-Model = Annotated[FixedModel | Mlp | Timm | CustomModel, Field(discriminator="name")]
+Model = Annotated[FixedModel | Mlp | Lstm | Timm | CustomModel, Field(discriminator="name")]

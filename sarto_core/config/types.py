@@ -105,6 +105,9 @@ class Config(Section):
         model = self.clients[name].model if name in self.clients else self.model
         return self.model_copy(update={"model": model, "clients": {}})
 
+    def at_width(self, width: float) -> Self:
+        return self.model_copy(update={"model": self.model.model_copy(update={"width": width})})
+
     @property
     def private(self) -> bool:
         return not isinstance(self.privacy, NoPrivacy)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from sarto_core.config.fields import Count, Section
 from sarto_core.config.own_data import MOST_TOKENS
-from sarto_core.data.words import hash_words
+from sarto_core.data.words import hash_words, number_characters
 from sarto_core.errors import UserError
 
 if TYPE_CHECKING:
@@ -98,6 +98,8 @@ class TextInputs(_RowByRow):
     kind: Literal["text"] = "text"
     length: Count
     vocabulary: Vocabulary
+    alphabet: str | None = None
+    """With this, a text's last `length` characters instead."""
     tokens: ClassVar[bool] = True
 
     @property
@@ -110,4 +112,6 @@ class TextInputs(_RowByRow):
     def row(self, value: Any) -> np.ndarray:
         if not isinstance(value, str):
             raise ValueError("it should be a text")
+        if self.alphabet:
+            return number_characters(value, self.length, self.alphabet)
         return hash_words(value, self.length, self.vocabulary)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sarto_core.config import Config
-from sarto_core.config.data import BenchmarkData, Natural, TableData
+from sarto_core.config.data import BenchmarkData, Natural, ShakespeareData, TableData
 from sarto_core.config.own_data import CustomData, ImagesData, LeafData
 from sarto_core.data.benchmarks.source import BenchmarkSource
 from sarto_core.data.pools.source import PoolSource
@@ -48,6 +48,10 @@ def _open_pool(config: Config, site: str | None = None) -> PoolSource:
             from sarto_core.data.image_files.source import ImageSource
 
             return ImageSource(config, site)
+        case ShakespeareData():
+            from sarto_core.data.benchmarks.shakespeare import ShakespeareSource
+
+            return ShakespeareSource(config, config.data)
         case LeafData():
             from sarto_core.data.samples.leaf import leaf_pool
 

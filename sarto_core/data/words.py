@@ -1,4 +1,4 @@
-"""From a text to tokens, by a hash, so that no list of words has to be agreed.
+"""From a text to tokens, by a hash or an alphabet, so that no list of words has to be agreed.
 
 An export carries a copy of this file, so it imports nothing of sarto.
 """
@@ -21,4 +21,11 @@ def hash_words(text: str, length: int, vocabulary: int) -> np.ndarray:
     tokens[: len(words)] = [
         1 + zlib.crc32(word.encode(errors="replace")) % (vocabulary - 1) for word in words
     ]
+    return tokens
+
+
+def number_characters(text: str, length: int, alphabet: str) -> np.ndarray:
+    """The last `length` characters, as places in `alphabet` from 1. Any other counts as its first."""
+    tokens, ending = np.zeros(length, dtype=np.int32), text[-length:].replace("’", "'")
+    tokens[: len(ending)] = [1 + max(0, alphabet.find(character)) for character in ending]
     return tokens

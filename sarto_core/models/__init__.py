@@ -1,12 +1,13 @@
 """The architectures. Each of our own is a plain `nn.Sequential` whose last layer is named `head`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from torch import nn
 
 from sarto_core.bundle import Weights
-from sarto_core.config.models import CustomModel, Mlp, Model, Timm
+from sarto_core.config.models import CustomModel, Lstm, Mlp, Model, Timm
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.models.custom import custom_model
@@ -14,8 +15,12 @@ from sarto_core.models.parts import Frozen, batchnorm_tensors, example_inputs, m
 from sarto_core.models.pretrained import load_weights, timm_model
 from sarto_core.models.resnet import resnet18
 from sarto_core.models.small import cnn, mlp
-from sarto_core.models.text import text_model
+from sarto_core.models.text import lstm, text_model
+from sarto_core.models.widths import narrow
 from sarto_core.seeds import derive_seed
+
+_PLAIN_STARTS = "linear", "mlp", "cnn", "cnn_bn", "resnet18", "lstm"
+"""Those whose layers start as torch's do."""
 
 
 def build_model(model: Model, schema: Schema, seed: int, *, blank: bool = False) -> nn.Module:
@@ -25,11 +30,18 @@ def build_model(model: Model, schema: Schema, seed: int, *, blank: bool = False)
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "model"))
-        built = _architecture(model, schema, download=not blank and not model.weights)
+        # A narrow model of our own is never held whole, and starts as one of its size should.
+        afresh = (
+            model.width < 1 and model.name in _PLAIN_STARTS and not (model.weights or model.head)
+        )
+        with torch.device("meta") if afresh else nullcontext():
+            built = _architecture(model, schema, download=not blank and not model.weights)
         if model.head or isinstance(model, CustomModel | Timm):
             mark_head(built, example_inputs(schema), model.head)
         if model.weights and not blank:
             load_weights(built, Path(model.weights))
+        if model.width < 1:
+            narrow(built, model.width, example_inputs(schema))
         if model.freeze:
             built = Frozen(built, example_inputs(schema))
     if model.local_batchnorm and not batchnorm_tensors(trained_part(built)):
@@ -44,11 +56,13 @@ def _architecture(model: Model, schema: Schema, *, download: bool) -> nn.Module:
     shape, outputs = schema.inputs.shape, schema.outputs
     if isinstance(model, CustomModel):
         return custom_model(model.factory, schema)
+    if isinstance(model, Lstm):
+        return lstm(schema, model.embedding, model.hidden, model.layers)
     if model.name == "text":
         return text_model(schema)
     if getattr(schema.inputs, "tokens", False):
         raise UserError(
-            f"model={model.name} cannot take texts or integer tokens. Choose model=text or custom "
+            f"model={model.name} cannot take texts or integer tokens. Choose model=text, lstm or custom "
             "or, if the integers are quantities, set data.inputs=numbers."
         )
     if isinstance(model, Timm):

@@ -56,6 +56,12 @@ def head_name(model: nn.Module) -> str:
     return _head_layers(model)[0]
 
 
+def output_layer(model: nn.Module) -> str:
+    """The name of the layer that makes the model's outputs."""
+    layers = _head_layers(model)
+    return next((n for n in layers[::-1] if isinstance(model.get_submodule(n), _MAPS)), layers[0])
+
+
 def head_tensors(model: nn.Module) -> set[str]:
     """The names of the head's parameters and buffers, also where the body has them too."""
     held = {

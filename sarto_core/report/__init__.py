@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sarto_core.report import clusters, data, defences, record, scores, verdict
+from sarto_core.report import clusters, data, defences, record, scores, verdict, widths
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, page
 from sarto_core.run_folder import RunFolder
@@ -21,6 +21,7 @@ SECTIONS: tuple[Callable[[Facts], Section | None], ...] = (
     scores.by_client,
     scores.by_model,
     scores.calibration,
+    widths.by_width,
     record.learning_curves,
     data.label_mix,
     clusters.alike,

@@ -203,7 +203,7 @@ def matrix_chart(
 ) -> Markup:
     """A square of shares, with a frame around each of the `blocks` along its diagonal."""
     named = len(names) <= MOST_NAMED
-    step, left = min(28, 600 // len(names)), _names_width(names) if named else 2
+    step, left = min(44, 600 // len(names)), _names_width(names) if named else 2
     largest = max(map(max, shares)) or 1
     rows = [
         (

@@ -62,6 +62,6 @@ def test_it_equals_a_local_run(algorithm, outcomes, train):
     assert_same(outcomes[unbroken, algorithm].result(), train(*settings(algorithm, 2)).results)
 
 
-@pytest.mark.parametrize("algorithm", ["ditto", "dapa"])
+@pytest.mark.parametrize("algorithm", ["dapa", "fjord"])
 def test_it_resumes_to_the_same_models(algorithm, outcomes, train):
     assert_same(outcomes[resumed, algorithm].result(), train(*settings(algorithm, 4)).results)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
+from safetensors.torch import load_file
 
 from client_app.policy import Policy
 from sarto.deploy import keys
@@ -113,6 +114,18 @@ def test_an_algorithm_of_ones_own_runs_where_it_is_allowed(fed, train):
     sent = [record["header"] for record in fed.sent("0") if record["run"] == run]
     assert len(sent) == 7
     assert not re.search(r"\d\.\d", json.dumps(sent[1:])), "a score has left"
+
+
+def test_a_narrow_site_holds_and_sends_only_its_slice_and_exports_a_smaller_one(fed):
+    fed.join("0", "--max-width", "0.5")
+    process, folder = fed.run("nested", *ALONE, "algorithm=fjord")
+    process.ends_with(0)
+    results, numbers = folder.results(), 65 * 80 + 81 * 10
+    assert results["traffic"] == {"up_bytes": 4 * numbers, "down_bytes": 4 * numbers}
+    assert list(results["details"]["widths"]) == ["0.2", "0.4"]
+    assert results["details"]["tiers"]["0.4"] == ["0"]
+    fed.sarto("export", fed.site("0"), "--width", "0.2", "--to", "slice").ends_with(0)
+    assert load_file(fed.root / "slice" / "model.safetensors")["fc1.weight"].shape == (40, 64)
 
 
 def test_private_runs_add_up_to_the_sites_limit(fed):

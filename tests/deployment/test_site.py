@@ -142,6 +142,11 @@ def test_its_flags_decide_the_device_the_threads_and_the_width(site):
     assert permitted(sent, site.policy(), site.folder).threads < 4096
     with pytest.raises(UserError, match=r"trains the whole model.*--max-width 0.5"):
         permitted(sent, site.policy(max_width=0.5), site.folder)
+    with pytest.raises(UserError, match=r"trains no width below 0.2.*--max-width 0.1"):
+        permitted(setup(*TABLE, "algorithm=fjord"), site.policy(max_width=0.1), site.folder)
+    too_wide = setup(*TABLE, "algorithm=fjord"), Request(turn=1, width=0.6)
+    reply = site.answer(Kind.TRAIN, *too_wide, max_width=0.5)
+    assert "asks for width 0.6" in reply.content["header"]["refusal"]
     with pytest.raises(UserError, match="--max-width 2"):
         Policy.from_flags(name="north", data="digits", max_width=2)
 

@@ -78,7 +78,7 @@ def test_a_data_set_brings_defaults_that_the_user_can_override():
     )
     assert femnist.algorithm.lam_grid == [0, 1, 10]
     assert config("data=femnist", "algorithm.lam=2").algorithm.lam == 2
-    assert config("data=femnist", "algorithm=fedavg").algorithm.settings == {}
+    assert config("data=femnist", "algorithm=fedavg").algorithm.settings == {"last_pass": 0}
     changed = config("model=linear", "train.batch_size=3", "data=femnist", "partition=iid")
     assert (changed.model.name, changed.partition.name, changed.train.batch_size) == (
         "linear",

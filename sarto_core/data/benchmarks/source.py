@@ -27,9 +27,25 @@ class _Mapped:
         return numbers
 
 
-class BenchmarkSource(PoolSource):
+class PublishedSource(PoolSource):
     """Its classes are published, and its files have a checksum."""
 
+    def __init__(self, config: Config, pool: Pool, checksum: str) -> None:
+        super().__init__(config, pool)
+        self._checksum = checksum
+
+    def _classes(self, client: str) -> list[str]:
+        return self._pool.classes
+
+    def _fingerprint(self, splits: tuple[np.ndarray, ...]) -> str:
+        marks = (self._pool.x.marks(numbers).tobytes() for numbers in splits)
+        return hashlib.sha256(b"/".join([self._checksum.encode(), *marks])).hexdigest()
+
+    def _targets(self, numbers: np.ndarray, schema: Schema) -> np.ndarray:
+        return self._pool.y[numbers]
+
+
+class BenchmarkSource(PublishedSource):
     def __init__(self, config: Config) -> None:
         name, group = config.data.name, config.split.group
         benchmark = BENCHMARKS[name]
@@ -41,21 +57,13 @@ class BenchmarkSource(PoolSource):
                 f"split.group={owner} would leave no rows to test: each client is one {owner}. "
                 "Leave it out, or choose another partition."
             )
-        decoded, self._checksum = load_pool(name, benchmark, config.data.path)
+        decoded, checksum = load_pool(name, benchmark, config.data.path)
         _, height, width, channels = decoded.images.shape
         inputs = ImageInputs(
             height=height, width=width, channels=channels, mean=benchmark.mean, std=benchmark.std
         )
         x, owners = _Mapped(decoded.images), decoded.owners
         groups = owners if group else None
-        super().__init__(config, Pool(inputs, x, decoded.labels, decoded.classes, owners, groups))
-
-    def _classes(self, client: str) -> list[str]:
-        return self._pool.classes
-
-    def _fingerprint(self, splits: tuple[np.ndarray, ...]) -> str:
-        marks = (self._pool.x.marks(numbers).tobytes() for numbers in splits)
-        return hashlib.sha256(b"/".join([self._checksum.encode(), *marks])).hexdigest()
-
-    def _targets(self, numbers: np.ndarray, schema: Schema) -> np.ndarray:
-        return self._pool.y[numbers]
+        super().__init__(
+            config, Pool(inputs, x, decoded.labels, decoded.classes, owners, groups), checksum
+        )

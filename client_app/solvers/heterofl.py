@@ -1,0 +1,39 @@
+"""HeteroFL (Diao, Ding and Tarokh, 2021): a client trains only its own width p.
+
+What a layer takes in is scaled by 1/p, so that it is as large as in the whole model. The scale is
+folded into the weights, and a finished slice is an ordinary model.
+"""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from client_app.passes import Batch, Pass
+from client_app.solvers.base import Work
+from client_app.solvers.sliced import Sliced
+from sarto_core.bundle import Bundle, Weights
+from sarto_core.models.widths import input_gains
+
+
+class HeteroFl(Sliced):
+    def train(self, received: Bundle, state: Bundle) -> Work:
+        gains = self._gains()
+
+        def loss(model: nn.Module, batch: Batch) -> Tensor:
+            scaled = _scaled(dict(model.named_parameters()), gains)
+            return batch.task_loss(functional_call(model, scaled, batch.x), batch.y)
+
+        trained = yield Pass(self.own_slice(received), leaves=True, loss=loss if gains else None)
+        return self.reply(received, trained.weights)
+
+    def candidates(self, received: Bundle, state: Bundle) -> dict[str, Weights]:
+        slices = super().candidates(received, state)
+        return {name: own | _scaled(own, self._gains()) for name, own in slices.items()}
+
+    def _gains(self) -> dict[str, float]:
+        return input_gains(self.client.trainer.model) if self.settings.scale else {}
+
+
+def _scaled(weights: Mapping[str, Tensor], gains: Mapping[str, float]) -> Weights:
+    return {name: weights[name] * gain for name, gain in gains.items()}

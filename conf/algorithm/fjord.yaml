@@ -1,0 +1,19 @@
+name: fjord
+about: One nested model for small and large devices, by ordered dropout
+server_holds: each client's update of its slice of the model
+strategy:
+  _target_: strategies.fjord.Fjord
+solver:
+  _target_: client_app.solvers.fjord.Fjord
+
+widths: [0.2, 0.4, 0.6, 0.8, 1.0]
+tiers: auto
+distill: true
+accepts:
+  widths: {min: 0.001, max: 1}
+  tiers: {type: float, min: 0, words: [auto], list: true}
+refuses:
+  privacy: a step runs several widths on the same weights, and Opacus cannot clip such rows
+  model.width: algorithm.widths gives the widths
+  model.freeze: a frozen body has one width
+  model.local_batchnorm: it keeps BatchNorm statistics for each width instead

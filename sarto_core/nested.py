@@ -1,0 +1,30 @@
+"""One model at several widths, as it travels.
+
+The group `weights` holds the widest. BatchNorm statistics do not nest, so each width has a group.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import TypeVar
+
+T = TypeVar("T")
+WEIGHTS = "weights"
+_STATISTICS = ".running_mean", ".running_var", ".num_batches_tracked"
+
+
+def label(width: float) -> str:
+    """As in the results: 0.2, 1.0."""
+    return str(float(width))
+
+
+def statistics_at(width: float) -> str:
+    return f"statistics {label(width)}"
+
+
+def parted(tensors: Mapping[str, T]) -> tuple[dict[str, T], dict[str, T]]:
+    """The weights, and the statistics."""
+    statistics = {name: t for name, t in tensors.items() if name.endswith(_STATISTICS)}
+    return {name: t for name, t in tensors.items() if name not in statistics}, statistics
+
+
+def widths_in(groups: Collection[str]) -> list[float]:
+    return sorted(float(name.split()[1]) for name in groups if name.startswith("statistics "))

@@ -1,0 +1,42 @@
+"""What the results say of each width of a nested model."""
+
+import time
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from sarto_core.config import Config
+from sarto_core.data.schema import Schema
+from sarto_core.models import build_model
+from sarto_core.models.parts import example_inputs
+from sarto_core.nested import label
+
+_REPEATS = 30
+
+
+def scores_by_width(
+    clients: Iterable[Mapping[str, Any]], config: Config, metric: str
+) -> dict[str, float]:
+    """Means over the honest clients that scored the most widths, so that all are on the same rows."""
+    grid = [label(width) for width in config.algorithm.settings.get("widths", ())]
+    scored = [
+        {p: score for p in grid if (score := client["widths"].get(p, {}).get(metric)) is not None}
+        for client in clients
+        if client["honest"]
+    ]
+    most = max(scored, key=len, default={})
+    return {p: fmean(own[p] for own in scored if own.keys() == most.keys()) for p in most}
+
+
+@torch.no_grad()
+def latency(config: Config, schema: Schema, width: float) -> float:
+    """The seconds that this machine's processor takes to answer one row, at best."""
+    model = build_model(config.at_width(width).model, schema, config.seed, blank=True).eval()
+    row, times = example_inputs(schema)[:1], []
+    for _ in range(_REPEATS):
+        began = time.perf_counter()
+        model(row)
+        times.append(time.perf_counter() - began)
+    return round(min(times), 7)

@@ -1,0 +1,128 @@
+"""FjORD (Horváth et al., 2021). A client gets, trains and returns only its own slice of the model.
+
+Each ring between two widths is the mean over the clients that hold it. One that nobody held stays.
+"""
+
+import copy
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sarto_core.bundle import Bundle, Weights
+from sarto_core.config.engines import Deployed
+from sarto_core.errors import UserError
+from sarto_core.models.parts import example_inputs
+from sarto_core.models.widths import Shapes, check_nested, corner, cut, narrow, shapes_of
+from sarto_core.nested import WEIGHTS, label, parted, statistics_at
+from sarto_core.seeds import derive_seed
+from strategies.base import Exchange, FederatedStrategy, Round
+
+
+class Fjord(FederatedStrategy):
+    weighted: ClassVar[bool] = True
+
+    def begin(self, initial: Weights) -> None:
+        tiers, widths = self.settings.tiers, self.settings.widths
+        if sorted(set(widths)) != widths:
+            raise UserError("algorithm.widths must rise, as in [0.25,0.5,1]. Reorder them.")
+        if tiers != "auto" and (len(tiers) != len(widths) or not sum(tiers)):
+            raise UserError(
+                f"algorithm.tiers needs a share of the clients for each of the {len(widths)} widths, "
+                f"as in [{','.join('1' * len(widths))}], and not all can be 0."
+            )
+        for width in widths:
+            check_nested(self.architecture, width, example_inputs(self.schema))
+        weights, statistics = parted(initial)
+        self.state.tensors[WEIGHTS] = cut(weights, self._shapes[widths[-1]])
+        self.state.tensors |= {statistics_at(p): cut(statistics, self._shapes[p]) for p in widths}
+        self.state.values["tiers"] = self._deal()
+
+    def round(self, number: int, cohort: Sequence[str]) -> Round:
+        sent = self.deliver(cohort)
+        updates = yield Exchange(sent, {name: sent[name].tensors for name in cohort})
+        self._merge_weights(updates)
+        self._merge_statistics(updates)
+        if number == self.config.rounds and self.state.tensors[statistics_at(self._widths[0])]:
+            sent = self.deliver(list(self.roster.rows))
+            expect = {
+                n: {g: t for g, t in own.tensors.items() if g != WEIGHTS} for n, own in sent.items()
+            }
+            self._merge_statistics((yield Exchange(sent, expect, "measure")))
+
+    def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
+        return self._slices({name: self.width_of(name) for name in clients})
+
+    def deliver_last(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
+        """A client that was only dealt a tier can run any width, and scores them all."""
+        return self._slices(
+            {name: self._widest(self.roster.max_widths.get(name, 1)) for name in clients}
+        )
+
+    def width_of(self, client: str) -> float:
+        dealt = self.state.values["tiers"].get(client, 1)
+        return self._widest(min(dealt, self.roster.max_widths.get(client, 1)))
+
+    def details(self) -> dict[str, Any]:
+        rows, sizes = (
+            self.roster.rows,
+            {p: parted(self._shapes[p])[0].values() for p in self._widths},
+        )
+        return {
+            "tiers": {label(p): [n for n in rows if self.width_of(n) == p] for p in self._widths},
+            "parameters": {label(p): sum(int(np.prod(s)) for s in sizes[p]) for p in self._widths},
+        }
+
+    @property
+    def _widths(self) -> list[float]:
+        return self.settings.widths
+
+    @cached_property
+    def _shapes(self) -> dict[float, Shapes]:
+        model, example = copy.deepcopy(self.architecture), example_inputs(self.schema)
+        return {width: shapes_of(narrow(model, width, example)) for width in self._widths[::-1]}
+
+    def _widest(self, limit: float) -> float:
+        return max((width for width in self._widths if width <= limit), default=self._widths[0])
+
+    def _deal(self) -> dict[str, float]:
+        """In a seeded order, so that a tier has nothing to do with a name or a size."""
+        tiers = self.settings.tiers
+        if tiers == "auto" and isinstance(self.config.engine, Deployed):
+            return {}
+        shares = np.ones(len(self._widths)) if tiers == "auto" else np.array(tiers)
+        names = sorted(
+            self.roster.rows, key=lambda name: derive_seed(self.config.seed, name, "tier")
+        )
+        # From the widest down, so that with few clients some client still trains all of the model.
+        ends = np.ceil(np.round(shares[::-1].cumsum() / shares.sum() * len(names), 9))
+        places = np.searchsorted(ends, np.arange(len(names)), side="right")
+        return {name: self._widths[-1 - place] for name, place in zip(names, places, strict=True)}
+
+    def _slices(self, widths: Mapping[str, float]) -> dict[str, Bundle]:
+        tensors, slices = self.state.tensors, {}
+        for width in set(widths.values()):
+            groups = [statistics_at(p) for p in self._widths if p <= width]
+            weights = cut(tensors[WEIGHTS], self._shapes[width])
+            slices[width] = Bundle({WEIGHTS: weights} | {group: tensors[group] for group in groups})
+        return {name: slices[width] for name, width in widths.items()}
+
+    def _merge_weights(self, updates: Mapping[str, Bundle]) -> None:
+        """From the widest inward: each narrower slice has more holders, and overwrites its corner."""
+        base = self.state.tensors[WEIGHTS]
+        merged = {name: tensor.clone() for name, tensor in base.items()}
+        for width in sorted({self.width_of(name) for name in updates}, reverse=True):
+            shapes, holders = self._shapes[width], [n for n in updates if self.width_of(n) >= width]
+            slices = {name: cut(updates[name].tensors[WEIGHTS], shapes) for name in holders}
+            for name, t in self.aggregate(
+                slices, cut(base, shapes), weighted=self.weighted
+            ).items():
+                corner(name, merged[name], shapes[name]).copy_(corner(name, t, shapes[name]))
+        self.state.tensors[WEIGHTS] = merged
+
+    def _merge_statistics(self, updates: Mapping[str, Bundle]) -> None:
+        for group in map(statistics_at, self._widths):
+            held = {name: u.tensors[group] for name, u in updates.items() if group in u.tensors}
+            if held and (base := self.state.tensors[group]):
+                self.state.tensors[group] = self.aggregate(held, base)
