@@ -95,6 +95,8 @@ class Client:
             return self.trainer.run(work, rows, lr, seed)
         if work.rows is not None:
             raise UserError("Under privacy=dp_sgd a pass that leaves cannot choose its own rows.")
+        if work.seconds:
+            raise UserError("Under privacy=dp_sgd a pass that leaves cannot stop by the clock.")
         check_private(self.trainer.model)
         steps = self.trainer.steps(work, len(rows))
         rate = 1 / batches_per_epoch(len(rows), self.config.train.batch_size)

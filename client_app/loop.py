@@ -54,7 +54,8 @@ class Trainer:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
         self._schema, self._train, self.device = schema, train, device
         self._bf16 = precision == "bf16"
-        self._tensors = self.model.state_dict()
+        # Not detached copies: on CUDA an LSTM moves its parameters into one block when it runs.
+        self._tensors = self.model.state_dict(keep_vars=True)
         self._trainable = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         self._norms = [
             m for m in self.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
@@ -168,6 +169,7 @@ class Trainer:
                 return work.loss(self.model, Batch(x, y, self.task_loss))
             return self.task_loss(self.model(x), y)
 
+    @torch.no_grad()
     def _load(self, weights: Weights, *, training: bool) -> None:
         for name, tensor in self._tensors.items():
             tensor.copy_(weights[name])

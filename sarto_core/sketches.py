@@ -9,8 +9,6 @@ from sarto_core.config.defences import DpSgd
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 
-SENSITIVITY = math.sqrt(3)
-"""A row adds 1 to a count, a vector of norm 1 to a sum, and its squares, of norm at most 1."""
 TARGET_EDGES = tuple(NormalDist().inv_cdf(fifth / 5) for fifth in range(1, 5))
 """A standardised target falls into five bins, which stand in for classes."""
 _EPSILON, _DELTA = 4.0, 1e-5
@@ -23,6 +21,11 @@ class Budget(NamedTuple):
 
 def sketch_classes(schema: Schema) -> int:
     return len(schema.classes) or len(TARGET_EDGES) + 1
+
+
+def sketch_sensitivity(config: Config) -> float:
+    """A row adds 1 to a count, a vector of norm 1 to a sum, and its squares, of norm at most 1."""
+    return math.sqrt(3) if config.algorithm.settings["features"] else 1.0
 
 
 def sketch_budget(config: Config) -> Budget | None:

@@ -1,6 +1,7 @@
 """Forms a federation from a roll call, checks that a resumed one is the same, seats latecomers."""
 
 import logging
+from collections.abc import Mapping
 
 from sarto_core.config import Config
 from sarto_core.data.agreement import class_counts, warnings_about
@@ -61,14 +62,23 @@ def seat(federation: Federation, roster: Roster, late: RollCall, played: int) ->
         elif not summary.rows.train:
             log.warning("%s cannot join: it has no training rows.", printable(name))
         else:
-            members.setdefault(name, _member(late, name, federation.encoding, played))
+            members[name] = members.get(name) or _member(late, name, federation.encoding, played)
             roster.nodes[name] = late.nodes[name]
             log.info("%s joins after round %d", printable(name), played)
     members = {name: members[name] for name in in_name_order(members)}
+    members = with_present_limits(members, late)
     roster.rows = {name: member.rows for name, member in members.items()}
     roster.max_widths = {name: member.max_width for name, member in members.items()}
     skipped = {name: why for name, why in federation.skipped.items() if name not in members}
     return federation.model_copy(update={"clients": members, "skipped": skipped})
+
+
+def with_present_limits(members: Mapping[str, Member], roll: RollCall) -> dict[str, Member]:
+    """A site may come back with another `--max-width`."""
+    return {
+        name: member.model_copy(update={"max_width": roll.max_widths.get(name, member.max_width)})
+        for name, member in members.items()
+    }
 
 
 def _member(roll: RollCall, name: str, schema: Schema, joined: int = 0) -> Member:

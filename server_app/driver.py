@@ -16,7 +16,7 @@ from sarto_core.federation import Federation
 from sarto_core.messages import Setup
 from sarto_core.names import name_some
 from sarto_core.run_folder import RunFolder
-from server_app.admission import check_unchanged, form_federation, seat
+from server_app.admission import check_unchanged, form_federation, seat, with_present_limits
 from server_app.attendance import Attendance
 from server_app.checkpoints import Checkpoints, Totals
 from server_app.naming import name_at_sites, named_before
@@ -105,6 +105,8 @@ def _convene(
     roll = attendance.call_roll(setup, members) if attendance else call_roll(grid, setup)
     if federation:
         check_unchanged(federation, roll, all_present=attendance is None)
+        members = with_present_limits(federation.clients, roll)
+        federation = federation.model_copy(update={"clients": members})
     else:
         federation = form_federation(roll, setup.config)
         for warning in federation.warnings:

@@ -64,6 +64,7 @@ def distances(clients: Mixtures, penalty: float) -> tuple[np.ndarray, np.ndarray
 
     Mass stays within its class where it can, and the rest is spread in proportion, at `penalty`
     more. That plan is the optimal one for two classes, and near it when the penalty is large.
+    Clients with no class in common are as far apart, within classes, as any two that have one.
     """
     shares, points = clients
     norms = np.square(points).sum(axis=2)
@@ -80,7 +81,9 @@ def distances(clients: Mixtures, penalty: float) -> tuple[np.ndarray, np.ndarray
         cross = (origin * target).sum(axis=1) / moved.clip(min=1e-12)
         carried = (sent * norms[i] + taken * norms[:i]).sum(axis=1) - 2 * cross
         whole[i, :i] = kept + carried.clip(min=0) + penalty * moved
-        within[i, :i] = kept / stays.sum(axis=1).clip(min=1e-12)
+        common = stays.sum(axis=1)
+        within[i, :i] = kept / np.where(common > 0, common, np.nan)
+    within[np.isnan(within)] = np.nanmax(within)
     return whole + whole.T, within + within.T
 
 

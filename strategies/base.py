@@ -72,6 +72,7 @@ class FederatedStrategy(Strategy):
         self._cohort: list[str] = []
         self._open: tuple[Round, Exchange] | None = None
         self._answered: set[str] = set()
+        self._warned_of_few = False
 
     # What a method defines.
 
@@ -115,6 +116,7 @@ class FederatedStrategy(Strategy):
     ) -> Weights:
         """One model from those that some clients trained from `base`, by the run's aggregator."""
         names = list(models)
+        self._warn_if_few(len(names))
         rows = [self.roster.rows[name].train if weighted else 1 for name in names]
         merged, outcome = combine(list(models.values()), base, rows, self._aggregator)
         record = self.record
@@ -210,6 +212,16 @@ class FederatedStrategy(Strategy):
 
     def summary(self) -> None:
         log.debug("%s with %s", type(self).__name__, self.config.algorithm.settings)
+
+    def _warn_if_few(self, count: int) -> None:
+        rule = self.config.aggregator
+        if isinstance(rule, Robust) and rule.too_few(count) and not self._warned_of_few:
+            self._warned_of_few = True
+            log.warning(
+                "Round %d: a model, or a part of one, has only %d of the clients, too few for "
+                "aggregator=%s to protect it. Use more clients, or fewer clusters or widths.",
+                *(self.record.round, count, rule.name),
+            )
 
     def _sample(self, number: int) -> list[str]:
         names, size = list(self.roster.rows), self.config.clients_per_round

@@ -13,8 +13,9 @@ import torch
 
 from sarto_core.accounting import epsilon_of, noise_for
 from sarto_core.bundle import Bundle, Weights
+from sarto_core.errors import UserError
 from sarto_core.models.parts import head_tensors
-from sarto_core.sketches import SENSITIVITY, sketch_budget, sketch_classes
+from sarto_core.sketches import sketch_budget, sketch_classes, sketch_sensitivity
 from strategies import affinity
 from strategies.aggregators.models import blend
 from strategies.base import Exchange, FederatedStrategy, Round
@@ -28,6 +29,11 @@ class Dapa(FederatedStrategy):
     def begin(self, initial: Weights) -> None:
         sketch_budget(self.config)
         warmup = self.settings.warmup
+        if warmup != "auto" and warmup >= self.config.rounds:
+            raise UserError(
+                f"algorithm.warmup={warmup} leaves none of the {self.config.rounds} rounds for "
+                "DAPA. Lower it, or leave it out."
+            )
         warmup = self.config.rounds // 5 if warmup == "auto" else warmup
         self.state = Bundle({"shared": initial}, {"warmup": warmup, "sketched": []})
 
@@ -98,7 +104,7 @@ class Dapa(FederatedStrategy):
         tensors, names = self.state.tensors, self.state.values["sketched"]
         rows = np.array([self.weight(name) for name in names], dtype=float)
         budget = sketch_budget(self.config)
-        noise = SENSITIVITY * noise_for(*budget, 1.0, 1) if budget else 0.0
+        noise = sketch_sensitivity(self.config) * noise_for(*budget, 1.0, 1) if budget else 0.0
         sketches = [tensors[f"sketch {seat}"] for seat in range(len(names))]
         held = np.array([self.roster.rows[name].train for name in names], dtype=float)
         whole, within = affinity.distances(affinity.mixtures(sketches, held, noise), _LABEL_PENALTY)

@@ -41,7 +41,7 @@ class Fjord(FederatedStrategy):
 
     def round(self, number: int, cohort: Sequence[str]) -> Round:
         sent = self.deliver(cohort)
-        updates = yield Exchange(sent, {name: sent[name].tensors for name in cohort})
+        updates = yield Exchange(sent, {name: self.trained_by(name, sent[name]) for name in cohort})
         self._merge_weights(updates)
         self._merge_statistics(updates)
         if number == self.config.rounds and self.state.tensors[statistics_at(self._widths[0])]:
@@ -50,6 +50,10 @@ class Fjord(FederatedStrategy):
                 n: {g: t for g, t in own.tensors.items() if g != WEIGHTS} for n, own in sent.items()
             }
             self._merge_statistics((yield Exchange(sent, expect, "measure")))
+
+    def trained_by(self, client: str, sent: Bundle) -> dict[str, Weights]:
+        """The groups that a client sends back."""
+        return sent.tensors
 
     def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
         return self._slices({name: self.width_of(name) for name in clients})

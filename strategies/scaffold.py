@@ -19,7 +19,11 @@ class Scaffold(FedAvg):
         self.state.tensors["control"] = {name: torch.zeros_like(initial[name]) for name in trained}
 
     def round(self, number: int, cohort: Sequence[str]) -> Round:
-        w, c = self.state.tensors["shared"], self.state.tensors["control"]
+        total = sum(map(self.weight, self.roster.rows))
+        kept = self.state.values.get("total", total) / total  # a latecomer's cᵢ is 0
+        c = {name: kept * tensor for name, tensor in self.state.tensors["control"].items()}
+        self.state.tensors["control"], self.state.values["total"] = c, total
+        w = self.state.tensors["shared"]
         sent, expect = Bundle({"shared": w, "control": c}), {"shared": w, "change": c}
         updates = yield Exchange(dict.fromkeys(cohort, sent), dict.fromkeys(cohort, expect))
         if not updates:
@@ -27,6 +31,6 @@ class Scaffold(FedAvg):
         trained = {name: update.tensors["shared"] for name, update in updates.items()}
         changes = {name: update.tensors["change"] for name, update in updates.items()}
         change = self.aggregate(changes, {name: torch.zeros_like(t) for name, t in c.items()})
-        share = sum(map(self.weight, updates)) / sum(map(self.weight, self.roster.rows))
+        share = sum(map(self.weight, updates)) / total
         self.state.tensors["shared"] = self.aggregate(trained, base=w)
         self.state.tensors["control"] = {n: (c[n] + share * change[n]).nan_to_num() for n in c}

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from strategies.base import Round
-from strategies.fjord import Fjord
+from strategies.heterofl import HeteroFl
 
 
-class WideOnly(Fjord):
+class WideOnly(HeteroFl):
+    weighted = True
+
     def round(self, number: int, cohort: Sequence[str]) -> Round:
         return super().round(number, [name for name in cohort if self.width_of(name) == 1])

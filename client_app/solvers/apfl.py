@@ -45,8 +45,11 @@ class Apfl(Solver):
     def candidates(self, received: Bundle, state: Bundle) -> dict[str, Weights]:
         w = received.tensors["shared"]
         v, alpha = self._own(w, state)
-        mix = {n: t.lerp(v[n], alpha) if t.is_floating_point() else t for n, t in w.items()}
-        return {"mix": mix}
+        if not alpha:
+            return {"mix": w}
+        # The BatchNorm statistics that v holds were measured on the mix.
+        parameters = self.client.trainer.model.named_parameters(remove_duplicate=False)
+        return {"mix": v | {name: w[name].lerp(v[name], alpha) for name, _ in parameters}}
 
     def _own(self, w: Weights, state: Bundle) -> tuple[Weights, float]:
         v = state.tensors.get("own") or self.client.own_start(w)

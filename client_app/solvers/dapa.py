@@ -14,7 +14,7 @@ from client_app.solvers.given import TrainGiven
 from sarto_core.accounting import noise_for
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.seeds import stream
-from sarto_core.sketches import SENSITIVITY, TARGET_EDGES, sketch_budget, sketch_classes
+from sarto_core.sketches import TARGET_EDGES, sketch_budget, sketch_classes, sketch_sensitivity
 
 
 class Dapa(TrainGiven):
@@ -24,10 +24,10 @@ class Dapa(TrainGiven):
         trained = yield Pass(model, leaves=True, reserved=((noise, 1.0, 1),) if noise else ())
         reply = Bundle({"model": trained.weights})
         if received.values.get("sketch"):
-            exact = self._sketch(received.tensors.get("extractor", model))
-            sketch = (
-                self.client.ledger.release_summary(exact, SENSITIVITY, noise) if noise else exact
-            )
+            sketch: Weights | None = self._sketch(received.tensors.get("extractor", model))
+            if sketch and noise:
+                sensitivity = sketch_sensitivity(self.client.config)
+                sketch = self.client.ledger.release_summary(sketch, sensitivity, noise)
             reply.tensors |= {"sketch": sketch} if sketch else {}
         return reply
 

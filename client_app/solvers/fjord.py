@@ -42,8 +42,10 @@ class Fjord(Sliced):
             return batch.task_loss(teacher, batch.y) + _distance(student, teacher.detach())
 
         trained = yield Pass(self.own_slice(received), leaves=True, loss=loss)
-        reply = self.reply(received, trained.weights)
-        return Bundle(reply.tensors | {statistics_at(p): own for p, own in statistics.items()})
+        reply = self.reply(trained.weights)
+        for p, own in statistics.items():
+            reply.tensors[statistics_at(p)] = {name: t.cpu() for name, t in own.items()}
+        return reply
 
 
 def _distance(student: Tensor, teacher: Tensor) -> Tensor:

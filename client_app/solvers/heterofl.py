@@ -25,7 +25,7 @@ class HeteroFl(Sliced):
             return batch.task_loss(functional_call(model, scaled, batch.x), batch.y)
 
         trained = yield Pass(self.own_slice(received), leaves=True, loss=loss if gains else None)
-        return self.reply(received, trained.weights)
+        return self.reply(trained.weights)
 
     def candidates(self, received: Bundle, state: Bundle) -> dict[str, Weights]:
         slices = super().candidates(received, state)

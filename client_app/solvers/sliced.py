@@ -30,6 +30,6 @@ class Sliced(Solver):
         weights = cut(received.tensors[WEIGHTS], shapes_of(self.client.trainer.model))
         return weights | received.tensors[statistics_at(self.width)]
 
-    def reply(self, received: Bundle, trained: Weights) -> Bundle:
+    def reply(self, trained: Weights) -> Bundle:
         weights, statistics = parted(trained)
-        return Bundle(received.tensors | {WEIGHTS: weights, statistics_at(self.width): statistics})
+        return Bundle({WEIGHTS: weights, statistics_at(self.width): statistics})

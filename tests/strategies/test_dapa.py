@@ -39,6 +39,26 @@ def test_the_cost_of_transport_is_never_below_the_optimum_and_near_it(seed, coun
     assert best - 1e-7 <= found <= (1 if count == 2 else 1.15) * best + 1e-7
 
 
+def test_clients_with_no_class_in_common_are_not_taken_to_be_alike():
+    shares, points = np.array([[1.0, 0], [1, 0], [0, 1]]), np.zeros((3, 2, 1))
+    points[1, 0] = 2
+    within = affinity.distances(affinity.Mixtures(shares, points), 0.5)[1]
+    assert within.tolist() == [[0, 4, 4], [4, 0, 4], [4, 4, 0]]
+
+
+def test_a_warm_up_as_long_as_the_run_is_refused():
+    with pytest.raises(UserError, match=r"warmup=3 leaves none of the 3 rounds"):
+        classes("algorithm=dapa", "algorithm.warmup=3", "rounds=3")
+
+
+def test_counts_alone_get_the_noise_of_sensitivity_one(tmp_path):
+    overrides = "algorithm.features=false", "algorithm.epsilon=2"
+    options = {"encoding": schema(4, 5000), "folder": tmp_path}
+    toy = Toy({"a": blobs(3)}, small_net(classes=5000), *EXACT, *overrides, **options)
+    counts = sent_by(toy)["a"].tensors["sketch"]["counts"]
+    assert counts.std() == pytest.approx(2.15, rel=0.07)
+
+
 def test_another_cluster_counts_as_its_mean_by_its_affinity_mass():
     distance, rows = np.log([[1, 2, 4.0], [2, 1, 1], [4, 1, 1]]), np.array([1, 1, 3.0])
     near = affinity.affinities(distance, rows, tau=1)

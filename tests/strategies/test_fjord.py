@@ -1,5 +1,7 @@
 """FjORD and HeteroFL."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,11 @@ import sarto
 from client_app.loop import Trainer
 from sarto_core.bundle import Bundle, digest
 from sarto_core.errors import UserError
+from sarto_core.federation import Federation
+from sarto_core.run_folder import RunFolder
+from server_app.admission import seat
+from server_app.roll_call import RollCall
+from strategies.roster import Roster
 from tests.toys import THREE, Toy, blobs, classes, rows, schema, sent_by, small_net
 
 TWO = "algorithm.widths=[0.5,1]"
@@ -69,13 +76,30 @@ def test_a_ring_that_nobody_held_stays_as_it_is(device):
     assert (after[:4] != before[:4]).any()
 
 
-def test_a_robust_aggregator_works_ring_by_ring():
+def test_a_robust_aggregator_works_ring_by_ring(caplog):
     toy = tiered("fjord", {"a": 0.5}, "aggregator=median").play(
         tamper=filled({"a": 100, "b": 1, "c": 2})
     )
     assert toy.strategy.state.tensors["weights"]["1.bias"].tolist() == pytest.approx(
         [2] * 4 + [1.5] * 4
     )
+    toy.play()
+    assert caplog.text.count("only 2 of the clients, too few for aggregator=median") == 1
+
+
+def test_heterofl_sends_only_the_statistics_that_it_measured():
+    toy = tiered("heterofl", {}, model=small_net(nn.BatchNorm1d(8)))
+    assert sorted(sent_by(toy)["a"].tensors) == ["statistics 1.0", "weights"]
+    assert toy.strategy.record.dropped == {}
+
+
+def test_a_site_that_comes_back_with_another_limit_gets_that_width(train):
+    federation = Federation.load(RunFolder.open(train("algorithm=fjord", "rounds=1").path))
+    name, member = next(iter(federation.clients.items()))
+    summary = SimpleNamespace(rows=member.rows, fingerprint=member.fingerprint)
+    roster = Roster("", {}, {})
+    seat(federation, roster, RollCall({name: summary}, {name: 7}, {name: 0.4}), played=1)
+    assert roster.max_widths == dict.fromkeys(federation.clients, 1.0) | {name: 0.4}
 
 
 @pytest.mark.parametrize("algorithm", ["fjord", "heterofl"])

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from client_app.last_pass import last_pass
+from client_app.passes import Pass
 from sarto_core.bundle import digest
 from sarto_core.errors import UserError
 from tests.processes import digests
@@ -82,6 +83,15 @@ def test_the_servers_control_variate_is_the_mean_over_all_clients_when_few_are_s
         torch.testing.assert_close(control, expected)
 
 
+def test_the_servers_control_variate_stays_the_mean_when_a_client_comes_late():
+    toy = classes("algorithm=scaffold")
+    late = toy.strategy.roster.rows.pop("c")
+    toy.play().strategy.roster.rows["c"] = late
+    for name, control in toy.play().strategy.state.tensors["control"].items():
+        expected = sum(len(THREE[n]) * toy.states[n].tensors["control"][name] for n in THREE) / 98
+        torch.testing.assert_close(control, expected)
+
+
 def test_scaffold_divides_by_steps_and_not_by_epochs():
     # ½(x − 1)² at η = 0.5: the two batches of one epoch have the gradients −1 and −0.5.
     overrides = "algorithm=scaffold", "train.lr=0.5", "train.batch_size=1"
@@ -130,6 +140,19 @@ def test_apfl_with_alpha_fixed_at_zero_is_fedavg():
         3
     )
     assert digest(apfl.own("b")) == digest(classes("algorithm=fedavg", model=model).play(3).shared)
+
+
+def test_apfl_predicts_with_the_batchnorm_statistics_that_the_mix_had_in_training():
+    toy = classes("algorithm=apfl", model=small_net(nn.BatchNorm1d(8))).play(2)
+    own = toy.states["a"].tensors["own"]
+    assert torch.equal(toy.own("a")["2.running_mean"], own["2.running_mean"])
+    assert not torch.equal(toy.own("a")["2.weight"], own["2.weight"])
+
+
+def test_a_private_pass_cannot_stop_by_the_clock(tmp_path):
+    client = classes("algorithm=fedprox", "privacy=dp_sgd", folder=tmp_path).clients["a"]
+    with pytest.raises(UserError, match="stop by the clock"):
+        client.run(Pass(client.initial, leaves=True, seconds=1), 1, 1)
 
 
 def test_apfl_steps_v_and_alpha_by_the_loss_of_their_mix(device):
