@@ -9,8 +9,11 @@ from scipy.special import softmax
 from sarto_core.bundle import Weights
 from strategies.clustering import best_cut
 
-_CONVINCING = 0.25
+_CONVINCING, _CONVINCING_DOMAINS = 0.25, 0.2
 """The least silhouette of clusters that are believed."""
+_LEAST_DEPARTURE = 0.005
+"""Of a mean squared departure, for features of norm 1. Chance leaves less after shrinking, but in
+few dimensions its directions alone often look like domains."""
 
 
 class Mixtures(NamedTuple):
@@ -59,16 +62,15 @@ def _shrunk(
     return pooled + own * (counts[..., None] >= 1) * between / (between + error + 1e-30)
 
 
-def distances(clients: Mixtures, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-    """The cost of moving one client's rows onto another's, and the mean cost of a row that stays.
+def distances(clients: Mixtures, penalty: float) -> np.ndarray:
+    """The cost of moving one client's rows onto another's.
 
     Mass stays within its class where it can, and the rest is spread in proportion, at `penalty`
     more. That plan is the optimal one for two classes, and near it when the penalty is large.
-    Clients with no class in common are as far apart, within classes, as any two that have one.
     """
     shares, points = clients
     norms = np.square(points).sum(axis=2)
-    whole, within = np.zeros((2, len(shares), len(shares)))
+    costs = np.zeros((len(shares), len(shares)))
     for i, (share, point) in enumerate(zip(shares, points, strict=True)):
         stays = np.minimum(share, shares[:i])
         sent, taken = share - stays, shares[:i] - stays
@@ -80,16 +82,34 @@ def distances(clients: Mixtures, penalty: float) -> tuple[np.ndarray, np.ndarray
         )
         cross = (origin * target).sum(axis=1) / moved.clip(min=1e-12)
         carried = (sent * norms[i] + taken * norms[:i]).sum(axis=1) - 2 * cross
-        whole[i, :i] = kept + carried.clip(min=0) + penalty * moved
-        common = stays.sum(axis=1)
-        within[i, :i] = kept / np.where(common > 0, common, np.nan)
-    within[np.isnan(within)] = np.nanmax(within)
-    return whole + whole.T, within + within.T
+        costs[i, :i] = kept + carried.clip(min=0) + penalty * moved
+    return costs + costs.T
 
 
-def over_median(distance: np.ndarray) -> np.ndarray:
+def over_median(distance: np.ndarray, least: float) -> np.ndarray:
+    """Without a `least` divisor, clients that differ only by chance would seem far apart."""
     apart = distance[distance > 0]
-    return distance / np.median(apart) if len(apart) else distance
+    return distance / max(least, np.median(apart)) if len(apart) else distance
+
+
+def find_domains(clients: Mixtures) -> np.ndarray:
+    """A label for each client, by how its classes look, whatever its mix of them.
+
+    Two clients are alike if their class means depart from the federation's in the same direction.
+    """
+    shares, points = clients.shares[..., None], clients.points
+    means = points[..., : points.shape[2] // 2]
+    pooled = (shares * means).sum(axis=0) / shares.sum(axis=0).clip(min=1e-12)
+    departures = ((means - pooled) * np.sqrt(shares)).reshape(len(means), -1)
+    if np.square(departures).sum(axis=1).mean() < _LEAST_DEPARTURE:
+        return np.zeros(len(means), dtype=int)
+    departures /= np.linalg.norm(departures, axis=1, keepdims=True).clip(min=1e-6)
+    distance = (1 - departures @ departures.T).clip(min=0) * (1 - np.eye(len(means)))
+    if best_cut(distance).silhouette <= _CONVINCING_DOMAINS:
+        return np.zeros(len(means), dtype=int)
+    # Noise adds about as much to every distance, which would hide the gap between near domains.
+    floor = distance[np.triu_indices(len(means), 1)].min()
+    return best_cut((distance - floor).clip(min=0)).labels
 
 
 def find_clusters(distance: np.ndarray) -> np.ndarray:

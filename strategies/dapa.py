@@ -21,6 +21,8 @@ from strategies.aggregators.models import blend
 from strategies.base import Exchange, FederatedStrategy, Round
 
 _LABEL_PENALTY = 0.5
+_DOMAIN_PENALTY = 2.0
+"""Shrinking a noisy sketch leaves little of the cost between domains, so it is added back."""
 _MOST_SHOWN = 100
 """The results hold the affinities of at most this many clients."""
 
@@ -107,12 +109,14 @@ class Dapa(FederatedStrategy):
         noise = sketch_sensitivity(self.config) * noise_for(*budget, 1.0, 1) if budget else 0.0
         sketches = [tensors[f"sketch {seat}"] for seat in range(len(names))]
         held = np.array([self.roster.rows[name].train for name in names], dtype=float)
-        whole, within = affinity.distances(affinity.mixtures(sketches, held, noise), _LABEL_PENALTY)
+        mixtures = affinity.mixtures(sketches, held, noise)
+        costs = affinity.distances(mixtures, _LABEL_PENALTY)
+        distance = affinity.over_median(costs, least=_LABEL_PENALTY)
         labels = np.zeros(len(names), dtype=int)
         if self.settings.clusters:
-            # Groups whose classes look different would be blurred by their mixes of classes.
-            labels = affinity.find_clusters(within)
-            labels = labels if labels.any() else affinity.find_clusters(whole)
-        near = affinity.affinities(affinity.over_median(whole), rows, self.settings.tau)
+            domains = affinity.find_domains(mixtures)
+            distance = distance + _DOMAIN_PENALTY * (domains[:, None] != domains)
+            labels = domains if domains.any() else affinity.find_clusters(costs)
+        near = affinity.affinities(distance, rows, self.settings.tau)
         mix = {"weights": affinity.two_level(near, labels, rows), "clusters": labels}
         tensors["mix"] = {name: torch.from_numpy(array) for name, array in mix.items()}

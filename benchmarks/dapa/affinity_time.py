@@ -26,7 +26,8 @@ sketches = [
     for own in counts
 ]
 rows, began = counts.sum(axis=1), time.perf_counter()
-whole, within = affinity.distances(affinity.mixtures(sketches, rows, NOISE), 0.5)
-domains, labels = affinity.find_clusters(within), affinity.find_clusters(whole)
-affinity.two_level(affinity.affinities(affinity.over_median(whole), rows, 0.3), labels, rows)
+mixtures = affinity.mixtures(sketches, rows, NOISE)
+costs = affinity.distances(mixtures, 0.5)
+domains, labels = affinity.find_domains(mixtures), affinity.find_clusters(costs)
+affinity.two_level(affinity.affinities(affinity.over_median(costs, 0.5), rows, 0.3), labels, rows)
 print(f"{time.perf_counter() - began:.1f} s")

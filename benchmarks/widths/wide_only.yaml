@@ -4,3 +4,5 @@ solver: {_target_: client_app.solvers.heterofl.HeteroFl}
 widths: [0.2, 0.4, 0.6, 0.8, 1.0]
 tiers: auto
 scale: false
+accepts:
+  tiers: {type: float, words: [auto], list: true}

@@ -1,5 +1,7 @@
 """The section on what each width of a nested model gives, and costs."""
 
+from markupsafe import Markup
+
 from sarto_core.findings import Scale
 from sarto_core.report.charts import Line, line_chart
 from sarto_core.report.facts import Facts
@@ -17,7 +19,8 @@ def by_width(facts: Facts) -> Section | None:
         "Milliseconds for one row": {p: 1000 * seconds[p] for p in scores},
     }
     label = f"Test {scale.name}" + ", %" * (not scale.is_error)
-    heights, charts = [scale.factor * score for score in scores.values()], []
+    heights = [scale.factor * score for score in scores.values()]
+    charts: list[Markup] = []
     for name, cost in costs.items():
         points = sorted(zip(cost.values(), heights, strict=True))
         charts.append(line_chart([Line("a slice", points)], name, label, wide=not charts))

@@ -22,7 +22,7 @@ def flat(weights):
 
 def test_two_gaussians_cost_their_squared_wasserstein_distance():
     clients = affinity.Mixtures(np.ones((2, 1)), np.array([[[0.0, 1]], [[3, 2]]]))
-    assert affinity.distances(clients, penalty=7)[0].tolist() == [[0, 10], [10, 0]]
+    assert affinity.distances(clients, penalty=7).tolist() == [[0, 10], [10, 0]]
 
 
 @given(st.integers(0, 10**6), st.integers(2, 6))
@@ -35,15 +35,37 @@ def test_the_cost_of_transport_is_never_below_the_optimum_and_near_it(seed, coun
         [np.kron(np.eye(count), np.ones(count)), np.kron(np.ones(count), np.eye(count))]
     )
     best = linprog(costs.ravel(), A_eq=sums, b_eq=shares.ravel()).fun
-    found = affinity.distances(affinity.Mixtures(shares, points), 0.5)[0][0, 1]
+    found = affinity.distances(affinity.Mixtures(shares, points), 0.5)[0, 1]
     assert best - 1e-7 <= found <= (1 if count == 2 else 1.15) * best + 1e-7
 
 
-def test_clients_with_no_class_in_common_are_not_taken_to_be_alike():
-    shares, points = np.array([[1.0, 0], [1, 0], [0, 1]]), np.zeros((3, 2, 1))
-    points[1, 0] = 2
-    within = affinity.distances(affinity.Mixtures(shares, points), 0.5)[1]
-    assert within.tolist() == [[0, 4, 4], [4, 0, 4], [4, 4, 0]]
+def test_clients_are_not_taken_for_domains_by_their_mixes_of_classes():
+    random = np.random.default_rng(0)
+    shares = np.kron(np.eye(2), np.full((10, 5), 0.2))  # two halves with no class in common
+    points = random.normal(size=(10, 32)) + 0.1 * random.normal(size=(20, 10, 32))
+    assert not affinity.find_domains(affinity.Mixtures(shares, points)).any()
+
+
+def test_small_departures_make_no_domains_however_they_line_up():
+    points, shares = np.outer([1, 1, 1, -1, -1, -1], np.ones(2))[:, None], np.ones((6, 1))
+    assert not affinity.find_domains(affinity.Mixtures(shares, 0.05 * points)).any()
+    assert affinity.find_domains(affinity.Mixtures(shares, 0.1 * points)).sum() == 3
+
+
+def test_two_near_domains_are_told_apart_beside_far_ones():
+    random = np.random.default_rng(0)
+    looks = random.normal(size=(4, 10, 32))
+    looks[1] = 0.6 * looks[0] + 0.8 * looks[1]
+    points = looks[np.arange(20) % 4] + 1.1 * random.normal(size=(20, 10, 32))
+    labels = affinity.find_domains(affinity.Mixtures(np.full((20, 10), 0.1), points))
+    assert len(set(labels)) == 4
+    assert labels.tolist() == labels[:4].tolist() * 5
+
+
+def test_clients_that_differ_only_by_chance_get_nearly_fedavg():
+    alike = {str(number): blobs(600, number) for number in range(4)}
+    weights = classes(*EXACT, clients=alike).play().strategy.details()["affinity"]["weights"]
+    assert np.array(weights) == pytest.approx(0.25, abs=0.1)
 
 
 def test_a_warm_up_as_long_as_the_run_is_refused():
