@@ -14,7 +14,7 @@ from sarto_core.bundle import Bundle, Weights
 from sarto_core.config.engines import Deployed
 from sarto_core.errors import UserError
 from sarto_core.models.parts import example_inputs
-from sarto_core.models.widths import Shapes, check_nested, corner, cut, narrow, shapes_of
+from sarto_core.models.widths import Shapes, check_nested, corner, cut, evened, narrow, shapes_of
 from sarto_core.nested import WEIGHTS, label, parted, statistics_at
 from sarto_core.seeds import derive_seed
 from strategies.base import Exchange, FederatedStrategy, Round
@@ -35,6 +35,10 @@ class Fjord(FederatedStrategy):
         for width in widths:
             check_nested(self.architecture, width, example_inputs(self.schema))
         weights, statistics = parted(initial)
+        model = self.config.model
+        fresh = not (self.config.init or model.weights or model.name == "custom")
+        if fresh and getattr(self.settings, "even_start", False):
+            weights = evened(self.architecture, weights, [self._shapes[p] for p in widths])
         self.state.tensors[WEIGHTS] = cut(weights, self._shapes[widths[-1]])
         self.state.tensors |= {statistics_at(p): cut(statistics, self._shapes[p]) for p in widths}
         self.state.values["tiers"] = self._deal()

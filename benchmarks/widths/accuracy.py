@@ -13,11 +13,11 @@ from statistics import fmean
 import sarto
 
 TASKS = {
-    "femnist": ("partition.clients=30", "rounds=25", "train.batch_size=16", "train.lr=0.1"),
+    "femnist": ("partition.clients=30", "rounds=40", "train.batch_size=16", "train.lr=0.1"),
     "shakespeare": ("partition.clients=20", "rounds=15", "data.window=12", "data.stride=15"),
     "cifar10": (
         *("model=resnet18", "data.limit=1000", "partition=iid", "partition.clients=5"),
-        *("rounds=6", "train.batch_size=16", "split.val=0.1", "split.test=0.3"),
+        *("rounds=8", "train.batch_size=16", "split.val=0.1", "split.test=0.3"),
     ),
 }
 

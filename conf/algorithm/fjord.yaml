@@ -9,6 +9,7 @@ solver:
 widths: [0.2, 0.4, 0.6, 0.8, 1.0]
 tiers: auto
 distill: true
+even_start: true
 accepts:
   widths: {min: 0.001, max: 1}
   tiers: {type: float, min: 0, words: [auto], list: true}

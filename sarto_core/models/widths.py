@@ -7,7 +7,7 @@ what arrives at it. Inputs and outputs are never cut.
 import copy
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from fractions import Fraction
 from functools import partial
@@ -61,6 +61,21 @@ def input_gains(model: nn.Module) -> dict[str, float]:
         for name, weight in model.named_parameters()
         if weight.dim() > 1 and id(weight) not in tables and whole[name][1] != weight.shape[1]
     }
+
+
+def evened(model: nn.Module, weights: Weights, shapes: Sequence[Shapes]) -> Weights:
+    """Fresh `weights`, with each ring as large as a model of that ring's width would start.
+
+    A start is drawn for a layer's whole fan-in, so a narrow slice of it gives almost no signal.
+    `shapes` are those of the widths, rising.
+    """
+    tables = {f"{name}.weight" for name, m in model.named_modules() if isinstance(m, nn.Embedding)}
+    result = {name: tensor.clone() for name, tensor in weights.items()}
+    for name, whole in weights.items():
+        for shape in (own[name] for own in shapes[::-1] if whole.dim() > 1 and name not in tables):
+            gain = math.sqrt(whole.shape[1] / shape[1])
+            corner(name, result[name], shape).copy_(gain * corner(name, whole, shape))
+    return result
 
 
 def narrow(model: nn.Module, width: float, example: Tensor) -> nn.Module:

@@ -22,7 +22,10 @@ TWO = "algorithm.widths=[0.5,1]"
 
 
 def tiered(algorithm, widths, *overrides, **options):
-    toy = classes(f"algorithm={algorithm}", TWO, "algorithm.tiers=[0,1]", *overrides, **options)
+    plain = ["algorithm.even_start=false"] * (algorithm == "fjord")
+    toy = classes(
+        f"algorithm={algorithm}", TWO, "algorithm.tiers=[0,1]", *plain, *overrides, **options
+    )
     toy.strategy.roster.max_widths = widths
     return toy
 
@@ -67,6 +70,13 @@ def test_a_ring_is_the_mean_over_those_who_hold_it(algorithm, inside):
     assert weights["1.bias"].tolist() == pytest.approx([inside] * 4 + [5] * 4)
     assert weights["3.weight"][0].tolist() == pytest.approx([inside] * 4 + [5] * 4)
     assert weights["3.bias"].tolist() == pytest.approx([inside] * 3)
+
+
+def test_each_ring_starts_as_large_as_a_model_of_its_own_width_would():
+    start, drawn = classes("algorithm=fjord", TWO).strategy.state.tensors["weights"], small_net()
+    assert torch.equal(start["1.weight"], drawn[1].weight)  # the inputs are never cut
+    gains = (start["3.weight"] / drawn[3].weight)[0]
+    assert gains.tolist() == pytest.approx([2**0.5] * 4 + [1] * 4)
 
 
 def test_a_ring_that_nobody_held_stays_as_it_is(device):
