@@ -4,8 +4,8 @@ out: benchmarks/results/attacks-femnist
 seed: [0, 1, 2]
 data: femnist
 model: mlp
-partition.clients: 10
-rounds: 20
+partition.clients: 25
+rounds: 25
 train.lr: 0.05
 train.batch_size: 16
 eval_every: 0
@@ -15,4 +15,5 @@ methods:
   FedAvg: {algorithm: fedavg}
   Local: {algorithm: local}
   Ditto: {algorithm: ditto}
+  Ditto choosing by error: {algorithm: ditto, choose_by: error}
   Ditto median: {algorithm: ditto, aggregator: median}

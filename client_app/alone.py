@@ -3,7 +3,7 @@
 from client_app.client import Client
 from client_app.early_stopping import Best, best_of_passes
 from client_app.passes import Pass, Trained
-from sarto_core.bundle import Weights
+from sarto_core.bundle import Bundle, Weights
 
 _FEWEST_PASSES = 30
 
@@ -11,6 +11,10 @@ _FEWEST_PASSES = 30
 def passes_alone(rounds: int, rounds_trained: int) -> int:
     """As many as the client trained, and enough to be a fair rival where it was seldom sampled."""
     return max(rounds_trained, min(rounds, _FEWEST_PASSES))
+
+
+def stored_alone(client: Client) -> Weights:
+    return Bundle.load(client.folder / "alone.safetensors").tensors["best"]
 
 
 def train_alone(client: Client, rounds_trained: int) -> Best:

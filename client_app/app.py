@@ -6,7 +6,7 @@ from flwr.app import ArrayRecord, Context, Message
 from flwr.clientapp import ClientApp
 from pydantic import BaseModel
 
-from client_app import verdict
+from client_app import offers, verdict
 from client_app.deployed import SITE, deployed_site
 from client_app.local_norms import with_own_norms
 from client_app.machine import computing, find_device
@@ -84,6 +84,20 @@ def decide(message: Message, context: Context) -> Message:
     decided = verdict.decide(solver, request, received, state)
     _site(message, context).conclude(solver.client.folder)
     return _reply(message, context, decided)
+
+
+@app.evaluate("preview", mods=[_under_the_runs_settings])
+def preview(message: Message, context: Context) -> Message:
+    solver, _, received, state = _open(message, context)
+    return _reply(message, context, offers.preview(solver, received, state))
+
+
+@app.evaluate("offer", mods=[_under_the_runs_settings])
+def respond(message: Message, context: Context) -> Message:
+    solver, request, received, state = _open(message, context)
+    response = offers.respond(solver, request, received, state)
+    _site(message, context).conclude(solver.client.folder)
+    return _reply(message, context, response)
 
 
 def _reply(

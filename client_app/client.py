@@ -22,9 +22,11 @@ from sarto_core.config.defences import DpSgd
 from sarto_core.data.rows import Rows, Source, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
-from sarto_core.metrics import Scores, score
+from sarto_core.metrics import Scores, row_losses, score
 from sarto_core.privacy import check_private
 from sarto_core.seeds import derive_seed
+
+_TIE_BREAK = 1e-3
 
 
 @dataclass
@@ -126,6 +128,14 @@ class Client:
 
     def outputs(self, weights: Weights, rows: Rows) -> np.ndarray:
         return self.trainer.outputs(weights, rows.x)
+
+    def costs(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """For each row, what the choice among models lowers."""
+        losses = row_losses(outputs, y, self.schema)
+        if self.config.choose_by == "loss" or not self.schema.classes:
+            return losses
+        weights = np.take(self.schema.class_weights, y) if self.schema.class_weights else 1.0
+        return weights * (outputs.argmax(axis=1) != y) + _TIE_BREAK * losses
 
     def score(self, weights: Weights, rows: Rows) -> Scores:
         return score(self.outputs(weights, rows), rows.y, self.schema)

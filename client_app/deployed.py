@@ -19,7 +19,7 @@ from sarto_core.messages import Presence, Receipt, Request, Setup
 from sarto_core.names import printable
 from sarto_core.report import write_client_report
 from sarto_core.storage import flush, read_json, write_json
-from sarto_core.verdicts import Comparison, OwnVerdict, Validation, Verdict
+from sarto_core.verdicts import Comparison, OwnVerdict, Response, Validation, Verdict
 
 log = logging.getLogger("sarto")
 SITE = "site"
@@ -82,6 +82,11 @@ class DeployedSite(Site):
         return answered.parent, Path(self.config.init) if self.config.init else None
 
     def disclose(self, header: BaseModel) -> BaseModel:
+        if isinstance(header, Response):
+            offered = {} if self._policy.keep_scores else header.offered
+            return header.model_copy(
+                update={"offered": offered, "verdict": self.disclose(header.verdict)}
+            )
         if self._policy.keep_scores:
             return _without_scores(header)
         if isinstance(header, Verdict) and not self._policy.share_labels:

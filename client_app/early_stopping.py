@@ -10,7 +10,7 @@ import torch
 from client_app.client import Client
 from client_app.passes import Trained
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.metrics import RANKING, Scores, goodness, row_losses, score
+from sarto_core.metrics import RANKING, Scores, goodness, score
 
 SAVE_EVERY = 4.0
 _FOLDS = 4
@@ -55,9 +55,9 @@ def best_of_passes(
         for left_out, best in enumerate(values["best"]):  # the last leaves no row out
             out = fold == left_out
             scores = _scores(client, outputs[~out], val.y[~out])
-            if best is None or _rank(client, scores) >= _rank(client, best):
+            if best is None or rank(client, scores) >= rank(client, best):
                 values["best"][left_out] = scores
-                losses[out] = row_losses(outputs[out], val.y[out], client.schema)
+                losses[out] = client.costs(outputs[out], val.y[out])
                 if left_out == _FOLDS:
                     tensors["best"] = trained.weights
         values["done"] = number
@@ -80,7 +80,7 @@ def _deciding_metric(client: Client) -> str:
     return "loss" if client.schema.outputs == 2 and metric != "accuracy" else metric
 
 
-def _rank(client: Client, scores: Scores) -> tuple[float, float]:
+def rank(client: Client, scores: Scores) -> tuple[float, float]:
     """By the run's metric, then by loss. With no validation rows all tie, and the last wins.
 
     Scores that hang on a rare class, or on a threshold not yet chosen, would pick a lucky early pass.

@@ -137,6 +137,11 @@ class Trainer:
             return np.empty((0, self._schema.outputs), dtype=np.float32)
         return self._forward(self.model, weights, x).numpy()
 
+    @torch.no_grad()
+    def inputs(self, x: np.ndarray) -> Tensor:
+        """Stored rows, as the model gets them."""
+        return self._prepare(x)
+
     def features(self, weights: Weights, x: np.ndarray) -> Tensor:
         """What goes into the model's head: a row for each of `x`."""
         return self._forward(lambda inputs: with_features(self.model, inputs)[1], weights, x)

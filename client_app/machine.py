@@ -1,16 +1,11 @@
-"""The device, threads and memory allocator that a client trains with."""
-
-import ctypes
-import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+"""The device that a client trains on."""
 
 import torch
 
+from sarto_core.computing import computing
 from sarto_core.errors import UserError
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+__all__ = ["computing", "find_device", "seed_layers"]
 
 
 def find_device(name: str) -> torch.device:
@@ -24,37 +19,8 @@ def find_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-@contextmanager
-def computing(threads: int | str) -> Iterator[None]:
-    """Torch's process-wide settings for one message. The caller gets its own back."""
-    _keep_freed_memory()
-    before = torch.get_num_threads(), torch.backends.cudnn.deterministic
-    if isinstance(threads, int):
-        torch.set_num_threads(threads)
-    torch.backends.cudnn.deterministic = True
-    # A confident model's gradients underflow, and arithmetic on subnormal numbers is slow. The
-    # switch reaches only this thread, so with more of them it would make results depend on luck.
-    torch.set_flush_denormal(torch.get_num_threads() == 1)
-    try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(before[0])
-        torch.backends.cudnn.deterministic = before[1]
-
-
 def seed_layers(seed: int, device: torch.device) -> None:
     """Seed the generator that layers such as dropout draw from."""
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         getattr(torch, device.type).manual_seed(seed)
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each step's gradients to the kernel, to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -22,7 +22,8 @@ def save_state(folder: Path, request: Request, state: Bundle, *, durable: bool) 
     """Write this turn's version, and delete those that the server can no longer ask for."""
     folder.mkdir(parents=True, exist_ok=True)
     state.save(state_file(folder, request.turn), durable=durable)
-    kept = {state_file(folder, turn) for turn in (request.turn, request.accepted, request.saved)}
+    turns = request.turn, request.accepted, request.settled, request.saved
+    kept = {state_file(folder, turn) for turn in turns}
     for path in folder.iterdir():
         if path not in kept and (path.name.startswith("state-") or path.suffix == ".partial"):
             path.unlink(missing_ok=True)

@@ -16,7 +16,7 @@ from sarto_core.data.schema import RowCounts
 from sarto_core.decisions import Decision
 from sarto_core.evidence import Tested, calibration, gain_between
 from sarto_core.messages import Request
-from sarto_core.metrics import Scores, goodness, row_losses, score
+from sarto_core.metrics import Scores, goodness, score
 from sarto_core.models import weights_of
 from sarto_core.nested import label, widths_in
 from sarto_core.privacy import Spent
@@ -58,7 +58,7 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
     models: dict[Role, Weights] = {role: contenders[name] for name, role in roles.items()}
     val, test, schema = client.rows.val, client.rows.test, client.schema
     on_val = {role: client.outputs(weights, val) for role, weights in models.items()}
-    rules = {role: _decision(client, models[role], on_val[role]) for role in models}
+    rules = {role: fit_decision(client, models[role], on_val[role]) for role in models}
     body = {} if client.trainer.body is None else weights_of(client.trainer.body)
     final = FinalModel(client.name, client.config, schema, models[chosen], rules[chosen], body)
     final.save(client.folder)
@@ -84,6 +84,10 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
         widths=_at_each_width(solver, received, state),
     )
     _keep(client, verdict)
+    return disclosed(client, verdict)
+
+
+def disclosed(client: Client, verdict: Verdict) -> Verdict:
     if client.config.private:
         return verdict.model_copy(update={"digest": None, "threshold": None, "calibration": []})
     return verdict
@@ -96,7 +100,7 @@ def _at_each_width(solver: Solver, received: Bundle, state: Bundle) -> dict[str,
         client = solver.client.at_width(width)
         (weights,) = type(solver)(client).candidates(received, state).values()
         _, val, test = client.rows
-        rule = _decision(client, weights, client.outputs(weights, val))
+        rule = fit_decision(client, weights, client.outputs(weights, val))
         scores[label(width)] = score(client.outputs(weights, test), test.y, client.schema, rule)
         if width <= solver.client.config.model.width:
             model = FinalModel(client.name, client.config, client.schema, weights, rule)
@@ -104,7 +108,7 @@ def _at_each_width(solver: Solver, received: Bundle, state: Bundle) -> dict[str,
     return scores
 
 
-def _decision(client: Client, weights: Weights, on_val: np.ndarray) -> Decision:
+def fit_decision(client: Client, weights: Weights, on_val: np.ndarray) -> Decision:
     train, val, _ = client.rows
     if client.schema.outputs != 2:
         train = Rows(train.x[:0], train.y[:0])
@@ -144,7 +148,7 @@ def _contest(
         contenders["global"] = received.tensors["shared"]
     for name, weights in contenders.items():
         if name not in losses:
-            losses[name] = row_losses(client.outputs(weights, val), val.y, client.schema)
+            losses[name] = client.costs(client.outputs(weights, val), val.y)
     if client.config.baseline:
         contenders["alone"], losses["alone"] = train_alone(client, request.rounds_trained)
     reference = losses.get("alone", next(iter(losses.values())))

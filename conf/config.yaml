@@ -21,9 +21,13 @@ metric: auto
 clients_per_round: null
 eval_every: 1
 baseline: true
+choose_by: loss
 device: auto
 threads: auto
 precision: fp32
+
+onboarding:
+  batches: null
 
 split:
   val: 0.15

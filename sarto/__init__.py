@@ -11,14 +11,25 @@ from sarto_core import __version__  # noqa: E402
 from sarto_core.errors import RunError, UserError  # noqa: E402
 
 if TYPE_CHECKING:
-    from sarto.api import load, resume, run
+    from sarto.api import load, onboard, resume, run
     from sarto.comparison.comparing import compare
     from sarto.runs import Run
 
-__all__ = ["Run", "RunError", "UserError", "__version__", "compare", "load", "resume", "run"]
+__all__ = [
+    "Run",
+    "RunError",
+    "UserError",
+    "__version__",
+    "compare",
+    "load",
+    "onboard",
+    "resume",
+    "run",
+]
 _LAZY = {
     "run": "api",
     "resume": "api",
+    "onboard": "api",
     "load": "api",
     "Run": "runs",
     "compare": "comparison.comparing",

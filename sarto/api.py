@@ -1,9 +1,11 @@
 """Starting, resuming and opening runs. The commands call these too."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from sarto.drafts import Draft
 from sarto.engines import Launch, engine_for
 from sarto.factories import model_settings, remember
 from sarto.progress import announcing, following
@@ -13,6 +15,7 @@ from sarto_core.config import Config, compose, flatten, parse_overrides, with_se
 from sarto_core.config.settings import merge, read_settings
 from sarto_core.data.staged import is_staged, require_staged_data
 from sarto_core.errors import RunError, UserError
+from sarto_core.offers import note_offers, pending_offers
 from sarto_core.run_folder import RunFolder
 
 RESUME_KEYS = (
@@ -71,10 +74,17 @@ def resume(path: str | Path, *overrides: str, progress: bool = True, **values: A
             f"{fixed[0]} cannot change in a run that has begun. Start a new run, or change only "
             f"{', '.join(RESUME_KEYS)}."
         )
-    if config.rounds < (done := len(folder.history())):
-        raise UserError(f"rounds={config.rounds}: the run has trained {done}. Give at least that.")
     results = folder.results()
-    if results["status"] == "finished" and results["rounds"] == config.rounds:
+    if config.onboarding.batches:
+        if config.rounds != folder.config().rounds:
+            raise UserError(
+                "rounds cannot change in a run with batches, whose clients train once. "
+                f"Add clients with `sarto onboard {folder.path}`, or start a new run."
+            )
+    elif config.rounds < (done := len(folder.history())):
+        raise UserError(f"rounds={config.rounds}: the run has trained {done}. Give at least that.")
+    finished = results["status"] == "finished" and results["rounds"] == config.rounds
+    if finished and not pending_offers(results):
         if settings.keys() - {"rounds"}:
             raise UserError(f"{folder.path} is finished. Add rounds=N to train it further.")
         return Run(folder)
@@ -85,6 +95,34 @@ def resume(path: str | Path, *overrides: str, progress: bool = True, **values: A
         config = stage.in_place_of(config)
         stage.fill(config)
         return _go_on(folder, config, progress)
+
+
+def onboard(path: str | Path, *overrides: str, progress: bool = True, **values: Any) -> Run:
+    """Admit the clients that a finished run does not have yet, as one batch or several.
+
+    The run changes only once that has succeeded. `data` and `model` are as for `resume`.
+    """
+    folder = RunFolder.open(path)
+    rows, factory = _take(values, "data", holds_rows), _take(values, "model", callable)
+    settings = parse_overrides(overrides) | flatten(values)
+    with folder.locked(), ExitStack() as stack:
+        draft = Draft(folder, settings, RESUME_KEYS)
+        config = draft.config
+        if factory is not None:
+            remember(factory, config)
+        if rows is None:
+            require_staged_data(config)
+        else:
+            stage = stack.enter_context(staging(rows))
+            config = stage.in_place_of(config)
+            stage.fill(config)
+        with announcing(progress):
+            launch = engine_for(config)
+        way_on = f"{folder.path} is as it was. To go on, repeat the command."
+        with draft.opened(config) as copy:
+            _follow(copy, launch, draft.last_round, progress, way_on)
+    note_offers(folder)
+    return Run(folder)
 
 
 def load(path: str | Path, *, model: Callable[..., Any] | None = None) -> Run:
@@ -129,11 +167,16 @@ def _finish(folder: RunFolder, config: Config, launch: Launch, progress: bool) -
     way_on = f"To go on: sarto resume {folder.path}"
     if is_staged(config.data.path):
         way_on = f"To go on: sarto.resume({str(folder.path)!r}, data=...)"
+    _follow(folder, launch, config.rounds * config.batch_count, progress, way_on)
+    note_offers(folder)
+    return Run(folder)
+
+
+def _follow(folder: RunFolder, launch: Launch, rounds: int, progress: bool, way_on: str) -> None:
     try:
-        with following(folder, config.rounds, progress):
+        with following(folder, rounds, progress):
             launch(folder)
     except RunError as error:
         raise RunError(f"{error}\n{way_on}") from error
     except KeyboardInterrupt:
         raise KeyboardInterrupt(way_on) from None
-    return Run(folder)

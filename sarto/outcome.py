@@ -12,6 +12,7 @@ from sarto_core.findings import Findings, Scale
 from sarto_core.names import printable
 from sarto_core.privacy import COVERS
 from sarto_core.report.defences import at_most
+from sarto_core.report.onboarding import gains_of_batches
 
 _COLUMNS = {"alone": "alone", "global": "shared", "federated": "own", "final": "final"}
 _MOST_ROWS = 300
@@ -47,6 +48,8 @@ def print_outcome(results: Mapping[str, Any], console: Console) -> None:
         console.width = 200  # a file or a pipe has no edge to fold names at
     console.print(Text(title + printable(results["algorithm"])), table, sep="\n")
     console.print(Text(f"\n{findings.headline} {findings.average}".rstrip()), soft_wrap=True)
+    if onboarding := results["details"].get("onboarding"):
+        console.print(Text(printable(gains_of_batches(onboarding, scale))), soft_wrap=True)
     if (privacy := results["details"].get("privacy")) and privacy["epsilon"] is not None:
         spent = (
             f"Privacy: ε = {at_most(privacy['epsilon'])} at most, with δ = {privacy['delta']:g}."

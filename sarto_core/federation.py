@@ -1,4 +1,4 @@
-"""What the roll call settled: the clients and the schema. Only a latecomer changes it."""
+"""What the roll call settled: the clients and the schema. Only newcomers change it."""
 
 from typing import Self
 
@@ -15,6 +15,7 @@ class Member(Section):
     max_width: float = 1.0
     joined: int = 0
     """How many rounds had been played when the client came."""
+    batch: int = 0
 
 
 class Federation(Section):
@@ -23,6 +24,11 @@ class Federation(Section):
     skipped: dict[str, str]
     """Clients that answered but cannot train, each with the reason."""
     warnings: list[str]
+
+    @property
+    def batches(self) -> list[list[str]]:
+        count = 1 + max(member.batch for member in self.clients.values())
+        return [[n for n, m in self.clients.items() if m.batch == batch] for batch in range(count)]
 
     def save(self, folder: RunFolder) -> None:
         write_json(folder.federation_file, self.model_dump(mode="json"))

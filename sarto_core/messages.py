@@ -21,10 +21,12 @@ class Kind(StrEnum):
 
     HELLO = "query.hello"
     ROLL_CALL = "query.roll_call"
+    PREVIEW = "evaluate.preview"
     TRAIN = "train"
     VALIDATE = "evaluate"
     COMPARE = "evaluate.compare"
     VERDICT = "evaluate.verdict"
+    OFFER = "evaluate.offer"
 
 
 class Setup(Section):
@@ -49,6 +51,8 @@ class Request(Section):
     """The last turn whose reply the server accepted: the client starts from that state."""
     saved: int = 0
     """`accepted` as of the last checkpoint: the client keeps that state too."""
+    settled: int = 0
+    """`accepted` as of the last whole round, which a stop in mid-round saves: it is kept too."""
     rounds_trained: int = 0
     cohort: int = 1
     """How many clients this exchange has."""

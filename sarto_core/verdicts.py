@@ -91,6 +91,16 @@ class Verdict(Section):
     """Of a nested model, the test scores at each width that the client could run."""
 
 
+class Response(Section):
+    """An earlier client's answer to the model that a later batch offers it."""
+
+    taken: bool
+    offered: Annotated[Scores, AfterValidator(_possible)] = Field(default_factory=dict)
+    """That model's test scores, taken or not."""
+    verdict: Verdict
+    """As it now stands."""
+
+
 class OwnVerdict(Section):
     """What a client keeps beside its model: enough for a report, with no server."""
 
@@ -100,6 +110,8 @@ class OwnVerdict(Section):
     rows: RowCounts
     labels: dict[str, int]
     verdict: Verdict
+    taken_after: int | None = None
+    """The run's round at which it last took an offered model."""
 
     @field_validator("config", mode="before")
     @classmethod

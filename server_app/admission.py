@@ -1,10 +1,10 @@
 """Forms a federation from a roll call, checks that a resumed one is the same, seats latecomers."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from sarto_core.config import Config
-from sarto_core.data.agreement import class_counts, warnings_about
+from sarto_core.data.agreement import adopt, class_counts, warnings_about
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError, suggest
 from sarto_core.federation import Federation, Member
@@ -14,11 +14,12 @@ from server_app.start import starting_schema
 from strategies.roster import Roster
 
 log = logging.getLogger("sarto")
+_EMPTY, _WAITS = "it has no training rows", "it waits for a later batch"
 
 
 def form_federation(roll: RollCall, config: Config) -> Federation:
     able = {name: summary for name, summary in roll.summaries.items() if summary.rows.train}
-    skipped = {name: "it has no training rows" for name in roll.summaries if name not in able}
+    skipped = {name: _EMPTY for name in roll.summaries if name not in able}
     if not able:
         raise UserError("No client has a training row. Check the data and the split settings.")
     if (config.clients_per_round or 0) > len(able):
@@ -32,27 +33,79 @@ def form_federation(roll: RollCall, config: Config) -> Federation:
     ):
         hint = suggest(min(lost), roll.summaries)
         raise UserError(f"clients.{min(lost)}: there is no client of that name. {hint}")
+    batch_of = _deal(list(able), config.onboarding.batches or ["rest"])
+    waiting = [name for name in able if name not in batch_of]
+    able = {name: able[name] for name in batch_of}
     schema = starting_schema(able, config)
     warnings = warnings_about(able, schema, config)
     if skipped:
         warnings.append(f"Skipped for having no training rows: {name_some(skipped)}.")
-    members = {name: _member(roll, name, schema) for name in able}
+    if waiting:
+        log.info("Left for `sarto onboard`: %s", name_some(waiting))
+    members = {name: _member(roll, name, schema, batch=batch_of[name]) for name in able}
+    skipped |= dict.fromkeys(waiting, _WAITS)
     return Federation(encoding=schema, clients=members, skipped=skipped, warnings=warnings)
 
 
-def check_unchanged(federation: Federation, roll: RollCall, *, all_present: bool = True) -> None:
+def admit(federation: Federation, roll: RollCall, config: Config, played: int) -> Federation:
+    """The federation with the batches that `config` has beyond it. Its encoding stays."""
+    new = {name: s for name, s in roll.summaries.items() if name not in federation.clients}
+    able = {name: summary for name, summary in new.items() if summary.rows.train}
+    if not able:
+        raise UserError(
+            "There is no new client with training rows. Add files, and name them with data.path. "
+            "For a public data set, leave some out at the start: partition.clients=20 "
+            "onboarding.batches=[16]."
+        )
+    first, schema = len(federation.batches), federation.encoding
+    batch_of = _deal(list(able), (config.onboarding.batches or [])[first:], first)
+    adopt(schema, {name: able[name] for name in batch_of}, config)
+    members = federation.clients | {
+        n: _member(roll, n, schema, played, b) for n, b in batch_of.items()
+    }
+    skipped = federation.skipped | {name: _WAITS if name in able else _EMPTY for name in new}
+    return _with_members(federation.model_copy(update={"skipped": skipped}), members)
+
+
+def enrol(roster: Roster, federation: Federation, batch: int) -> None:
+    """Make `roster` that of the federation during `batch`."""
+    members = {name: m for name, m in federation.clients.items() if m.batch <= batch}
+    roster.rows = {name: member.rows for name, member in members.items()}
+    roster.max_widths = {name: member.max_width for name, member in members.items()}
+    roster.labels = {name: member.labels for name, member in members.items() if member.labels}
+    roster.earlier = frozenset(name for name, member in members.items() if member.batch < batch)
+
+
+def changed_since(federation: Federation, roll: RollCall, names: Collection[str]) -> list[str]:
     now = {name: s.fingerprint for name, s in roll.summaries.items() if s.rows.train}
     before = {name: member.fingerprint for name, member in federation.clients.items()}
-    compared = before | now if all_present else roll.summaries
-    if changed := [name for name in compared if before.get(name) != now.get(name)]:
+    return [
+        name
+        for name in before | now | roll.nodes
+        if name in names and before.get(name) != now.get(name)
+    ]
+
+
+def check_unchanged(federation: Federation, roll: RollCall, *, all_present: bool = True) -> None:
+    compared = {*roll.summaries, *(federation.clients if all_present else ())}
+    refuse_changes(changed_since(federation, roll, compared))
+
+
+def refuse_changes(changed: Sequence[str]) -> None:
+    if changed:
         raise UserError(
             f"The data has changed since this run began, at {name_some(changed)}. "
             "Restore it to resume, or start a new run from this one with init=RUN."
         )
 
 
-def seat(federation: Federation, roster: Roster, late: RollCall, played: int) -> Federation:
-    """The federation with those of `late` who can train. They enter `roster` too."""
+def seat(
+    federation: Federation, roster: Roster, late: RollCall, played: int, batch: int | None = None
+) -> Federation:
+    """The federation with those of `late` who can train. They enter `roster` too.
+
+    During a `batch`, only members come back: anyone else waits for `sarto onboard`.
+    """
     members = dict(federation.clients)
     for name, summary in late.summaries.items():
         if name in members and members[name].fingerprint != summary.fingerprint:
@@ -61,16 +114,15 @@ def seat(federation: Federation, roster: Roster, late: RollCall, played: int) ->
             )
         elif not summary.rows.train:
             log.warning("%s cannot join: it has no training rows.", printable(name))
+        elif name not in members and batch is not None:
+            log.info("%s waits for `sarto onboard`", printable(name))
         else:
             members[name] = members.get(name) or _member(late, name, federation.encoding, played)
             roster.nodes[name] = late.nodes[name]
             log.info("%s joins after round %d", printable(name), played)
-    members = {name: members[name] for name in in_name_order(members)}
-    members = with_present_limits(members, late)
-    roster.rows = {name: member.rows for name, member in members.items()}
-    roster.max_widths = {name: member.max_width for name, member in members.items()}
-    skipped = {name: why for name, why in federation.skipped.items() if name not in members}
-    return federation.model_copy(update={"clients": members, "skipped": skipped})
+    federation = _with_members(federation, with_present_limits(members, late))
+    enrol(roster, federation, batch or 0)
+    return federation
 
 
 def with_present_limits(members: Mapping[str, Member], roll: RollCall) -> dict[str, Member]:
@@ -81,7 +133,27 @@ def with_present_limits(members: Mapping[str, Member], roll: RollCall) -> dict[s
     }
 
 
-def _member(roll: RollCall, name: str, schema: Schema, joined: int = 0) -> Member:
+def _deal(names: list[str], sizes: Sequence[int | str], first: int = 0) -> dict[str, int]:
+    """Each client's batch, in name order. Any that are left over have none."""
+    batch_of: dict[str, int] = {}
+    for batch, size in enumerate(sizes, first):
+        left = names[len(batch_of) :]
+        if len(left) < (size if isinstance(size, int) else 1):
+            raise UserError(
+                f"onboarding.batches=[{','.join(map(str, sizes))}] needs more than the {len(names)} "
+                "clients that are there to train. Make the batches smaller, or add clients."
+            )
+        batch_of |= dict.fromkeys(left[:size] if isinstance(size, int) else left, batch)
+    return batch_of
+
+
+def _with_members(federation: Federation, members: Mapping[str, Member]) -> Federation:
+    skipped = {name: why for name, why in federation.skipped.items() if name not in members}
+    clients = {name: members[name] for name in in_name_order(members)}
+    return federation.model_copy(update={"clients": clients, "skipped": skipped})
+
+
+def _member(roll: RollCall, name: str, schema: Schema, joined: int = 0, batch: int = 0) -> Member:
     summary = roll.summaries[name]
     return Member(
         rows=summary.rows,
@@ -89,4 +161,5 @@ def _member(roll: RollCall, name: str, schema: Schema, joined: int = 0) -> Membe
         labels=class_counts(summary, schema),
         max_width=roll.max_widths.get(name, 1.0),
         joined=joined,
+        batch=batch,
     )

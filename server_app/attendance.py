@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from queue import SimpleQueue
 
 from flwr.app import Message
@@ -81,14 +82,24 @@ class Attendance:
             threading.Thread(target=self._call_late, args=(nodes, setup), daemon=True).start()
         return [self._late.get() for _ in range(self._late.qsize())]
 
+    def call_online(self, setup: Setup, names: Collection[str]) -> RollCall:
+        """Of those among `names` who are there. Nobody is waited for, and no fault stops the run."""
+        online = {name: own for name, own in self._online().items() if name in names}
+        self._called |= set(online.values())
+        return self._call_leniently({name: node for name, (node, _) in online.items()}, setup)
+
+    def registered(self) -> list[str]:
+        return list(self._folder.registry().clients)
+
     def _call_late(self, nodes: dict[str, int], setup: Setup) -> None:
-        try:
-            roll, faults = self._interview(nodes, setup)
-        except KeyboardInterrupt:  # the run is stopping
-            return
+        with suppress(KeyboardInterrupt):  # the run is stopping
+            self._late.put(self._call_leniently(nodes, setup))
+
+    def _call_leniently(self, nodes: Mapping[str, int], setup: Setup) -> RollCall:
+        roll, faults = self._interview(nodes, setup)
         for name, fault in faults.items():
             log.warning("%s cannot join: %s", printable(name), printable(str(fault)))
-        self._late.put(roll)
+        return roll
 
     def _gather(self, expected: list[str]) -> dict[str, tuple[int, str]]:
         give_up, announced = time.monotonic() + self._wait, False

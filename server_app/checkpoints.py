@@ -1,7 +1,8 @@
 """The server's checkpoint. Clients keep their own state; this names the version of each."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
 
 from sarto_core.bundle import Bundle
 from sarto_core.run_folder import RunFolder, state_file
@@ -18,6 +19,17 @@ class Totals:
     down_bytes: int = 0
     round_seconds: float = 0.0
     seconds: float = 0.0
+    server_seconds: float = 0.0
+    opened: int = 1
+    """How many batches have begun."""
+    arrivals: dict[str, Any] = field(default_factory=dict)
+    """The test scores of newcomers' first models."""
+    batches: list[dict[str, Any]] = field(default_factory=list)
+    """Those that are over, each as a `Batch`."""
+
+    @classmethod
+    def stored_in(cls, folder: RunFolder) -> Self:
+        return cls(**Bundle.load(folder.checkpoint_file).values["totals"])
 
 
 class Checkpoints:
@@ -40,10 +52,11 @@ class Checkpoints:
 
     def remember(self, totals: Totals) -> None:
         state, roster = self._strategy.state.copy(), self._strategy.roster
+        roster.settled = dict(roster.accepted)
         values = {
             "strategy": state.values,
             "turn": roster.turn,
-            "accepted": dict(roster.accepted),
+            "accepted": roster.settled,
             "rounds_trained": dict(roster.rounds_trained),
             "totals": asdict(totals),
         }

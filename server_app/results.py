@@ -59,7 +59,11 @@ def write_results(
     seconds: dict[str, Any] = {
         "total": round(totals.seconds, 3),
         "rounds": round(totals.round_seconds, 3),
+        "server": round(totals.server_seconds, 3),
     }
+    if totals.batches:
+        seconds["batches"] = [own["seconds"] for own in totals.batches]
+        seconds["closing"] = [own["closing_seconds"] for own in totals.batches]
     if widths := scores_by_width(clients.values(), config, federation.encoding.metric):
         details = {**details, "widths": widths}
         seconds["latency"] = {p: latency(config, federation.encoding, float(p)) for p in widths}

@@ -13,6 +13,7 @@ from sarto_core.config.engines import Deployed
 from sarto_core.deployment import Submission, is_locked, refuse_server_paths
 from sarto_core.errors import RunError, UserError
 from sarto_core.messages import Setup
+from sarto_core.offers import note_offers
 from sarto_core.run_folder import RunFolder
 from server_app.attendance import Attendance
 from server_app.driver import drive
@@ -28,6 +29,7 @@ def serve_run(grid: Grid, served: str, run_config: Mapping[str, str]) -> None:
     work = _call_roll_only if run_config.get("check") else drive
     if not run_config.get("submission"):
         work(_remote(grid, folder, served, lambda: True), folder)
+        note_offers(folder)
         print(f"Finished: {folder.results_file}", flush=True)
         return
     # The run ends with the command that started it, however that ends.

@@ -27,7 +27,7 @@ def _ask(
     grid: Grid, strategy: FederatedStrategy, kind: Kind, expected: type[Header], **request: Any
 ) -> Answers[Header]:
     config, roster = strategy.config, strategy.roster
-    clients = list(roster.rows)
+    clients = roster.training
     # Training alone is the work of all the rounds, and every client does it.
     cohorts = len(clients) / (config.clients_per_round or len(clients))
     deadline = config.deadline and config.deadline * config.rounds * max(1, cohorts)

@@ -90,6 +90,13 @@ class FederatedStrategy(Strategy):
         """The same, for the verdict."""
         return self.deliver(clients)
 
+    def welcome(self, newcomers: Sequence[str]) -> Round | None:
+        """Prepare for a batch after the first, so that `deliver` has a model for its clients."""
+        return None
+
+    def close_batch(self) -> None:
+        """Work for the earlier clients, after a later batch's verdict and before they get `deliver`."""
+
     def width_of(self, client: str) -> float | None:
         """The share of the model that a client builds and runs, where that differs by client."""
         return None
@@ -131,6 +138,13 @@ class FederatedStrategy(Strategy):
         """The round has another exchange: configure and aggregate it again."""
         return self._open is not None
 
+    def open_batch(self) -> None:
+        """If `welcome` has exchanges, they follow as round 0."""
+        self._cohort, self.record = self.roster.training, RoundRecord(0, 0)
+        script = self.welcome(self._cohort)
+        if script is not None and (first := next(script, None)):
+            self._open = script, first
+
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
@@ -141,6 +155,11 @@ class FederatedStrategy(Strategy):
             script = self.round(server_round, self._cohort)
             self._open = script, next(script)
         exchange = self._open[1]
+        if resting := self.roster.earlier & exchange.payloads.keys():
+            raise UserError(
+                f"algorithm={self.config.algorithm.name} asks {min(resting)}, of an earlier batch, to "
+                "train. To work with onboarding it must address only `cohort`, or `roster.training`."
+            )
         self.roster.turn += 1
         self.record.down_bytes += sum(
             payload.nbytes
@@ -179,7 +198,7 @@ class FederatedStrategy(Strategy):
         try:
             self._open = script, script.send(updates)
         except StopIteration:
-            for name in self._answered:
+            for name in self._answered if server_round else ():
                 self.roster.rounds_trained[name] = self.roster.rounds_trained.get(name, 0) + 1
         loss = self.record.loss
         return None, MetricRecord({} if loss is None else {"loss": loss})
@@ -224,7 +243,7 @@ class FederatedStrategy(Strategy):
             )
 
     def _sample(self, number: int) -> list[str]:
-        names, size = list(self.roster.rows), self.config.clients_per_round
+        names, size = self.roster.training, self.config.clients_per_round
         if size is None or size >= len(names):
             return names
         drawn = stream(self.config.seed, "cohort", number).choice(len(names), size, replace=False)

@@ -36,9 +36,18 @@ class Roster:
     turn: int = 0
     accepted: dict[str, int] = field(default_factory=dict)
     saved: dict[str, int] = field(default_factory=dict)
+    settled: dict[str, int] = field(default_factory=dict)
     rounds_trained: dict[str, int] = field(default_factory=dict)
     max_widths: dict[str, float] = field(default_factory=dict)
     """The largest share of the model's width that each client will train."""
+    labels: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Training rows by class, of the clients that share those counts."""
+    earlier: frozenset[str] = frozenset()
+    """The clients of past batches, who train no more."""
+
+    @property
+    def training(self) -> list[str]:
+        return [name for name in self.rows if name not in self.earlier]
 
     def address(
         self,
@@ -61,6 +70,7 @@ class Roster:
                 turn=self.turn,
                 accepted=self.accepted.get(name, 0),
                 saved=self.saved.get(name, 0),
+                settled=self.settled.get(name, 0),
                 rounds_trained=self.rounds_trained.get(name, 0),
                 width=width_of(name),
                 **request,

@@ -36,3 +36,8 @@ class Solver(ABC):
 
         `received` is what the strategy's `deliver` gave. The client may never have trained.
         """
+
+    def offers(self, received: Bundle, state: Bundle, variant: str) -> list[Weights]:
+        """What an earlier client may take after a later batch. `variant` is the one that it chose."""
+        candidates = self.candidates(received, state)
+        return [candidates[variant]] if variant in candidates else list(candidates.values())

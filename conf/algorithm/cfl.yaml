@@ -13,3 +13,4 @@ accepts:
   apart: {min: 0, max: 1}
 refuses:
   privacy: the noise on each update hides which way it points
+  onboarding: a split needs an update from all of a cluster

@@ -1,4 +1,4 @@
-"""`sarto run` and `sarto resume`."""
+"""`sarto run`, `sarto resume` and `sarto onboard`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -34,6 +34,14 @@ def resume(folder: RunPath, overrides: Overrides = None) -> None:
     from sarto import api
 
     _show(api.resume(folder, *overrides or ()))
+
+
+@commands.command()
+def onboard(folder: RunPath, overrides: Overrides = None) -> None:
+    """Admit new clients to a finished run. Its earlier clients train no more."""
+    from sarto import api
+
+    _show(api.onboard(folder, *overrides or ()))
 
 
 def _show(finished: "Run") -> None:

@@ -126,7 +126,8 @@ class Schedule:
         if job.alone in trained:
             _share(trained[job.alone].folder, job.folder, "clients/*/alone.safetensors")
         played = (done for done in self._done if done.rounds == job.rounds and not done.failure)
-        if (twin := next(played, None)) and not job.folder.checkpoint_file.exists():
+        twin = None if job.cell.config.onboarding.batches else next(played, None)
+        if twin and not job.folder.checkpoint_file.exists():
             # The checkpoint comes last: without it, the rest counts for nothing.
             for pattern in (*_OF_THE_ROUNDS, twin.folder.checkpoint_file.name):
                 _share(twin.folder, job.folder, pattern)
@@ -150,7 +151,11 @@ class Schedule:
         known = {kind: fmean(seconds) for kind, seconds in self._seconds.items()}
         for job in self._running.values():
             if rounds := [record["seconds"] for record in job.folder.history()]:
-                whole = fmean(rounds[1:] or rounds) * job.cell.config.rounds
+                whole = (
+                    fmean(rounds[1:] or rounds)
+                    * job.cell.config.rounds
+                    * job.cell.config.batch_count
+                )
                 known.setdefault((job.cell.scenario, job.cell.method), whole)
         if not known or not (self._waiting or self._running):
             return ""

@@ -6,11 +6,13 @@ import shutil
 import socket
 import time
 import uuid
+from contextlib import closing
 
 import httpx
 from filelock import FileLock, Timeout
 
 from sarto.deploy.addresses import is_loopback, join_address, split_address
+from sarto.deploy.courier import Courier
 from sarto.deploy.status import Status
 from sarto.engines import flower
 from sarto_core.deployment import DeploymentFolder, Registry
@@ -42,7 +44,10 @@ def _serve(folder: DeploymentFolder, listen: str, insecure: bool) -> None:
 
     os.environ["no_proxy"] = flower.served_environment(folder)["no_proxy"]
     started, before = uuid.uuid4().hex, None
-    with flower.served_superlink(folder, listen, insecure=insecure) as (control, superlink):
+    with (
+        flower.served_superlink(folder, listen, insecure=insecure) as (control, superlink),
+        closing(Courier(folder)) as courier,
+    ):
         nodes = Nodes(control, None if insecure else folder.ca_file)
         while superlink.poll() is None:
             registry = folder.registry()
@@ -59,6 +64,7 @@ def _serve(folder: DeploymentFolder, listen: str, insecure: bool) -> None:
                     log.info("Listening on %s, %s. Clients dial %s.", listen, how, registry.address)
                 _announce(registry, before or {}, online)
                 before = online
+            courier.look([name for name, key in registry.clients.items() if online.get(key)])
             time.sleep(_LOOK_EVERY)
     raise RunError(f"Flower's SuperLink stopped. See {folder.log_file}.")
 

@@ -61,6 +61,8 @@ class AlgorithmFile(Section):
     accepts: dict[str, Accepts] = Field(default_factory=dict)
     only_when: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """A setting that has an effect only while others have these values."""
+    between_batches: list[str] = Field(default_factory=list)
+    """The settings that `sarto onboard` may change."""
     refuses: dict[str, str] = Field(default_factory=dict)
     """Config groups, or single keys, that must stay at their defaults, each with the reason."""
 

@@ -94,6 +94,11 @@ def _compose_common(settings: Mapping[str, Any]) -> Config:
             defaults[group].pop("about", None)
         config = _check(_overlay(defaults, values), algorithm)
         refuse_misfits(config, algorithm, defaults)
+    sizes = [size for size in config.onboarding.batches or () if isinstance(size, int)]
+    if len(sizes) == config.batch_count and config.partition.clients:
+        return with_settings(
+            config, {"partition.clients": values.get("partition.clients", sum(sizes))}
+        )
     return config
 
 

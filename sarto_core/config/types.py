@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, model_validator
 from sarto_core.config.data import Data, Partition, Split
 from sarto_core.config.defences import Aggregator, Attack, Hostility, NoAttack, NoPrivacy, Privacy
 from sarto_core.config.engines import Engine
-from sarto_core.config.fields import Count, Location, Positive, Section, Share
+from sarto_core.config.fields import Count, Items, Location, Positive, Section, Share
 from sarto_core.config.models import Model
 
 Metric = Literal[
@@ -67,6 +67,19 @@ class Train(Section):
         return self
 
 
+class Onboarding(Section):
+    batches: Annotated[Items[Count | Literal["rest"]], Field(min_length=1)] | None = None
+    """How many clients arrive in each batch."""
+
+    @model_validator(mode="after")
+    def _the_rest_come_last(self) -> Self:
+        if "rest" in (self.batches or [])[:-1]:
+            raise ValueError(
+                "onboarding.batches: only the last batch can be `rest`, as in [12,rest]."
+            )
+        return self
+
+
 class OneClient(Section):
     """What differs at one client."""
 
@@ -84,6 +97,7 @@ class Config(Section):
     clients_per_round: Count | None = None
     eval_every: Annotated[int, Field(ge=0)]
     baseline: bool
+    choose_by: Literal["loss", "error"] = "loss"
     device: Literal["auto", "cpu", "cuda", "mps"]
     threads: Count | Literal["auto"]
     precision: Literal["fp32", "bf16"]
@@ -98,6 +112,7 @@ class Config(Section):
     model: Model
     train: Train
     preset: Preset = Preset()
+    onboarding: Onboarding = Onboarding()
     clients: dict[str, OneClient] = Field(default_factory=dict)
 
     def for_client(self, name: str) -> Self:
@@ -107,6 +122,10 @@ class Config(Section):
 
     def at_width(self, width: float) -> Self:
         return self.model_copy(update={"model": self.model.model_copy(update={"width": width})})
+
+    @property
+    def batch_count(self) -> int:
+        return len(self.onboarding.batches or [0])
 
     @property
     def private(self) -> bool:
@@ -119,6 +138,11 @@ class Config(Section):
             raise ValueError(
                 f"attack={self.attack.name} needs the honest clients' updates, so it exists only in a "
                 "simulation. Use engine=local."
+            )
+        if self.onboarding.batches and isinstance(self.attack, Hostility):
+            raise ValueError(
+                "attack does not work with onboarding: who is hostile would change from batch to "
+                "batch. Leave one out."
             )
         if self.private and self.data.name == "table" and not self.data.model_dump().get("schema"):
             raise ValueError(

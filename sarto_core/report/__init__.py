@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sarto_core.report import clusters, data, defences, record, scores, verdict, widths
+from sarto_core.report import clusters, data, defences, onboarding, record, scores, verdict, widths
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, page
 from sarto_core.run_folder import RunFolder
@@ -22,6 +22,9 @@ SECTIONS: tuple[Callable[[Facts], Section | None], ...] = (
     scores.by_model,
     scores.calibration,
     widths.by_width,
+    onboarding.by_batch,
+    onboarding.capacity,
+    onboarding.synthetic_images,
     record.learning_curves,
     data.label_mix,
     clusters.alike,

@@ -30,7 +30,8 @@ class Facts:
     def of_run(cls, folder: RunFolder, results: Mapping[str, Any]) -> Self:
         federation = Federation.load(folder)
         labels = {name: member.labels for name, member in federation.clients.items()}
-        history = folder.history()[: results["rounds"]]
+        batches = results.get("details", {}).get("onboarding", {}).get("batches", [results])
+        history = folder.history()[: sum(batch["rounds"] for batch in batches)]
         return cls(results, folder.config(), federation.encoding, labels, history)
 
     @classmethod

@@ -7,7 +7,7 @@ import pytest
 import sarto
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import choices
-from server_app import driver
+from server_app.rounds import Rounds
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.parametrize("algorithm", choices("algorithm"))
@@ -27,16 +27,15 @@ def test_a_run_that_is_stopped_in_mid_round_resumes_to_the_same_results(
     algorithm, train, tmp_path, monkeypatch
 ):
     sampled = *settings(algorithm, 5), "partition.clients=5", "clients_per_round=3"
-    unbroken, play = train(*sampled).results, driver._play_round
+    unbroken, play = train(*sampled).results, Rounds._play_round
 
-    def stop_before_round_4_is_kept(grid, strategy, number):
-        record = play(grid, strategy, number)
+    def stop_before_round_4_is_kept(rounds, number):
+        play(rounds, number)
         if number == 4:
             raise KeyboardInterrupt
-        return record
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(driver, "_play_round", stop_before_round_4_is_kept)
+        patch.setattr(Rounds, "_play_round", stop_before_round_4_is_kept)
         train(*sampled, out=tmp_path / "stopped")
     resumed = sarto.resume(tmp_path / "stopped", progress=False).results
     for key in "clients", "traffic", "details":

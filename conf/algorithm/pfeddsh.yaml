@@ -1,0 +1,26 @@
+name: pfeddsh
+about: New clients join without harm to earlier ones, by frozen channels and replay
+server_holds: each client's model and class shares, and synthetic images made from the models
+strategy:
+  _target_: strategies.pfeddsh.PFedDsh
+solver:
+  _target_: client_app.solvers.pfeddsh.PFedDsh
+
+rank: 16
+rate: 0.5
+claim: 0.6
+replay: true
+images: 256
+replay_steps: 30
+union: false
+accepts:
+  rank: {min: 1, max: 1024}
+  rate: {min: 0, max: 1}
+  claim: {min: 0.01, max: 1}
+  replay: {words: [noise]}
+  images: {min: 16, max: 100000}
+  replay_steps: {min: 1}
+between_batches: [claim, replay, images, replay_steps, union]
+refuses:
+  aggregator: each client's change is pulled back by its own embedding, and no models are averaged
+  model.local_batchnorm: the server already keeps BatchNorm statistics for each client

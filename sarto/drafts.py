@@ -1,0 +1,140 @@
+"""Onboarding works on a draft beside the run, which takes the run's place only once it is finished."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from sarto_core.config import Config, with_settings
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.complaints import complain
+from sarto_core.errors import UserError
+from sarto_core.run_folder import RunFolder
+from sarto_core.storage import read_json, replacing, write_json
+
+_PURPOSE, _BATCHES = "draft.json", "onboarding.batches"
+
+
+class Draft:
+    """An interrupted draft is taken up again by the same settings, while the run is the same."""
+
+    def __init__(self, run: RunFolder, settings: Mapping[str, Any], free: Collection[str]) -> None:
+        results = run.results()
+        if results["status"] != "finished":
+            raise UserError(f"{run.path} is not finished. First run: sarto resume {run.path}")
+        self._run, self._folder = run, RunFolder(run.path.with_name(f"{run.path.name}.onboarding"))
+        asked = json.dumps([settings, results], sort_keys=True, default=str)
+        self._purpose = hashlib.sha256(asked.encode()).hexdigest()
+        self._batches = results["details"].get("onboarding", {}).get("batches")
+        past = self._batches or [results]
+        self.config = self._folder.config() if self._begun else _config(run, settings, free, past)
+        new = self.config.batch_count - len(past)
+        self.last_round = sum(batch["rounds"] for batch in past) + new * self.config.rounds
+
+    @contextmanager
+    def opened(self, config: Config) -> Iterator[RunFolder]:
+        if not self._begun:
+            self._begin()
+        self._folder.write_config(config)
+        try:
+            yield self._folder
+        except UserError as error:
+            shutil.rmtree(self._folder.path, ignore_errors=True)
+            raise UserError(
+                str(error).replace(str(self._folder.path), str(self._run.path))
+            ) from error
+        self._commit()
+
+    @property
+    def _begun(self) -> bool:
+        mark = self._folder.path / _PURPOSE
+        return mark.is_file() and read_json(mark).get("purpose") == self._purpose
+
+    def _begin(self) -> None:
+        from server_app.batches import record_first_batch
+
+        path = self._folder.path
+        if path.exists() and not (path / _PURPOSE).is_file():
+            raise UserError(f"Onboarding needs the name {path}, which is taken. Rename that.")
+        try:
+            shutil.rmtree(path, ignore_errors=True)
+            path.mkdir()
+            write_json(path / _PURPOSE, {})
+            for file in _files(self._run):
+                _duplicate(file, path / file.relative_to(self._run.path))
+        except OSError as error:
+            raise UserError(
+                f"Cannot make the draft {path} ({error.strerror}). Move the run to a folder that "
+                "you can write to."
+            ) from error
+        if not self._batches:
+            record_first_batch(self._folder)
+        write_json(path / _PURPOSE, {"purpose": self._purpose})
+
+    def _commit(self) -> None:
+        """The results come last, and the draft stays whole until then: this can be done twice."""
+        draft, run = self._folder, self._run
+        sizes = [len(own["clients"]) for own in draft.results()["details"]["onboarding"]["batches"]]
+        run.write_config(with_settings(draft.config(), {_BATCHES: sizes}))
+        for file in sorted(_files(draft), key=lambda file: file == draft.results_file):
+            if file != draft.config_file:
+                _duplicate(file, run.path / file.relative_to(draft.path))
+        shutil.rmtree(draft.path)
+
+
+def _config(
+    run: RunFolder, settings: Mapping[str, Any], free: Collection[str], past: list[dict[str, Any]]
+) -> Config:
+    from sarto_core.federation import Federation
+
+    before = run.config()
+    algorithm = AlgorithmFile.named(before.algorithm.name)
+    if why := algorithm.refuses.get("onboarding"):
+        raise UserError(f"algorithm={algorithm.name} cannot onboard: {why}. Start a new run.")
+    config = with_settings(before, {_BATCHES: ["rest"]} | dict(settings))
+    own = [f"algorithm.{key}" for key in algorithm.between_batches]
+    allowed = [_BATCHES, "clients_per_round", "partition.clients", *own, *free]
+    if fixed := [key for key in settings if key not in allowed]:
+        raise UserError(
+            f"{fixed[0]} cannot change between batches. Change only {', '.join(allowed)}."
+        )
+    try:
+        typed = algorithm.settings_type.model_validate(config.algorithm.settings).model_dump()
+    except ValidationError as error:
+        raise complain(error, config.model_dump(), within="algorithm") from error
+    config = with_settings(
+        config, {f"algorithm.{key}": typed[key] for key in algorithm.between_batches}
+    )
+    sizes = [len(names) for names in Federation.load(run).batches][: len(past)]
+    return with_settings(config, {_BATCHES: [*sizes, *(config.onboarding.batches or ["rest"])]})
+
+
+def _files(folder: RunFolder) -> list[Path]:
+    """What a run writes, and nothing that its user has put there."""
+    tops = folder.config_file, folder.results_file, folder.history_file, folder.checkpoint_file
+    named = (folder.path / name for name in ("sites.json", "report.html"))
+    files = (
+        *(folder.path / "clients").rglob("*"),
+        *tops,
+        folder.federation_file,
+        folder.log_file,
+        *named,
+    )
+    return [file for file in files if file.is_file()]
+
+
+def _duplicate(file: Path, to: Path) -> None:
+    """Tensors are linked where that is possible, since their files are replaced and never rewritten."""
+    to.parent.mkdir(parents=True, exist_ok=True)
+    if file.suffix == ".safetensors":
+        with suppress(OSError):
+            os.link(file, to)
+    if not (to.exists() and to.samefile(file)):
+        with replacing(to) as partial:
+            shutil.copyfile(file, partial)

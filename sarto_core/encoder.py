@@ -1,0 +1,29 @@
+"""PeFLL's encoder. A client's embedding is its mean over rows, each with its target."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sarto_core.bundle import Weights
+from sarto_core.data.schema import Schema
+
+_POOLED, _HIDDEN = 64, 64
+
+
+def new_encoder(schema: Schema, outputs: int, seed: int) -> Weights:
+    random = torch.Generator().manual_seed(seed)
+    return {
+        "inputs": torch.randn(_HIDDEN, _POOLED, generator=random) / _POOLED,
+        "targets": torch.randn(_HIDDEN, schema.outputs, generator=random),
+        "outputs": torch.randn(outputs, _HIDDEN, generator=random) / (_HIDDEN * outputs) ** 0.5,
+    }
+
+
+def embed(encoder: Weights, x: Tensor, y: Tensor) -> Tensor:
+    """Any model's inputs are first pooled to a few numbers. Tokens are not quantities, and count as 0."""
+    values = x.flatten(1).float() * x.is_floating_point()
+    pooled = functional.adaptive_avg_pool1d(values[:, None], _POOLED)[:, 0]
+    classes = encoder["targets"].shape[1]
+    targets = y[:, None] if y.is_floating_point() else functional.one_hot(y, classes) - 1 / classes
+    hidden = (pooled @ encoder["inputs"].T + targets @ encoder["targets"].T).tanh()
+    return hidden.mean(dim=0) @ encoder["outputs"].T

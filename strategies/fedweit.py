@@ -1,0 +1,49 @@
+"""FedWeIT (Yoon et al., 2021): FedAvg of a base, and a store of every client's sparse part."""
+
+from collections.abc import Mapping, Sequence
+
+from sarto_core.bundle import Bundle, Weights
+from sarto_core.seeds import derive_seed
+from sarto_core.sparse import thinned
+from strategies.base import Exchange, FederatedStrategy, Round
+
+
+class FedWeIt(FederatedStrategy):
+    def begin(self, initial: Weights) -> None:
+        self.state = Bundle({"base": initial}, {"seats": {}, "sources": {}})
+
+    def round(self, number: int, cohort: Sequence[str]) -> Round:
+        base, seats = self.state.tensors["base"], self.state.values["seats"]
+        matrices = {
+            name: base[name] for name, p in self.architecture.named_parameters() if p.dim() > 1
+        }
+        expect = {"base": base, "sparse": thinned(matrices, self.settings.density)}
+        for name in cohort:
+            self._add_sources(name)
+        updates = yield Exchange(self.deliver(cohort), dict.fromkeys(cohort, expect))
+        if trained := {name: update.tensors["base"] for name, update in updates.items()}:
+            self.state.tensors["base"] = self.aggregate(trained, base)
+        for name, update in updates.items():
+            self.state.tensors[f"source {seats.setdefault(name, len(seats))}"] = update.tensors[
+                "sparse"
+            ]
+
+    def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
+        tensors, sources = self.state.tensors, self.state.values["sources"]
+        groups = {
+            name: ["base", *(f"source {seat}" for seat in sources.get(name, []))]
+            for name in clients
+        }
+        return {
+            name: Bundle({group: tensors[group] for group in own}) for name, own in groups.items()
+        }
+
+    def _add_sources(self, client: str) -> None:
+        """A few others, by the seed. The first to come keep their places, so attention can be learned."""
+        seats, chosen = (
+            self.state.values["seats"],
+            self.state.values["sources"].setdefault(client, []),
+        )
+        others = [seat for name, seat in seats.items() if name != client and seat not in chosen]
+        others.sort(key=lambda seat: derive_seed(self.config.seed, client, seat))
+        chosen += others[: self.settings.sources - len(chosen)]

@@ -1,0 +1,222 @@
+"""pFedHN, PeFLL and pFedDSH."""
+
+import base64
+import io
+import os
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import sarto
+from sarto_core import gates
+from sarto_core.bundle import digest
+from sarto_core.data.rows import Rows
+from sarto_core.errors import UserError
+from sarto_core.models import weights_of
+from sarto_core.models.resnet import resnet18
+from sarto_core.models.small import cnn
+from strategies import masks
+from strategies.hypernetwork import EMBEDDING, Hypernetwork, _trunk
+from strategies.inversion import invert
+from tests.toys import THREE, Toy, blobs, classes, one_weight, quadratic, sent_by, small_net, value
+
+FIVE = THREE | {"d": blobs(30, 4), "e": blobs(30, 5)}
+
+
+def deep():
+    torch.manual_seed(0)
+    return small_net(nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 8), nn.BatchNorm1d(8))
+
+
+def admit(toy, earlier, newcomers):
+    roster, everyone = toy.strategy.roster, toy.__dict__.setdefault("all", toy.strategy.roster.rows)
+    roster.rows, roster.earlier = {n: everyone[n] for n in earlier + newcomers}, frozenset(earlier)
+    if earlier:
+        toy.strategy.open_batch()
+    toy.round = 0
+    return toy
+
+
+def dsh(*overrides, **options):
+    settings = "algorithm=pfeddsh", "algorithm.replay=false", "rounds=5", "train.lr=0.1"
+    return admit(classes(*settings, *overrides, model=deep(), clients=FIVE, **options), "", "ab")
+
+
+def test_the_mean_of_the_generated_models_moves_as_in_fedavg():
+    clients = {"a": quadratic(0), "b": quadratic(4, count=3)}
+    toy = Toy(clients, one_weight(), "algorithm=pfedhn", "train.lr=0.5").play()
+    a, b = value(toy.own("a")), value(toy.own("b"))
+    assert (a + 3 * b) / 4 == pytest.approx(1.5)  # the changes are 0 and 2
+    assert a < 1.5 < b
+    toy.play(60)
+    assert (value(toy.own("a")), value(toy.own("b"))) == pytest.approx((0, 4), abs=0.02)
+
+
+def test_at_rate_zero_it_is_fedavg(device):
+    generated = classes("algorithm=pfedhn", "algorithm.rate=0", device=device).play(3).own("b")
+    torch.testing.assert_close(generated, classes("algorithm=fedavg", device=device).play(3).shared)
+
+
+def test_an_embedding_steps_along_the_change_pulled_back_by_autograd():
+    groups, embedding, change = {}, torch.randn(EMBEDDING, requires_grad=True), torch.randn(5) / 9
+    network = Hypernetwork(groups)
+    network.build({"w": torch.zeros(5)}, rank=3, seed=0)
+    groups["basis"] = {"w rows": torch.randn(3, 5)}
+    (_trunk(groups["trunk"], embedding) @ groups["basis"]["w rows"]).backward(change)
+    (step,) = network.pull_back(embedding[None], [{"w": change}], torch.ones(1), rate=0.5)
+    assert torch.cosine_similarity(step, embedding.grad, dim=0) == pytest.approx(1)
+
+
+def test_a_hypernetwork_too_large_for_the_memory_is_refused_before_it_is_built(monkeypatch):
+    monkeypatch.setattr(os, "sysconf", {"SC_PAGE_SIZE": 1000, "SC_PHYS_PAGES": 16 * 10**6}.get)
+    with pytest.raises(UserError, match=r"about 27.2 GB.*algorithm.rank=4 or less"):
+        Hypernetwork({}).build({"w": torch.empty(10**8, device="meta")}, rank=16, seed=0)
+
+
+@pytest.mark.parametrize("algorithm", ["pfedhn", "pefll"])
+def test_a_newcomer_starts_near_the_clients_that_it_resembles(algorithm):
+    x = np.random.default_rng(0).normal(size=(40, 1, 1, 4)).astype(np.float32)
+    held = {
+        name: Rows(x, np.full(40, label)) for name, label in zip("abcd", (0, 1, 0, 1), strict=True)
+    }
+    toy = classes(f"algorithm={algorithm}", "train.lr=0.3", clients=held)
+    toy.strategy.roster.labels = {name: {str(rows.y[0]): 40} for name, rows in held.items()}
+    admit(admit(toy, "", "ab").play(10), "ab", "cd")
+    if toy.strategy.in_mid_round:
+        toy.play()
+    for name in "cd":
+        assert toy.clients[name].score(toy.own(name), held[name])["accuracy"] > 0.9
+
+
+def test_pefll_trains_its_encoder_and_sends_only_a_mean_of_it():
+    toy, groups = classes("algorithm=pefll"), set()
+    before = digest(toy.strategy.state.tensors["encoder"])
+    toy.play(2, tamper=lambda name, _, reply: groups.update(reply.tensors))
+    assert groups == {"embedding", "model", "encoder"}
+    assert digest(toy.strategy.state.tensors["encoder"]) != before
+
+
+@pytest.mark.parametrize(
+    "optimizer", ["train.momentum=0.9 train.weight_decay=0.1", "train.optimizer=adam"]
+)
+def test_without_replay_earlier_logits_are_bit_identical_after_any_later_batch(optimizer, device):
+    toy = dsh(*optimizer.split(), device=device).play(5)
+
+    def logits(names):
+        return [toy.clients[n].outputs(toy.own(n), FIVE["a"]).tobytes() for n in names]
+
+    first, model = logits("ab"), digest(toy.own("a"))
+    admit(toy, "ab", "cd").play(5).strategy.close_batch()
+    second = logits("cd")
+    assert logits("ab") == first != second
+    admit(toy, "abcd", "e").play(5).strategy.close_batch()
+    assert (logits("abcd"), digest(toy.own("a"))) == (first + second, model)
+
+
+def test_a_newcomer_leaves_frozen_entries_alone_under_momentum_and_weight_decay():
+    toy = admit(dsh("train.momentum=0.9", "train.weight_decay=0.5").play(5), "ab", "c")
+    claimed, given = toy.strategy.state.tensors["claimed"], toy.strategy.model_of("c")
+    trained = sent_by(toy)["c"].tensors["model"]
+    between = claimed["4"][:, None] & claimed["1"]
+    moved = (trained["4.weight"] - given["4.weight"]).abs()
+    assert moved[between].max() < 1e-7 < 1e-3 < moved[~between].max()
+
+
+def test_a_hostile_newcomer_cannot_move_an_earlier_model():
+    def spoil(name, receipt, reply):
+        reply.tensors = {
+            g: {n: t + 10**6 for n, t in own.items()} for g, own in reply.tensors.items()
+        }
+        return receipt, reply
+
+    toy = dsh().play(5)
+    before = digest(toy.own("b"))
+    assert digest(admit(toy, "ab", "c").play(2, tamper=spoil).own("b")) == before
+
+
+def test_capacity_is_claimed_by_shares_and_then_reused_with_a_warning(caplog):
+    toy = dsh("algorithm.claim=0.75").play(5)
+    admit(toy, "ab", "c").play(5)
+    assert "no free channel" not in caplog.text
+    admit(toy, "abc", "d").play(5)
+    assert "Batch 3 finds no free channel in 1, 4" in caplog.text
+    first, second, third = toy.strategy.details()["capacity"]
+    assert first == {"used": 0.75, "reused": 0, "claimed": 0.75}
+    assert (second["claimed"], second["used"] - second["reused"]) == (1, 0.25)
+    assert third["used"] == third["reused"] > 0.5
+    assert toy.clients["d"].score(toy.own("d"), FIVE["d"])["accuracy"] > 0.6
+
+
+def test_the_channels_that_help_most_are_the_ones_claimed():
+    claimed, logits = (
+        torch.tensor([True, False, False, False, False]),
+        torch.tensor([0.1, 0, 0, 0, 0]),
+    )
+    logits = masks.stepped(logits, torch.tensor([0.0, 2, -1, 1, -2]), claimed, claim=0.5)
+    assert masks.mask_of(logits).tolist() == [True, False, True, False, True]
+    assert masks.gates_at(logits, 8, rounds=10) == pytest.approx(torch.sigmoid(400 * logits))
+    assert masks.gates_at(logits, 9, rounds=10).tolist() == [1, 0, 1, 0, 1]
+
+
+def test_folded_and_packed_models_answer_as_the_gated_one():
+    torch.manual_seed(0)
+    model, x = cnn((1, 20, 20), 3, batch_norm=True).eval(), torch.randn(4, 1, 20, 20)
+    links, weights = gates.links_of(model), weights_of(model)
+    mask = {link.layer: torch.rand(link.channels) > 0.5 for link in links}
+    expected = x
+    for name, layer in model.named_children():
+        expected = layer(expected)
+        if gated := {"relu1": "conv1", "relu2": "conv2", "relu3": "fc"}.get(name):
+            expected = expected * gates.along(1, mask[gated], expected)
+    entries = gates.within(links, mask, weights)
+    small, dense = gates.packed(weights, entries), gates.folded(links, mask, weights)
+    assert small["fc.weight"].shape == (mask["fc"].sum(), 4 * mask["conv2"].sum())
+    assert digest(gates.unpacked(small, entries, weights)) == digest(dense)
+    for own in small, dense:
+        torch.testing.assert_close(torch.func.functional_call(model, own, x), expected)
+
+
+def test_a_model_that_cannot_be_gated_is_refused_by_its_layer():
+    with pytest.raises(UserError, match=r"stage1.0 \(Residual\) cannot be gated"):
+        gates.links_of(resnet18(3, 10))
+
+
+def test_inverted_images_have_the_class_and_the_statistics_that_the_model_knows():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.BatchNorm2d(2), nn.Flatten(), nn.Linear(512, 2)).eval()
+    model[0].running_mean = torch.tensor([1.0, -1])
+    labels = torch.arange(32) % 2
+    x = invert(model, weights_of(model), torch.randn(32, 2, 16, 16), labels, (-3, 3))
+    assert model(x).argmax(dim=1).tolist() == labels.tolist()
+    assert x.mean(dim=(0, 2, 3)).tolist() == pytest.approx([1, -1], abs=0.15)
+
+
+@pytest.mark.slow
+def test_replay_teaches_earlier_clients_more_than_noise_does_and_shows_its_images(train, real_data):
+    data = (
+        "data=mnist",
+        f"data.path={real_data}",
+        "data.limit=1500",
+        "model=cnn_bn",
+        "partition=iid",
+    )
+    plan = "algorithm=pfeddsh", "partition.clients=5", "onboarding.batches=[3]", "baseline=false"
+    gains = {}
+    for replay in "noise", "true":
+        first = train(*data, *plan, "rounds=3", "eval_every=0", "train.lr=0.02")
+        later = f"algorithm.replay={replay}", "rounds=6", "train.lr=0.1"
+        run = sarto.onboard(first.path, *later, progress=False)
+        gains[replay] = run.results["details"]["onboarding"]["ri_without_veto"]
+    assert gains["true"] > gains["noise"] + 5
+    taken = run.results["details"]["onboarding"]["batches"][1]["taken"]
+    assert taken
+    for name in taken:
+        before, after = (own.results["clients"][name]["test"]["federated"] for own in (first, run))
+        assert after["loss"] < 0.8 * before["loss"]
+    images = run.results["details"]["synthetic"]
+    assert Image.open(io.BytesIO(base64.b64decode(images["png"]))).width == 300
+    page = (run.path / "report.html").read_text()
+    assert images["png"] in page and "Capacity" in page
