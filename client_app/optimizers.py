@@ -93,7 +93,7 @@ class Optimizer:
             parameter.grad = None
 
 
-def clip_gradients(parameters: Mapping[str, nn.Parameter], limit: float | None) -> None:
+def clip_gradients(parameters: Mapping[str, Tensor], limit: float | None) -> None:
     """What `clip_grad_norm_` does, without the checks that cost more than a small model's step."""
     if limit and (gradients := [p.grad for p in parameters.values() if p.grad is not None]):
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))

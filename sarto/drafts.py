@@ -14,9 +14,9 @@ from pydantic import ValidationError
 from sarto_core.config import Config, with_settings
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.complaints import complain
-from sarto_core.errors import UserError
-from sarto_core.run_folder import RunFolder
-from sarto_core.storage import read_json, replacing, write_json
+from sarto_core.errors import RunError, UserError
+from sarto_core.run_folder import RunFolder, rounds_played
+from sarto_core.storage import flush, read_json, write_json
 
 _PURPOSE, _BATCHES = "draft.json", "onboarding.batches"
 
@@ -29,13 +29,20 @@ class Draft:
         if results["status"] != "finished":
             raise UserError(f"{run.path} is not finished. First run: sarto resume {run.path}")
         self._run, self._folder = run, RunFolder(run.path.with_name(f"{run.path.name}.onboarding"))
-        asked = json.dumps([settings, results], sort_keys=True, default=str)
+        # What a resume may change does not make it another onboarding, but its length does.
+        loose = {key: value for key, value in settings.items() if key in free and key != "rounds"}
+        firm = {key: value for key, value in settings.items() if key not in loose}
+        asked = json.dumps([firm, results], sort_keys=True, default=str)
         self._purpose = hashlib.sha256(asked.encode()).hexdigest()
         self._batches = results["details"].get("onboarding", {}).get("batches")
         past = self._batches or [results]
-        self.config = self._folder.config() if self._begun else _config(run, settings, free, past)
+        self._played = rounds_played(results)
+        if self._begun:
+            self.config = with_settings(self._folder.config(), loose)
+        else:
+            self.config = _config(run, settings, free, past)
         new = self.config.batch_count - len(past)
-        self.last_round = sum(batch["rounds"] for batch in past) + new * self.config.rounds
+        self.last_round = self._played + new * self.config.rounds
 
     @contextmanager
     def opened(self, config: Config) -> Iterator[RunFolder]:
@@ -45,7 +52,8 @@ class Draft:
         try:
             yield self._folder
         except UserError as error:
-            shutil.rmtree(self._folder.path, ignore_errors=True)
+            if not self._has_trained:
+                shutil.rmtree(self._folder.path, ignore_errors=True)
             raise UserError(
                 str(error).replace(str(self._folder.path), str(self._run.path))
             ) from error
@@ -56,12 +64,21 @@ class Draft:
         mark = self._folder.path / _PURPOSE
         return mark.is_file() and read_json(mark).get("purpose") == self._purpose
 
+    @property
+    def _has_trained(self) -> bool:
+        return len(self._folder.history()) > self._played
+
     def _begin(self) -> None:
         from server_app.batches import record_first_batch
 
         path = self._folder.path
         if path.exists() and not (path / _PURPOSE).is_file():
             raise UserError(f"Onboarding needs the name {path}, which is taken. Rename that.")
+        if self._has_trained:
+            raise UserError(
+                f"{path} holds an unfinished onboarding with other settings. Repeat that command "
+                "to finish it, or delete the folder."
+            )
         try:
             shutil.rmtree(path, ignore_errors=True)
             path.mkdir()
@@ -78,14 +95,40 @@ class Draft:
         write_json(path / _PURPOSE, {"purpose": self._purpose})
 
     def _commit(self) -> None:
-        """The results come last, and the draft stays whole until then: this can be done twice."""
+        """All is copied before anything is replaced, and the results come last.
+
+        The draft stays whole until then, so after a power cut this can be done again.
+        """
         draft, run = self._folder, self._run
+        incoming = run.path / ".incoming"
         sizes = [len(own["clients"]) for own in draft.results()["details"]["onboarding"]["batches"]]
-        run.write_config(with_settings(draft.config(), {_BATCHES: sizes}))
-        for file in sorted(_files(draft), key=lambda file: file == draft.results_file):
-            if file != draft.config_file:
-                _duplicate(file, run.path / file.relative_to(draft.path))
+        files = sorted(_files(draft), key=lambda file: file == draft.results_file)
+        moves = [file.relative_to(draft.path) for file in files]
+        shutil.rmtree(incoming, ignore_errors=True)
+        try:
+            for name in moves:
+                _duplicate(draft.path / name, incoming / name)
+            final = with_settings(draft.config(), {_BATCHES: sizes})
+            run.write_config(final, to=incoming / run.config_file.name)
+            _move_all(moves, incoming, run.path)
+        except OSError as error:
+            raise RunError(
+                f"Cannot move the finished draft into {run.path} ({error.strerror}). "
+                f"Keep {draft.path}, and repeat the command."
+            ) from error
+        finally:
+            shutil.rmtree(incoming, ignore_errors=True)
         shutil.rmtree(draft.path)
+
+
+def _move_all(names: list[Path], origin: Path, target: Path) -> None:
+    """Ctrl-C does not stop this: it takes a moment, and half of it would be no run at all."""
+    while names:
+        with suppress(KeyboardInterrupt):
+            (target / names[0]).parent.mkdir(parents=True, exist_ok=True)
+            if (origin / names[0]).exists():
+                (origin / names[0]).replace(target / names[0])
+            names = names[1:]
 
 
 def _config(
@@ -135,6 +178,6 @@ def _duplicate(file: Path, to: Path) -> None:
     if file.suffix == ".safetensors":
         with suppress(OSError):
             os.link(file, to)
-    if not (to.exists() and to.samefile(file)):
-        with replacing(to) as partial:
-            shutil.copyfile(file, partial)
+    if not to.exists():
+        shutil.copyfile(file, to)
+        flush(to)

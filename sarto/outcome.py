@@ -13,6 +13,7 @@ from sarto_core.names import printable
 from sarto_core.privacy import COVERS
 from sarto_core.report.defences import at_most
 from sarto_core.report.onboarding import gains_of_batches
+from sarto_core.run_folder import rounds_played
 
 _COLUMNS = {"alone": "alone", "global": "shared", "federated": "own", "final": "final"}
 _MOST_ROWS = 300
@@ -43,7 +44,7 @@ def print_outcome(results: Mapping[str, Any], console: Console) -> None:
     table.add_section()
     for label, key in (("mean", "mean"), ("worst tenth", "worst_decile")):
         table.add_row(label, "", *(scale.plain(summary[role][metric][key]) for role in roles))
-    title = f"Test {metric.replace('_', ' ')} after {results['rounds']} rounds of "
+    title = f"Test {metric.replace('_', ' ')} after {rounds_played(results)} rounds of "
     if not console.is_terminal:
         console.width = 200  # a file or a pipe has no edge to fold names at
     console.print(Text(title + printable(results["algorithm"])), table, sep="\n")

@@ -66,9 +66,11 @@ class RunFolder:
         # The folder may have been moved since.
         return from_stored({**stored, "out": str(self.path)})
 
-    def write_config(self, config: Config) -> None:
+    def write_config(self, config: Config, to: Path | None = None) -> None:
         stored = {"format": FORMAT, **config.model_dump(mode="json"), "out": str(self.path)}
-        write_text(self.config_file, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
+        write_text(
+            to or self.config_file, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True)
+        )
 
     def results(self) -> dict[str, Any]:
         if not self.results_file.exists():
@@ -159,6 +161,12 @@ def _claim_by_time(config: Config) -> Path:
             continue
         break
     return path
+
+
+def rounds_played(results: Mapping[str, Any]) -> int:
+    """In all batches. The field `rounds` counts only the last."""
+    batches = results.get("details", {}).get("onboarding", {}).get("batches", [results])
+    return sum(batch["rounds"] for batch in batches)
 
 
 def state_file(client_folder: Path, turn: int) -> Path:

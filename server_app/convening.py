@@ -4,6 +4,7 @@ import logging
 
 from flwr.serverapp import Grid
 
+from sarto_core.errors import UserError
 from sarto_core.federation import Federation
 from sarto_core.messages import Setup
 from sarto_core.names import name_some
@@ -52,7 +53,14 @@ def _with_batches(
     if attendance is None:
         roll = call_roll(grid, setup)
         compared = {*due, *(members.keys() & roll.nodes.keys())}
-        admission.refuse_changes(admission.changed_since(federation, roll, compared))
+        changed = admission.changed_since(federation, roll, compared)
+        if changed and admitting:
+            raise UserError(
+                f"The rows of {name_some(changed)} are not those that they trained on. Restore them, "
+                "or give data.path only the new clients' files. With data.limit or a partition that "
+                "deals rows, more clients change everyone's: hold some back at the start instead."
+            )
+        admission.refuse_changes(changed)
     else:
         asked = (
             [name for name in attendance.registered() if name not in members] if admitting else due

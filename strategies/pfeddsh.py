@@ -13,6 +13,7 @@ import torch
 
 from sarto_core import gates
 from sarto_core.bundle import Bundle, Weights
+from sarto_core.errors import UserError
 from sarto_core.models.parts import head_tensors
 from sarto_core.seeds import derive_seed
 from strategies import masks
@@ -27,6 +28,12 @@ class PFedDsh(PFedHn):
     def begin(self, initial: Weights) -> None:
         claimed = {link.layer: torch.zeros(link.channels, dtype=torch.bool) for link in self._links}
         self._check_replay()
+        trained = [p for p in self.architecture.parameters() if p.requires_grad]
+        if len(trained) < len(list(self.architecture.named_parameters(remove_duplicate=False))):
+            raise UserError(
+                "algorithm=pfeddsh freezes weights by channel, and this model has frozen or tied "
+                "ones of its own. Let every layer train, each with its own weights."
+            )
         super().begin(initial)
         self.state.values |= {"batches": [], "round": 0}
         self._open_mask(claimed)
@@ -98,9 +105,15 @@ class PFedDsh(PFedHn):
             for name in clients
         }
 
+    def common_model(self) -> Weights:
+        model = super().common_model()
+        unread = gates.crossing(self._links, self._mask, model)
+        return model | {name: model[name].masked_fill(mask, 0) for name, mask in unread.items()}
+
     def close_batch(self) -> None:
         tensors, newest = self.state.tensors, self.roster.training
-        tensors.pop("union", None)
+        for stale in "union", "synthetic":
+            tensors.pop(stale, None)
         if self.settings.union:
             models = {name: self.model_of(name) for name in newest}
             tensors["union"] = self.aggregate(models, models[newest[0]])

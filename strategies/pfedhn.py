@@ -49,6 +49,10 @@ class PFedHn(FederatedStrategy):
         tied = self.architecture.named_parameters(remove_duplicate=False)
         return model | {name: model[first.setdefault(id(p), name)] for name, p in tied}
 
+    def common_model(self) -> Weights:
+        """What no embedding adds to. A run with `init` starts from it."""
+        return self.state.tensors["bias"] | self.state.tensors["rest"]
+
     def group_of(self, client: str, kind: str) -> str:
         """The name of a client's group in the state."""
         seats = self.state.values["seats"]
@@ -92,6 +96,7 @@ class PFedHn(FederatedStrategy):
             own = {name: {n: model[n] for n in rest} for name, model in trained.items()}
             tensors |= {self.group_of(name, "own"): group for name, group in own.items()}
             tensors["rest"] = self.aggregate(own, rest)
+        tensors["shared"] = self.common_model()
         return dict(zip(trained, steps, strict=True))
 
     def move_embeddings(self, steps: Mapping[str, Tensor]) -> None:

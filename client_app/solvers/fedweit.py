@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from client_app.optimizers import learning_rate
+from client_app.optimizers import clip_gradients, learning_rate
 from client_app.passes import Batch, Pass
 from client_app.solvers.base import Solver, Work
 from sarto_core.bundle import Bundle, Weights, is_finite
@@ -35,6 +35,7 @@ class FedWeIt(Solver):
             return batch.task_loss(functional_call(model, weights, batch.x), batch.y)
 
         def step_own() -> None:
+            clip_gradients(own, config.train.max_grad_norm)
             for tensor in own.values():
                 if tensor.grad is not None:
                     tensor.detach().sub_(tensor.grad, alpha=lr)

@@ -35,6 +35,7 @@ def _continue_from(earlier_run: Path, settings: Mapping[str, Any]) -> Config:
     if not (earlier_run / "federation.json").is_file():
         raise UserError(f"init: {earlier_run} is not a run folder. Name a finished run.")
     inherited = read_settings(earlier_run / "config.yaml")
+    inherited.pop("onboarding.batches", None)  # all of its clients are there now
     earlier, config = _compose(inherited), _compose(merge(inherited, settings))
     for key, reason in _KEPT_BY_INIT.items():
         if getattr(config, key) != getattr(earlier, key):

@@ -10,7 +10,7 @@ from sarto_core.config import Config
 from sarto_core.data.schema import Schema
 from sarto_core.federation import Federation
 from sarto_core.findings import Findings
-from sarto_core.run_folder import RunFolder
+from sarto_core.run_folder import RunFolder, rounds_played
 from sarto_core.verdicts import OwnVerdict
 
 
@@ -30,8 +30,7 @@ class Facts:
     def of_run(cls, folder: RunFolder, results: Mapping[str, Any]) -> Self:
         federation = Federation.load(folder)
         labels = {name: member.labels for name, member in federation.clients.items()}
-        batches = results.get("details", {}).get("onboarding", {}).get("batches", [results])
-        history = folder.history()[: sum(batch["rounds"] for batch in batches)]
+        history = folder.history()[: rounds_played(results)]
         return cls(results, folder.config(), federation.encoding, labels, history)
 
     @classmethod
@@ -58,6 +57,6 @@ class Facts:
             f"Predicting {target}" if target else f"Data: {config.data.name}",
             *([f"{len(clients):,} clients"] if len(clients) > 1 else []),
             f"{rows:,} rows",
-            f"{self.results['rounds']:,} rounds of {Path(config.algorithm.name).stem}",
+            f"{rounds_played(self.results):,} rounds of {Path(config.algorithm.name).stem}",
         ]
         return " · ".join(parts)

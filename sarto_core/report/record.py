@@ -12,6 +12,7 @@ from sarto_core.findings import Scale
 from sarto_core.report.charts import PALETTE, Line, line_chart
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, folded, note, paragraph, side_by_side, table
+from sarto_core.run_folder import rounds_played
 
 _CURVES = {"federated": ("own models", PALETTE[0]), "global": ("shared model", PALETTE[1])}
 _MAIN_SETTINGS = ("algorithm", "aggregator", "data", "model", "rounds", "seed", "split")
@@ -53,7 +54,7 @@ def traffic(facts: Facts) -> Section:
     if facts.config.engine.name != "deployment":
         body += note("This run was a simulation: one operator had the rows of all clients.")
     if "traffic" in facts.results:
-        sent, rounds = facts.results["traffic"], facts.results["rounds"]
+        sent, rounds = facts.results["traffic"], rounds_played(facts.results)
         turns = sum(line["clients"] for line in facts.history) or 1
         rows = [
             [way, decimal(sent[key]), decimal(sent[key] // rounds), decimal(sent[key] // turns)]

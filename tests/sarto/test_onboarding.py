@@ -2,12 +2,14 @@
 
 import json
 from statistics import fmean
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import sarto
+from sarto import drafts
 from sarto_core.bundle import digest
 from sarto_core.errors import RunError, UserError
 from server_app import onboarding
@@ -147,7 +149,16 @@ def test_a_failed_onboarding_leaves_the_run_as_it_was_and_can_be_repeated(
         sarto.onboard(run.path, "rounds=5", progress=False)
     assert files(run.path) == before
     monkeypatch.setattr(Rounds, "_play_round", None)  # no round is played twice
-    run = sarto.onboard(run.path, "rounds=5", progress=False)
+    with pytest.raises(UserError, match="unfinished onboarding with other settings"):
+        sarto.onboard(run.path, "rounds=6", progress=False)
+    with monkeypatch.context() as patch, pytest.raises(RunError, match="repeat the command"):
+        patch.setattr(drafts, "flush", Mock(side_effect=[None, OSError(28, "No space left")]))
+        sarto.onboard(run.path, "rounds=5", progress=False)
+    assert files(run.path) == before
+    run = sarto.onboard(run.path, "rounds=5", "deadline=60", progress=False)
+    assert "8 rounds of fedavg" in (run.path / "report.html").read_text()
+    monkeypatch.undo()
+    assert train(f"init={run.path}", "algorithm=cfl").config.onboarding.batches is None
     assert list(run.results["clients"]) == ["a", "b", "c"]
     assert (run.config.onboarding.batches, len(run.history)) == ([2, 1], 8)
     assert not list(tmp_path.glob("*.onboarding"))
@@ -204,7 +215,7 @@ def test_what_would_spoil_the_earlier_batch_is_refused(train):
         ("algorithm.rank=4", "cannot change between batches"),
         ("algorithm.claim=2", "algorithm.claim"),
         ("algorithm.replay=true", "this model has none"),
-        ("partition.clients=6", "data has changed"),
+        ("partition.clients=6", "hold some back"),
     ):
         with pytest.raises(UserError, match=named):
             sarto.onboard(run.path, setting, progress=False)

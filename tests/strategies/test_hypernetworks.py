@@ -184,6 +184,13 @@ def test_a_model_that_cannot_be_gated_is_refused_by_its_layer():
         gates.links_of(resnet18(3, 10))
 
 
+def test_a_model_with_a_frozen_layer_is_refused():
+    model = deep()
+    model[4].requires_grad_(False)
+    with pytest.raises(UserError, match="frozen or tied"):
+        classes("algorithm=pfeddsh", model=model)
+
+
 def test_inverted_images_have_the_class_and_the_statistics_that_the_model_knows():
     torch.manual_seed(0)
     model = nn.Sequential(nn.BatchNorm2d(2), nn.Flatten(), nn.Linear(512, 2)).eval()

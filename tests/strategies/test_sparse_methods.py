@@ -1,6 +1,7 @@
 """FedSelect and FedWeIT."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -68,3 +69,14 @@ def test_a_sparse_part_keeps_the_largest_entries_and_survives_hostile_places():
     assert spread(sparse, "w", dense).tolist() == [[0, -4], [3, 0]]
     sparse["w places"] = torch.tensor([-7, 99], dtype=torch.int32)
     assert spread(sparse, "w", dense).tolist() == [[-4, 0], [0, 3]]
+
+
+def test_fedweit_learns_a_numeric_target(train):
+    x = np.random.default_rng(0).normal(size=(4, 120, 3))
+    sites = {
+        str(n): pd.DataFrame(own, columns=list("uvw")).assign(y=own.sum(axis=1))
+        for n, own in enumerate(x)
+    }
+    run = train("algorithm=fedweit", "data.target=y", "model=mlp", "rounds=10", data=sites)
+    assert not any(record["declined"] for record in run.history)
+    assert run.results["summary"]["federated"]["rmse"]["mean"] < 0.5  # of a spread of 1.7
