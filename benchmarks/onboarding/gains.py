@@ -22,7 +22,7 @@ by_method: dict[str, list[dict]] = {}
 for cell, run in compared.runs.items():
     by_method.setdefault(cell.rpartition(", seed=")[0], []).append(run.results)
 
-print("| | on arrival | PA | RI | RI without veto | MB | server, s | closing a batch |")
+print("| | on arrival | PA | RI | RI without veto | MB | server, s | of that, replay |")
 for method, results in by_method.items():
     gains, seconds = [r["details"]["onboarding"] for r in results], [r["seconds"] for r in results]
     arrivals = [batch["arrival"] for own in gains for batch in own["batches"][1:]]
@@ -31,6 +31,6 @@ for method, results in by_method.items():
         *(spread([own[key] for own in gains]) for key in ("pa", "ri", "ri_without_veto")),
         f"{fmean(sum(r['traffic'].values()) for r in results) / 1e6:,.0f}",
         f"{fmean(own['server'] for own in seconds):.1f}",
-        f"{fmean(sum(own['closing']) / sum(own['batches'][1:]) for own in seconds):.0%}",
+        f"{fmean(sum(own['closing']) for own in seconds):.1f}",
     )
     print(f"| {method} | {' | '.join(cells)} |")

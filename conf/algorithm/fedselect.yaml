@@ -16,3 +16,4 @@ accepts:
 refuses:
   aggregator: each entry has its own set of clients
   model.local_batchnorm: each client chooses for itself which entries stay at home
+  privacy: it has not been shown sound where a client's own entries shape the shared ones

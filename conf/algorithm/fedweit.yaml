@@ -13,3 +13,4 @@ accepts:
   sources: {min: 0, max: 100}
 refuses:
   aggregator: sparse parts reach other clients without being averaged
+  privacy: the sparse part that a client sends is trained outside the private pass

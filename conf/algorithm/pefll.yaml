@@ -14,3 +14,4 @@ accepts:
 refuses:
   aggregator: each client's change is pulled back by its own embedding, and no models are averaged
   model.local_batchnorm: the server already keeps BatchNorm statistics for each client
+  privacy: a client's embedding comes from its rows without noise

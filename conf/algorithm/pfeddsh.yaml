@@ -24,3 +24,4 @@ between_batches: [claim, replay, images, replay_steps, union]
 refuses:
   aggregator: each client's change is pulled back by its own embedding, and no models are averaged
   model.local_batchnorm: the server already keeps BatchNorm statistics for each client
+  privacy: it uses each client's class shares and BatchNorm statistics, which have no noise
