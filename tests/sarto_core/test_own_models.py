@@ -58,7 +58,7 @@ def test_a_factory_in_a_file_trains(train, factory):
         ("wrong_outputs", [], r"gives \(11,\) for a row, and the data needs \(10,\)"),
         ("nothing", [], "returned a NoneType"),
         ("size", [], "Did you mean sized"),
-        ("softened", ["model.freeze=true"], "whose last step is its last linear layer"),
+        ("softened", ["model.freeze=true"], "whose last step is its head"),
     ],
 )
 def test_a_model_that_does_not_fit_is_refused_before_training(train, factory, name, more, message):
