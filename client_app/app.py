@@ -1,25 +1,29 @@
 """The ClientApp: one handler for each kind of message."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from flwr.app import ArrayRecord, Context, Message
 from flwr.clientapp import ClientApp
 from pydantic import BaseModel
 
-from client_app import offers, verdict
-from client_app.deployed import SITE, deployed_site
+from client_app import new_rows, offers, verdict
+from client_app.deployed import SITE, DeployedSite, deployed_site
 from client_app.local_norms import with_own_norms
 from client_app.machine import computing, find_device
 from client_app.outbox import note_refusal, through_the_outbox
+from client_app.peers import show_peers
 from client_app.site import Site, site_for
 from client_app.solvers.base import Solver
 from client_app.state import load_state, save_state
 from client_app.training import take_turn
 from sarto_core import __version__
 from sarto_core.bundle import Bundle
+from sarto_core.data.tables.keys import Secret
 from sarto_core.errors import UserError
 from sarto_core.messages import (
     Hello,
+    Question,
     Request,
     encode,
     pack,
@@ -100,6 +104,25 @@ def respond(message: Message, context: Context) -> Message:
     return _reply(message, context, response)
 
 
+@app.query("embed", mods=[_under_the_runs_settings])
+def embed(message: Message, context: Context) -> Message:
+    answer, rows = new_rows.embed_file(*_asked_about(message, context))
+    return Message(pack(answer, encode(rows)), reply_to=message)
+
+
+@app.query("predict", mods=[_under_the_runs_settings])
+def predict(message: Message, context: Context) -> Message:
+    received = read_payload(message.content)
+    answer, rows = new_rows.predict_file(*_asked_about(message, context), received)
+    return Message(pack(answer, encode(rows)), reply_to=message)
+
+
+def _asked_about(message: Message, context: Context) -> tuple[Path, Path, Secret]:
+    if not isinstance(site := _site(message, context), DeployedSite):
+        raise UserError("Only a real site is asked about new rows. Use `sarto predict --peer`.")
+    return site.new_rows(read_header(message.content, Question).file)
+
+
 def _reply(
     message: Message, context: Context, header: BaseModel, payload: ArrayRecord | None = None
 ) -> Message:
@@ -116,7 +139,8 @@ def _site(message: Message, context: Context) -> Site:
 def _open(message: Message, context: Context) -> tuple[Solver, Request, Bundle, Bundle]:
     site, request = _site(message, context), read_header(message.content, Request)
     site.vet(request)
-    client = site.client(context, request.width)
+    client = site.client(context, request.width, request.encoding)
     state = load_state(client.folder, request)
     received = with_own_norms(client, read_payload(message.content), state)
+    show_peers(client, received)
     return site.solver_type(client), request, received, state

@@ -24,7 +24,7 @@ def poisoned_rows(client: Client) -> Rows:
     if client.config.attack.name not in ("label_poison", "replacement"):
         return rows
     if client.schema.task == "regression":
-        return Rows(rows.x, random.standard_normal(len(rows), dtype=np.float32))
+        return Rows(rows.x, random.standard_normal(rows.y.shape, dtype=np.float32))
     return Rows(rows.x, random.integers(client.schema.outputs, size=len(rows)))
 
 

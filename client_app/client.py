@@ -95,7 +95,7 @@ class Client:
         rows = self.rows.train if rows is None else rows
         if not (work.leaves and isinstance(privacy := self.config.privacy, DpSgd)):
             return self.trainer.run(work, rows, lr, seed)
-        if work.rows is not None:
+        if work.rows is not None or work.batches is not None:
             raise UserError("Under privacy=dp_sgd a pass that leaves cannot choose its own rows.")
         if work.seconds:
             raise UserError("Under privacy=dp_sgd a pass that leaves cannot stop by the clock.")
@@ -127,7 +127,7 @@ class Client:
         return self.trainer.features(weights, rows.x)
 
     def outputs(self, weights: Weights, rows: Rows) -> np.ndarray:
-        return self.trainer.outputs(weights, rows.x)
+        return self.trainer.outputs(weights, rows.x, rows.peers)
 
     def costs(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """For each row, what the choice among models lowers."""

@@ -7,12 +7,14 @@ from pathlib import Path
 from flwr.app import Context
 from pydantic import BaseModel
 
+from client_app.final_model import EMBEDDING_FILE
 from client_app.policy import Policy, permitted
 from client_app.privacy.ledger import Ledger
 from client_app.site import Site
 from sarto_core.data.rows import Source, Splits
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.sources import open_site_source, open_source
+from sarto_core.data.tables.keys import Secret
 from sarto_core.errors import UserError, suggest
 from sarto_core.findings import Findings
 from sarto_core.messages import Presence, Receipt, Request, Setup
@@ -81,6 +83,21 @@ class DeployedSite(Site):
             raise UserError("This site's data has changed since the run began. Restore it.")
         return answered.parent, Path(self.config.init) if self.config.init else None
 
+    def new_rows(self, name: str) -> tuple[Path, Path, Secret]:
+        """The run's folder, the table of that name, and the secret for its keys."""
+        policy, run = self._policy, Path(self.config.out or "")
+        if not (policy.new_rows and policy.secret):
+            raise UserError(
+                "it answers for new rows only with: sarto join --new-rows DIR --secret FILE"
+            )
+        if not self.config.out or not (run / EMBEDDING_FILE).is_file():
+            raise UserError("its --dir has no model of this run. Give it the earlier --dir.")
+        # Looked up among the folder's own entries, so that a name cannot be a path.
+        files = {own.name: own for own in Path(policy.new_rows).glob("[!.]*") if own.is_file()}
+        if name not in files:
+            raise UserError(f"its --new-rows folder has no file {name}. Put it there.")
+        return run, files[name], Secret.read(policy.secret)
+
     def disclose(self, header: BaseModel) -> BaseModel:
         if isinstance(header, Response):
             offered = {} if self._policy.keep_scores else header.offered
@@ -130,7 +147,7 @@ def deployed_site(setup: str, folder: str) -> DeployedSite:
 def _source(setup: str, flags: str) -> Source:
     config, policy = Setup.model_validate_json(setup).config, Policy.model_validate_json(flags)
     if policy.holds_a_file:
-        return open_site_source(config, policy.name, policy.data)
+        return open_site_source(config, policy.name, policy.data, policy.secret)
     return _OnePart(open_source(config), policy)
 
 

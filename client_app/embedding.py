@@ -1,5 +1,6 @@
 """A frozen body's features, computed once for each client."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ def embedded(rows: Splits, trainer: Trainer, folder: Path, *, augmented: bool) -
     return Splits._make(
         own
         if augmented and split == "train"
-        else Rows(_features(own, trainer, folder, split), own.y)
+        else replace(own, x=_features(own, trainer, folder, split))
         for split, own in rows._asdict().items()
     )
 

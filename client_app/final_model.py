@@ -16,10 +16,13 @@ from sarto_core.data.schema import Schema
 from sarto_core.decisions import Decision
 from sarto_core.errors import UserError
 from sarto_core.models import build_model
+from sarto_core.models.coordination import WEIGHT
 from sarto_core.nested import label
 from sarto_core.storage import damaged
 
 FILE = "model.safetensors"
+EMBEDDING_FILE = "embedding.safetensors"
+"""The model whose outputs the peers have learned to read, even if the client itself uses another."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class FinalModel:
     @property
     def all_weights(self) -> Weights:
         return {f"body.{name}": tensor for name, tensor in self.body.items()} | self.weights
+
+    @property
+    def uses_peers(self) -> bool:
+        """Not if it is the model that was trained alone."""
+        return WEIGHT in self.weights and bool(self.weights[WEIGHT].any())
 
     def save(self, folder: Path, file: str = FILE) -> None:
         values: dict[str, Any] = {
@@ -71,10 +79,11 @@ class FinalModel:
         model.load_state_dict(self.all_weights)
         return model.eval()
 
-    def outputs(self, x: np.ndarray) -> np.ndarray:
+    def outputs(self, x: np.ndarray, peers: np.ndarray | None = None) -> np.ndarray:
         """Logits or standardised values, for what `schema.inputs.encode` gives."""
         trainer = Trainer(self.module(), self.schema, self.config.train, torch.device("cpu"))
-        return trainer.outputs(self.weights, x)
+        x = np.require(x, None, ["C", "W"]) if isinstance(x, np.ndarray) else x
+        return trainer.outputs(self.weights, x, peers)
 
 
 def file_at(width: float) -> str:

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 
 import numpy as np
@@ -22,6 +22,7 @@ from sarto_core.config.types import Train
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
 from sarto_core.models import trained_part, weights_of
+from sarto_core.models.coordination import ON_INPUTS, coordinated
 from sarto_core.models.parts import Frozen, example_inputs, with_features
 from sarto_core.models.widths import Shapes, narrow, shapes_of
 
@@ -69,7 +70,7 @@ class Trainer:
     ) -> Trained:
         self._load(work.start, training=True)
         moving = self._release(work)
-        optimizer = Optimizer(self._train, lr, moving, work.optimizer or {})
+        optimizer = Optimizer(self._train, lr, moving, work.optimizer or {}, work.paces)
         correct = work.correct(moving, optimizer.plain_lr) if work.correct else None
         seed_layers(seed, self.device)
         if work.rows is not None:
@@ -79,10 +80,10 @@ class Trainer:
         gradients = private.applied_to(self.model, moving, len(rows)) if private else nullcontext()
         taken, stop = 0, time.monotonic() + (work.seconds or math.inf)
         with gradients as private_backward:
-            for x, y in self._batches(rows, steps, seed, private):
+            for x, y in self._batches(rows, steps, seed, private, work.batches):
                 for norm in self._norms:
                     norm.training = len(y) > 1  # one row has no variance
-                each = self._losses(work, x, y) if len(y) else None
+                each = self._losses(work, x, y, taken) if len(y) else None
                 if private_backward:
                     private_backward(each)
                 elif each is not None:
@@ -106,6 +107,8 @@ class Trainer:
 
     def steps(self, work: Pass, rows: int) -> int:
         epoch = batches_per_epoch(rows, self._train.batch_size)
+        if work.batches is not None:
+            return len(work.batches)
         if work.steps is not None and rows:
             return work.steps
         if work.epochs is not None or rows == 0:
@@ -131,11 +134,23 @@ class Trainer:
             update_bn(batches, self.model)
         return weights_of(self.model)
 
-    def outputs(self, weights: Weights, x: np.ndarray) -> np.ndarray:
+    def outputs(
+        self, weights: Weights, x: np.ndarray, peers: np.ndarray | None = None
+    ) -> np.ndarray:
         """Logits, or standardised values: a row for each of `x`."""
         if len(x) == 0:
             return np.empty((0, self._schema.outputs), dtype=np.float32)
-        return self._forward(self.model, weights, x).numpy()
+        if peers is None:
+            return self._forward(self.model, weights, x).numpy()
+        return self.outputs_by_peers(weights, x)(peers)
+
+    def outputs_by_peers(
+        self, weights: Weights, x: np.ndarray
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """The network runs once, however many sets of peers are tried."""
+        own = self._forward(self.model, weights, x)
+        inputs = self.inputs(x[:]).cpu() if ON_INPUTS in weights else None
+        return lambda peers: coordinated(weights, own, torch.from_numpy(peers), inputs).numpy()
 
     @torch.no_grad()
     def inputs(self, x: np.ndarray) -> Tensor:
@@ -165,13 +180,15 @@ class Trainer:
         """For each row. Torch's own mean divides by the batch's class weights, which cancels them
         in a batch of one class."""
         if self._schema.task == "regression":
+            if y.dim() > 1:
+                return functional.mse_loss(outputs.float(), y, reduction="none").mean(dim=1)
             return functional.mse_loss(outputs[:, 0].float(), y, reduction="none")
         return functional.cross_entropy(outputs, y, self._class_weights, reduction="none")
 
-    def _losses(self, work: Pass, x: Tensor, y: Tensor) -> Tensor:
+    def _losses(self, work: Pass, x: Tensor, y: Tensor, step: int) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16) if self._bf16 else nullcontext():
             if work.loss:
-                return work.loss(self.model, Batch(x, y, self.task_loss))
+                return work.loss(self.model, Batch(x, y, self.task_loss, step))
             return self.task_loss(self.model(x), y)
 
     @torch.no_grad()
@@ -200,7 +217,12 @@ class Trainer:
         return torch.cat([self.body(part) for part in x.split(_ROWS_THROUGH_A_BODY)])
 
     def _batches(
-        self, rows: Rows, steps: int, seed: int, private: Mechanism | None
+        self,
+        rows: Rows,
+        steps: int,
+        seed: int,
+        private: Mechanism | None,
+        given: Sequence[Tensor] | None = None,
     ) -> Iterator[tuple[Tensor, Tensor]]:
         random = torch.Generator().manual_seed(seed + 1)
 
@@ -208,6 +230,8 @@ class Trainer:
             y = torch.from_numpy(rows.y[numbers.numpy()]).to(self.device)
             return self._prepare(rows.x[numbers.numpy()], random) if len(y) else y, y
 
+        if given is not None:
+            return map(gather, given)
         if private:
             return map(gather, private.batches(len(rows), steps))
         return minibatches(rows.x.shape, steps, self._train.batch_size, gather, random)

@@ -30,10 +30,18 @@ def learning_rate(train: Train, number: int, rounds: int) -> float:
 
 class Optimizer:
     def __init__(
-        self, train: Train, lr: float, parameters: Mapping[str, nn.Parameter], stored: Weights
+        self,
+        train: Train,
+        lr: float,
+        parameters: Mapping[str, nn.Parameter],
+        stored: Weights,
+        paces: Mapping[str, float] | None = None,
     ) -> None:
         self._train, self._lr, self._parameters = train, lr, parameters
         self._state: Weights = {}
+        self._by_rate: dict[float, list[str]] = {}
+        for name in parameters:
+            self._by_rate.setdefault(lr * (paces or {}).get(name, 1), []).append(name)
         slots = {"sgd": ["momentum"] if train.momentum else [], "adam": ["mean", "square", "step"]}
         for slot in slots[train.optimizer]:
             for name, parameter in parameters.items():
@@ -45,7 +53,8 @@ class Optimizer:
     @property
     def plain_lr(self) -> float | None:
         """η, if a step is exactly `p ← p − η·grad`."""
-        return None if self._state or self._train.weight_decay else self._lr
+        paced = any(rate != self._lr for rate in self._by_rate)
+        return None if self._state or self._train.weight_decay or paced else self._lr
 
     def state(self) -> Weights:
         return {key: tensor.cpu() for key, tensor in self._state.items()}
@@ -53,7 +62,12 @@ class Optimizer:
     @torch.no_grad()
     def step(self) -> None:
         """Apply the gradients, and clear them."""
-        gradients = {name: p.grad for name, p in self._parameters.items() if p.grad is not None}
+        for lr, names in self._by_rate.items():
+            found = {n: grad for n in names if (grad := self._parameters[n].grad) is not None}
+            if found:
+                self._apply(found, lr)
+
+    def _apply(self, gradients: Weights, lr: float) -> None:
         moving: list[Tensor] = [self._parameters[name] for name in gradients]
 
         def slot(kind: str) -> list:
@@ -65,7 +79,7 @@ class Optimizer:
                 list(gradients.values()),
                 slot("momentum"),
                 fused=True,
-                lr=self._lr,
+                lr=lr,
                 momentum=self._train.momentum,
                 weight_decay=self._train.weight_decay,
                 dampening=0,
@@ -81,7 +95,7 @@ class Optimizer:
                 [],
                 slot("step"),
                 fused=True,
-                lr=self._lr,
+                lr=lr,
                 weight_decay=self._train.weight_decay,
                 beta1=0.9,
                 beta2=0.999,

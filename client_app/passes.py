@@ -1,6 +1,6 @@
 """How a solver describes one pass of training to the loop, and what it gets back."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +16,8 @@ class Batch:
     y: Tensor
     task_loss: Callable[[Tensor, Tensor], Tensor]
     """From outputs and targets to each row's weighted cross-entropy, or squared error."""
+    step: int = 0
+    """Its place in the pass, from 0."""
 
 
 Loss = Callable[[nn.Module, Batch], Tensor]
@@ -42,6 +44,10 @@ class Pass:
     """The parameters that train. The rest stay bit-identical."""
     rows: Tensor | None = None
     """Numbers of the training rows to use, in place of all."""
+    batches: Sequence[Tensor] | None = None
+    """Numbers of the training rows for each step, in place of drawn ones."""
+    paces: Mapping[str, float] | None = None
+    """Parameters whose rate is this many times the others'."""
     epochs: int | None = None
     """In place of the run's `train.epochs` or `train.steps`."""
     stream: str | None = None

@@ -29,14 +29,14 @@ _ABOUT_COLUMNS_AND_CELLS = frozenset(
         *("split.by", "split.group", "data.target", "data.client_column", "data.positive"),
         *("data.ignore", "data.numbers", "data.categories", "data.columns", "data.missing"),
         *("data.encoding", "data.sheet", "data.schema.classes", "data.schema.features"),
-        *("data.classes", "data.path_column"),
+        *("data.classes", "data.path_column", "data.key"),
     }
 )
 _LABELS = frozenset({"preset.name", "model.head"})
 _SET_BY_THE_SITE = frozenset({"out", "init", "engine.dir", "data.path", "model.weights"})
 _ONLY_IF_ALLOWED = frozenset({"algorithm.name", "model.factory", "model.backbone", "data.factory"})
 OWN_TABLE_KEYS = (
-    *("target", "ignore", "columns", "path_column", "sheet"),
+    *("target", "ignore", "columns", "path_column", "sheet", "key"),
     *("missing", "decimal", "dates", "encoding"),
 )
 """The `data.*` settings that a site may give for its own file."""
@@ -65,6 +65,10 @@ class Policy(Section):
     allow_attacks: bool = False
     weights: str | None = None
     max_epsilon: Positive | None = None
+    secret: str | None = None
+    """The file under whose content keys are hashed."""
+    new_rows: str | None = None
+    """The folder whose tables the server may ask about."""
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:
@@ -95,7 +99,10 @@ def run_folder(site: Path, run: str) -> Path:
 
 def permitted(setup: "Setup", policy: Policy, site: Path) -> Config:
     """Raises `UserError` for a run that the site will not take part in."""
-    asked = setup.config.for_client(policy.name)
+    try:
+        asked = setup.config.for_client(policy.name)
+    except ValidationError as error:
+        raise UserError(f"clients.{policy.name}.data holds a setting that is not valid.") from error
     known = _ABOUT_COLUMNS_AND_CELLS | _LABELS | _SET_BY_THE_SITE | _ONLY_IF_ALLOWED
     if unknown := [key for key in free_text(asked) if key not in known]:
         raise _could_be_a_path(unknown[0])

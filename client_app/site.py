@@ -1,6 +1,6 @@
 """From a Flower node and a run's setup, to the client that the node stands for."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from flwr.app import Context
@@ -15,7 +15,7 @@ from client_app.solvers.base import Solver
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.rows import Source
-from sarto_core.data.schema import Summary
+from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.sources import open_source
 from sarto_core.errors import UserError
 from sarto_core.messages import Presence, Request, Setup
@@ -74,23 +74,27 @@ class Site:
     def conclude(self, folder: Path) -> None:
         """Called once the client's verdict is in `folder`."""
 
-    def client(self, context: Context, width: float | None = None) -> Client:
-        assert self._setup.encoding is not None, "the roll call comes first"
+    def client(
+        self, context: Context, width: float | None = None, encoding: Schema | None = None
+    ) -> Client:
+        schema = encoding or self._setup.encoding
+        assert schema is not None, "the roll call comes first"
         name = self.name(context)
         config, (folder, earlier) = self.config.for_client(name), self.folders(name)
         config = config.at_width(width) if width else config
-        schema, trainer = self._setup.encoding, self._trainer(config)
-        client = Client(name, folder, config, schema, self.source, trainer, earlier, self._trainer)
+        trainers = partial(self._trainer, schema=schema, owner=name if encoding else "")
+        client = Client(
+            name, folder, config, schema, self.source, trainers(config), earlier, trainers
+        )
         client.ledger = self.ledger(name)
         return client
 
     def _protected(self, name: str, summary: Summary) -> Summary:
         return protect(summary, self.ledger(name)) if self.config.private else summary
 
-    def _trainer(self, config: Config) -> Trainer:
-        """One for each architecture."""
-        key, schema = config.model.model_dump_json(), self._setup.encoding
-        assert schema is not None
+    def _trainer(self, config: Config, schema: Schema, owner: str) -> Trainer:
+        """One for each architecture, and for each `owner` of a schema."""
+        key = config.model.model_dump_json() + owner
         if key not in self._trainers:
             model, device = (
                 build_model(config.model, schema, config.seed),

@@ -1,12 +1,15 @@
 """Scores a client's models, and chooses the one that it should use."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from client_app.alone import train_alone
 from client_app.attacks import is_hostile, lie
 from client_app.client import Client
-from client_app.final_model import FinalModel, file_at
+from client_app.final_model import EMBEDDING_FILE, FinalModel, file_at
 from client_app.last_pass import last_pass
+from client_app.peers import help_from_peers
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.choosing import Gap, choose
@@ -62,6 +65,8 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
     body = {} if client.trainer.body is None else weights_of(client.trainer.body)
     final = FinalModel(client.name, client.config, schema, models[chosen], rules[chosen], body)
     final.save(client.folder)
+    if schema.peers:
+        replace(final, weights=models["federated"]).save(client.folder, EMBEDDING_FILE)
     on_test = {role: client.outputs(weights, test) for role, weights in models.items()}
 
     def scores(outputs: dict[Role, np.ndarray], y: np.ndarray) -> dict[Role, Scores]:
@@ -82,6 +87,7 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
         calibration=calibration(tested[chosen], test.y, schema),
         privacy=_spent(client),
         widths=_at_each_width(solver, received, state),
+        peers=help_from_peers(client, models["federated"], rules["federated"]),
     )
     _keep(client, verdict)
     return disclosed(client, verdict)

@@ -12,13 +12,12 @@ from rich.text import Text
 
 from sarto_core.config import Config
 from sarto_core.config.tables import DeclaredSchema
-from sarto_core.data.agreement import adopt, agree, class_counts, warnings_about
+from sarto_core.data.agreement import class_counts
+from sarto_core.data.alignment import common_cuts, settle
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.sources import open_source
 from sarto_core.errors import UserError
-from sarto_core.federation import Federation
 from sarto_core.names import name_some, printable
-from sarto_core.run_folder import RunFolder
 from sarto_core.storage import FORMAT, write_text
 
 _MOST_LINES = 100
@@ -35,7 +34,10 @@ def summarise(config: Config) -> dict[str, Summary]:
 
         return call_roll(config)
     source = open_source(config)
-    return {name: source.summary(name) for name in source.names}
+    summaries = {name: source.summary(name) for name in source.names}
+    if not config.split.cuts and (cuts := common_cuts(summaries, config)):
+        return summarise(config.with_cuts(cuts))
+    return summaries
 
 
 def review(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
@@ -43,11 +45,8 @@ def review(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
     able = {name: summary for name, summary in summaries.items() if summary.rows.train}
     if not able:
         raise UserError("No client has a training row. Check the data and the split settings.")
-    if config.init:
-        schema = adopt(Federation.load(RunFolder.open(config.init)).encoding, able, config)
-    else:
-        schema = agree(able, config)
-    warnings = warnings_about(able, schema, config)
+    schemas, warnings = settle(able, config)
+    schema = next(iter(schemas.values()))
     if skipped := [name for name in summaries if name not in able]:
         warnings.append(f"Skipped for having no training rows: {name_some(skipped)}.")
     features = getattr(schema.inputs, "features", {})
@@ -59,7 +58,9 @@ def review(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
             name: "category" if feature.type in ("category", "boolean") else "number"
             for name, feature in features.items()
         },
-        "clients": {name: _client(summary, schema) for name, summary in summaries.items()},
+        "clients": {
+            name: _client(summary, schemas.get(name, schema)) for name, summary in summaries.items()
+        },
         "warnings": warnings,
         "metric": schema.metric,
         "encoding": schema.model_dump(mode="json"),
@@ -71,6 +72,10 @@ def write_draft(report: Mapping[str, Any], path: Path) -> None:
     schema = Schema.model_validate(report["encoding"])
     if schema.target is None:
         raise UserError("--write-schema is for data=table. Leave it out.")
+    if schema.peers:
+        raise UserError(
+            "--write-schema drafts one schema for all clients. Choose another algorithm."
+        )
     if path.exists():
         raise UserError(f"--write-schema: {path} exists and is never overwritten. Name a new file.")
     counts = [client["labels"] or {} for client in report["clients"].values()]
@@ -95,11 +100,31 @@ def write_draft(report: Mapping[str, Any], path: Path) -> None:
 
 def print_report(report: Mapping[str, Any], console: Console) -> None:
     """All but the warnings, which belong on standard error."""
-    encoding, classes = report["encoding"], report["classes"]
+    own = {
+        name: client["encoding"]
+        for name, client in report["clients"].items()
+        if "encoding" in client
+    }
+    for name, encoding in own.items():
+        console.print(Text(f"\nClient {printable(name)}"))
+        _print_encoding(encoding, console)
+    if not own:
+        _print_encoding(report["encoding"], console)
+    rows_of = [
+        (name, *(f"{own[key]:,}" for key in ("rows", "train", "val", "test")), _mix(own["labels"]))
+        for name, own in report["clients"].items()
+    ]
+    labelled = report["classes"] or any(row[-1] for row in rows_of)
+    titles = ("client", "rows", "train", "val", "test", "training labels" if labelled else "")
+    _print_table(titles, rows_of, console)
+
+
+def _print_encoding(encoding: Mapping[str, Any], console: Console) -> None:
+    classes = encoding["classes"]
     inputs, target = encoding["inputs"], encoding["target"]
     task = f"{len(classes)} classes ({name_some(classes, 12)})" if classes else "a number"
     subject = f"{printable(target['column'])}: " if target else ""
-    lines = [f"To predict: {subject}{task}", f"Scored by: {report['metric']}"]
+    lines = [f"To predict: {subject}{task}", f"Scored by: {encoding['metric']}"]
     if len(classes) == 2:
         lines.append(f"Positive class: {printable(classes[1])}")
     if "features" not in inputs:
@@ -109,17 +134,12 @@ def print_report(report: Mapping[str, Any], console: Console) -> None:
     if features := inputs.get("features"):
         rows = [(name, feature["type"], _about(feature)) for name, feature in features.items()]
         _print_table(("column", "type", "values"), rows, console)
-    rows_of = [
-        (name, *(f"{own[key]:,}" for key in ("rows", "train", "val", "test")), _mix(own["labels"]))
-        for name, own in report["clients"].items()
-    ]
-    titles = ("client", "rows", "train", "val", "test", "training labels" if classes else "")
-    _print_table(titles, rows_of, console)
 
 
 def _client(summary: Summary, schema: Schema) -> dict[str, Any]:
     rows = summary.rows.model_dump()
-    return {"rows": sum(rows.values()), **rows, "labels": class_counts(summary, schema)}
+    own = {"encoding": schema.model_dump(mode="json")} if schema.peers else {}
+    return {"rows": sum(rows.values()), **rows, "labels": class_counts(summary, schema), **own}
 
 
 def _about(feature: Mapping[str, Any]) -> str:

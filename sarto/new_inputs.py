@@ -69,15 +69,16 @@ def read_new(data: Any, schema: Schema, config: Config, *, labelled: bool) -> Ne
 def targets(labels: Any, count: int, schema: Schema) -> np.ndarray:
     """Values, or classes by name or, where the names are not numbers themselves, by number."""
     row = "image" if isinstance(schema.inputs, ImageInputs) else "row"
+    shape = (count,) if schema.values == 1 else (count, schema.values)
     given = None if labels is None else as_array(labels)
-    if given is None or given.shape not in ((count,), (count, 1)):
+    if given is None or given.shape not in (shape, (count, schema.values)):
         raise UserError(
             f"Scores need a label for each of the {count:,} {row}s. Give a .npz with {row}s as x "
             "and labels as y, a table with a column label or, in Python, labels=."
         )
     if schema.task == "regression":
         try:
-            values = np.asarray_chkfinite(given.reshape(-1), dtype=np.float64)
+            values = np.asarray_chkfinite(given.reshape(shape), dtype=np.float64)
         except ValueError as error:
             raise UserError("Each label must be a finite number. Correct the others.") from error
         return ((values - schema.target_mean) / schema.target_std).astype(np.float32)

@@ -1,5 +1,6 @@
 """A run, as Python sees it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,11 @@ if TYPE_CHECKING:
     from torch import nn
 
     from client_app.final_model import FinalModel
+    from sarto.predictions import Peer
 
 Name = str | int | None
 """A client's name, or `None` where there is only one."""
+Peers = Mapping[Any, Any] | None
 _MODEL = "model.safetensors"
 
 
@@ -64,24 +67,39 @@ class Run:
         """
         return self._final(client, width).module()
 
-    def predict(self, client: Name, data: Any, *, width: float | None = None) -> "pd.DataFrame":
+    def predict(
+        self, client: Name, data: Any, *, width: float | None = None, peers: Peers = None
+    ) -> "pd.DataFrame":
         """A row for each of `data`: `prediction`, then the probability of each class.
 
-        `data` is a file's path, a DataFrame or an array of images.
+        `data` is a file's path, a DataFrame or an array of images. After Cordial learning, `peers`
+        has the other clients' data for the same rows, by name.
         """
+        if self._is_at_sites(width, peers):
+            from sarto.peer_rows import predict_at_sites
+
+            return predict_at_sites(self._folder, self._name(client), data)
         model = self._final(client, width)
         from sarto.predictions import predict
 
-        return predict(model, data)
+        data, others = self._with_peers(model, data, peers)
+        return predict(model, data, others)
 
     def evaluate(
-        self, client: Name, data: Any, labels: Any = None, *, width: float | None = None
+        self,
+        client: Name,
+        data: Any,
+        labels: Any = None,
+        *,
+        width: float | None = None,
+        peers: Peers = None,
     ) -> dict[str, float | None]:
         """Scores on new rows. A table holds its own target; images come with `labels`."""
         model = self._final(client, width)
         from sarto.predictions import evaluate
 
-        return evaluate(model, data, labels)
+        data, others = self._with_peers(model, data, peers)
+        return evaluate(model, data, labels, others)
 
     def export(self, client: Name, to: str | Path, *, width: float | None = None) -> Path:
         """Write the client's final model to a new folder, in forms that run without sarto."""
@@ -105,7 +123,24 @@ class Run:
             )
         return self.results["clients"]
 
-    def _final(self, client: Name, width: float | None = None) -> "FinalModel":
+    def _is_at_sites(self, width: float | None, peers: Peers) -> bool:
+        """Whether only the live nodes can answer."""
+        from sarto_core.federation import Federation
+
+        if self.config.engine.name != "deployment" or width or peers or not self._clients():
+            return False
+        return bool(Federation.load(self._folder).encoding.peers)
+
+    def _with_peers(
+        self, model: "FinalModel", data: Any, peers: Peers
+    ) -> tuple[Any, dict[str, "Peer"]]:
+        from sarto.peer_rows import with_peers
+
+        return with_peers(
+            model, data, peers or {}, lambda name: self._model_folder(self._name(name))
+        )
+
+    def _name(self, client: Name) -> str:
         names = self._clients()
         if client is None and len(names) > 1:
             raise UserError(f"Say whose model to use, with --client NAME: {name_some(names, 12)}.")
@@ -114,12 +149,19 @@ class Run:
             raise UserError(printable(f"{name} has no model from this run: {why}."))
         if name not in names:
             raise UserError(printable(f"{self.path} has no client {name}. {suggest(name, names)}"))
+        return name
+
+    def _model_folder(self, name: str) -> Path:
         folder = self._client_folder(name)
         if not (folder / _MODEL).is_file():
             raise UserError(
                 f"{folder / _MODEL} is missing. In a deployment a model stays at its site: "
                 "run this there, and give the site's folder as RUN."
             )
+        return folder
+
+    def _final(self, client: Name, width: float | None = None) -> "FinalModel":
+        folder = self._model_folder(self._name(client))
         from client_app.final_model import FinalModel, load_slice
 
         return FinalModel.load(folder) if width is None else load_slice(folder, width)
@@ -151,6 +193,16 @@ class ClientRun(Run):
         from sarto_core.report import write_client_report
 
         return write_client_report(self.path)
+
+    def _is_at_sites(self, width: float | None, peers: Peers) -> bool:
+        return False
+
+    def _with_peers(
+        self, model: "FinalModel", data: Any, peers: Peers
+    ) -> tuple[Any, dict[str, "Peer"]]:
+        if peers:
+            raise UserError("A client's folder has no model of its peers. Give the run's folder.")
+        return data, {}
 
     def _client_folder(self, name: str) -> Path:
         return self.path

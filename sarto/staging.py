@@ -72,10 +72,11 @@ class Stage:
         if config.engine.name == "deployment":
             raise UserError("In a deployment each site reads its own data. Leave data= out.")
         if isinstance(data := config.data, TableData):
-            used = {data.target, data.client_column, config.split.by, config.split.group}
             files = {name: self._file(name) for name in self._parts()}
             for name, frame in self._parts().items():
-                _write_frame(frame, used, files[name])
+                own = config.for_client(name).data.model_dump()
+                used = {own["target"], data.client_column, config.split.by, config.split.group}
+                _write_frame(frame, used | {*(own["key"] or ())}, files[name])
             write_json(self.folder / CLIENTS, {"clients": {n: f.name for n, f in files.items()}})
             return
         from sarto_core.data.samples.custom import samples_of, seeded

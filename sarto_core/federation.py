@@ -16,6 +16,8 @@ class Member(Section):
     joined: int = 0
     """How many rounds had been played when the client came."""
     batch: int = 0
+    encoding: Schema | None = None
+    """Its own, where clients differ in their columns and targets."""
 
 
 class Federation(Section):
@@ -24,6 +26,11 @@ class Federation(Section):
     skipped: dict[str, str]
     """Clients that answered but cannot train, each with the reason."""
     warnings: list[str]
+    cuts: str | None = None
+    """What `split.cuts` is for every client."""
+
+    def schema_of(self, client: str) -> Schema:
+        return self.clients[client].encoding or self.encoding
 
     @property
     def batches(self) -> list[list[str]]:

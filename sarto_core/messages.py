@@ -11,6 +11,7 @@ from sarto_core.bundle import Bundle
 from sarto_core.config import Config
 from sarto_core.config.fields import Section
 from sarto_core.data.schema import Schema, Summary
+from sarto_core.decisions import Decision
 from sarto_core.errors import UserError
 
 Header = TypeVar("Header", bound=BaseModel)
@@ -27,6 +28,8 @@ class Kind(StrEnum):
     COMPARE = "evaluate.compare"
     VERDICT = "evaluate.verdict"
     OFFER = "evaluate.offer"
+    EMBED = "query.embed"
+    PREDICT = "query.predict"
 
 
 class Setup(Section):
@@ -40,6 +43,9 @@ class Setup(Section):
     """What real sites call this run. It stays the same across resumes."""
     earlier_run: str | None = None
     """What they call the run that `init` names."""
+
+    def with_cuts(self, cuts: str | None) -> "Setup":
+        return self.model_copy(update={"config": self.config.with_cuts(cuts)})
 
 
 class Request(Section):
@@ -58,6 +64,8 @@ class Request(Section):
     """How many clients this exchange has."""
     width: Annotated[float, Field(gt=0, le=1)] | None = None
     """The share of a nested model that the client runs."""
+    encoding: Schema | None = None
+    """The client's own, in place of the setup's."""
     attackers: list[str] = Field(default_factory=list)
     """In a study of attacks, the clients that are to misbehave."""
     priors: dict[str, float] = Field(default_factory=dict)
@@ -84,6 +92,17 @@ class Receipt(Section):
     diverged: bool = False
     """Every model that the client trained this turn diverged."""
     numbers: dict[str, float] = Field(default_factory=dict)
+
+
+class Question(Section):
+    """About a table of new rows, which each site has under this name."""
+
+    file: Annotated[str, Field(max_length=255)]
+
+
+class Answer(Section):
+    uses_peers: bool
+    decision: Decision = Field(default_factory=Decision)
 
 
 class Refusal(UserError):

@@ -31,7 +31,7 @@ def row_losses(outputs: np.ndarray, y: np.ndarray, schema: Schema) -> np.ndarray
     if not np.isfinite(outputs).all():
         return np.full(len(y), np.inf)
     if schema.task == "regression":
-        return (outputs[:, 0].astype(np.float64) - y) ** 2
+        return ((outputs.astype(np.float64) - y.reshape(outputs.shape)) ** 2).mean(axis=1)
     losses = -log_softmax(outputs)[np.arange(len(y)), y]
     return losses * np.asarray(schema.class_weights)[y] if schema.class_weights else losses
 

@@ -71,6 +71,17 @@ class Bin(Section):
     observed: Probability
 
 
+class Help(Section):
+    """What one peer's embeddings add to the federated model's test score. Above 0 is better."""
+
+    only: Amount
+    """With this peer only, against with none."""
+    added: Amount
+    """With all peers, against with all but this one."""
+    rows: Annotated[int, Field(ge=0, le=10**12)]
+    """The test rows that the peer has too."""
+
+
 class Verdict(Section):
     """A client that keeps its scores to itself sends only `chosen` and `variant`."""
 
@@ -89,6 +100,10 @@ class Verdict(Section):
         Field(max_length=1000, default_factory=dict),
     ]
     """Of a nested model, the test scores at each width that the client could run."""
+    peers: Annotated[
+        dict[Annotated[str, Field(max_length=1000)], Help],
+        Field(max_length=1000, default_factory=dict),
+    ]
 
 
 class Response(Section):

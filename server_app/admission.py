@@ -4,13 +4,13 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 
 from sarto_core.config import Config
-from sarto_core.data.agreement import adopt, class_counts, warnings_about
+from sarto_core.data.agreement import adopt, class_counts
+from sarto_core.data.alignment import settle
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError, suggest
 from sarto_core.federation import Federation, Member
 from sarto_core.names import in_name_order, name_some, printable
 from server_app.roll_call import RollCall
-from server_app.start import starting_schema
 from strategies.roster import Roster
 
 log = logging.getLogger("sarto")
@@ -36,15 +36,20 @@ def form_federation(roll: RollCall, config: Config) -> Federation:
     batch_of = _deal(list(able), config.onboarding.batches or ["rest"])
     waiting = [name for name in able if name not in batch_of]
     able = {name: able[name] for name in batch_of}
-    schema = starting_schema(able, config)
-    warnings = warnings_about(able, schema, config)
+    schemas, warnings = settle(able, config)
     if skipped:
         warnings.append(f"Skipped for having no training rows: {name_some(skipped)}.")
     if waiting:
         log.info("Left for `sarto onboard`: %s", name_some(waiting))
-    members = {name: _member(roll, name, schema, batch=batch_of[name]) for name in able}
+    members = {name: _member(roll, name, schemas[name], batch=batch_of[name]) for name in able}
     skipped |= dict.fromkeys(waiting, _WAITS)
-    return Federation(encoding=schema, clients=members, skipped=skipped, warnings=warnings)
+    return Federation(
+        encoding=next(iter(schemas.values())),
+        clients=members,
+        skipped=skipped,
+        warnings=warnings,
+        cuts=config.split.cuts,
+    )
 
 
 def admit(federation: Federation, roll: RollCall, config: Config, played: int) -> Federation:
@@ -73,6 +78,7 @@ def enrol(roster: Roster, federation: Federation, batch: int) -> None:
     roster.rows = {name: member.rows for name, member in members.items()}
     roster.max_widths = {name: member.max_width for name, member in members.items()}
     roster.labels = {name: member.labels for name, member in members.items() if member.labels}
+    roster.encodings = {name: m.encoding for name, m in members.items() if m.encoding}
     roster.earlier = frozenset(name for name, member in members.items() if member.batch < batch)
 
 
@@ -114,6 +120,8 @@ def seat(
             )
         elif not summary.rows.train:
             log.warning("%s cannot join: it has no training rows.", printable(name))
+        elif name not in members and federation.encoding.peers:
+            log.warning("%s cannot join: the others' models have no layer for it.", printable(name))
         elif name not in members and batch is not None:
             log.info("%s waits for `sarto onboard`", printable(name))
         else:
@@ -162,4 +170,5 @@ def _member(roll: RollCall, name: str, schema: Schema, joined: int = 0, batch: i
         max_width=roll.max_widths.get(name, 1.0),
         joined=joined,
         batch=batch,
+        encoding=schema if schema.peers else None,
     )

@@ -88,6 +88,10 @@ class Attendance:
         self._called |= set(online.values())
         return self._call_leniently({name: node for name, (node, _) in online.items()}, setup)
 
+    def nodes_of(self, names: Collection[str]) -> dict[str, int]:
+        """Of those among `names` who are online."""
+        return {name: node for name, (node, _) in self._online().items() if name in names}
+
     def registered(self) -> list[str]:
         return list(self._folder.registry().clients)
 

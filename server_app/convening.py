@@ -1,6 +1,7 @@
 """Who takes part when a run starts, resumes, or admits a batch."""
 
 import logging
+from functools import partial
 
 from flwr.serverapp import Grid
 
@@ -12,7 +13,7 @@ from sarto_core.run_folder import RunFolder
 from server_app import admission
 from server_app.attendance import Attendance
 from server_app.checkpoints import Totals
-from server_app.roll_call import RollCall, call_roll
+from server_app.roll_call import RollCall, call_roll, first_roll
 
 log = logging.getLogger("sarto")
 
@@ -22,12 +23,14 @@ def convene(
 ) -> tuple[Federation, dict[str, int]]:
     """The federation, and the nodes of those of its clients who are there."""
     if not folder.checkpoint_file.exists():
-        roll = attendance.call_roll(setup) if attendance else call_roll(grid, setup)
+        call = attendance.call_roll if attendance else partial(call_roll, grid)
+        roll, setup = first_roll(call, setup)
         federation = admission.form_federation(roll, setup.config)
         for warning in federation.warnings:
             log.warning("%s", warning)
     else:
         federation = Federation.load(folder)
+        setup = setup.with_cuts(federation.cuts)
         if setup.config.onboarding.batches:
             federation, roll = _with_batches(grid, folder, setup, attendance, federation)
         else:

@@ -57,7 +57,7 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
         names = {"run": name_at_sites(folder), "earlier_run": named_before(config.init)}
         setup, attendance = setup.model_copy(update=names), Attendance(grid, config.engine)
     federation, nodes = convene(grid, folder, setup, attendance)
-    setup = setup.model_copy(update={"encoding": federation.encoding})
+    setup = setup.with_cuts(federation.cuts).model_copy(update={"encoding": federation.encoding})
     strategy = _strategy(setup, federation, nodes)
     checkpoints = Checkpoints(folder, strategy)
     if resumed:
@@ -65,7 +65,7 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
         log.info("Resuming after round %d", totals.round)
     else:
         totals = Totals()
-        strategy.begin(starting_weights(config, federation.encoding))
+        strategy.begin(starting_weights(config, federation))
         federation.save(folder)
         checkpoints.remember(totals)
         checkpoints.save()
@@ -80,6 +80,7 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
         details = {"onboarding": describe(batches, federation)}
     else:
         rounds.play()
+        rounds.finish()
         verdicts, details = gather_verdicts(grid, strategy), {}
     if verdicts.faults:
         log.warning("No verdict: %s", name_some(f"{n} {why}" for n, why in verdicts.faults.items()))

@@ -67,7 +67,8 @@ def write_results(
     if widths := scores_by_width(clients.values(), config, federation.encoding.metric):
         details = {**details, "widths": widths}
         seconds["latency"] = {p: latency(config, federation.encoding, float(p)) for p in widths}
-    metrics = metrics_for(len(federation.encoding.classes))
+    schemas = map(federation.schema_of, federation.clients)
+    metrics = dict.fromkeys(name for own in schemas for name in metrics_for(len(own.classes)))
     results = {
         **heading(config, "finished"),
         "metric": federation.encoding.metric,

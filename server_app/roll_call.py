@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -10,6 +10,7 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from sarto_core import __version__
+from sarto_core.data.alignment import common_cuts
 from sarto_core.data.schema import Summary
 from sarto_core.errors import RunError, UserError
 from sarto_core.messages import Header, Hello, Kind, Presence, Request, Setup, pack, read_header
@@ -53,6 +54,14 @@ def count_nodes(grid: Grid) -> int:
 def call_roll(grid: Grid, setup: Setup) -> RollCall:
     nodes = list(grid.get_node_ids())
     return RollCall.of(_ask(grid, nodes, Kind.ROLL_CALL, setup.model_dump_json(), Presence))
+
+
+def first_roll(call: Callable[[Setup], RollCall], setup: Setup) -> tuple[RollCall, Setup]:
+    """Where clients must split their rows at the same cuts, it is called again with those."""
+    roll = call(setup)
+    if cuts := common_cuts(roll.summaries, setup.config):
+        roll = call(setup := setup.with_cuts(cuts))
+    return roll, setup
 
 
 def _wait_for_nodes(grid: Grid, count: int) -> list[int]:

@@ -51,6 +51,11 @@ class Rounds:
         finally:
             self.checkpoints.save()
 
+    def finish(self) -> None:
+        self.strategy.open_ending()
+        if self.strategy.in_mid_round:
+            self.train(0)
+
     def seat_latecomers(self, batch: int | None) -> None:
         roster = self.strategy.roster
         for late in self.attendance.latecomers(self.setup, roster.nodes) if self.attendance else ():

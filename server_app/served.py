@@ -1,14 +1,17 @@
 """The ServerApp under `sarto serve`, whether `sarto run`, `sarto check` or `flwr run` started it."""
 
+import json
 import shlex
 import uuid
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from flwr.serverapp import Grid
 
-from sarto_core.config import compose, parse_overrides
+from sarto_core.config import Config, compose, parse_overrides
 from sarto_core.config.engines import Deployed
 from sarto_core.deployment import Submission, is_locked, refuse_server_paths
 from sarto_core.errors import RunError, UserError
@@ -17,7 +20,9 @@ from sarto_core.offers import note_offers
 from sarto_core.run_folder import RunFolder
 from server_app.attendance import Attendance
 from server_app.driver import drive
+from server_app.predicting import ask_sites
 from server_app.remote import RemoteGrid
+from server_app.roll_call import first_roll
 
 
 def serve_run(grid: Grid, served: str, run_config: Mapping[str, str]) -> None:
@@ -26,7 +31,11 @@ def serve_run(grid: Grid, served: str, run_config: Mapping[str, str]) -> None:
     else:
         folder = _new_run(run_config.get("overrides", ""), served)
         print(f"Training in {folder.path}", flush=True)
-    work = _call_roll_only if run_config.get("check") else drive
+    work: Callable[[Grid, RunFolder], object] = drive
+    if run_config.get("check"):
+        work = partial(_leave_answer, _call_roll)
+    elif question := run_config.get("predict"):
+        work = partial(_leave_answer, partial(_predict, **json.loads(question)))
     if not run_config.get("submission"):
         work(_remote(grid, folder, served, lambda: True), folder)
         note_offers(folder)
@@ -61,16 +70,25 @@ def _remote(grid: Grid, folder: RunFolder, served: str, wanted: Callable[[], boo
     return RemoteGrid(grid, config.quorum, config.engine.wait, wanted)
 
 
-def _call_roll_only(grid: Grid, folder: RunFolder) -> None:
-    """Leaves the clients' summaries as the folder's results. Sites keep nothing of it."""
-    config = folder.config()
-    assert isinstance(config.engine, Deployed)
+def _leave_answer(
+    ask: Callable[[Grid, Config], dict[str, Any]], grid: Grid, folder: RunFolder
+) -> None:
+    """As the results of a folder in which nothing trains. Sites keep nothing of it."""
     with folder.logged():
         try:
-            setup = Setup(start=uuid.uuid4().hex, config=config)
-            roll = Attendance(grid, config.engine).call_roll(setup)
+            answer = ask(grid, folder.config())
         except Exception as error:
             folder.write_failure({}, error)
             raise
-    summaries = {name: own.model_dump(mode="json") for name, own in roll.summaries.items()}
-    folder.write_results({"status": "finished", "summaries": summaries})
+    folder.write_results({"status": "finished", **answer})
+
+
+def _call_roll(grid: Grid, config: Config) -> dict[str, Any]:
+    assert isinstance(config.engine, Deployed)
+    setup = Setup(start=uuid.uuid4().hex, config=config)
+    roll, _ = first_roll(Attendance(grid, config.engine).call_roll, setup)
+    return {"summaries": {n: own.model_dump(mode="json") for n, own in roll.summaries.items()}}
+
+
+def _predict(grid: Grid, config: Config, run: str, client: str, file: str) -> dict[str, Any]:
+    return ask_sites(grid, RunFolder.open(run), client, file)

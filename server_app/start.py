@@ -1,12 +1,7 @@
 """What a new run starts from: a seeded model, or the run that `init` names."""
 
-from collections.abc import Mapping
-
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config import Config
-from sarto_core.data.agreement import adopt, agree
-from sarto_core.data.schema import Schema, Summary
-from sarto_core.errors import UserError
 from sarto_core.federation import Federation
 from sarto_core.models import build_model, trained_part, weights_of
 from sarto_core.models.parts import batchnorm_tensors
@@ -15,20 +10,11 @@ from sarto_core.privacy import check_private
 from sarto_core.run_folder import RunFolder
 
 
-def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
-    if config.init is None:
-        return agree(summaries, config)
-    earlier = RunFolder.open(config.init)
-    if "clients" not in earlier.results():
-        raise UserError(f"init: {earlier.path} is not finished. Run: sarto resume {earlier.path}")
-    return adopt(Federation.load(earlier).encoding, summaries, config)
-
-
-def starting_weights(config: Config, schema: Schema) -> Weights:
+def starting_weights(config: Config, federation: Federation) -> Weights:
     """The earlier run's shared model, if there is one. Clients bring their own final models."""
-    for own in config.clients.values():  # so that one that does not fit is refused now
-        build_model(own.model, schema, config.seed, blank=True)
-    model = build_model(config.model, schema, config.seed)
+    for name in config.clients.keys() & federation.clients.keys():  # to refuse a misfit now
+        build_model(config.clients[name].model, federation.schema_of(name), config.seed, blank=True)
+    model = build_model(config.model, federation.encoding, config.seed)
     if config.private:
         check_private(model)
     weights = weights_of(model)

@@ -94,6 +94,10 @@ class FederatedStrategy(Strategy):
         """Prepare for a batch after the first, so that `deliver` has a model for its clients."""
         return None
 
+    def conclude(self) -> Round | None:
+        """Exchanges between the last round and the verdict, in a run without batches."""
+        return None
+
     def close_batch(self) -> None:
         """Work for the earlier clients, after a later batch's verdict and before they get `deliver`."""
 
@@ -140,8 +144,14 @@ class FederatedStrategy(Strategy):
 
     def open_batch(self) -> None:
         """If `welcome` has exchanges, they follow as round 0."""
+        self._open_round_0(self.welcome(self.roster.training))
+
+    def open_ending(self) -> None:
+        """So do those of `conclude`."""
+        self._open_round_0(self.conclude())
+
+    def _open_round_0(self, script: Round | None) -> None:
         self._cohort, self.record = self.roster.training, RoundRecord(0, 0)
-        script = self.welcome(self._cohort)
         if script is not None and (first := next(script, None)):
             self._open = script, first
 

@@ -9,7 +9,7 @@ from flwr.app import ArrayRecord, Message, RecordDict
 
 from sarto_core.bundle import Bundle
 from sarto_core.config import Config
-from sarto_core.data.schema import RowCounts
+from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.errors import RunError
 from sarto_core.messages import Header, Kind, Malformed, Refusal, Request, encode, pack, read_header
 from sarto_core.names import name_some
@@ -42,6 +42,8 @@ class Roster:
     """The largest share of the model's width that each client will train."""
     labels: dict[str, dict[str, int]] = field(default_factory=dict)
     """Training rows by class, of the clients that share those counts."""
+    encodings: dict[str, Schema] = field(default_factory=dict)
+    """Of the clients that have a schema of their own."""
     earlier: frozenset[str] = frozenset()
     """The clients of past batches, who train no more."""
 
@@ -73,6 +75,7 @@ class Roster:
                 settled=self.settled.get(name, 0),
                 rounds_trained=self.rounds_trained.get(name, 0),
                 width=width_of(name),
+                encoding=self.encodings.get(name),
                 **request,
             )
             content = pack(header, records.get(id(payload)), self.setup)

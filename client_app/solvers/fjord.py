@@ -39,7 +39,9 @@ class Fjord(Sliced):
             if not self.settings.distill:
                 return batch.task_loss(student, batch.y)
             teacher = model(batch.x)
-            return batch.task_loss(teacher, batch.y) + _distance(student, teacher.detach())
+            return batch.task_loss(teacher, batch.y) + _distance(
+                student, teacher.detach(), self.client.schema.classes
+            )
 
         trained = yield Pass(self.own_slice(received), leaves=True, loss=loss)
         reply = self.reply(trained.weights)
@@ -48,7 +50,7 @@ class Fjord(Sliced):
         return reply
 
 
-def _distance(student: Tensor, teacher: Tensor) -> Tensor:
-    if student.shape[1] == 1:  # regression
-        return (student - teacher)[:, 0].float().square()
+def _distance(student: Tensor, teacher: Tensor, classes: list[str]) -> Tensor:
+    if not classes:
+        return (student - teacher).float().square().mean(dim=1)
     return functional.cross_entropy(student, teacher.softmax(dim=1), reduction="none")

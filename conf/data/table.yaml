@@ -10,6 +10,7 @@ data:
   limit: null
   target: null
   client_column: null
+  key: null
   task: auto
   positive: null
   ignore: null

@@ -66,6 +66,21 @@ def join(
         Path | None,
         typer.Option(exists=True, dir_okay=False, help="This site's copy of model.weights."),
     ] = None,
+    secret: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="For data.key: a secret of all sites, not of the server."
+        ),
+    ] = None,
+    new_rows: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            exists=True,
+            file_okay=False,
+            help="Tables that the server may have predictions for.",
+        ),
+    ] = None,
     part: Annotated[
         str | None,
         typer.Option(metavar="N", help="Which client of a public data set. Else the site's name."),
@@ -95,6 +110,8 @@ def join(
         allow_backbone=allow_backbone or [],
         allow_attacks=allow_attacks,
         weights=weights and str(weights.absolute()),
+        secret=joining.checked_secret(secret),
+        new_rows=new_rows and str(new_rows.absolute()),
     )
     route = joining.find_route(opened, key, server, proxy, insecure=insecure)
     with logging_to_stderr():

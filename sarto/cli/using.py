@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from sarto_core.errors import UserError
+
 AnyRun = Annotated[
     Path, typer.Argument(metavar="RUN", help="A run folder, a client's folder or a site's folder.")
 ]
@@ -24,16 +26,25 @@ Rows = Annotated[
         metavar="FILE", help="A table; an image, or a folder or manifest of them; a .npy or .npz."
     ),
 ]
+Peers = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=FILE",
+        help="After Cordial learning: a peer's side of the same rows. Repeatable.",
+    ),
+]
 
 commands = typer.Typer()
 
 
 @commands.command()
-def predict(run: AnyRun, file: Rows, client: Client = None, width: Width = None) -> None:
+def predict(
+    run: AnyRun, file: Rows, client: Client = None, width: Width = None, peer: Peers = None
+) -> None:
     """Print a CSV row for each input row: the prediction, then each class's probability."""
     from sarto.runs import open_run
 
-    predictions = open_run(run).predict(client, file, width=width)
+    predictions = open_run(run).predict(client, file, width=width, peers=_by_name(peer))
     from sarto.predictions import write_csv
 
     write_csv(predictions, sys.stdout.buffer)
@@ -46,11 +57,12 @@ def evaluate(
     client: Client = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
     width: Width = None,
+    peer: Peers = None,
 ) -> None:
     """Score a client's final model on new labelled rows."""
     from sarto.runs import open_run
 
-    scores = open_run(run).evaluate(client, file, width=width)
+    scores = open_run(run).evaluate(client, file, width=width, peers=_by_name(peer))
     if as_json:
         print(json.dumps(scores))
         return
@@ -80,3 +92,13 @@ def report(run: AnyRun) -> None:
     from sarto.runs import open_run
 
     print(open_run(run).report())
+
+
+def _by_name(peers: list[str] | None) -> dict[str, str]:
+    files: dict[str, str] = {}
+    for peer in peers or ():
+        name, _, file = peer.partition("=")
+        if not file or name in files:
+            raise UserError(f"--peer {peer}: give each peer once, as --peer NAME=FILE.")
+        files[name] = file
+    return files

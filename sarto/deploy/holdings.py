@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from client_app.policy import OWN_TABLE_KEYS, Policy
 from sarto_core.config import compose, parse_overrides
-from sarto_core.config.data import BenchmarkData, ShakespeareData, TableData
+from sarto_core.config.data import PublicData, TableData
 from sarto_core.errors import UserError
 from sarto_core.names import name_some
 
@@ -17,7 +17,7 @@ def holdings(data: str, part: str | None, overrides: list[str]) -> dict[str, Any
     path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111  (it never raises)
     public = [
         name
-        for kind in (BenchmarkData, ShakespeareData)
+        for kind in get_args(PublicData)
         for name in get_args(kind.model_fields["name"].annotation)
     ]
     if data in public and not path.is_file() and not settings:
@@ -59,7 +59,9 @@ def describe_data(policy: Policy) -> str:
         if config.data.target is None:
             return f"{found[0]} Add data.target=COLUMN to check every cell."
     try:
-        summary = open_site_source(config, policy.name, policy.data).summary(policy.name)
+        summary = open_site_source(config, policy.name, policy.data, policy.secret).summary(
+            policy.name
+        )
     except UserError as discreet:  # worded for a server
         raise (
             discreet.__cause__ if isinstance(discreet.__cause__, UserError) else discreet

@@ -44,6 +44,15 @@ def find_route(
     return Route(join_address(host, port), kit.host, None if insecure else kit.ca, key, proxy)
 
 
+def checked_secret(file: Path | None) -> str | None:
+    if file is None:
+        return None
+    from sarto_core.data.tables.keys import Secret
+
+    Secret.read(path := file.expanduser().absolute())
+    return str(path)
+
+
 def allowed_code(listed: list[str]) -> list[str]:
     """Each is loaded once, so that a mistake shows now and not in a run."""
     allowed: dict[str, str] = {}

@@ -1,10 +1,12 @@
 """`engine=deployment`: submits the run to the SuperLink that `sarto serve` keeps up."""
 
+import json
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -27,16 +29,28 @@ def prepare(config: Config) -> Launch:
 
 def call_roll(config: Config) -> dict[str, Summary]:
     """What each site says of its rows, in name order. Nothing is trained."""
+    summaries = _ask(config, check="roll call")["summaries"]
+    return {name: Summary.model_validate(summary) for name, summary in summaries.items()}
+
+
+def ask_sites(run: RunFolder, client: str, file: str) -> dict[str, Any]:
+    """The client's outputs for its `file`, with the help of the peers that are online now."""
+    config = run.config()
+    impatient = config.model_copy(update={"engine": config.engine.model_copy(update={"wait": 0})})
+    question = {"run": str(run.path), "client": client, "file": file}
+    return _ask(impatient, predict=json.dumps(question))
+
+
+def _ask(config: Config, **run_config: str) -> dict[str, Any]:
     from sarto.progress import following
 
     served = _served(config)
-    with tempfile.TemporaryDirectory(prefix="check", dir=served.flower_home) as scratch:
+    with tempfile.TemporaryDirectory(prefix="ask", dir=served.flower_home) as scratch:
         folder = RunFolder(scratch)
         folder.write_config(config)
         with following(folder, config.rounds, shown=True):
-            _launch(folder, served, check="roll call")
-        summaries = folder.results()["summaries"]
-    return {name: Summary.model_validate(summary) for name, summary in summaries.items()}
+            _launch(folder, served, **run_config)
+        return folder.results()
 
 
 def _served(config: Config) -> DeploymentFolder:

@@ -43,6 +43,7 @@ overrides = ""
 resume = ""
 submission = ""
 check = ""
+predict = ""
 """
 
 

@@ -1,5 +1,6 @@
 """Writes a client's final model in forms that run without sarto."""
 
+import logging
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,7 @@ from sarto_core.data.image_files import pixels
 from sarto_core.errors import UserError
 from sarto_core.storage import write_json, write_text
 
+log = logging.getLogger("sarto")
 _READERS = {"image": pixels, "text": words}
 
 
@@ -22,6 +24,14 @@ def export(model: FinalModel, to: Path) -> Path:
         raise UserError(f"Exporting needs {missing[0]}. Install it: pip install 'sarto[export]'")
     if to.exists() and (not to.is_dir() or any(to.iterdir())):
         raise UserError(f"--to: {to} already exists and is never overwritten. Choose a new folder.")
+    if model.schema.values > 1:
+        raise UserError(
+            "An export predicts one number for a row. Use `sarto predict`, or data.outputs=1."
+        )
+    if model.uses_peers:
+        log.warning(
+            "Warning: an export answers without the peers, so less well than in the report."
+        )
     from sarto.export.graph import onnx_model
 
     graph = onnx_model(model)

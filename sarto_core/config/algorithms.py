@@ -58,6 +58,8 @@ class AlgorithmFile(Section):
     """Its replies are made only of passes that `leave`, so that DP-SGD covers all that it sends."""
     own_models: bool = False
     """No weights travel, so each client may have another architecture."""
+    aligned: bool = False
+    """Its clients hold the same rows, each with columns and a target of its own."""
     accepts: dict[str, Accepts] = Field(default_factory=dict)
     only_when: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """A setting that has an effect only while others have these values."""

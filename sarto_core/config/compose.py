@@ -47,29 +47,50 @@ def _continue_from(earlier_run: Path, settings: Mapping[str, Any]) -> Config:
 
 
 def _compose(settings: Mapping[str, Any]) -> Config:
-    """A key `clients.NAME.model…` gives that client a model of its own."""
+    """A key `clients.NAME.model…` or `clients.NAME.data.…` is for that client alone."""
     common: dict[str, Any] = {}
     by_client: dict[str, dict[str, Any]] = {}
     for key, value in settings.items():
-        if found := re.fullmatch(r"clients\.(.+)\.(model(?:\.\w+)?)", key):
+        if found := re.fullmatch(r"clients\.(.+)\.(model(?:\.\w+)?|data\.\w+)", key):
             by_client.setdefault(found[1], {})[found[2]] = value
         elif key.startswith("clients."):
-            raise UserError(f"{key} is not a setting. One client can have: clients.NAME.model.")
+            raise UserError(
+                f"{key} is not a setting. One client can have: clients.NAME.model, and keys such "
+                "as clients.NAME.data.target."
+            )
         else:
             common[key] = value
     config = _compose_common(common)
     if by_client and not AlgorithmFile.named(config.algorithm.name).own_models:
         raise UserError(
             f"algorithm={config.algorithm.name} shares weights, so all clients need the same model. "
-            "Leave the clients.* settings out, or choose algorithm=feddistill."
+            "Leave the clients.* settings out, or choose algorithm=feddistill or cordial."
         )
     clients, named = {}, {"model": config.model.name} | common
     for name, own in by_client.items():
         try:
-            clients[name] = OneClient(model=_compose_common(merge(named, own)).model)
+            clients[name] = _one_client(_compose_common(merge(named, own)), own)
         except UserError as error:
             raise UserError(f"clients.{name}: {error}") from error
     return config.model_copy(update={"clients": clients})
+
+
+def _one_client(config: Config, own: Mapping[str, Any]) -> OneClient:
+    keys = [key.removeprefix("data.") for key in own if key.startswith("data.")]
+    if keys and not (
+        AlgorithmFile.named(config.algorithm.name).aligned and config.data.name == "table"
+    ):
+        raise UserError(
+            f"data.{keys[0]} can differ by client only for tables under algorithm=cordial. Set it for all."
+        )
+    if shared := [key for key in keys if key in ("path", "limit", "client_column")]:
+        raise UserError(f"data.{shared[0]} is the same for all clients. Set it once.")
+    if keys and getattr(config.data, "client_column", None):
+        raise UserError(
+            f"data.{keys[0]} needs a file for each client. Leave data.client_column out."
+        )
+    data = config.data.model_dump(mode="json")
+    return OneClient(model=config.model, data={key: data[key] for key in keys})
 
 
 def _compose_common(settings: Mapping[str, Any]) -> Config:

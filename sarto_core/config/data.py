@@ -23,6 +23,31 @@ class ShakespeareData(BenchmarkData):
     stride: Count
 
 
+class LinearViews(BenchmarkData):
+    """Here and below, all clients see the same rows. `limit` is how many are made."""
+
+    name: Literal["cordial_linear"]  # type: ignore[assignment]
+    limit: Annotated[int, Field(ge=1, le=1_000_000)]
+    inputs: Annotated[int, Field(ge=1, le=100)]
+    outputs: Annotated[int, Field(ge=1, le=100)]
+    noise: Annotated[float, Field(ge=0, le=1000)]
+    distribution: Literal["gaussian", "laplacian"]
+    central: bool = False
+    """Each client gets the inputs of all."""
+
+
+class DigitViews(BenchmarkData):
+    name: Literal["pairwise10"]  # type: ignore[assignment]
+    limit: Annotated[int, Field(ge=1, le=1_000_000)]
+    pool: Annotated[int, Field(ge=1, le=5000)]
+    central: bool = False
+
+
+class CommonCause(DigitViews):
+    name: Literal["common_cause"]  # type: ignore[assignment]
+    agreement: Annotated[float, Field(ge=0, le=1)]
+
+
 class TableData(Section):
     """`path` and `target` are required only when the data is opened."""
 
@@ -33,6 +58,7 @@ class TableData(Section):
     limit: Count | None = None
     target: str | None = None
     client_column: str | None = None
+    key: Items[str] | None = None
     task: Literal["auto", "classification", "regression"] = "auto"
     positive: Items[str] | None = None
     ignore: Items[str] | None = None
@@ -64,10 +90,12 @@ class TableData(Section):
         return self
 
 
+PublicData = BenchmarkData | ShakespeareData | LinearViews | DigitViews | CommonCause
 Data = Annotated[
-    BenchmarkData | ShakespeareData | TableData | ImagesData | LeafData | CustomData,
-    Field(discriminator="name"),
+    PublicData | TableData | ImagesData | LeafData | CustomData, Field(discriminator="name")
 ]
+Sealed = Annotated[str, Field(pattern="^[0-9a-f]+$", max_length=100_000)]
+"""Bytes that only those with the sites' secret can read."""
 
 
 class Natural(Section):
@@ -121,6 +149,8 @@ class Split(Section):
     test: Share
     by: str
     group: str | None = None
+    cuts: Sealed | None = None
+    """With `data.key`, where validation and test rows begin. The roll call fills it in."""
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.data import DigitViews, LinearViews, TableData
 from sarto_core.config.groups import outline_groups
 from sarto_core.config.types import Config
 from sarto_core.errors import UserError
@@ -22,6 +23,12 @@ def refuse_misfits(config: Config, algorithm: AlgorithmFile, defaults: Mapping[s
                 )
     for key, reason in algorithm.refuses.items():
         _refuse_unless_plain(config, key, reason)
+    if algorithm.aligned and not isinstance(config.data, LinearViews | DigitViews | TableData):
+        raise UserError(
+            f"algorithm={algorithm.name} is for clients that see the same rows, and those of "
+            f"data={config.data.name} have different ones. Choose data=table with data.key, or "
+            "data=cordial_linear, pairwise10 or common_cause."
+        )
     if config.private and not algorithm.private:
         raise UserError(
             f"algorithm={algorithm.name} does not work with privacy=dp_sgd: its file does not declare "
@@ -32,7 +39,9 @@ def refuse_misfits(config: Config, algorithm: AlgorithmFile, defaults: Mapping[s
 def _refuse_unless_plain(config: Config, key: str, reason: str) -> None:
     """`key` is a group or one of its settings. Plain is the default, whatever a data set prefers."""
     group, _, leaf = key.partition(".")
-    plain, used = outline_groups({})[group], getattr(config, group).model_dump()
+    plain, used = outline_groups({})[group], config.model_dump()[group]
+    if not isinstance(used, dict):  # a key of no group
+        plain, used = {group: plain}, {group: used}
     if leaf and used.get(leaf) != plain.get(leaf):
         wanted = str(plain.get(leaf)).lower().replace("none", "null")
         raise UserError(

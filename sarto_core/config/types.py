@@ -3,6 +3,7 @@
 A key that is added here needs a default here too: stored configurations do not have it.
 """
 
+import json
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
@@ -84,6 +85,8 @@ class OneClient(Section):
     """What differs at one client."""
 
     model: Model
+    data: dict[str, Any] = Field(default_factory=dict)
+    """The settings with which its table is read, where they are its own."""
 
 
 class Config(Section):
@@ -117,8 +120,14 @@ class Config(Section):
 
     def for_client(self, name: str) -> Self:
         """The configuration as one client runs it."""
-        model = self.clients[name].model if name in self.clients else self.model
-        return self.model_copy(update={"model": model, "clients": {}})
+        own = self.clients.get(name) or OneClient(model=self.model)
+        data = self.data
+        if own.data:  # as JSON, so that no setting can name a file to open
+            data = data.model_validate_json(json.dumps(data.model_dump(mode="json") | own.data))
+        return self.model_copy(update={"model": own.model, "data": data, "clients": {}})
+
+    def with_cuts(self, cuts: str | None) -> Self:
+        return self.model_copy(update={"split": self.split.model_copy(update={"cuts": cuts})})
 
     def at_width(self, width: float) -> Self:
         return self.model_copy(update={"model": self.model.model_copy(update={"width": width})})

@@ -17,6 +17,10 @@ class Rows:
 
     x: np.ndarray
     y: np.ndarray
+    keys: np.ndarray | None = None
+    """As int64. A row has the same key at every client that holds it."""
+    peers: np.ndarray | None = None
+    """The embeddings of `schema.peers` side by side, with NaN where one is absent."""
 
     def __len__(self) -> int:
         return len(self.y)

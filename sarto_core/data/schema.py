@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from sarto_core.config.fields import Positive, Section
+from sarto_core.config.data import Sealed
+from sarto_core.config.fields import Count, Positive, Section
 from sarto_core.config.types import Metric
 from sarto_core.data.arrays import ArrayInputs, TextInputs, TokenInputs
 from sarto_core.data.images import ImageInputs
@@ -32,6 +33,10 @@ class Summary(Section):
     description: dict[str, Any]
     """What this kind of data needs for its schema. `kind` says which it is."""
     warnings: list[str] = Field(default_factory=list)
+    key_mark: Annotated[str, Field(max_length=64)] | None = None
+    """Where rows have keys. Equal at clients that hash them under the same secret."""
+    cuts: Sealed | None = None
+    """Where rows with keys are split in order, the cuts that suit this client's."""
 
 
 class Schema(Section):
@@ -45,7 +50,11 @@ class Schema(Section):
     target_std: Positive = 1.0
     """A regression model predicts `(value − target_mean) / target_std`."""
     target: TableTarget | None = None
+    values: Count = 1
+    """How many numbers a regression model predicts for a row."""
+    peers: dict[str, Count] = Field(default_factory=dict)
+    """The clients whose embeddings of a row the model also takes, with the size of each."""
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) if self.task == "classification" else 1
+        return len(self.classes) if self.task == "classification" else self.values

@@ -5,9 +5,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sarto_core.config import Config
-from sarto_core.config.data import BenchmarkData, Natural, ShakespeareData, TableData
+from sarto_core.config.data import (
+    BenchmarkData,
+    DigitViews,
+    LinearViews,
+    Natural,
+    ShakespeareData,
+    TableData,
+)
 from sarto_core.config.own_data import CustomData, ImagesData, LeafData
 from sarto_core.data.benchmarks.source import BenchmarkSource
+from sarto_core.data.benchmarks.views import DigitSource, LinearSource
 from sarto_core.data.pools.source import PoolSource
 from sarto_core.data.rows import Source, Splits
 from sarto_core.data.schema import Schema, Summary
@@ -21,15 +29,24 @@ def open_source(config: Config) -> Source:
         from sarto_core.data.tables.source import TableSource
 
         return TableSource(config, staged_tables(config))
+    if isinstance(config.data, LinearViews):
+        return LinearSource(config, config.data)
+    if isinstance(config.data, DigitViews):
+        return DigitSource(config, config.data)
     return _open_pool(config)
 
 
-def open_site_source(config: Config, name: str, path: str | Path) -> Source:
-    """The one client `name`, whose rows are at `path`. `config.data.path` is never opened."""
+def open_site_source(
+    config: Config, name: str, path: str | Path, secret: str | None = None
+) -> Source:
+    """The one client `name`, whose rows are at `path`. `config.data.path` is never opened.
+
+    `secret` is the file of `sarto join --secret`.
+    """
     if isinstance(config.data, TableData):
         from sarto_core.data.tables.source import SiteSource
 
-        return SiteSource(config, name, Path(path))
+        return SiteSource(config, name, Path(path), secret)
     if isinstance(config.data, BenchmarkData):
         raise UserError(
             f"data={config.data.name} is not a site's own data. Choose data=table or images."

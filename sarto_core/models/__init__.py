@@ -10,6 +10,7 @@ from sarto_core.bundle import Weights
 from sarto_core.config.models import CustomModel, Lstm, Mlp, Model, Timm
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
+from sarto_core.models import coordination
 from sarto_core.models.custom import custom_model
 from sarto_core.models.parts import Frozen, batchnorm_tensors, example_inputs, mark_head
 from sarto_core.models.pretrained import load_weights, timm_model
@@ -44,6 +45,9 @@ def build_model(model: Model, schema: Schema, seed: int, *, blank: bool = False)
             narrow(built, model.width, example_inputs(schema))
         if model.freeze:
             built = Frozen(built, example_inputs(schema))
+    if schema.peers:
+        linear = model.name == "linear" and not schema.classes
+        built.add_module(coordination.NAME, coordination.Coordination(schema, on_inputs=linear))
     if model.local_batchnorm and not batchnorm_tensors(trained_part(built)):
         raise UserError(
             "model.local_batchnorm: no BatchNorm layer of this model trains. "

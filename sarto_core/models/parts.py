@@ -122,7 +122,9 @@ class Frozen(nn.Module):
     @property
     def trained(self) -> nn.Module:
         """From features to outputs."""
-        return nn.Sequential(OrderedDict(head=self.head))
+        return nn.Sequential(
+            OrderedDict(part for part in self.named_children() if part[0] != "body")
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.body(x))

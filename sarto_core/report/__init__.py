@@ -8,7 +8,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sarto_core.report import clusters, data, defences, onboarding, record, scores, verdict, widths
+from sarto_core.report import (
+    clusters,
+    data,
+    defences,
+    onboarding,
+    peers,
+    record,
+    scores,
+    verdict,
+    widths,
+)
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, page
 from sarto_core.run_folder import RunFolder
@@ -21,6 +31,7 @@ SECTIONS: tuple[Callable[[Facts], Section | None], ...] = (
     scores.by_client,
     scores.by_model,
     scores.calibration,
+    peers.help_by_peer,
     widths.by_width,
     onboarding.by_batch,
     onboarding.capacity,

@@ -53,6 +53,8 @@ class Facts:
         clients, config = self.results["clients"], self.config
         rows = sum(sum(client["rows"].values()) for client in clients.values())
         target = getattr(config.data, "target", None)
+        if any("target" in own.data for own in config.clients.values()):
+            target = "each client's own target"
         parts = [
             f"Predicting {target}" if target else f"Data: {config.data.name}",
             *([f"{len(clients):,} clients"] if len(clients) > 1 else []),

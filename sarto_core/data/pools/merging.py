@@ -26,6 +26,7 @@ class PoolFacts(Section):
     classes: Annotated[list[Name], Field(max_length=MOST_CLASSES)]
     """Those that the client holds, or all that the data set has. None means regression."""
     moments: Moments | None = None
+    values: Annotated[int, Field(ge=1, le=100)] = 1
 
 
 def pool_schema(summaries: Mapping[str, Summary], config: Config, robust: bool) -> Schema:
@@ -42,7 +43,12 @@ def pool_schema(summaries: Mapping[str, Summary], config: Config, robust: bool) 
         pooled = pool_moments([own.moments for own in facts.values() if own.moments], robust)
         mean, std = pooled.mean, pooled.std or 1.0
         return Schema(
-            task="regression", inputs=inputs, metric="rmse", target_mean=mean, target_std=std
+            task="regression",
+            inputs=inputs,
+            metric="rmse",
+            target_mean=mean,
+            target_std=std,
+            values=facts[widest].values,
         )
     if measured := [name for name in facts if name not in counted]:
         raise UserError(

@@ -82,13 +82,16 @@ class Column:
         own = np.array([numbers.setdefault(text_key(text), len(numbers)) for text in labels], int)
         return [labels[place] for place in np.unique(own, return_index=True)[1]], own[codes]
 
-    def complain(self, wrong: np.ndarray, problem: str) -> BadCell:
-        """About the first of the rows that are `wrong`."""
-        place, (labels, codes) = int(wrong.argmax()), self.labels
+    def where(self, place: int) -> str:
         origin, row = self.origin, self.rows[place]
         if self.files:
             origin, row = self.files[row // FILE_STRIDE], row % FILE_STRIDE
-        where = printable(f"{origin}, row {row}, column {self.name}")
+        return f"{origin}, row {row}"
+
+    def complain(self, wrong: np.ndarray, problem: str) -> BadCell:
+        """About the first of the rows that are `wrong`."""
+        place, (labels, codes) = int(wrong.argmax()), self.labels
+        where = printable(f"{self.where(place)}, column {self.name}")
         error = BadCell(f"{where}: {labels[codes[place]][:60]!r} {problem}.")
         error.discreet = f"{where}: the cell {problem}."
         return error

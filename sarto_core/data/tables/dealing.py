@@ -10,9 +10,11 @@ from sarto_core.config.data import Natural, PartitionFile, Rotation
 from sarto_core.data import partitions
 from sarto_core.data.partition_file import read_partition
 from sarto_core.data.splits import TEST, TRAIN, VAL, assign_splits
+from sarto_core.data.tables.aligning import align
 from sarto_core.data.tables.columns import Column
 from sarto_core.data.tables.description import MOST_NUMBERED_CLASSES
 from sarto_core.data.tables.encoding import is_filled
+from sarto_core.data.tables.keys import Secret
 from sarto_core.data.tables.spelling import label_key
 from sarto_core.data.tables.table import Table
 from sarto_core.errors import UserError
@@ -31,14 +33,26 @@ class Share:
     sides: np.ndarray
     unlabelled: int
     warnings: list[str]
+    hashes: np.ndarray | None = None
+    cuts: str | None = None
 
 
 def share_of(
-    table: Table, places: np.ndarray, client: str, config: Config, listed: np.ndarray | None = None
+    table: Table,
+    places: np.ndarray,
+    client: str,
+    config: Config,
+    secret: Secret,
+    listed: np.ndarray | None = None,
 ) -> Share:
     """`listed` has the sides that a partition file gives."""
     split, target = config.split, table.roles["target"]
     labelled = is_filled(target.take(places))
+    if table.keys:
+        if not isinstance(config.partition, Natural):
+            raise UserError("Rows with a data.key are each client's own. Leave partition out.")
+        places, sides, hashes, cuts = align(table, places[labelled], config, secret)
+        return Share(table, places, sides, int((~labelled).sum()), [], hashes, cuts)
     # At random, a row without a target keeps its turn, so that filling it in moves no other row.
     counted = np.full(len(places), True) if split.by == "random" else labelled.copy()
     sides = np.full(len(places), TRAIN, dtype=np.int8) if listed is None else listed.copy()
@@ -75,7 +89,7 @@ def share_of(
     )
 
 
-def deal_table(table: Table, config: Config) -> dict[str, Share]:
+def deal_table(table: Table, config: Config, secret: Secret) -> dict[str, Share]:
     partition, seed, listed = config.partition, config.seed, None
     if isinstance(partition, Rotation):
         raise UserError("partition=rotation turns images. For a table, choose iid or dirichlet.")
@@ -100,13 +114,25 @@ def deal_table(table: Table, config: Config) -> dict[str, Share]:
     if "group" in table.roles and not isinstance(partition, Natural | PartitionFile):
         parts = partitions.keep_groups_whole(parts, table.roles["group"].identities()[1])
     return {
-        name: share_of(table, own, name, config, None if listed is None else listed[own])
+        name: share_of(table, own, name, config, secret, None if listed is None else listed[own])
         for name, own in parts.items()
     }
 
 
 def keep_a_sample(shares: dict[str, Share], config: Config) -> dict[str, Share]:
-    """`data.limit` rows in all. They are drawn after the split, so a row keeps its side."""
+    """`data.limit` rows in all. They are drawn after the split, so a row keeps its side.
+
+    Of rows with keys, all clients keep the same.
+    """
+    if keyed := [share.hashes for share in shares.values() if share.hashes is not None]:
+        drawn = stream(config.seed, "limit").permutation(np.unique(np.concatenate(keyed)))
+        masks = [np.isin(own, drawn[: config.data.limit]) for own in keyed]
+        return {
+            name: replace(
+                share, places=share.places[own], sides=share.sides[own], hashes=hashes[own]
+            )
+            for (name, share), hashes, own in zip(shares.items(), keyed, masks, strict=True)
+        }
     sizes = [len(share.places) for share in shares.values()]
     kept = np.zeros(sum(sizes), dtype=bool)
     kept[stream(config.seed, "limit").permutation(len(kept))[: config.data.limit]] = True

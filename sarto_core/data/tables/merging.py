@@ -102,7 +102,7 @@ class Tables:
         assert isinstance(schema.inputs, TableInputs)
         used = {column_key(name) for name in schema.inputs.features}
         found = []
-        if len(self._facts) == 1:
+        if len(self._facts) == 1 and not self._data.key:
             found.append(
                 "There is one client only. Give a file for each, or name the column that tells "
                 "them apart in data.client_column, or deal the rows with partition=iid."

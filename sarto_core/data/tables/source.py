@@ -21,6 +21,7 @@ from sarto_core.data.tables.description import TableFacts
 from sarto_core.data.tables.encoding import encode_features, encode_labels
 from sarto_core.data.tables.files import find_files, name_clients
 from sarto_core.data.tables.inputs import TableInputs
+from sarto_core.data.tables.keys import Secret
 from sarto_core.data.tables.merging import Tables
 from sarto_core.data.tables.spelling import column_key, find_columns, label_key
 from sarto_core.data.tables.table import join_tables, load_table
@@ -32,15 +33,18 @@ _SMALLEST_CACHED = 1 << 18
 class TableSource:
     """With a file for each client, a file is read only when its client is asked for."""
 
-    def __init__(self, config: Config, own_files: Mapping[str, Path] | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        own_files: Mapping[str, Path] | None = None,
+        secret: Secret | None = None,
+    ) -> None:
         assert isinstance(config.data, TableData)
-        self._config, self._data = config, config.data
+        self._config, self._data, self._secret = config, config.data, secret or Secret()
         self._shares: dict[str, Share] = {}
         self._encoded: dict[str, tuple[Schema, Splits]] = {}
-        if not self._data.target:
-            raise UserError(
-                "data.target needs a value: the column to predict, as data.target=NAME."
-            )
+        if not any(own.data for own in config.clients.values()):
+            self._settings("")
         if config.train.augment != "none":
             raise UserError("train.augment moves images, and a table has none. Leave it out.")
         self._files = dict(own_files or self._find_clients())
@@ -49,7 +53,7 @@ class TableSource:
             self._shares = keep_a_sample({name: self._share(name) for name in self.names}, config)
 
     def summary(self, client: str) -> Summary:
-        share, data = self._share(client), self._data
+        share, data = self._share(client), self._settings(client)
         table, train = share.table, np.flatnonzero(share.sides == TRAIN)
         target = table.roles["target"].take(share.places)
         features = {name: column.take(share.places) for name, column in table.features.items()}
@@ -73,10 +77,12 @@ class TableSource:
         train_rows, val, test = np.bincount(share.sides, minlength=3).tolist()
         return Summary(
             rows=RowCounts(train=train_rows, val=val, test=test),
-            fingerprint=_fingerprint([target, *features.values()], share.sides),
+            fingerprint=_fingerprint([target, *features.values()], share),
             labels=labels,
             description=facts.model_dump(exclude_defaults=True) | {"kind": "table"},
             warnings=[*table.warnings, *share.warnings],
+            key_mark=self._secret.mark if data.key else None,
+            cuts=share.cuts,
         )
 
     def rows(self, client: str, schema: Schema) -> Splits:
@@ -88,6 +94,14 @@ class TableSource:
         """The client's training, validation and test rows, counted from 0 as in a partition file."""
         share = self._share(client)
         return tuple(share.places[share.sides == side] for side in (TRAIN, VAL, TEST))
+
+    def _settings(self, client: str) -> TableData:
+        data = self._config.for_client(client).data
+        assert isinstance(data, TableData)
+        if not data.target:
+            key = f"clients.{client}.data.target" if client else "data.target"
+            raise UserError(f"data.target needs a value: the column to predict, as {key}=NAME.")
+        return data
 
     def _find_clients(self) -> dict[str, Path]:
         """The clients' own files. If they have none, their shares are dealt here."""
@@ -105,19 +119,21 @@ class TableSource:
             kept = partitions.sample_clients(list(named), config.partition.clients, config.seed)
             return {name: named[name] for name in kept}
         table = join_tables([load_table(file, data, config.split) for file in files])
-        self._shares = deal_table(table, config)
+        self._shares = deal_table(table, config, self._secret)
         return {}
 
     def _share(self, client: str) -> Share:
         if client not in self._shares:
-            table = load_table(self._files[client], self._data, self._config.split)
-            self._shares[client] = share_of(table, np.arange(len(table)), client, self._config)
+            table = load_table(self._files[client], self._settings(client), self._config.split)
+            self._shares[client] = share_of(
+                table, np.arange(len(table)), client, self._config, self._secret
+            )
         return self._shares[client]
 
     def _encode(self, share: Share, schema: Schema) -> Splits:
         inputs, table = schema.inputs, share.table
         assert isinstance(inputs, TableInputs)
-        places = share.places[np.argsort(share.sides, kind="stable")]
+        places = share.places[order := np.argsort(share.sides, kind="stable")]
 
         def encode() -> dict[str, np.ndarray]:
             target = table.roles["target"].take(places)
@@ -132,23 +148,33 @@ class TableSource:
             arrays = cache.cached(key, encode, self._data.path)
         ends = np.cumsum(np.bincount(share.sides, minlength=3))[:-1]
         x, y = (np.split(np.asarray(arrays[name]), ends) for name in "xy")
-        return Splits._make(map(Rows, x, y))
+        keys = [None] * 3 if share.hashes is None else np.split(share.hashes[order], ends)
+        return Splits._make(map(Rows, x, y, keys))
 
 
 class SiteSource(TableSource):
     """One site's own file, all of whose rows are its own. Its errors go to a server, so they say
     where a wrong cell is and not what it holds."""
 
-    def __init__(self, config: Config, name: str, path: Path) -> None:
+    def __init__(self, config: Config, name: str, path: Path, secret: str | None = None) -> None:
         data = config.data.model_copy(update={"client_column": None, "limit": None})
         assert isinstance(data, TableData) and isinstance(config.data, TableData)
         if not isinstance(config.partition, Natural):
             raise UserError("A site's rows are its own, and cannot be dealt. Leave partition out.")
         if config.data.limit:
             raise UserError("data.limit samples all clients' rows together. Leave it out.")
+        if data.key and secret is None:
+            raise UserError(
+                "data.key needs a secret that all sites have and the server has not. "
+                "Start this site with: sarto join --secret FILE"
+            )
         if (column := config.data.client_column) and not data.declared:
             data = data.model_copy(update={"ignore": [*(data.ignore or ()), column]})
-        super().__init__(config.model_copy(update={"data": data}), {name: path})
+        super().__init__(
+            config.model_copy(update={"data": data}),
+            {name: path},
+            Secret.read(secret) if secret and data.key else None,
+        )
 
     def summary(self, client: str) -> Summary:
         try:
@@ -163,9 +189,11 @@ class SiteSource(TableSource):
             raise UserError(error.discreet) from error
 
 
-def _fingerprint(columns: list[Column], sides: np.ndarray) -> str:
+def _fingerprint(columns: list[Column], share: Share) -> str:
     """Of the cells' meaning: saving the same table in another way does not change it."""
-    total = hashlib.sha256(sides.tobytes())
+    total = hashlib.sha256(share.sides.tobytes())
+    if share.hashes is not None:
+        total.update(share.hashes.tobytes())
     for column in sorted(columns, key=lambda column: column_key(column.name)):
         total.update(json.dumps(column_key(column.name)).encode())
         if column.kind == "category":

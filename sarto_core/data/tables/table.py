@@ -15,6 +15,7 @@ from sarto_core.config.data import Split, TableData
 from sarto_core.data.tables import cache
 from sarto_core.data.tables.columns import FILE_STRIDE, Column, column_of
 from sarto_core.data.tables.encoding import cell_style, read_target
+from sarto_core.data.tables.keys import key_columns
 from sarto_core.data.tables.reading import parse_table, read_file
 from sarto_core.data.tables.spelling import column_key, find_columns, missing_keys
 from sarto_core.errors import UserError
@@ -24,7 +25,7 @@ _SMALLEST_CACHED = 1 << 18
 
 @dataclass(frozen=True)
 class Table:
-    """`target`, and `client`, `group` and `moment` where the settings name them, are in `roles`."""
+    """`roles` has `target` and, where the settings name them, `client`, `group`, `moment` and keys."""
 
     features: dict[str, Column]
     roles: dict[str, Column]
@@ -35,6 +36,10 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.roles["target"].rows)
+
+    @property
+    def keys(self) -> list[Column]:
+        return [column for role, column in self.roles.items() if role.startswith("key ")]
 
 
 def load_table(path: Path, data: TableData, split: Split) -> Table:
@@ -107,6 +112,9 @@ def _typed(frame: pd.DataFrame, data: TableData, split: Split, checksum: str) ->
         roles["moment"] = moment.read_as("number" if kind == "number" else "date", **style)
     kinds: dict[str, Any] = dict.fromkeys(listed(data.numbers), "number")
     kinds |= dict.fromkeys(listed(data.categories), "category")
+    for number, column in enumerate(key_columns(frame, data.key or [])):
+        roles[f"key {number}"] = column
+        taken += [] if column.name in kinds else [column.name]
     ignored = listed(data.ignore)
     names = [name for name in frame.columns if name not in {*taken, *ignored}]
     if declared := data.declared:

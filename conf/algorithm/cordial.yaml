@@ -1,0 +1,27 @@
+name: cordial
+about: Clients see the same rows from different sides, and exchange only small embeddings
+server_holds: each client's embeddings of the rows and the hashes of their keys, and no weights
+strategy:
+  _target_: strategies.cordial.Cordial
+solver:
+  _target_: client_app.solvers.cordial.Cordial
+own_models: true
+aligned: true
+
+variant: deep
+pace: 0.5
+drop: 0.3
+accepts:
+  variant: {words: [deep, linear]}
+  pace: {min: 0}
+  drop: {min: 0, max: 1}
+only_when:
+  pace: {variant: deep}
+  drop: {variant: deep}
+refuses:
+  aggregator: it sends no model to combine
+  attack: it sends no model to corrupt
+  privacy: its embeddings are taken from the rows without noise
+  onboarding: each model has a layer for each of the first clients
+  clients_per_round: every client needs the others' embeddings in every round
+  model.local_batchnorm: all of its layers are local already

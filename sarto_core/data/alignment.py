@@ -1,0 +1,104 @@
+"""What the roll call settles where rows have keys: one split, and a schema for each client."""
+
+from collections.abc import Mapping
+
+from sarto_core.config import Config
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.data.agreement import adopt, agree, warnings_about
+from sarto_core.data.schema import Schema, Summary
+from sarto_core.errors import UserError
+from sarto_core.federation import Federation
+from sarto_core.names import name_some, printable
+from sarto_core.run_folder import RunFolder
+
+MOST_PEERS = 100
+
+
+def common_cuts(summaries: Mapping[str, Summary], config: Config) -> str | None:
+    """Those of the client with the most rows or, with `init`, of the earlier run."""
+    marks: dict[str, list[str]] = {}
+    for name, summary in summaries.items():
+        if summary.key_mark:
+            marks.setdefault(summary.key_mark, []).append(name)
+    if len(marks) > 1:
+        one, other, *_ = map(name_some, marks.values())
+        raise UserError(
+            f"The secret of {one} is not that of {other}, so no key would match. "
+            "Give each site the same file for --secret."
+        )
+    if config.init and (cuts := _earlier(config.init).cuts):
+        return cuts
+    offers = [(sum(s.rows.model_dump().values()), s.cuts) for s in summaries.values() if s.cuts]
+    return max(offers, key=lambda offer: offer[0])[1] if offers else None
+
+
+def settle(summaries: Mapping[str, Summary], config: Config) -> tuple[dict[str, Schema], list[str]]:
+    """Each client's schema, and the warnings. Unless the algorithm aligns rows, all have the same."""
+    earlier = _earlier(config.init) if config.init else None
+    if not AlgorithmFile.named(config.algorithm.name).aligned:
+        if earlier and earlier.encoding.peers:
+            raise UserError("init: the earlier run's models need their peers. Keep its algorithm.")
+        schema = adopt(earlier.encoding, summaries, config) if earlier else agree(summaries, config)
+        return dict.fromkeys(summaries, schema), warnings_about(summaries, schema, config)
+    _check_alignable(summaries, config, earlier)
+    schemas, warnings = {}, []
+    for name, summary in summaries.items():
+        alone, own = {name: summary}, _as_read(config.for_client(name), summary)
+        try:
+            schema = adopt(earlier.schema_of(name), alone, own) if earlier else agree(alone, own)
+        except UserError as error:
+            raise UserError(f"Client {printable(name)}: {error}") from error
+        schemas[name] = schema
+        warnings += [
+            text if name in text else f"{printable(name)}: {text}"
+            for text in warnings_about(alone, schema, own)
+        ]
+    metric = _common_metric(schemas)
+    sizes = {name: schema.outputs for name, schema in schemas.items()}
+    for name, schema in schemas.items():
+        peers = {peer: size for peer, size in sizes.items() if peer != name}
+        schemas[name] = schema.model_copy(update={"metric": metric, "peers": peers})
+    return schemas, warnings
+
+
+def _earlier(path: str) -> Federation:
+    folder = RunFolder.open(path)
+    if "clients" not in folder.results():
+        raise UserError(f"init: {folder.path} is not finished. Run: sarto resume {folder.path}")
+    return Federation.load(folder)
+
+
+def _check_alignable(
+    summaries: Mapping[str, Summary], config: Config, earlier: Federation | None
+) -> None:
+    algorithm = f"algorithm={config.algorithm.name}"
+    if keyless := [name for name, summary in summaries.items() if not summary.key_mark]:
+        raise UserError(
+            f"{algorithm} must know which rows of {name_some(keyless)} are those of the others. "
+            "Name the columns that say so, as in data.key=timestamp."
+        )
+    if not 2 <= len(summaries) <= MOST_PEERS:
+        raise UserError(
+            f"{algorithm} takes 2 to {MOST_PEERS} clients, and there are {len(summaries):,} with "
+            "training rows. Check data.path and partition.clients."
+        )
+    if earlier and not (earlier.encoding.peers and earlier.clients.keys() == summaries.keys()):
+        raise UserError(
+            f"init: with {algorithm}, the earlier run must have had it too, and the same clients. "
+            "Start without init."
+        )
+
+
+def _as_read(config: Config, summary: Summary) -> Config:
+    """A real site may have named its target itself."""
+    described = summary.description.get("target")
+    if config.data.name != "table" or config.data.model_dump()["target"]:
+        return config
+    name = str(described.get("name")) if isinstance(described, dict) else "target"
+    return config.model_copy(update={"data": config.data.model_copy(update={"target": name})})
+
+
+def _common_metric(schemas: Mapping[str, Schema]) -> str:
+    if len(metrics := {schema.metric for schema in schemas.values()}) == 1:
+        return metrics.pop()
+    return "balanced_accuracy" if all(own.classes for own in schemas.values()) else "loss"

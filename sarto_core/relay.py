@@ -1,0 +1,51 @@
+"""Matches one client's embeddings to another's rows, by their keys."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from sarto_core.names import name_some, printable
+
+
+def ranks_in(keys: Tensor, wanted: Tensor) -> Tensor:
+    """The place of each of `wanted` among the sorted `keys`, or −1."""
+    if not len(keys):
+        return torch.full_like(wanted, -1)
+    ranks = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
+    return torch.where(keys[ranks] == wanted, ranks, -1)
+
+
+def matched(embeddings: Tensor, keys: Tensor, wanted: Tensor) -> Tensor:
+    """The embedding of each of `wanted`, with NaN for a row that is not among the sorted `keys`."""
+    absent = torch.full((1, embeddings.shape[1]), torch.nan)
+    return torch.cat([embeddings, absent])[ranks_in(keys, wanted)]
+
+
+def side_by_side(
+    sizes: Mapping[str, int], found: Mapping[str, tuple[Tensor, Tensor]], wanted: Tensor
+) -> Tensor:
+    """Every peer's embeddings of `wanted`. `found` has those that came, with their sorted keys."""
+    parts = [
+        matched(*found.get(name, (torch.empty(0, size), wanted[:0])), wanted)
+        for name, size in sizes.items()
+    ]
+    return torch.cat(parts, dim=1)
+
+
+def absences(sizes: Mapping[str, int], embeddings: Tensor) -> list[str]:
+    """What to tell the user of the peers that `side_by_side` lacks."""
+    rows, parts = len(embeddings), embeddings.split(list(sizes.values()), dim=1)
+    gaps = {name: int(own[:, 0].isnan().sum()) for name, own in zip(sizes, parts, strict=True)}
+    said = [
+        f"{printable(name)} lacks {gap:,} of the {rows:,} rows, which are answered without it."
+        for name, gap in gaps.items()
+        if 0 < gap < rows
+    ]
+    if absent := [name for name, gap in gaps.items() if gap == rows > 0]:
+        said.insert(0, f"Answering without {name_some(absent)}, so less well than in the report.")
+    return said
+
+
+def is_sorted(keys: Tensor) -> bool:
+    return bool((keys[1:] > keys[:-1]).all())

@@ -1,0 +1,107 @@
+"""A prediction that needs peers, in a deployment: the live sites embed, and one of them answers."""
+
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from sarto_core.bundle import Bundle, Weights
+from sarto_core.config.engines import Deployed
+from sarto_core.errors import RunError, UserError
+from sarto_core.federation import Federation
+from sarto_core.messages import (
+    Answer,
+    Kind,
+    Malformed,
+    Question,
+    Refusal,
+    Setup,
+    encode,
+    pack,
+    read_header,
+    read_payload,
+)
+from sarto_core.names import printable
+from sarto_core.relay import absences, is_sorted, side_by_side
+from sarto_core.run_folder import RunFolder
+from server_app.attendance import Attendance
+from server_app.naming import name_at_sites
+from server_app.transport import exchange
+from strategies.roster import error_summary
+
+
+def ask_sites(grid: Grid, run: RunFolder, client: str, file: str) -> dict[str, Any]:
+    """The client's outputs for the rows of its `file`, its decision rule, and the warnings."""
+    config, federation = run.config(), Federation.load(run)
+    assert isinstance(config.engine, Deployed)
+    setup = Setup(start=uuid.uuid4().hex, config=config, run=name_at_sites(run))
+    nodes = Attendance(grid, config.engine).nodes_of(federation.clients)
+    sites = _Sites(grid, setup, nodes, Question(file=file))
+    found, uses_peers = {}, False
+    for name, (answer, rows) in sites.ask(Kind.EMBED, dict.fromkeys(nodes, Bundle())).items():
+        if _are_embeddings(rows, federation.schema_of(name).outputs):
+            found[name] = rows["embeddings"], rows["keys"]
+            uses_peers |= name == client and answer.uses_peers
+        else:
+            sites.faults[name] = RunError("it sent embeddings that are not usable")
+    if client not in found:
+        raise sites.fault_of(client)
+    schema, keys = federation.schema_of(client), found[client][1]
+    peers = side_by_side(schema.peers, found, keys)
+    answers = sites.ask(Kind.PREDICT, {client: Bundle({"rows": {"keys": keys, "peers": peers}})})
+    if client not in answers:
+        raise sites.fault_of(client)
+    answer, rows = answers[client]
+    if "outputs" not in rows or rows["outputs"].shape != (len(keys), schema.outputs):
+        raise RunError(f"Client {printable(client)} sent predictions of the wrong shape.")
+    warnings = [str(sites.fault_of(name)) for name in schema.peers if name not in found]
+    return {
+        "outputs": rows["outputs"].tolist(),
+        "decision": answer.decision.model_dump(mode="json"),
+        "warnings": [*warnings, *absences(schema.peers, peers)] if uses_peers else [],
+    }
+
+
+def _are_embeddings(rows: Weights, size: int) -> bool:
+    if rows.keys() != {"embeddings", "keys"}:
+        return False
+    embeddings, keys = rows["embeddings"], rows["keys"]
+    typed = (embeddings.dtype, keys.dtype, keys.dim()) == (torch.float32, torch.int64, 1)
+    shaped = typed and embeddings.shape == (len(keys), size)
+    return shaped and is_sorted(keys) and bool(embeddings.isfinite().all())
+
+
+class _Sites:
+    def __init__(
+        self, grid: Grid, setup: Setup, nodes: Mapping[str, int], question: Question
+    ) -> None:
+        self._grid, self._setup, self._nodes, self._question = grid, setup, nodes, question
+        self.faults: dict[str, Exception] = {}
+
+    def ask(self, kind: Kind, sent: Mapping[str, Bundle]) -> dict[str, tuple[Answer, Weights]]:
+        names, setup = {self._nodes[n]: n for n in sent}, self._setup.model_dump_json()
+        messages = [
+            Message(pack(self._question, encode(sent[name]), setup), node, kind.value)
+            for node, name in names.items()
+        ]
+        answers = {}
+        for reply in exchange(self._grid, messages, self._setup.config.deadline):
+            name = names[reply.metadata.src_node_id]
+            try:
+                if reply.has_error():
+                    raise RunError(f"it failed: {error_summary(reply)}")
+                answer = read_header(reply.content, Answer)
+                answers[name] = answer, read_payload(reply.content).tensors.get("rows", {})
+            except (Refusal, RunError) as fault:
+                self.faults[name] = fault
+            except Malformed as fault:
+                self.faults[name] = RunError(f"it sent {fault}")
+        return answers
+
+    def fault_of(self, name: str) -> Exception:
+        fault = self.faults.get(name, RunError("it does not answer. Start `sarto join` there."))
+        kind = UserError if isinstance(fault, UserError) else RunError
+        return kind(printable(f"Client {name}: {fault}"))
