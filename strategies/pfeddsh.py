@@ -1,7 +1,7 @@
 """pFedDSH: pFedHN in which each batch of clients claims channels, and later batches cannot change them.
 
 A batch's model is the hypernetwork's under that batch's mask. When a later batch ends, the server
-can tune each earlier client's subnetwork on images that it inverts from the newcomers' models.
+can tune each earlier client's subnetwork on images that it inverts from the clients' models.
 """
 
 import logging
@@ -123,9 +123,11 @@ class PFedDsh(PFedHn):
             return
         seed = derive_seed(self.config.seed, "replay", len(self.state.values["batches"]))
         replay = Replay(self.architecture, self.schema, self.settings, seed)
-        tensors["synthetic"] = replay.prepare([self._subnetwork(name) for name in newest])
-        for name in (name for name in self.roster.rows if name in self.roster.earlier):
-            tensors[self.group_of(name, "replayed")] = replay.tune(self._subnetwork(name))
+        earlier = {n: self._subnetwork(n) for n in self.roster.rows if n in self.roster.earlier}
+        tensors["synthetic"] = replay.prepare({n: self._subnetwork(n) for n in newest}, earlier)
+        # Each time from the frozen one: a client may have refused the last offer, for good reason.
+        for name, frozen in earlier.items():
+            tensors[self.group_of(name, "replayed")] = replay.tune(name, frozen)
 
     def details(self) -> dict[str, Any]:
         tensors, capacity = self.state.tensors, []
@@ -180,13 +182,13 @@ class PFedDsh(PFedHn):
 
     def _subnetwork(self, client: str) -> Subnetwork:
         model = self.model_of(client)
-        small = self.state.tensors.get(self.group_of(client, "replayed"))
-        small = small or gates.packed(model, self._entries(client, model))
+        small = gates.packed(model, self._entries(client, model))
         return Subnetwork(small, self.class_shares(client), self.weight(client))
 
     def _offer(self, client: str) -> Bundle:
         tensors, like = self.state.tensors, self.state.tensors["bias"] | self.state.tensors["rest"]
-        own = gates.unpacked(self._subnetwork(client).weights, self._entries(client, like), like)
+        small = tensors.get(self.group_of(client, "replayed")) or self._subnetwork(client).weights
+        own = gates.unpacked(small, self._entries(client, like), like)
         offer = Bundle({"model": own})
         if "union" in tensors:
             union, bias = (

@@ -1,13 +1,16 @@
-"""pFedDSH's replay: earlier clients' subnetworks learn from the newest, on synthetic images.
+"""pFedDSH's replay: earlier clients' subnetworks learn from the others, on synthetic images.
 
-A student's target is the mean of its own logits and the newcomers', at temperature 2. The
-newcomers' logits are first moved from their class shares to the student's.
+With pₜ a client's prediction, sₜ its class shares and nₜ its rows of each class, a student's target is
+
+    log s(y) + Σₜ nₜ(y)·log(pₜ(y|x) / sₜ(y)) / Σₜ nₜ(y),
+
+over the teachers and itself, at temperature 2: each is heard on the classes that it knows.
 """
 
 import base64
 import copy
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -23,7 +26,9 @@ from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from strategies.inversion import invert, norms_of
 
-_TEMPERATURE, _OWN_SHARE = 2.0, 0.5
+_TEMPERATURE = 2.0
+_KEPT = 0.5
+"""Of the tuning's change. All of it would fit the quirks of synthetic images too."""
 _RATE, _BATCH, _VIEWS = 0.003, 32, 4
 _FEWEST_EACH = 16
 """BatchNorm statistics mean little for fewer images."""
@@ -60,18 +65,22 @@ class Replay:
             settings,
         )
         self._random = torch.Generator().manual_seed(seed)
-        self._views, self._logits = torch.empty(0), torch.empty(0)
+        self._views = torch.empty(0)
+        self._votes: dict[str, tuple[Tensor, Tensor]] = {}
 
     @computing(1)
-    def prepare(self, teachers: Sequence[Subnetwork]) -> Weights:
-        """Make the images, and the teachers' answers to them. It gives a few of each class, to show."""
-        count, inputs = self._settings.images, self._inputs
-        drawn = torch.randperm(len(teachers), generator=self._random)[
-            : max(1, count // _FEWEST_EACH)
-        ]
-        teachers, images, labels = [teachers[n] for n in drawn], [], []
+    def prepare(
+        self, newest: Mapping[str, Subnetwork], earlier: Mapping[str, Subnetwork]
+    ) -> Weights:
+        """Make the images, and the teachers' answers to them. It gives a few of each class, to show.
+
+        Earlier clients teach too, where the newest leave room.
+        """
+        count, inputs, images, labels = self._settings.images, self._inputs, [], []
+        drawn = [*self._shuffled(newest), *self._shuffled(earlier)]
+        teachers = dict(drawn[: max(1, count // _FEWEST_EACH)])
         limits = -inputs.mean / inputs.std, (255 - inputs.mean) / inputs.std
-        for teacher in teachers:
+        for teacher in teachers.values():
             y = torch.multinomial(
                 teacher.shares, count // len(teachers), True, generator=self._random
             )
@@ -83,19 +92,18 @@ class Replay:
             labels.append(y)
         x, y = torch.cat(images), torch.cat(labels)
         self._views = torch.cat([self._varied(x) for _ in range(_VIEWS)])
-        rows = sum(teacher.rows for teacher in teachers)
-        self._logits = torch.stack(
-            [(self._answers(t.weights) - t.shares.log()) * t.rows / rows for t in teachers]
-        ).sum(dim=0)
+        self._votes = {name: self._vote(teacher) for name, teacher in teachers.items()}
         pixels = (x * inputs.std + inputs.mean).clamp(0, 255).to(torch.uint8)
         return {str(label): pixels[y == label][:_SHOWN] for label in y.unique()[:_SHOWN].tolist()}
 
     @computing(1)
-    def tune(self, student: Subnetwork) -> Weights:
+    def tune(self, client: str, student: Subnetwork) -> Weights:
         """Its BatchNorm statistics stay those of its client's real rows."""
-        taught = (self._logits + student.shares.log()).lerp(
-            self._answers(student.weights), _OWN_SHARE
+        votes = (
+            self._votes if client in self._votes else self._votes | {client: self._vote(student)}
         )
+        said, rows = (torch.stack(own).sum(dim=0) for own in zip(*votes.values(), strict=True))
+        taught = said / rows + student.shares.log()
         targets = (taught / _TEMPERATURE).softmax(dim=1)
         wanted = (
             (targets @ (student.shares / targets.sum(dim=0).clamp(min=1)))
@@ -117,12 +125,21 @@ class Replay:
                 _TEMPERATURE**2 * functional.cross_entropy(outputs / _TEMPERATURE, targets[batch])
             ).backward()
             optimizer.step()
-        tuned = student.weights | {name: tensor.detach() for name, tensor in moving.items()}
+        tuned = student.weights | {
+            name: student.weights[name].lerp(own.detach(), _KEPT) for name, own in moving.items()
+        }
         return tuned if is_finite(tuned) else student.weights
 
     @torch.no_grad()
-    def _answers(self, weights: Weights) -> Tensor:
-        return torch.cat([functional_call(self._model, weights, x) for x in self._views.split(64)])
+    def _vote(self, voter: Subnetwork) -> tuple[Tensor, Tensor]:
+        """Its term of each sum."""
+        logits = [functional_call(self._model, voter.weights, x) for x in self._views.split(64)]
+        rows = voter.rows * voter.shares
+        return rows * (torch.cat(logits).log_softmax(dim=1) - voter.shares.log()), rows
+
+    def _shuffled(self, clients: Mapping[str, Subnetwork]) -> list[tuple[str, Subnetwork]]:
+        listed = list(clients.items())
+        return [listed[n] for n in torch.randperm(len(listed), generator=self._random)]
 
     def _varied(self, x: Tensor) -> Tensor:
         """Each image shifted by a few pixels, and one in four mixed with another."""

@@ -222,7 +222,7 @@ def test_replay_teaches_earlier_clients_more_than_noise_does_and_shows_its_image
     assert taken
     for name in taken:
         before, after = (own.results["clients"][name]["test"]["federated"] for own in (first, run))
-        assert after["loss"] < 0.8 * before["loss"]
+        assert after["loss"] < 0.9 * before["loss"]
     images = run.results["details"]["synthetic"]
     assert Image.open(io.BytesIO(base64.b64decode(images["png"]))).width == 300
     page = (run.path / "report.html").read_text()
