@@ -24,6 +24,10 @@ def embed(encoder: Weights, x: Tensor, y: Tensor) -> Tensor:
     values = x.flatten(1).float() * x.is_floating_point()
     pooled = functional.adaptive_avg_pool1d(values[:, None], _POOLED)[:, 0]
     classes = encoder["targets"].shape[1]
-    targets = y[:, None] if y.is_floating_point() else functional.one_hot(y, classes) - 1 / classes
+    targets = (
+        y.reshape(len(y), -1)[:, :1]
+        if y.is_floating_point()
+        else functional.one_hot(y, classes) - 1 / classes
+    )
     hidden = (pooled @ encoder["inputs"].T + targets @ encoder["targets"].T).tanh()
     return hidden.mean(dim=0) @ encoder["outputs"].T

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,14 +13,16 @@ def ranks_in(keys: Tensor, wanted: Tensor) -> Tensor:
     """The place of each of `wanted` among the sorted `keys`, or −1."""
     if not len(keys):
         return torch.full_like(wanted, -1)
-    ranks = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
-    return torch.where(keys[ranks] == wanted, ranks, -1)
+    # NumPy's search goes on from its last find, which is several times as fast for sorted rows.
+    known, sought = keys.numpy(), wanted.numpy()
+    ranks = np.searchsorted(known, sought).clip(max=len(keys) - 1)
+    return torch.from_numpy(np.where(known[ranks] == sought, ranks, -1))
 
 
 def matched(embeddings: Tensor, keys: Tensor, wanted: Tensor) -> Tensor:
     """The embedding of each of `wanted`, with NaN for a row that is not among the sorted `keys`."""
     absent = torch.full((1, embeddings.shape[1]), torch.nan)
-    return torch.cat([embeddings, absent])[ranks_in(keys, wanted)]
+    return torch.from_numpy(torch.cat([embeddings, absent]).numpy().take(ranks_in(keys, wanted), 0))
 
 
 def side_by_side(

@@ -1,7 +1,5 @@
 """Cordial learning's client: lower its own loss, with the peers' embeddings held fixed."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
@@ -37,10 +35,8 @@ class Cordial(Solver):
         if steps:
             turn = Round(client, self.round, numbers, batch["peers"], steps, self.settings)
             rule = linear if self.settings.variant == "linear" else deep
-            work = rule(
-                turn, Pass(self._own(state), optimizer=state.tensors.get("optimizer")), state
-            )
-            trained = yield replace(work, batches=[numbers[step] for step in steps])
+            work = Pass(self._own(state), optimizer=state.tensors.get("optimizer"))
+            trained = yield rule(turn, work, state)
             if not trained.diverged:
                 state.tensors |= {"own": trained.weights, "optimizer": trained.optimizer}
         return self.embed(received, state)

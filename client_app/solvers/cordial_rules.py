@@ -1,13 +1,13 @@
 """What a step of Cordial learning lowers: for any network, and for the paper's linear model."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 from types import SimpleNamespace
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from client_app.client import Client
 from client_app.passes import Batch, Pass
@@ -21,12 +21,11 @@ from sarto_core.models.coordination import (
     with_ones,
 )
 
-_OWN_DROPPED = float(os.environ.get("OD", 0.5))
 _MEMORY = 0.7
 """What is left, after a round, of the earlier rounds' evidence on what to expect from the peers."""
 _RIDGE = 1e-4
 _DELAY, _OWN_STEP, _PEER_STEP = 10, (10, 0.6), (20, 0.7)
-"""A step's size is `train.lr · a / (t + 10)^b`."""
+"""A step's size is the round's rate times `a / (t + 10)^b`."""
 
 
 @dataclass(frozen=True)
@@ -49,21 +48,24 @@ def deep(turn: Round, work: Pass, state: Bundle) -> Pass:
     fixed = {name: start[name].to(device) for name in (ON_OWN, ON_INPUTS) if name in start}
     peers, sizes = turn.peers.to(device), torch.tensor(list(client.schema.peers.values()))
     owners = torch.repeat_interleave(sizes).to(device)
+    squares = [own.square().nanmean() for own in peers.split(sizes.tolist(), dim=1)]
+    spreads = torch.stack(squares).sqrt()[owners]
 
     def loss(model: nn.Module, batch: Batch) -> Tensor:
-        own, luck = model(batch.x).float(), torch.rand(len(batch.y), len(sizes) + 3, device=device)
+        own, luck = model(batch.x).float(), torch.rand(len(batch.y), len(sizes) + 2, device=device)
         # Some rows lose peers, each at a rate of its own, so that any number can be absent later.
         gone = luck[:, owners] < luck[:, -1:] * (luck[:, -2:-1] < turn.settings.drop)
-        present = peers[turn.steps[batch.step]].masked_fill(gone, torch.nan)
-        # A classifier that knows its training rows by heart would leave Λ nothing to learn.
-        seen = own * (luck[:, -3:-2] >= _OWN_DROPPED) if client.schema.classes else own
-        if os.environ.get("DET"):
-            seen = seen.detach()
+        seen, present = own, peers[turn.steps[batch.step]].masked_fill(gone, torch.nan)
+        if noise := turn.settings.noise:
+            # A network that knows its training rows by heart would leave Λ nothing to learn.
+            seen = own + noise * own.square().mean().add(1e-12).sqrt() * torch.randn_like(own)
+            present = present + noise * spreads * torch.randn_like(present)
         weights = fixed | {WEIGHT: model.get_parameter(WEIGHT)}
         joint = coordinated(weights, seen, present, batch.x if ON_INPUTS in fixed else None)
         return (batch.task_loss(own, batch.y) + batch.task_loss(joint, batch.y)) / 2
 
-    return replace(work, start=start, loss=loss, paces={WEIGHT: turn.settings.pace})
+    batches, paces = [turn.rows[step] for step in turn.steps], {WEIGHT: turn.settings.pace}
+    return replace(work, start=start, loss=loss, batches=batches, paces=paces)
 
 
 def linear(turn: Round, work: Pass, state: Bundle) -> Pass:
@@ -75,42 +77,45 @@ def linear(turn: Round, work: Pass, state: Bundle) -> Pass:
         inverse = torch.linalg.pinv(x.T @ x / len(x), rtol=_RIDGE, hermitian=True)
         state.tensors["whitening"] = {"inverse": inverse.float()}
     inverse = state.tensors["whitening"]["inverse"].to(device)
-    peers, done = turn.peers.to(device), state.values.get("steps", 0)
+    done = state.values.get("steps", 0)
     state.values["steps"] = done + len(turn.steps)
+    firsts, seconds = zip(*(step.tensor_split(2) for step in turn.steps), strict=True)
+    x = with_ones(client.trainer.inputs(client.rows.train.x[turn.rows.numpy()]))
+    first, second = innovations(x, turn.peers.to(device), inverse, firsts, seconds)
+    x = x[pad_sequence(list(firsts), True)]
+    t = _DELAY + done + torch.arange(len(x), device=device)[:, None, None]
+    own_size, peer_size = (a / t**b for a, b in (_OWN_STEP, _PEER_STEP))
+    # No weight enters these, so they are made for all steps at once.
+    terms = torch.cat([x, first], dim=2)
+    slopes = torch.cat([own_size * x @ inverse, peer_size * second], dim=2)
+    own, shift, weight = map(
+        client.trainer.model.get_parameter, ("head.weight", "head.bias", WEIGHT)
+    )
 
     def loss(model: nn.Module, batch: Batch) -> Tensor:
-        x, z, half = with_ones(batch.x), peers[turn.steps[batch.step]], -(-len(batch.y) // 2)
-        first, second = innovations(x, z, inverse, half)
-        weight = model.get_parameter(WEIGHT)
-        # Its value is that with the first estimate, and Λ's gradient that with the second.
-        news = first @ weight.detach().T + second @ (weight - weight.detach()).T
-        return batch.task_loss(model(batch.x[:half]) + news, batch.y[:half])
+        """Its value is the squared error, and its gradient the paper's update."""
+        rows, weights = len(batch.y), torch.cat([own, shift[:, None], weight], dim=1)
+        errors = terms[batch.step, :rows] @ weights.detach().T - batch.y.view(rows, -1)
+        update = errors.T @ slopes[batch.step, :rows] / rows
+        return (update * (weights - weights.detach())).sum() + errors.square().mean()
 
-    def scale(parameters: Mapping[str, nn.Parameter], plain_lr: float | None) -> Callable[[], None]:
-        own, shift, weight = (parameters[name] for name in ("head.weight", "head.bias", WEIGHT))
-        clock, half = count(done + _DELAY), client.schema.outputs / 2  # the paper's loss is ½‖e‖²
-
-        def by_time() -> None:
-            assert own.grad is not None and shift.grad is not None and weight.grad is not None
-            t, gradient = next(clock), torch.cat([own.grad, shift.grad[:, None]], dim=1) @ inverse
-            gradient *= half * _OWN_STEP[0] / t ** _OWN_STEP[1]
-            own.grad.copy_(gradient[:, :-1])
-            shift.grad.copy_(gradient[:, -1])
-            weight.grad *= half * _PEER_STEP[0] / t ** _PEER_STEP[1]
-
-        return by_time
-
-    start = _expecting(turn, work.start, state)
-    return replace(work, start=start, loss=loss, correct=scale, lr=client.config.train.lr)
+    start, batches = _expecting(turn, work.start, state), [turn.rows[step] for step in firsts]
+    return replace(work, start=start, loss=loss, batches=batches)
 
 
-def innovations(x: Tensor, z: Tensor, inverse: Tensor, half: int) -> tuple[Tensor, Tensor]:
-    """Z − CX for the first `half` rows: with C from the others among them, and from the rest."""
-    present, filled = z.isfinite().float(), z.nan_to_num(0)
-    kernel = (x[:half] @ inverse @ x.T).fill_diagonal_(0)
-    first = kernel[:, :half] @ filled[:half] / (present[:half].sum(0) - 1).clamp(min=1)
-    second = kernel[:, half:] @ filled[half:] / present[half:].sum(0).clamp(min=1)
-    return (z[:half] - first).nan_to_num(0), (z[:half] - second).nan_to_num(0)
+def innovations(
+    x: Tensor, z: Tensor, inverse: Tensor, firsts: Sequence[Tensor], seconds: Sequence[Tensor]
+) -> Tensor:
+    """Z − CX for each batch of `firsts`: with C from its other rows, and from that of `seconds`."""
+    x, z = functional.pad(x, (0, 0, 0, 1)), functional.pad(z, (0, 0, 0, 1), value=torch.nan)
+    one, two = (pad_sequence(list(own), True, -1) for own in (firsts, seconds))
+    white, own, other = x[one] @ inverse, z[one], z[two]
+    itself = (white * x[one]).sum(dim=2, keepdim=True) * own
+    first = white @ (x[one].mT @ own.nan_to_num(0)) - itself
+    second = white @ (x[two].mT @ other.nan_to_num(0))
+    first /= (own.isfinite().sum(dim=1, keepdim=True) - 1).clamp(min=1)
+    second /= other.isfinite().sum(dim=1, keepdim=True).clamp(min=1)
+    return (own - torch.stack([first, second])).nan_to_num(0)
 
 
 def _expecting(turn: Round, weights: Weights, state: Bundle) -> Weights:

@@ -36,7 +36,11 @@ class Dapa(TrainGiven):
 
     def _sketch(self, extractor: Weights) -> Weights:
         client, rows = self.client, self.client.rows.train
-        labels = rows.y if client.schema.classes else np.digitize(rows.y, TARGET_EDGES)
+        labels = (
+            rows.y
+            if client.schema.classes
+            else np.digitize(rows.y.reshape(len(rows), -1)[:, 0], TARGET_EDGES)
+        )
         members = functional.one_hot(torch.tensor(labels), sketch_classes(client.schema)).T.float()
         points = torch.zeros(len(rows), 0)
         if self.settings.features:

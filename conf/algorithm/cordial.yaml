@@ -11,13 +11,16 @@ aligned: true
 variant: deep
 pace: 0.5
 drop: 0.3
+noise: 0.0
 accepts:
   variant: {words: [deep, linear]}
   pace: {min: 0}
   drop: {min: 0, max: 1}
+  noise: {min: 0, max: 100}
 only_when:
   pace: {variant: deep}
   drop: {variant: deep}
+  noise: {variant: deep}
 refuses:
   aggregator: it sends no model to combine
   attack: it sends no model to corrupt

@@ -7,16 +7,19 @@ data:
   name: common_cause
   about: Each client sees one MNIST digit, which is most often a hidden common one
   path: null
-  limit: 10000
+  limit: 6000
   pool: 100
   agreement: 0.8
   central: false
+  algorithm_defaults:
+    pace: 4.0
+    noise: 1.0
 
 partition:
   clients: 4
 
-rounds: 30
-eval_every: 10
+rounds: 15
+eval_every: 5
 train:
   optimizer: adam
   lr: 0.002

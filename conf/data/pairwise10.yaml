@@ -7,15 +7,18 @@ data:
   name: pairwise10
   about: Each client sees one MNIST digit, and neighbours' digits sum to 10
   path: null
-  limit: 10000
+  limit: 6000
   pool: 25
   central: false
+  algorithm_defaults:
+    pace: 4.0
+    noise: 1.0
 
 partition:
   clients: 4
 
-rounds: 30
-eval_every: 10
+rounds: 15
+eval_every: 5
 train:
   optimizer: adam
   lr: 0.002

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import choices
 from tests.deployment.federations import await_round, federation
 from tests.processes import digests
@@ -12,6 +13,8 @@ from tests.sarto.test_every_algorithm import settings
 
 pytestmark = pytest.mark.slow
 NAMES = ("0", "1", "2")
+# The others need sites with the same rows: see test_cordial.py.
+ON_DIGITS = [name for name in choices("algorithm") if not AlgorithmFile.named(name).aligned]
 
 
 def unbroken(fed, algorithm):
@@ -57,7 +60,7 @@ def assert_same(deployed, local):
         assert deployed[key] == local[key]
 
 
-@pytest.mark.parametrize("algorithm", choices("algorithm"))
+@pytest.mark.parametrize("algorithm", ON_DIGITS)
 def test_it_equals_a_local_run(algorithm, outcomes, train):
     assert_same(outcomes[unbroken, algorithm].result(), train(*settings(algorithm, 2)).results)
 

@@ -20,13 +20,17 @@ def settings(algorithm, rounds):
     own = AlgorithmFile.named(algorithm).defaults
     same = [f"algorithm.{key}={value}" for key, value in _REPEATABLE.items() if key in own]
     small = "partition.clients=3", "data.limit=300", "eval_every=2", "model.hidden=20"
+    if AlgorithmFile.named(algorithm).aligned:
+        same += "data=cordial_linear", "model=mlp", "algorithm.variant=deep", "train.steps=5"
     return f"algorithm={algorithm}", f"rounds={rounds}", *small, *same
 
 
 def test_a_run_that_is_stopped_in_mid_round_resumes_to_the_same_results(
     algorithm, train, tmp_path, monkeypatch
 ):
-    sampled = *settings(algorithm, 5), "partition.clients=5", "clients_per_round=3"
+    sampled = *settings(algorithm, 5), "partition.clients=5"
+    if "clients_per_round" not in AlgorithmFile.named(algorithm).refuses:
+        sampled += ("clients_per_round=3",)
     unbroken, play = train(*sampled).results, Rounds._play_round
 
     def stop_before_round_4_is_kept(rounds, number):
@@ -44,6 +48,8 @@ def test_a_run_that_is_stopped_in_mid_round_resumes_to_the_same_results(
 
 @pytest.mark.slow
 def test_it_learns_a_table_with_a_hostile_client_and_a_run_can_start_from_it(algorithm, train):
+    if "attack" in AlgorithmFile.named(algorithm).refuses:
+        pytest.skip("it sends nothing that an attack could change")
     random, sites = np.random.default_rng(0), {}
     for name in "abcde":
         x = random.normal(size=(200, 2))

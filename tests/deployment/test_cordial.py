@@ -1,0 +1,63 @@
+"""Cordial learning over gRPC, on tables that each site keeps, with a secret that the server lacks."""
+
+import signal
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from sarto_core.data.tables.keys import Secret
+from tests.deployment.federations import federation
+from tests.processes import digests
+from tests.views import SETTINGS, saved, sides
+
+pytestmark = pytest.mark.slow
+RUN = *SETTINGS, "split.by=order", "rounds=3"
+NEW = sides(30, seed=1)
+
+
+@pytest.fixture(scope="module")
+def fed(tmp_path_factory):
+    with federation(tmp_path_factory.mktemp("cordial"), NEW) as fed:
+        tables = sides()
+        fed.tables = saved(tables | {"air": tables["air"][100:]}, fed.root / "tables")
+        (secret := fed.root / "secret").write_text("known to the three sites only")
+        for name, new in NEW.items():
+            rows = saved({"today": new}, fed.root / f"new-{name}")
+            fed.join(name, "--secret", secret, "--new-rows", rows, data=fed.tables / f"{name}.csv")
+        fed.serve()
+        process, fed.folder_of_run = fed.run("run", *RUN)
+        process.ends_with(0)
+        yield fed
+
+
+def test_it_gives_the_models_and_live_predictions_of_a_local_run(fed, train):
+    local = train(*RUN, f"data.path={fed.tables}")
+    assert digests(fed.folder_of_run.results()) == digests(local.results)
+
+    def predict():
+        lines = fed.sarto("predict", "run", "--client", "air", "today.csv").ends_with(0)
+        said, numbers = lines.split("prediction\n")
+        return said, np.array(numbers.split(), dtype=float)
+
+    def locally(*peers):
+        return local.predict("air", NEW["air"], peers={n: NEW[n] for n in peers})["prediction"]
+
+    said, numbers = predict()
+    assert "without" not in said
+    np.testing.assert_allclose(numbers, locally("road", "sea"), atol=1e-5)
+    fed.clients["road"].send_signal(signal.SIGINT)
+    fed.await_online(["air", "sea"])
+    said, numbers = predict()
+    assert "Answering without road" in said
+    np.testing.assert_allclose(numbers, locally("sea"), atol=1e-5)
+
+
+def test_the_server_has_only_hashes_that_it_could_not_make(fed):
+    held = load_file(fed.folder_of_run.path / "checkpoint.safetensors").values()
+    hashes = {key for own in held if own.dtype == np.int64 for key in own.tolist()}
+    key = [((True, "2024-01-01T05:00:00"),)]
+    assert len(hashes) == 600
+    assert Secret.read(fed.root / "secret").hashes(key)[0] in hashes
+    assert Secret().hashes(key)[0] not in hashes
+    assert "2024-" not in (fed.site("air") / "sent.jsonl").read_text()
