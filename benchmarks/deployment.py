@@ -2,6 +2,7 @@
 
 python benchmarks/deployment.py rounds [NODES...]   seconds a round, and a client's memory
 python benchmarks/deployment.py stock               the same round with Flower's own SuperNodes
+python benchmarks/deployment.py cordial             Pairwise-10 on 4 nodes, and with fresh embeddings
 python benchmarks/deployment.py size                the installed size of a client
 """
 
@@ -9,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import metadata
@@ -33,7 +35,9 @@ MB = 1e6
 
 
 @contextmanager
-def federation(nodes: int, stock: bool = False) -> Iterator[tuple[Path, list[psutil.Process]]]:
+def federation(
+    nodes: int, stock: bool = False, data: str = "digits"
+) -> Iterator[tuple[Path, list[psutil.Process]]]:
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         root, names = Path(scratch), [str(number) for number in range(nodes)]
         folder = initialise(root / "fed", "127.0.0.1", free_port(), names)
@@ -52,9 +56,9 @@ def federation(nodes: int, stock: bool = False) -> Iterator[tuple[Path, list[psu
         def join(name: str) -> psutil.Process:
             site = root / name
             if not stock:
-                return start(*SARTO, "join", folder.kit(name), "--data", "digits", "--dir", site)
+                return start(*SARTO, "join", folder.kit(name), "--data", data, "--dir", site)
             site.mkdir()
-            Policy(name=name, data="digits").save(site)
+            Policy(name=name, data=data).save(site)
             kit = Kit.load(folder.kit(name))
             keys.write_secret(site / "key", keys.private_text(kit.key))
             return start(
@@ -98,6 +102,21 @@ def stock() -> None:
             print(f"{name:17} {seconds_a_round(root, 2, 6, 0):.2f} s a round, 2 nodes")
 
 
+def cordial() -> None:
+    common = "run", "algorithm=cordial", "data=pairwise10", "eval_every=0", "baseline=false"
+
+    def show(label: str, out: Path, *more: str) -> None:
+        started, command = time.monotonic(), [*SARTO, *common, "threads=1", *more, f"out={out}"]
+        subprocess.run(command, check=True, capture_output=True)
+        accuracy = RunFolder(out).results()["summary"]["federated"]["accuracy"]["mean"]
+        print(f"{label}: {accuracy:.4f} in {time.monotonic() - started:.0f} s", flush=True)
+
+    with federation(4, data="pairwise10") as (root, _):
+        engine = "engine=deployment", f"engine.dir={root / 'fed'}", "engine.wait=600"
+        show("over gRPC, 30 steps a message", root / "stale", *engine)
+        show("local, 1 step a message", root / "fresh", "train.steps=1", "rounds=450")
+
+
 def size() -> None:
     files: dict[str, dict[Path, int]] = {}
     wanted, seen = [Requirement("sarto")], set()
@@ -129,7 +148,7 @@ def size() -> None:
 
 
 if __name__ == "__main__":
-    measures = {"rounds": rounds, "stock": stock, "size": size}
+    measures = {"rounds": rounds, "stock": stock, "cordial": cordial, "size": size}
     if len(sys.argv) < 2 or sys.argv[1] not in measures:
         sys.exit(__doc__)
     measures[sys.argv[1]](*sys.argv[2:])
