@@ -5,6 +5,7 @@ from client_app.early_stopping import Best, best_of_passes
 from client_app.passes import Pass, Trained
 from sarto_core.bundle import Bundle, Weights
 
+Alone = Best
 _FEWEST_PASSES = 30
 
 
@@ -17,7 +18,7 @@ def stored_alone(client: Client) -> Weights:
     return Bundle.load(client.folder / "alone.safetensors").tensors["best"]
 
 
-def train_alone(client: Client, rounds_trained: int) -> Best:
+def train_alone(client: Client, rounds_trained: int) -> Alone:
     passes = passes_alone(client.config.rounds, rounds_trained)
 
     def step(number: int, weights: Weights, optimizer: Weights) -> Trained:

@@ -44,10 +44,6 @@ class Pass:
     """The parameters that train. The rest stay bit-identical."""
     rows: Tensor | None = None
     """Numbers of the training rows to use, in place of all."""
-    batches: Sequence[Tensor] | None = None
-    """Numbers of the training rows for each step, in place of drawn ones."""
-    paces: Mapping[str, float] | None = None
-    """Parameters whose rate is this many times the others'."""
     epochs: int | None = None
     """In place of the run's `train.epochs` or `train.steps`."""
     stream: str | None = None
@@ -62,6 +58,10 @@ class Pass:
     """The most steps that all of a round's passes that leave can take, if more than this one's."""
     reserved: tuple[Spending, ...] = ()
     """What the run spends on releases that are not passes. The noise leaves room for it."""
+    batches: Sequence[Tensor] | None = None
+    """Numbers of the training rows for each step, in place of drawn ones."""
+    paces: Mapping[str, float] | None = None
+    """Parameters whose rate is this many times the others'."""
 
 
 @dataclass(frozen=True)

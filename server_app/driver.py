@@ -65,7 +65,7 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
         log.info("Resuming after round %d", totals.round)
     else:
         totals = Totals()
-        strategy.begin(starting_weights(config, federation))
+        strategy.begin(starting_weights(config, federation.encoding, strategy.roster.encodings))
         federation.save(folder)
         checkpoints.remember(totals)
         checkpoints.save()

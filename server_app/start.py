@@ -1,20 +1,27 @@
 """What a new run starts from: a seeded model, or the run that `init` names."""
 
+from collections.abc import Mapping
+
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config import Config
-from sarto_core.federation import Federation
+from sarto_core.data.alignment import starting_schema
+from sarto_core.data.schema import Schema
 from sarto_core.models import build_model, trained_part, weights_of
 from sarto_core.models.parts import batchnorm_tensors
 from sarto_core.models.widths import corner
 from sarto_core.privacy import check_private
 from sarto_core.run_folder import RunFolder
 
+__all__ = ["starting_schema", "starting_weights"]
 
-def starting_weights(config: Config, federation: Federation) -> Weights:
+
+def starting_weights(
+    config: Config, schema: Schema, own_schemas: Mapping[str, Schema] | None = None
+) -> Weights:
     """The earlier run's shared model, if there is one. Clients bring their own final models."""
-    for name in config.clients.keys() & federation.clients.keys():  # to refuse a misfit now
-        build_model(config.clients[name].model, federation.schema_of(name), config.seed, blank=True)
-    model = build_model(config.model, federation.encoding, config.seed)
+    for name, own in config.clients.items():  # so that one that does not fit is refused now
+        build_model(own.model, (own_schemas or {}).get(name, schema), config.seed, blank=True)
+    model = build_model(config.model, schema, config.seed)
     if config.private:
         check_private(model)
     weights = weights_of(model)

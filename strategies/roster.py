@@ -36,10 +36,10 @@ class Roster:
     turn: int = 0
     accepted: dict[str, int] = field(default_factory=dict)
     saved: dict[str, int] = field(default_factory=dict)
-    settled: dict[str, int] = field(default_factory=dict)
     rounds_trained: dict[str, int] = field(default_factory=dict)
     max_widths: dict[str, float] = field(default_factory=dict)
     """The largest share of the model's width that each client will train."""
+    settled: dict[str, int] = field(default_factory=dict)
     labels: dict[str, dict[str, int]] = field(default_factory=dict)
     """Training rows by class, of the clients that share those counts."""
     encodings: dict[str, Schema] = field(default_factory=dict)

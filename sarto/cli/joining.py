@@ -66,6 +66,13 @@ def join(
         Path | None,
         typer.Option(exists=True, dir_okay=False, help="This site's copy of model.weights."),
     ] = None,
+    part: Annotated[
+        str | None,
+        typer.Option(metavar="N", help="Which client of a public data set. Else the site's name."),
+    ] = None,
+    insecure: Annotated[
+        bool, typer.Option("--insecure", help="No TLS, for a server started the same way.")
+    ] = False,
     secret: Annotated[
         Path | None,
         typer.Option(
@@ -81,13 +88,6 @@ def join(
             help="Tables that the server may have predictions for.",
         ),
     ] = None,
-    part: Annotated[
-        str | None,
-        typer.Option(metavar="N", help="Which client of a public data set. Else the site's name."),
-    ] = None,
-    insecure: Annotated[
-        bool, typer.Option("--insecure", help="No TLS, for a server started the same way.")
-    ] = False,
 ) -> None:
     """Take part in a federation with this site's rows, until it is stopped."""
     from client_app.policy import Policy

@@ -31,9 +31,9 @@ class Job:
     folder: RunFolder
     alone: str
     """Jobs with the same value share the models that their clients train alone."""
-    rounds: str
-    """Jobs with the same value share their rounds."""
     failure: str | None = None
+    rounds: str = ""
+    """Jobs with the same value share their rounds."""
 
     @property
     def finished(self) -> bool:
@@ -47,7 +47,12 @@ def plan(cells: Sequence[Cell], out: Path) -> list[Job]:
         name = file_name(Path(cell.config.algorithm.name).stem)
         folder = RunFolder(out / "cells" / f"{name}-{identities.of_cell(cell.config)[:12]}")
         jobs.append(
-            Job(cell, folder, identities.of_alone(cell.config), identities.of_rounds(cell.config))
+            Job(
+                cell,
+                folder,
+                identities.of_alone(cell.config),
+                rounds=identities.of_rounds(cell.config),
+            )
         )
     return jobs
 

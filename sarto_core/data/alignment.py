@@ -34,12 +34,10 @@ def common_cuts(summaries: Mapping[str, Summary], config: Config) -> str | None:
 
 def settle(summaries: Mapping[str, Summary], config: Config) -> tuple[dict[str, Schema], list[str]]:
     """Each client's schema, and the warnings. Unless the algorithm aligns rows, all have the same."""
-    earlier = _earlier(config.init) if config.init else None
     if not AlgorithmFile.named(config.algorithm.name).aligned:
-        if earlier and earlier.encoding.peers:
-            raise UserError("init: the earlier run's models need their peers. Keep its algorithm.")
-        schema = adopt(earlier.encoding, summaries, config) if earlier else agree(summaries, config)
+        schema = starting_schema(summaries, config)
         return dict.fromkeys(summaries, schema), warnings_about(summaries, schema, config)
+    earlier = _earlier(config.init) if config.init else None
     _check_alignable(summaries, config, earlier)
     schemas, warnings = {}, []
     for name, summary in summaries.items():
@@ -59,6 +57,15 @@ def settle(summaries: Mapping[str, Summary], config: Config) -> tuple[dict[str, 
         peers = {peer: size for peer, size in sizes.items() if peer != name}
         schemas[name] = schema.model_copy(update={"metric": metric, "peers": peers})
     return schemas, warnings
+
+
+def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
+    """For clients that have the same columns."""
+    if not config.init:
+        return agree(summaries, config)
+    if (earlier := _earlier(config.init).encoding).peers:
+        raise UserError("init: the earlier run's models need their peers. Keep its algorithm.")
+    return adopt(earlier, summaries, config)
 
 
 def _earlier(path: str) -> Federation:

@@ -13,7 +13,7 @@ from strategies.aggregators.coordinates import median, trimmed_mean
 from strategies.aggregators.distances import (
     distances_to,
     geometric_median,
-    krum_order,
+    krum_ranking,
     mean_of,
     mix_neighbours,
     squared_distances,
@@ -55,7 +55,7 @@ def _robust(settings: Robust, updates: Matrix, rows: Sequence[int]) -> Aggregate
         case "krum" | "multi_krum" if len(updates) >= 3:
             # Blanchard et al., 2017. (0, 1, 2, 4, 9, 10, 12) with f = 2 gives 2, and 3.2.
             apart = squared_distances(mixed)
-            order, kept = krum_order(apart, f), 1 if settings.name == "krum" else len(updates) - f
+            order, kept = krum_ranking(apart, f), 1 if settings.name == "krum" else len(updates) - f
             distances = np.sqrt(apart[order[0]]) if kept == 1 and not settings.nnm else None
             result, left_out = mean_of(mixed, order[:kept]), sorted(order[kept:])
         case _:  # also Krum, in a round that has lost all but two of its clients

@@ -51,7 +51,11 @@ def squared_distances(updates: Matrix) -> np.ndarray:
     return (norms[:, None] + norms - 2 * products).clip(min=0)
 
 
-def krum_order(apart: np.ndarray, f: int) -> list[int]:
+def krum_order(updates: Matrix, f: int) -> list[int]:
+    return krum_ranking(squared_distances(updates), f)
+
+
+def krum_ranking(apart: np.ndarray, f: int) -> list[int]:
     """Rows from best to worst, by summed squared distance to the `n − f − 2` nearest others."""
     nearest = np.sort(apart, axis=1)[:, 1 : len(apart) - f - 1]
     return np.argsort(nearest.sum(axis=1), kind="stable").tolist()

@@ -110,7 +110,8 @@ def test_each_clients_settings_come_back_from_the_runs_config(run, train):
 def test_prediction_takes_peers_by_key_and_says_who_is_absent(run, caplog):
     new = sides(200, seed=1)
     peers = {"road": new["road"][::-1], "sea": new["sea"].set_index("hour")}
-    assert rmse(helped := run.predict("air", new["air"], peers=peers), new["air"]) < 0.5
+    helped = run.predict("air", new["air"], peers=peers)
+    assert rmse(helped, new["air"]) < 0.5
     assert not caplog.messages
     assert 0.85 < rmse(run.predict("air", new["air"]), new["air"]) < 1.15
     assert "Answering without road, sea" in caplog.text

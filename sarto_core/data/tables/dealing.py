@@ -42,8 +42,8 @@ def share_of(
     places: np.ndarray,
     client: str,
     config: Config,
-    secret: Secret,
     listed: np.ndarray | None = None,
+    secret: Secret | None = None,
 ) -> Share:
     """`listed` has the sides that a partition file gives."""
     split, target = config.split, table.roles["target"]
@@ -51,7 +51,7 @@ def share_of(
     if table.keys:
         if not isinstance(config.partition, Natural):
             raise UserError("Rows with a data.key are each client's own. Leave partition out.")
-        places, sides, hashes, cuts = align(table, places[labelled], config, secret)
+        places, sides, hashes, cuts = align(table, places[labelled], config, secret or Secret())
         return Share(table, places, sides, int((~labelled).sum()), [], hashes, cuts)
     # At random, a row without a target keeps its turn, so that filling it in moves no other row.
     counted = np.full(len(places), True) if split.by == "random" else labelled.copy()
@@ -89,7 +89,7 @@ def share_of(
     )
 
 
-def deal_table(table: Table, config: Config, secret: Secret) -> dict[str, Share]:
+def deal_table(table: Table, config: Config, secret: Secret | None = None) -> dict[str, Share]:
     partition, seed, listed = config.partition, config.seed, None
     if isinstance(partition, Rotation):
         raise UserError("partition=rotation turns images. For a table, choose iid or dirichlet.")
@@ -114,7 +114,7 @@ def deal_table(table: Table, config: Config, secret: Secret) -> dict[str, Share]
     if "group" in table.roles and not isinstance(partition, Natural | PartitionFile):
         parts = partitions.keep_groups_whole(parts, table.roles["group"].identities()[1])
     return {
-        name: share_of(table, own, name, config, secret, None if listed is None else listed[own])
+        name: share_of(table, own, name, config, None if listed is None else listed[own], secret)
         for name, own in parts.items()
     }
 

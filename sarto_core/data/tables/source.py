@@ -126,7 +126,7 @@ class TableSource:
         if client not in self._shares:
             table = load_table(self._files[client], self._settings(client), self._config.split)
             self._shares[client] = share_of(
-                table, np.arange(len(table)), client, self._config, self._secret
+                table, np.arange(len(table)), client, self._config, secret=self._secret
             )
         return self._shares[client]
 
