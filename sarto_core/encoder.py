@@ -25,7 +25,7 @@ def embed(encoder: Weights, x: Tensor, y: Tensor) -> Tensor:
     pooled = functional.adaptive_avg_pool1d(values[:, None], _POOLED)[:, 0]
     classes = encoder["targets"].shape[1]
     targets = (
-        y.reshape(len(y), -1)[:, :1]
+        y.reshape(len(y), -1)
         if y.is_floating_point()
         else functional.one_hot(y, classes) - 1 / classes
     )

@@ -44,9 +44,11 @@ def filled(values):
 def test_each_width_of_a_linear_net_is_the_best_approximation_of_its_rank(distill, monkeypatch):
     left, right = (np.linalg.qr(np.random.default_rng(n).normal(size=(3, 3)))[0] for n in (0, 1))
     target = torch.tensor(left @ np.diag([3, 2, 1]) @ right, dtype=torch.float32)
-    # sarto's own tasks have one value to a row, and this one has three: the images of the axes.
+    # A row's label names its target, the image of an axis.
     monkeypatch.setattr(Trainer, "task_loss", lambda _, out, y: (out - target.T[y]).square().sum(1))
-    monkeypatch.setattr("client_app.solvers.fjord._distance", lambda s, t: (s - t).square().sum(1))
+    monkeypatch.setattr(
+        "client_app.solvers.fjord._distance", lambda s, t, _: (s - t).square().sum(1)
+    )
     torch.manual_seed(0)
     model = nn.Sequential(nn.Flatten(), nn.Linear(3, 3, bias=False), nn.Linear(3, 3, bias=False))
     overrides = (

@@ -6,6 +6,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from torch import nn
 
 from sarto_core.bundle import Bundle, digest, is_finite
+from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import choices
 from sarto_core.errors import RunError
 from strategies.base import Exchange
@@ -104,6 +105,8 @@ def test_the_order_of_replies_changes_no_bit():
 
 @pytest.mark.parametrize("algorithm", choices("algorithm"))
 def test_every_solver_trains_on_33_5_and_1_rows_with_batchnorm(algorithm, device, tmp_path):
+    if AlgorithmFile.named(algorithm).aligned:
+        pytest.skip("these clients share no rows")
     clients = {"a": blobs(33), "b": blobs(5), "c": blobs(1)}
     model = small_net(nn.BatchNorm1d(8))
     overrides = f"algorithm={algorithm}", "train.batch_size=32"
