@@ -29,7 +29,7 @@ _ABOUT_COLUMNS_AND_CELLS = frozenset(
         *("split.by", "split.group", "data.target", "data.client_column", "data.positive"),
         *("data.ignore", "data.numbers", "data.categories", "data.columns", "data.missing"),
         *("data.encoding", "data.sheet", "data.schema.classes", "data.schema.features"),
-        *("data.classes", "data.path_column", "data.key"),
+        *("data.classes", "data.path_column", "data.key", "split.cuts"),
     }
 )
 _LABELS = frozenset({"preset.name", "model.head"})

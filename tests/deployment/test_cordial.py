@@ -31,7 +31,9 @@ def fed(tmp_path_factory):
         yield fed
 
 
-def test_it_gives_the_models_and_live_predictions_of_a_local_run(fed, train):
+def test_it_gives_the_models_and_live_predictions_of_a_local_run(fed, train, monkeypatch):
+    secret = Secret.read(fed.root / "secret")
+    monkeypatch.setattr("sarto_core.data.tables.source.Secret", lambda: secret)
     local = train(*RUN, f"data.path={fed.tables}")
     assert digests(fed.folder_of_run.results()) == digests(local.results)
 
