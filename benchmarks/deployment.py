@@ -2,7 +2,7 @@
 
 python benchmarks/deployment.py rounds [NODES...]   seconds a round, and a client's memory
 python benchmarks/deployment.py stock               the same round with Flower's own SuperNodes
-python benchmarks/deployment.py cordial             Pairwise-10 on 4 nodes, and with fresh embeddings
+python benchmarks/deployment.py cordial             Pairwise-10 on 4 nodes
 python benchmarks/deployment.py size                the installed size of a client
 """
 
@@ -103,18 +103,13 @@ def stock() -> None:
 
 
 def cordial() -> None:
-    common = "run", "algorithm=cordial", "data=pairwise10", "eval_every=0", "baseline=false"
-
-    def show(label: str, out: Path, *more: str) -> None:
-        started, command = time.monotonic(), [*SARTO, *common, "threads=1", *more, f"out={out}"]
-        subprocess.run(command, check=True, capture_output=True)
-        accuracy = RunFolder(out).results()["summary"]["federated"]["accuracy"]["mean"]
-        print(f"{label}: {accuracy:.4f} in {time.monotonic() - started:.0f} s", flush=True)
-
     with federation(4, data="pairwise10") as (root, _):
-        engine = "engine=deployment", f"engine.dir={root / 'fed'}", "engine.wait=600"
-        show("over gRPC, 30 steps a message", root / "stale", *engine)
-        show("local, 1 step a message", root / "fresh", "train.steps=1", "rounds=450")
+        settings = "algorithm=cordial", "data=pairwise10", "eval_every=0", "baseline=false"
+        engine = "engine=deployment", f"engine.dir={root / 'fed'}", "engine.wait=600", "threads=1"
+        started, command = time.monotonic(), [*SARTO, "run", *settings, *engine, f"out={root}/run"]
+        subprocess.run(command, check=True, capture_output=True)
+        accuracy = RunFolder(root / "run").results()["summary"]["federated"]["accuracy"]["mean"]
+        print(f"Accuracy {accuracy:.2%} in {time.monotonic() - started:.0f} s")
 
 
 def size() -> None:
