@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flwr.app import ArrayRecord, Context, Message
 from flwr.clientapp import ClientApp
 from pydantic import BaseModel
 
-from client_app import new_rows, offers, verdict
+from client_app import offers, verdict
 from client_app.deployed import SITE, DeployedSite, deployed_site
 from client_app.local_norms import with_own_norms
 from client_app.machine import computing, find_device
@@ -19,7 +20,6 @@ from client_app.state import load_state, save_state
 from client_app.training import take_turn
 from sarto_core import __version__
 from sarto_core.bundle import Bundle
-from sarto_core.data.tables.keys import Secret
 from sarto_core.errors import UserError
 from sarto_core.messages import (
     Hello,
@@ -45,6 +45,9 @@ def _under_the_runs_settings(
             note_refusal(error)
         return Message(pack_refusal(error), reply_to=message)
 
+
+if TYPE_CHECKING:
+    from sarto_core.data.tables.keys import Secret
 
 app = ClientApp(mods=[through_the_outbox])
 
@@ -106,18 +109,22 @@ def respond(message: Message, context: Context) -> Message:
 
 @app.query("embed", mods=[_under_the_runs_settings])
 def embed(message: Message, context: Context) -> Message:
-    answer, rows = new_rows.embed_file(*_asked_about(message, context))
+    from client_app.new_rows import embed_file  # it loads pandas, which only tables need
+
+    answer, rows = embed_file(*_asked_about(message, context))
     return Message(pack(answer, encode(rows)), reply_to=message)
 
 
 @app.query("predict", mods=[_under_the_runs_settings])
 def predict(message: Message, context: Context) -> Message:
+    from client_app.new_rows import predict_file
+
     received = read_payload(message.content)
-    answer, rows = new_rows.predict_file(*_asked_about(message, context), received)
+    answer, rows = predict_file(*_asked_about(message, context), received)
     return Message(pack(answer, encode(rows)), reply_to=message)
 
 
-def _asked_about(message: Message, context: Context) -> tuple[Path, Path, Secret]:
+def _asked_about(message: Message, context: Context) -> tuple[Path, Path, "Secret"]:
     if not isinstance(site := _site(message, context), DeployedSite):
         raise UserError("Only a real site is asked about new rows. Use `sarto predict --peer`.")
     return site.new_rows(read_header(message.content, Question).file)

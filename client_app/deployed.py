@@ -3,6 +3,7 @@
 import logging
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flwr.app import Context
 from pydantic import BaseModel
@@ -14,7 +15,6 @@ from client_app.site import Site
 from sarto_core.data.rows import Source, Splits
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.sources import open_site_source, open_source
-from sarto_core.data.tables.keys import Secret
 from sarto_core.errors import UserError, suggest
 from sarto_core.findings import Findings
 from sarto_core.messages import Presence, Receipt, Request, Setup
@@ -22,6 +22,9 @@ from sarto_core.names import printable
 from sarto_core.report import write_client_report
 from sarto_core.storage import flush, read_json, write_json
 from sarto_core.verdicts import Comparison, OwnVerdict, Response, Validation, Verdict
+
+if TYPE_CHECKING:
+    from sarto_core.data.tables.keys import Secret
 
 log = logging.getLogger("sarto")
 SITE = "site"
@@ -83,8 +86,10 @@ class DeployedSite(Site):
             raise UserError("This site's data has changed since the run began. Restore it.")
         return answered.parent, Path(self.config.init) if self.config.init else None
 
-    def new_rows(self, name: str) -> tuple[Path, Path, Secret]:
+    def new_rows(self, name: str) -> tuple[Path, Path, "Secret"]:
         """The run's folder, the table of that name, and the secret for its keys."""
+        from sarto_core.data.tables.keys import Secret
+
         policy, run = self._policy, Path(self.config.out or "")
         if not (policy.new_rows and policy.secret):
             raise UserError(

@@ -33,7 +33,7 @@ class Cordial(Solver):
         numbers = torch.from_numpy(by_rank(client.rows.train)[batch["ranks"].numpy()])
         steps: list[Tensor] = [own for step in batch["steps"] if len(own := step[step >= 0])]
         if steps:
-            turn = Round(client, self.round, numbers, batch["peers"], steps, self.settings)
+            turn = Round(client, numbers, batch["peers"], steps, self.settings)
             rule = linear if self.settings.variant == "linear" else deep
             work = Pass(self._own(state), optimizer=state.tensors.get("optimizer"))
             trained = yield rule(turn, work, state)

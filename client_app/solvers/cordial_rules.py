@@ -31,7 +31,6 @@ _DELAY, _OWN_STEP, _PEER_STEP = 10, (10, 0.6), (20, 0.7)
 @dataclass(frozen=True)
 class Round:
     client: Client
-    number: int
     rows: Tensor
     """Numbers of the training rows that the round uses."""
     peers: Tensor
