@@ -26,6 +26,7 @@ RESUME_KEYS = (
     "device",
     "threads",
     "engine.workers",
+    "engine.address",
     "engine.dir",
     "engine.wait",
     "train.lr",

@@ -38,7 +38,8 @@ def main(grid: Grid, context: Context) -> None:
 
 def _new_run(overrides: str, nodes: int) -> RunFolder:
     settings = parse_overrides(shlex.split(overrides))
-    if settings.setdefault("engine", "simulation") != "simulation" or "engine.workers" in settings:
+    by_flags = settings.keys() & {"engine.workers", "engine.address"}
+    if settings.setdefault("engine", "simulation") != "simulation" or by_flags:
         raise UserError("Under `flwr run`, Flower's own flags set the engine. Leave engine out.")
     config = compose(settings)
     if "partition.clients" not in settings:

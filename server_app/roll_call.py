@@ -15,6 +15,7 @@ from sarto_core.data.schema import Summary
 from sarto_core.errors import RunError, UserError
 from sarto_core.messages import Header, Hello, Kind, Presence, Request, Setup, pack, read_header
 from sarto_core.names import in_name_order
+from server_app.ray_nodes import require_shared_files, spans_machines
 from server_app.transport import exchange
 from strategies.roster import error_summary
 
@@ -52,6 +53,8 @@ def count_nodes(grid: Grid) -> int:
 
 
 def call_roll(grid: Grid, setup: Setup) -> RollCall:
+    if spans_machines(setup.config):
+        require_shared_files(setup.config)
     nodes = list(grid.get_node_ids())
     return RollCall.of(_ask(grid, nodes, Kind.ROLL_CALL, setup.model_dump_json(), Presence))
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from server_app.ray_nodes import stop_at_a_lost_worker
 from server_app.remote import RemoteGrid
 
 _POLL = 0.05
@@ -26,6 +27,7 @@ def exchange(grid: Grid, messages: Iterable[Message], deadline: float | None) ->
         looked = time.monotonic()
         # Flower's own error reply for a dead node comes from the SuperLink, so match on the id.
         arrived = list(grid.pull_messages(waiting))
+        stop_at_a_lost_worker(reply.error.reason for reply in arrived if reply.has_error())
         waiting -= {reply.metadata.reply_to_message_id for reply in arrived}
         replies += arrived
         if deadline is not None and time.monotonic() - began > deadline:

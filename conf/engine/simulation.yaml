@@ -1,3 +1,4 @@
 name: simulation
-about: Flower's simulation runtime on Ray
+about: Flower's simulation runtime on Ray; engine.address joins a Ray cluster
 workers: auto
+address: null

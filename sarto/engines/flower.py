@@ -47,17 +47,23 @@ predict = ""
 """
 
 
-def environment(home: Path) -> dict[str, str]:
-    """For Flower's programs, with all their files under `home`, which must be a short path."""
+def environment(home: Path, cluster: str | None = None) -> dict[str, str]:
+    """For Flower's programs, with all their files under `home`, which must be a short path.
+
+    `cluster` is the address of a Ray cluster to join. Flower has no flag for that.
+    """
     # Ray asks cloud metadata addresses where it runs, unless it finds this file.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     private = {
         "HOME": str(home),
         "FLWR_HOME": str(home / "flwr"),
         "RAY_TMPDIR": str(home),
+        "RAY_ADDRESS": cluster or "",
         "SARTO_CACHE": str(cache_folder()),
         "PYTHONUSERBASE": str(sysconfig.get_config_var("userbase")),
     }
+    if cluster and (token := Path.home() / ".ray" / "auth_token").exists():
+        private["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", str(token))
     return _own_programs() | private
 
 
@@ -134,10 +140,10 @@ class Control:
 
 @contextmanager
 def simulation_superlink(
-    home: Path, log: Path
+    home: Path, log: Path, cluster: str | None = None
 ) -> Iterator[tuple[Control, subprocess.Popen[bytes]]]:
     """A SuperLink of our own, on loopback. It and `home` are gone afterwards."""
-    port, variables = free_port(), environment(home)
+    port, variables = free_port(), environment(home, cluster)
     command = [
         "flower-superlink",
         "--insecure",
@@ -195,6 +201,19 @@ def simulated_nodes(nodes: int, workers: int, gpu_share: float) -> str:
         f"num-supernodes={nodes} init-args-num-cpus={workers} client-resources-num-cpus=1 "
         f"client-resources-num-gpus={gpu_share}"
     )
+
+
+def nodes_on_a_cluster(nodes: int, cpus: int, gpu_share: float) -> str:
+    """Flower starts as many workers of this size as fit. A Ray that joins refuses `init-args-num-*`."""
+    return (
+        f"num-supernodes={nodes} client-resources-num-cpus={cpus} "
+        f"client-resources-num-gpus={gpu_share}"
+    )
+
+
+def messages_at_once() -> int:
+    """Flower feeds each worker from a thread, in a `ThreadPoolExecutor` of the default size."""
+    return min(32, (os.cpu_count() or 1) + 4)
 
 
 def _wait_for_port(port: int, daemon: subprocess.Popen[bytes], log: Path) -> None:

@@ -1,16 +1,26 @@
 """`engine=simulation`: Flower's simulation runtime on Ray, through the real `flwr run`."""
 
+import logging
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from sarto.engines import Launch, count_workers, flower
+from sarto.engines.ray_address import cluster_address
+from sarto.engines.scout import scouting
 from sarto.engines.submitted import recording, wait_for_end
 from sarto_core.config import Config
+from sarto_core.config.engines import Simulated
 from sarto_core.data.sources import open_source
 from sarto_core.errors import RunError, UserError
 from sarto_core.run_folder import RunFolder
+from server_app.ray_nodes import LOST_WORKER
+
+log = logging.getLogger("sarto")
+_LOG_FILE = "flower.log"
+_LOSSES_IN_ONE_ROUND = 3
 
 
 def prepare(config: Config) -> Launch:
@@ -19,7 +29,11 @@ def prepare(config: Config) -> Launch:
             "engine=simulation needs Ray. Install sarto with its `simulation` extra "
             "(in a clone: pip install '.[simulation]'), or use engine=local."
         )
+    assert isinstance(config.engine, Simulated)
+    address = cluster_address(config.engine)
     clients = len(open_source(config).names)
+    if address:
+        return partial(_launch_on_a_cluster, address=address, clients=clients)
     workers = count_workers(config, clients)
     nodes = flower.simulated_nodes(clients, workers, _gpu_share(config, workers))
     return partial(_launch, nodes=nodes)
@@ -36,15 +50,57 @@ def _gpu_share(config: Config, workers: int) -> float:
 
 
 def _launch(folder: RunFolder, nodes: str) -> None:
+    with recording(folder):
+        _simulate(folder, nodes)
+
+
+def _launch_on_a_cluster(folder: RunFolder, address: str, clients: int) -> None:
+    """Flower never replaces a lost worker, so the run is resumed on the nodes that are left."""
+    lost_in: list[int] = []
+    while True:
+        try:
+            with recording(folder):
+                _join(folder, address, clients, again=bool(lost_in))
+            return
+        except RunError as error:
+            lost_in.append(number := len(folder.history()))
+            hopeless = lost_in.count(number) == _LOSSES_IN_ONE_ROUND
+            if hopeless or not str(error).startswith(LOST_WORKER):
+                raise
+            with folder.logged():
+                log.warning("A Ray worker was lost after round %d. Starting Flower again.", number)
+                log.debug("%s", error)
+
+
+def _join(folder: RunFolder, address: str, clients: int, *, again: bool) -> None:
+    try:
+        with scouting(address, folder, clients, folder.path / _LOG_FILE) as cluster:
+            size = cluster.placement
+            with folder.logged():
+                log.info("Joined the Ray cluster at %s. Workers: %d", cluster.address, size.workers)
+            nodes = flower.nodes_on_a_cluster(clients, size.cpus, size.gpu_share)
+            _simulate(folder, nodes, cluster.address, cluster.require_all_nodes)
+    except UserError as error:
+        if again:  # the settings were right when the run began
+            raise RunError(str(error)) from error
+        raise
+
+
+def _simulate(
+    folder: RunFolder,
+    nodes: str,
+    cluster: str | None = None,
+    check_cluster: Callable[[], None] = lambda: None,
+) -> None:
     # Not the user's TMPDIR: Ray's socket paths under it must fit in 107 bytes.
     home = Path(tempfile.mkdtemp(prefix="sarto", dir="/tmp"))
-    log = folder.path / "flower.log"
-    with recording(folder), flower.simulation_superlink(home, log) as (control, superlink):
+    output = folder.path / _LOG_FILE
+    with flower.simulation_superlink(home, output, cluster) as (control, superlink):
 
         def check() -> None:
             if superlink.poll() is not None:
-                raise RunError(f"Flower's SuperLink stopped. See {log}.")
+                raise RunError(f"Flower's SuperLink stopped. See {output}.")
+            check_cluster()
 
-        wait_for_end(
-            folder, control, control.submit({"resume": str(folder.path)}, nodes), check, log
-        )
+        run_id = control.submit({"resume": str(folder.path)}, nodes)
+        wait_for_end(folder, control, run_id, check, output)

@@ -8,8 +8,15 @@ from sarto_core.config.fields import Count, Location, Section
 
 
 class OneMachine(Section):
-    name: Literal["local", "simulation"]
+    name: Literal["local"]
     workers: Count | Literal["auto"] = "auto"
+
+
+class Simulated(Section):
+    name: Literal["simulation"]
+    workers: Count | Literal["auto"] = "auto"
+    address: str | None = None
+    """Of a Ray cluster to join: HOST:PORT, or `auto` for the one that this machine is part of."""
 
 
 class Deployed(Section):
@@ -19,4 +26,4 @@ class Deployed(Section):
     """Seconds to wait for absent clients: for all at the start, and later for a quorum."""
 
 
-Engine = Annotated[OneMachine | Deployed, Field(discriminator="name")]
+Engine = Annotated[OneMachine | Simulated | Deployed, Field(discriminator="name")]

@@ -1,0 +1,58 @@
+"""The size of a worker on a Ray cluster. Flower fills every node, so the size sets their number."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+
+from sarto.engines.flower import messages_at_once
+from sarto_core.config import Config
+from sarto_core.errors import UserError
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int = 0
+
+
+@dataclass(frozen=True)
+class Placement:
+    workers: int
+    cpus: int
+    """Of each worker."""
+    gpu_share: float
+
+
+def place(config: Config, clients: int, nodes: Sequence[Node]) -> Placement:
+    """At most `engine.workers`; under `auto`, the fewest that a round can keep busy."""
+    with_gpus = [node for node in nodes if node.gpus and config.device in ("auto", "cuda")]
+    if config.device == "cuda" and not with_gpus:
+        raise UserError(
+            "device=cuda: no node of the Ray cluster has a GPU. Set device=auto or cpu."
+        )
+    nodes = with_gpus or nodes
+    threads = config.threads if isinstance(config.threads, int) else 1
+    if not nodes:
+        raise UserError(
+            "The Ray cluster has no node with CPUs. Add one: ray start --address HOST:PORT"
+        )
+    if (largest := max(node.cpus for node in nodes)) < threads:
+        raise UserError(
+            f"threads={threads}, but the Ray cluster's largest node has {largest} CPUs. "
+            "Lower threads."
+        )
+    # Of sizes that give as many workers, the smallest, which holds the fewest CPUs.
+    sizes = {sum(n.cpus // cpus for n in nodes): cpus for cpus in range(largest, threads - 1, -1)}
+    if isinstance(limit := getattr(config.engine, "workers", "auto"), int):
+        if limit < min(sizes):
+            raise UserError(
+                f"engine.workers={limit}, but Flower starts at least {min(sizes)} on this Ray "
+                "cluster. Set engine.workers=auto."
+            )
+        workers = max(count for count in sizes if count <= limit)
+    else:
+        busy = min(config.clients_per_round or clients, clients, messages_at_once())
+        workers = min((count for count in sizes if count >= busy), default=max(sizes))
+    cpus = sizes[workers]
+    on_one_gpu = max((ceil(node.cpus // cpus / node.gpus) for node in with_gpus), default=0)
+    return Placement(workers, cpus, max(1, 100 // on_one_gpu) / 100 if on_one_gpu else 0.0)
