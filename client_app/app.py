@@ -16,6 +16,7 @@ from client_app.outbox import note_refusal, through_the_outbox
 from client_app.peers import show_peers
 from client_app.site import Site, site_for
 from client_app.solvers.base import Solver
+from client_app.stacks.gathering import is_gathered
 from client_app.state import load_state, save_state
 from client_app.training import take_turn
 from sarto_core import __version__
@@ -38,6 +39,8 @@ def _under_the_runs_settings(
     message: Message, context: Context, handle: Callable[[Message, Context], Message]
 ) -> Message:
     try:
+        if is_gathered():  # the gathering has made the settings, for all its clients
+            return handle(message, context)
         with computing(_site(message, context).config.threads):
             return handle(message, context)
     except UserError as error:
@@ -70,7 +73,11 @@ def roll_call(message: Message, context: Context) -> Message:
 def train(message: Message, context: Context) -> Message:
     solver, request, received, state = _open(message, context)
     receipt, reply = take_turn(solver, request, received, state)
-    save_state(solver.client.folder, request, state, durable=_site(message, context).durable)
+    durable = _site(message, context).durable
+    if durable or request.accepted or state.tensors or state.values:
+        save_state(solver.client.folder, request, state, durable=durable)
+    else:
+        receipt = receipt.model_copy(update={"stateless": True})
     return _reply(message, context, receipt, encode(reply))
 
 
@@ -87,10 +94,7 @@ def compare(message: Message, context: Context) -> Message:
 
 @app.evaluate("verdict", mods=[_under_the_runs_settings])
 def decide(message: Message, context: Context) -> Message:
-    solver, request, received, state = _open(message, context)
-    decided = verdict.decide(solver, request, received, state)
-    _site(message, context).conclude(solver.client.folder)
-    return _reply(message, context, decided)
+    return _conclude(message, context, verdict.decide)
 
 
 @app.evaluate("preview", mods=[_under_the_runs_settings])
@@ -101,10 +105,7 @@ def preview(message: Message, context: Context) -> Message:
 
 @app.evaluate("offer", mods=[_under_the_runs_settings])
 def respond(message: Message, context: Context) -> Message:
-    solver, request, received, state = _open(message, context)
-    response = offers.respond(solver, request, received, state)
-    _site(message, context).conclude(solver.client.folder)
-    return _reply(message, context, response)
+    return _conclude(message, context, offers.respond)
 
 
 @app.query("embed", mods=[_under_the_runs_settings])
@@ -122,6 +123,17 @@ def predict(message: Message, context: Context) -> Message:
     received = read_payload(message.content)
     answer, rows = predict_file(*_asked_about(message, context), received)
     return Message(pack(answer, encode(rows)), reply_to=message)
+
+
+def _conclude(
+    message: Message,
+    context: Context,
+    choose: Callable[[Solver, Request, Bundle, Bundle], BaseModel],
+) -> Message:
+    solver, request, received, state = _open(message, context)
+    chosen = choose(solver, request, received, state)
+    _site(message, context).conclude(solver.client.folder)
+    return _reply(message, context, chosen)
 
 
 def _asked_about(message: Message, context: Context) -> tuple[Path, Path, "Secret"]:

@@ -7,6 +7,8 @@ from itertools import chain, count, islice
 import torch
 from torch import Tensor
 
+from client_app.machine import sent_to
+
 # Rows are gathered, augmented and converted this many numbers at a time, not batch by batch.
 _NUMBERS_AT_ONCE = 1 << 20
 
@@ -50,4 +52,5 @@ def augment(images: Tensor, kind: str, random: torch.Generator) -> Tensor:
     if kind == "shift_flip":
         mirrored = torch.rand(rows, 1, generator=random) < 0.5
         across = torch.where(mirrored, across.flip(1), across)
-    return images[torch.arange(rows)[:, None, None], down[:, :, None], across[:, None, :]]
+    places = torch.arange(rows)[:, None, None], down[:, :, None], across[:, None, :]
+    return images[tuple(sent_to(images.device, own) for own in places)]

@@ -16,6 +16,8 @@ from client_app.optimizers import learning_rate
 from client_app.passes import Pass, Trained
 from client_app.privacy.ledger import Ledger, Release
 from client_app.privacy.steps import secret_seed
+from client_app.stacks.gathering import carry_out
+from client_app.stacks.jobs import Job
 from sarto_core.bundle import Weights, digest
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
@@ -94,7 +96,7 @@ class Client:
         lr = learning_rate(self.config.train, number, rounds) if work.lr is None else work.lr
         rows = self.rows.train if rows is None else rows
         if not (work.leaves and isinstance(privacy := self.config.privacy, DpSgd)):
-            return self.trainer.run(work, rows, lr, seed)
+            return carry_out(Job(self.trainer, work, rows, lr, seed))
         if work.rows is not None or work.batches is not None:
             raise UserError("Under privacy=dp_sgd a pass that leaves cannot choose its own rows.")
         if work.seconds:

@@ -1,10 +1,9 @@
-"""The one training loop. It keeps one model, and swaps each pass's weights into it."""
+"""Runs passes, and scores rows. It keeps one model, and swaps each pass's weights into it."""
 
 import copy
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -13,10 +12,13 @@ from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from client_app.batches import augment, batches_per_epoch, minibatches
-from client_app.machine import seed_layers
-from client_app.optimizers import Optimizer, clip_gradients
+from client_app.descent import DIVERGED_LOSS, Descent
+from client_app.machine import seed_layers, sent_to
+from client_app.optimizers import Optimizer
 from client_app.passes import Batch, Pass, Trained
 from client_app.privacy.steps import Mechanism
+from client_app.resident import Resident
+from client_app.stacks.layers import stacked_layers
 from sarto_core.bundle import Weights, is_finite
 from sarto_core.config.types import Train
 from sarto_core.data.rows import Rows
@@ -26,9 +28,7 @@ from sarto_core.models.coordination import ON_INPUTS, coordinated
 from sarto_core.models.parts import Frozen, example_inputs, with_features
 from sarto_core.models.widths import Shapes, narrow, shapes_of
 
-# Targets are classes or standardised, so a mean loss above this is an explosion not yet overflowed.
-_DIVERGED_LOSS = 1e9
-_SCORING_NUMBERS = 1 << 17
+_SCORING_NUMBERS, _SCORING_NUMBERS_ON_A_GPU = 1 << 17, 1 << 20
 _ROWS_THROUGH_A_BODY = 16
 _MEASURING_STEPS = 32
 
@@ -53,7 +53,8 @@ class Trainer:
         for parameter in model.parameters():
             if parameter.dim() == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
-        self._schema, self._train, self.device = schema, train, device
+        self._schema, self.train, self.device = schema, train, device
+        self._resident = Resident(device)
         self._bf16 = precision == "bf16"
         # Not detached copies: on CUDA an LSTM moves its parameters into one block when it runs.
         self._tensors = self.model.state_dict(keep_vars=True)
@@ -61,6 +62,8 @@ class Trainer:
         self._norms = [
             m for m in self.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
         ]
+        self.stacked = stacked_layers(self.model, device)
+        """Its layers for a stack of clients, where that is both right and faster."""
         self._outlines: dict[float, tuple[nn.Module, Shapes]] = {}
         weights = schema.class_weights
         self._class_weights = torch.tensor(weights, device=device) if weights else None
@@ -70,50 +73,36 @@ class Trainer:
     ) -> Trained:
         self._load(work.start, training=True)
         moving = self._release(work)
-        optimizer = Optimizer(self._train, lr, moving, work.optimizer or {}, work.paces)
-        correct = work.correct(moving, optimizer.plain_lr) if work.correct else None
+        optimizer = Optimizer(self.train, lr, moving, work.optimizer or {}, work.paces)
+        descent = Descent(moving, optimizer, work.correct, self.train.max_grad_norm)
         seed_layers(seed, self.device)
         if work.rows is not None:
             rows = Rows(rows.x[work.rows.numpy()], rows.y[work.rows.numpy()])
         steps = self.steps(work, len(rows))
-        losses, scored = torch.empty(steps, device=self.device), 0  # in place, as in `_forward`
+        record = torch.zeros(steps, device=self.device)  # filled in place, as in `_forward`
+        batches = self.batches(rows, steps, seed, private, work.batches)
         gradients = private.applied_to(self.model, moving, len(rows)) if private else nullcontext()
-        taken, stop = 0, time.monotonic() + (work.seconds or math.inf)
         with gradients as private_backward:
-            for x, y in self._batches(rows, steps, seed, private, work.batches):
-                for norm in self._norms:
-                    norm.training = len(y) > 1  # one row has no variance
-                each = self._losses(work, x, y, taken) if len(y) else None
-                if private_backward:
-                    private_backward(each)
-                elif each is not None:
-                    loss = each.mean()
-                    loss.backward()
-                    losses[scored] = loss.detach()
-                    scored += 1
-                    clip_gradients(moving, self._train.max_grad_norm)
-                if correct:  # after the noise, which would otherwise wipe it out
-                    correct()
-                optimizer.step()
-                taken += 1
-                if time.monotonic() > stop:
-                    break
+            taken = descent.run(self._losses(work, batches), record, work.seconds, private_backward)
         weights, state = weights_of(self.model), optimizer.state()
-        mean, first = (losses[:scored].mean().item(), losses[0].item()) if scored else (0.0, 0.0)
-        diverged = not (abs(mean) < _DIVERGED_LOSS and is_finite(weights) and is_finite(state))
+        mean, first = (record[:taken].mean().item(), record[0].item()) if taken else (0.0, 0.0)
+        diverged = not (abs(mean) < DIVERGED_LOSS and is_finite(weights) and is_finite(state))
         if diverged:
             weights, state = work.start, work.optimizer or {}
         return Trained(weights, state, mean, first, taken, lr, diverged)
 
+    def moving(self, work: Pass) -> list[str]:
+        return [name for name in self._trainable if work.moves is None or name in work.moves]
+
     def steps(self, work: Pass, rows: int) -> int:
-        epoch = batches_per_epoch(rows, self._train.batch_size)
+        epoch = batches_per_epoch(rows, self.train.batch_size)
         if work.batches is not None:
             return len(work.batches)
         if work.steps is not None and rows:
             return work.steps
         if work.epochs is not None or rows == 0:
             return (work.epochs or 0) * epoch
-        return self._train.steps or self._train.epochs * epoch
+        return self.train.steps or self.train.epochs * epoch
 
     def outline(self, width: float, rows: int) -> tuple[nn.Module, Shapes]:
         """The model at a lesser width, with no tensors of its own, ready to train on `rows` rows."""
@@ -128,8 +117,8 @@ class Trainer:
     def measure_norms(self, weights: Weights, rows: Rows) -> Weights:
         """`weights`, with BatchNorm statistics that are the means over batches of `rows`."""
         self._load(weights, training=False)
-        steps = min(batches_per_epoch(len(rows), self._train.batch_size), _MEASURING_STEPS)
-        if batches := [x for x, y in self._batches(rows, steps, 0, None) if len(y) > 1]:
+        steps = min(batches_per_epoch(len(rows), self.train.batch_size), _MEASURING_STEPS)
+        if batches := [x for x, y in self.batches(rows, steps, 0) if len(y) > 1]:
             seed_layers(0, self.device)
             update_bn(batches, self.model)
         return weights_of(self.model)
@@ -155,7 +144,7 @@ class Trainer:
     @torch.no_grad()
     def inputs(self, x: np.ndarray) -> Tensor:
         """Stored rows, as the model gets them."""
-        return self._prepare(x)
+        return self._prepare(x, slice(None))
 
     def features(self, weights: Weights, x: np.ndarray) -> Tensor:
         """What goes into the model's head: a row for each of `x`."""
@@ -166,11 +155,12 @@ class Trainer:
         self, function: Callable[[Tensor], Tensor], weights: Weights, x: np.ndarray
     ) -> Tensor:
         self._load(weights, training=False)
-        size = max(16, _SCORING_NUMBERS // max(1, math.prod(x.shape[1:])))
+        numbers = _SCORING_NUMBERS if self.device.type == "cpu" else _SCORING_NUMBERS_ON_A_GPU
+        size = max(16, numbers // max(1, math.prod(x.shape[1:])))
         # Filled in place: small results kept between large chunks stop the heap from reusing those.
         results = torch.empty(0)
         for first in range(0, len(x), size):
-            part = function(self._prepare(x[first : first + size]))
+            part = function(self._prepare(x, slice(first, first + size)))
             if not first:
                 results = torch.empty(len(x), *part.shape[1:], dtype=part.dtype)
             results[first : first + size] = part
@@ -185,11 +175,23 @@ class Trainer:
             return functional.mse_loss(outputs[:, 0].float(), y, reduction="none")
         return functional.cross_entropy(outputs, y, self._class_weights, reduction="none")
 
-    def _losses(self, work: Pass, x: Tensor, y: Tensor, step: int) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16) if self._bf16 else nullcontext():
-            if work.loss:
-                return work.loss(self.model, Batch(x, y, self.task_loss, step))
-            return self.task_loss(self.model(x), y)
+    def in_its_precision(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, torch.bfloat16) if self._bf16 else nullcontext()
+
+    def _losses(
+        self, work: Pass, batches: Iterator[tuple[Tensor, Tensor]]
+    ) -> Iterator[Tensor | None]:
+        for step, (x, y) in enumerate(batches):
+            for norm in self._norms:
+                norm.training = len(y) > 1  # one row has no variance
+            with self.in_its_precision():
+                if not len(y):
+                    each = None
+                elif work.loss:
+                    each = work.loss(self.model, Batch(x, y, self.task_loss, step))
+                else:
+                    each = self.task_loss(self.model(x), y)
+            yield each
 
     @torch.no_grad()
     def _load(self, weights: Weights, *, training: bool) -> None:
@@ -199,39 +201,48 @@ class Trainer:
 
     def _release(self, work: Pass) -> dict[str, nn.Parameter]:
         """Let the pass's parameters move, and hold the rest."""
+        moving = {name: self._trainable[name] for name in self.moving(work)}
         for name, parameter in self._trainable.items():
-            parameter.requires_grad_(work.moves is None or name in work.moves)
+            parameter.requires_grad_(name in moving)
             parameter.grad = None
-        return {name: p for name, p in self._trainable.items() if p.requires_grad}
+        return moving
 
-    def _prepare(self, stored: np.ndarray, random: torch.Generator | None = None) -> Tensor:
+    def _take(self, stored: np.ndarray, places: Tensor | slice) -> Tensor:
+        if (held := self._resident.copy_of(stored)) is not None:
+            return held[places if isinstance(places, slice) else sent_to(self.device, places)]
+        taken = stored[places if isinstance(places, slice) else places.numpy()]
+        return sent_to(self.device, torch.from_numpy(np.require(taken, requirements="W")))
+
+    def _prepare(
+        self, stored: np.ndarray, places: Tensor | slice, random: torch.Generator | None = None
+    ) -> Tensor:
         """With `random`, as for training: augmented."""
-        x = torch.from_numpy(np.require(stored, requirements="W"))
+        x = self._take(stored, places)
         if isinstance(stored, Embedded):
-            return x.to(self.device)
-        if random and self._train.augment != "none":
-            x = augment(x, self._train.augment, random)
-        x = self._schema.inputs.prepare(x.to(self.device))
+            return x
+        if random and self.train.augment != "none":
+            x = augment(x, self.train.augment, random)
+        x = self._schema.inputs.prepare(x)
         if self.body is None:
             return x
         return torch.cat([self.body(part) for part in x.split(_ROWS_THROUGH_A_BODY)])
 
-    def _batches(
+    def batches(
         self,
         rows: Rows,
         steps: int,
         seed: int,
-        private: Mechanism | None,
+        private: Mechanism | None = None,
         given: Sequence[Tensor] | None = None,
     ) -> Iterator[tuple[Tensor, Tensor]]:
         random = torch.Generator().manual_seed(seed + 1)
 
         def gather(numbers: Tensor) -> tuple[Tensor, Tensor]:
-            y = torch.from_numpy(rows.y[numbers.numpy()]).to(self.device)
-            return self._prepare(rows.x[numbers.numpy()], random) if len(y) else y, y
+            y = self._take(rows.y, numbers)
+            return self._prepare(rows.x, numbers, random) if len(y) else y, y
 
         if given is not None:
             return map(gather, given)
         if private:
             return map(gather, private.batches(len(rows), steps))
-        return minibatches(rows.x.shape, steps, self._train.batch_size, gather, random)
+        return minibatches(rows.x.shape, steps, self.train.batch_size, gather, random)

@@ -5,7 +5,7 @@ import torch
 from sarto_core.computing import computing
 from sarto_core.errors import UserError
 
-__all__ = ["computing", "find_device", "seed_layers"]
+__all__ = ["computing", "find_device", "seed_layers", "sent_to"]
 
 
 def find_device(name: str) -> torch.device:
@@ -24,3 +24,10 @@ def seed_layers(seed: int, device: torch.device) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         getattr(torch, device.type).manual_seed(seed)
+
+
+def sent_to(device: torch.device, tensor: torch.Tensor) -> torch.Tensor:
+    """Without waiting for the work that is queued on a GPU."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor if device.type == "cpu" else tensor.to(device)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.linalg import vector_norm
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
@@ -56,8 +57,8 @@ class Optimizer:
         paced = any(rate != self._lr for rate in self._by_rate)
         return None if self._state or self._train.weight_decay or paced else self._lr
 
-    def state(self) -> Weights:
-        return {key: tensor.cpu() for key, tensor in self._state.items()}
+    def state(self, device: torch.device | str = "cpu") -> Weights:
+        return {key: tensor.to(device) for key, tensor in self._state.items()}
 
     @torch.no_grad()
     def step(self) -> None:
@@ -107,8 +108,20 @@ class Optimizer:
             parameter.grad = None
 
 
-def clip_gradients(parameters: Mapping[str, Tensor], limit: float | None) -> None:
-    """What `clip_grad_norm_` does, without the checks that cost more than a small model's step."""
-    if limit and (gradients := [p.grad for p in parameters.values() if p.grad is not None]):
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+def clip_gradients(
+    parameters: Mapping[str, Tensor], limit: float | None, *, stacked: bool = False
+) -> None:
+    """What `clip_grad_norm_` does, without the checks that cost more than a small model's step.
+
+    If the parameters are `stacked`, each client's gradient is held to the limit by itself.
+    """
+    if not limit or not (gradients := [p.grad for p in parameters.values() if p.grad is not None]):
+        return
+    if not stacked:
+        norm = vector_norm(torch.stack(torch._foreach_norm(gradients)))
         torch._foreach_mul_(gradients, (limit / norm).clamp_(max=1))
+        return
+    norms = torch.stack([vector_norm(own, dim=tuple(range(1, own.dim()))) for own in gradients])
+    factors = (limit / vector_norm(norms, dim=0)).clamp_(max=1)
+    for own in gradients:
+        own.mul_(factors.view(-1, *[1] * (own.dim() - 1)))

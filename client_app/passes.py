@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -79,39 +80,39 @@ class Trained:
     """It did not train, because the client's privacy budget is spent."""
 
 
-def pull(strength: float, anchor: Weights) -> Correction | None:
-    """Adds `strength·(p − anchor)` to each gradient, without building the penalty in autograd."""
-    if strength == 0:
-        return None  # the anchor may be infinite
+@dataclass(frozen=True)
+class Nudge:
+    """Adds `strength·(p − tensors)` to each gradient or, without a strength, `tensors` themselves.
 
-    def bind(parameters: Mapping[str, nn.Parameter], plain_lr: float | None) -> Callable[[], None]:
+    Unlike any other correction it is plain data, so that several clients' can be stacked.
+    """
+
+    tensors: Weights
+    strength: float | None = None
+
+    def __call__(
+        self, parameters: Mapping[str, nn.Parameter], plain_lr: float | None
+    ) -> Callable[[], None]:
         moving: list[Tensor] = [parameter.detach() for parameter in parameters.values()]
-        anchors = [torch.empty_like(p).copy_(anchor[name]) for name, p in parameters.items()]
-
-        def move_toward_anchor() -> None:
-            torch._foreach_lerp_(moving, anchors, plain_lr * strength)  # type: ignore[operator]
+        given = [torch.empty_like(p).copy_(self.tensors[name]) for name, p in parameters.items()]
+        if self.strength is not None and plain_lr is not None:
+            return partial(torch._foreach_lerp_, moving, given, plain_lr * self.strength)
 
         def add_to_gradients() -> None:
-            for parameter, target in zip(parameters.values(), anchors, strict=True):
-                if parameter.grad is not None:
-                    parameter.grad.add_(parameter.detach() - target, alpha=strength)
+            for parameter, tensor in zip(parameters.values(), given, strict=True):
+                if parameter.grad is not None and self.strength is None:
+                    parameter.grad.add_(tensor)
+                elif parameter.grad is not None:
+                    parameter.grad.add_(parameter.detach() - tensor, alpha=self.strength)
 
-        return add_to_gradients if plain_lr is None else move_toward_anchor
+        return add_to_gradients
 
-    return bind
+
+def pull(strength: float, anchor: Weights) -> Correction | None:
+    """Adds `strength·(p − anchor)` to each gradient, without building the penalty in autograd."""
+    return Nudge(anchor, strength) if strength else None  # the anchor may be infinite
 
 
 def shift(offsets: Weights) -> Correction:
     """Adds a constant to each gradient."""
-
-    def bind(parameters: Mapping[str, nn.Parameter], plain_lr: float | None) -> Callable[[], None]:
-        pairs = [(p, torch.empty_like(p).copy_(offsets[name])) for name, p in parameters.items()]
-
-        def add_to_gradients() -> None:
-            for parameter, offset in pairs:
-                if parameter.grad is not None:
-                    parameter.grad.add_(offset)
-
-        return add_to_gradients
-
-    return bind
+    return Nudge(offsets)

@@ -11,6 +11,7 @@ from client_app.loop import Trainer
 from client_app.machine import find_device
 from client_app.privacy.ledger import Ledger
 from client_app.privacy.roll_call import protect
+from client_app.resident import HeldSource
 from client_app.solvers.base import Solver
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
@@ -33,6 +34,7 @@ class Site:
         self.config = setup.config
         self._setup = setup
         self._trainers: dict[str, Trainer] = {}
+        self._clients_folder = lru_cache(1024)(RunFolder(str(self.config.out)).client)
 
     @cached_property
     def source(self) -> Source:
@@ -64,8 +66,8 @@ class Site:
 
     def folders(self, name: str) -> tuple[Path, Path | None]:
         """The client's folder, and the one that it had in the run that `init` names."""
-        out, init = self.config.out, self.config.init
-        return RunFolder(str(out)).client(name), RunFolder(init).client(name) if init else None
+        init = self.config.init
+        return self._clients_folder(name), RunFolder(init).client(name) if init else None
 
     def disclose(self, header: BaseModel) -> BaseModel:
         """As much of a reply as the server is told."""
@@ -83,11 +85,15 @@ class Site:
         config, (folder, earlier) = self.config.for_client(name), self.folders(name)
         config = config.at_width(width) if width else config
         trainers = partial(self._trainer, schema=schema, owner=name if encoding else "")
-        client = Client(
-            name, folder, config, schema, self.source, trainers(config), earlier, trainers
-        )
+        trainer = trainers(config)
+        source = self.source if trainer.device.type == "cpu" else self._held_source
+        client = Client(name, folder, config, schema, source, trainer, earlier, trainers)
         client.ledger = self.ledger(name)
         return client
+
+    @cached_property
+    def _held_source(self) -> Source:
+        return HeldSource(self.source)
 
     def _protected(self, name: str, summary: Summary) -> Summary:
         return protect(summary, self.ledger(name)) if self.config.private else summary

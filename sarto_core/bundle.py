@@ -2,15 +2,16 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
+from sarto_core import tensor_file
 from sarto_core.storage import FORMAT, check_format, damaged, replacing
 
 Weights = dict[str, torch.Tensor]
@@ -35,27 +36,20 @@ class Bundle:
     def to_bytes(self) -> bytes:
         """A safetensors file. A tensor is stored as `group/name`, the rest as metadata."""
         flat: Weights = {}
-        storages: set[int] = set()
         for group, tensors in self.tensors.items():
             if "/" in group:
                 raise ValueError(f"The name of a group of tensors cannot hold '/': {group}")
-            for name, tensor in tensors.items():
-                stored = tensor.detach().cpu().contiguous()
-                address = stored.untyped_storage().data_ptr()
-                # safetensors refuses two names for the same memory.
-                flat[f"{group}/{name}"] = stored.clone() if address in storages else stored
-                storages.add(address)
+            flat |= {f"{group}/{name}": tensor for name, tensor in tensors.items()}
         order = {group: list(tensors) for group, tensors in self.tensors.items()}
         header = {"format": FORMAT, "groups": order, "values": self.values}
-        return safetensors.torch.save(flat, {"sarto": json.dumps(header)})
+        return tensor_file.dump(flat, "sarto", json.dumps(header))
 
     @classmethod
     def from_bytes(cls, data: bytes, origin: Path = Path("a message")) -> Self:
         """Raises `UserError` for anything that `to_bytes` cannot have made."""
         try:
-            flat = safetensors.torch.load(data)
-            end = 8 + int.from_bytes(data[:8], "little")
-            header = json.loads(json.loads(data[8:end])["__metadata__"]["sarto"])
+            flat, metadata = tensor_file.load(data)
+            header = json.loads(metadata["sarto"])
         except (SafetensorError, ValueError, LookupError, TypeError, RuntimeError) as error:
             raise damaged(origin, error) from error
         check_format(header, origin)
@@ -88,9 +82,9 @@ def digest(weights: Mapping[str, torch.Tensor]) -> str:
 
 
 def is_finite(weights: Mapping[str, torch.Tensor]) -> bool:
-    # The extremes show any NaN or infinity, without a mask as large as the tensor.
+    # A finite sum settles it. The extremes tell a sum that overflowed from a NaN or an infinity.
     return all(
-        bool(torch.stack(torch.aminmax(tensor)).isfinite().all())
+        math.isfinite(tensor.sum().item()) or bool(torch.stack(tensor.aminmax()).isfinite().all())
         for tensor in weights.values()
-        if tensor.is_floating_point() and tensor.numel()
+        if tensor.is_floating_point()
     )

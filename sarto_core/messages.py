@@ -92,6 +92,8 @@ class Receipt(Section):
     diverged: bool = False
     """Every model that the client trained this turn diverged."""
     numbers: dict[str, float] = Field(default_factory=dict)
+    stateless: bool = False
+    """The client has never had anything to remember, so it stored no version of its state."""
 
 
 class Question(Section):
@@ -133,7 +135,8 @@ def pack_refusal(error: UserError) -> RecordDict:
 
 
 def read_header(content: RecordDict, expected: type[Header]) -> Header:
-    header = content.config_records.get("header", ConfigRecord())
+    if not isinstance(header := content.get("header"), ConfigRecord):
+        header = ConfigRecord()
     if "refusal" in header:
         raise Refusal(str(header["refusal"])[:2000])
     try:
@@ -145,7 +148,7 @@ def read_header(content: RecordDict, expected: type[Header]) -> Header:
 
 
 def read_setup(content: RecordDict) -> str:
-    return str(content.config_records["header"]["setup"])
+    return str(content["header"]["setup"])
 
 
 def describe(content: RecordDict) -> dict[str, Any]:
@@ -163,7 +166,9 @@ def describe(content: RecordDict) -> dict[str, Any]:
 def read_payload(content: RecordDict) -> Bundle:
     if "payload" not in content:
         return Bundle()
+    if not isinstance(payload := content["payload"], ArrayRecord):
+        raise Malformed("tensors that cannot be read")
     try:
-        return Bundle.from_bytes(content.array_records["payload"]["bundle"].data)
+        return Bundle.from_bytes(payload["bundle"].data)
     except (KeyError, UserError) as error:
         raise Malformed("tensors that cannot be read") from error

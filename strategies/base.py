@@ -200,7 +200,9 @@ class FederatedStrategy(Strategy):
                 f"Round {server_round}: every model of every client diverged. "
                 f"Lower train.lr (now {self.config.train.lr:g})."
             )
-        self.roster.accepted |= dict.fromkeys(receipts, self.roster.turn)
+        self.roster.accepted |= {
+            n: self.roster.turn for n, r in receipts.items() if not r.stateless
+        }
         self._answered |= receipts.keys()
         self.record.note(receipts, faults)
         if isinstance(attack := self.config.attack, Hostility) and attack.sees_honest_updates:

@@ -4,8 +4,6 @@ A client trains the shared model w as FedAvg does, and predicts with Î±v + (1 âˆ
 both descend the loss of that mix, with w as it was received.
 """
 
-from functools import cache
-
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -22,12 +20,12 @@ class Apfl(Solver):
         if shared.diverged:  # a wrecked w must not draw v after it
             return Bundle()
         v, alpha = self._own(w, state)
-        learned = torch.tensor(alpha, requires_grad=self.settings.alpha_lr > 0)
-        w_on = cache(lambda device: {name: tensor.to(device) for name, tensor in w.items()})
+        device = self.client.trainer.device
+        learned = torch.tensor(alpha, device=device, requires_grad=self.settings.alpha_lr > 0)
+        anchor = {name: tensor.to(device) for name, tensor in w.items()}
 
         def loss(model: nn.Module, batch: Batch) -> Tensor:
-            anchor, share = w_on(batch.x.device), learned.to(batch.x.device)
-            mix = {name: anchor[name].lerp(p, share) for name, p in model.named_parameters()}
+            mix = {name: anchor[name].lerp(p, learned) for name, p in model.named_parameters()}
             return batch.task_loss(functional_call(model, mix, batch.x), batch.y)
 
         def step_alpha() -> None:

@@ -1,10 +1,12 @@
 """A Flower `Grid` that moves messages between processes on one machine, and nothing more."""
 
 import logging
+import math
 import time
 import traceback
 from collections import deque
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import count
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -16,7 +18,9 @@ from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
 from client_app.app import app as client_app
+from client_app.stacks.gathering import gather, most_together
 from sarto_core.errors import RunError
+from sarto_core.messages import read_setup
 from server_app.transport import exchange
 
 log = logging.getLogger("sarto")
@@ -38,8 +42,14 @@ def answer(message: Message, context: Context) -> tuple[Message, Context]:
         return Message(Error(0, traceback.format_exc()), reply_to=message), context
 
 
+def answer_all(*parcel: tuple[Message, Context]) -> list[tuple[Message, Context]]:
+    if len(parcel) == 1:
+        return [answer(*parcel[0])]
+    return gather([partial(answer, *own) for own in parcel])
+
+
 class LocalGrid(Grid):
-    """Hands each message to the next idle worker, in the order pushed. With none, answers itself."""
+    """Hands each parcel of messages to the next idle worker. With none, it answers them itself."""
 
     run_id = 1
 
@@ -47,10 +57,10 @@ class LocalGrid(Grid):
         claim_task_identity(self.run_id)
         self._nodes = range(_FIRST_NODE, _FIRST_NODE + nodes)
         self._contexts: dict[int, Context] = {}
-        self._in_process = not workers
+        self._workers = len(workers)
         self._idle = list(workers)
-        self._busy: dict[Connection, int] = {}
-        self._queue: deque[Message] = deque()
+        self._busy: dict[Connection, set[int]] = {}
+        self._queue: deque[list[Message]] = deque()
         self._replies: dict[str, Message] = {}
         self._ids = count(1)
         self._run: Any = None
@@ -78,14 +88,14 @@ class LocalGrid(Grid):
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         self._replies.clear()  # the server has stopped waiting for these
         numbered = [_with_id(message, str(next(self._ids))) for message in messages]
-        self._queue.extend(numbered)
+        self._queue.extend(_parcels(numbered, self._workers or 1))
         return [message.metadata.message_id for message in numbered]
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
-        if not self._in_process:
+        if self._workers:
             self._collect()
-        elif message := self._next():
-            self._keep(*answer(message, self._context(message)))
+        elif parcel := self._next():
+            self._keep(answer_all(*parcel))
         wanted = message_ids if isinstance(message_ids, set) else set(message_ids)
         return [self._replies.pop(key) for key in list(self._replies) if key in wanted]
 
@@ -99,7 +109,7 @@ class LocalGrid(Grid):
             self._dispatch()
             ready = wait(list(self._busy), _WAIT)
             for worker in [worker for worker in self._busy if worker in ready]:
-                self._keep(*worker.recv())
+                self._keep(worker.recv())
                 del self._busy[worker]
                 self._idle.append(worker)
             self._dispatch()
@@ -109,20 +119,22 @@ class LocalGrid(Grid):
             ) from error
 
     def _dispatch(self) -> None:
-        while self._idle and (message := self._next()):
+        while self._idle and (parcel := self._next()):
             worker = self._idle.pop()
-            self._busy[worker] = message.metadata.dst_node_id
-            worker.send((message, self._context(message)))
+            self._busy[worker] = {context.node_id for _, context in parcel}
+            worker.send(parcel)
 
-    def _next(self) -> Message | None:
-        """The first message that has not expired, for a node that is not still at work."""
-        while self._queue and _expired(self._queue[0]):
+    def _next(self) -> list[tuple[Message, Context]]:
+        """The first parcel that has not expired, for nodes that are not still at work."""
+        while self._queue and _expired(self._queue[0][-1]):
             self._queue.popleft()
-        for position, message in enumerate(self._queue):
-            if message.metadata.dst_node_id not in self._busy.values() and not _expired(message):
+        at_work = set().union(*self._busy.values())
+        for position, parcel in enumerate(self._queue):
+            nodes = (message.metadata.dst_node_id for message in parcel)
+            if at_work.isdisjoint(nodes) and not _expired(parcel[-1]):
                 del self._queue[position]
-                return message
-        return None
+                return [(message, self._context(message)) for message in parcel]
+        return []
 
     def _context(self, message: Message) -> Context:
         node = message.metadata.dst_node_id
@@ -131,11 +143,19 @@ class LocalGrid(Grid):
             self._contexts[node] = Context(self.run_id, node, dict(place), RecordDict(), {})
         return self._contexts[node]
 
-    def _keep(self, reply: Message, context: Context) -> None:
-        if reply.has_error():
-            log.debug("A client raised:\n%s", reply.error.reason)
-        self._contexts[context.node_id] = context
-        self._replies[reply.metadata.reply_to_message_id] = reply
+    def _keep(self, answers: Iterable[tuple[Message, Context]]) -> None:
+        for reply, context in answers:
+            if reply.has_error():
+                log.debug("A client raised:\n%s", reply.error.reason)
+            self._contexts[context.node_id] = context
+            self._replies[reply.metadata.reply_to_message_id] = reply
+
+
+def _parcels(messages: list[Message], workers: int) -> list[list[Message]]:
+    """Dealt like cards: the heaviest come first, so every parcel gets its share of them."""
+    most = most_together(read_setup(messages[0].content)) if len(messages) > 1 else 1
+    count = min(len(messages), workers * math.ceil(len(messages) / (workers * most)))
+    return [messages[first::count] for first in range(count)]
 
 
 def _expired(message: Message) -> bool:

@@ -19,7 +19,7 @@ def _launch(folder: RunFolder, clients: int, workers: int) -> None:
     threads = max(1, cores() // workers)
     # The workers start first, so that they import torch while this process does.
     with ExitStack() as stack:
-        started = start_workers(workers, threads, "sarto.engines.grid:answer")
+        started = start_workers(workers, threads, "sarto.engines.grid:answer_all")
         connections = stack.enter_context(started) if workers > 1 else []
         from flwr.app import Context, RecordDict
 

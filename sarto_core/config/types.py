@@ -120,6 +120,8 @@ class Config(Section):
 
     def for_client(self, name: str) -> Self:
         """The configuration as one client runs it."""
+        if not self.clients:
+            return self
         own = self.clients.get(name) or OneClient(model=self.model)
         data = self.data
         if own.data:  # as JSON, so that no setting can name a file to open

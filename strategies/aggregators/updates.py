@@ -15,8 +15,12 @@ class Updates:
     ) -> None:
         wide = any(tensor.dtype == torch.float64 for tensor in base)
         self.dtype = torch.float64 if wide else torch.float32
-        self._base = [tensor.reshape(-1).to(self.dtype).numpy() for tensor in base]
-        self._models = [[tensor.reshape(-1).to(self.dtype).numpy() for tensor in m] for m in models]
+
+        def flat(tensor: torch.Tensor) -> np.ndarray:
+            return (tensor if tensor.dtype is self.dtype else tensor.to(self.dtype)).numpy().ravel()
+
+        self._base = [flat(tensor) for tensor in base]
+        self._models = [[flat(tensor) for tensor in model] for model in models]
 
     @classmethod
     def of(cls, updates: "Matrix") -> Self:
@@ -41,7 +45,7 @@ class Updates:
         tensor, columns = span
         base, models = self._base[tensor][columns], self._models
         chosen = models if rows is None else [models[row] for row in rows]
-        block = np.stack([model[tensor][columns] for model in chosen])
+        block = np.array([model[tensor][columns] for model in chosen])
         try:
             with np.errstate(over="raise"):
                 block -= base

@@ -1,0 +1,54 @@
+"""The one training loop. It steps one client's parameters, or a stack of several clients'."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from client_app.optimizers import Optimizer, clip_gradients
+from client_app.passes import Correction
+
+# Targets are classes or standardised, so a mean loss above this is an explosion not yet overflowed.
+DIVERGED_LOSS = 1e9
+
+
+@dataclass(frozen=True)
+class Descent:
+    moving: Mapping[str, nn.Parameter]
+    optimizer: Optimizer
+    correction: Correction | None
+    max_grad_norm: float | None
+
+    def run(
+        self,
+        losses: Iterable[Tensor | None],
+        record: Tensor,
+        seconds: float | None = None,
+        private_backward: Callable[[Tensor | None], None] | None = None,
+    ) -> int:
+        """Takes a step for each of `losses`, and says how many. Nothing here waits for the device.
+
+        `record` gets each step's mean loss. For a stack it has a column for each client, and each
+        of `losses` is those clients' means. Otherwise each is the rows' own losses, or `None` where
+        private sampling drew no row.
+        """
+        stacked, correction = record.dim() > 1, self.correction
+        correct = correction(self.moving, self.optimizer.plain_lr) if correction else None
+        taken, stop = 0, time.monotonic() + (seconds or math.inf)
+        for each in losses:
+            if private_backward:
+                private_backward(each)
+            elif each is not None:
+                loss = each if stacked else each.mean()
+                (loss.sum() if stacked else loss).backward()
+                record[taken] = loss.detach()
+                clip_gradients(self.moving, self.max_grad_norm, stacked=stacked)
+            if correct:  # after the noise, which would otherwise wipe it out
+                correct()
+            self.optimizer.step()
+            taken += 1
+            if time.monotonic() > stop:
+                break
+        return taken

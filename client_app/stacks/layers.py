@@ -1,0 +1,95 @@
+"""A model's forward pass on stacked weights. Every tensor's first dimension counts clients."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Stacked = Mapping[str, Tensor]
+Layer = Callable[[Stacked, Tensor], Tensor]
+
+_POINTWISE = nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.ELU, nn.Tanh, nn.Sigmoid, nn.Identity
+_POOLS = nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d
+_MOST_PARAMETERS_ON_A_CPU = 1 << 17
+_MOST_PARAMETERS_ON_A_GPU = 1 << 23
+
+
+def stacked_layers(model: nn.Module, device: torch.device) -> list[Layer] | None:
+    """`None` where a stack would be wrong, or no faster.
+
+    Only layers that treat rows one by one and draw no random numbers can be stacked. On a CPU a
+    convolution or a large matrix already outweighs Python.
+    """
+    parameters = [own for _, own in model.named_parameters(remove_duplicate=False)]
+    on_cpu, count = device.type == "cpu", sum(own.numel() for own in parameters)
+    if (
+        device.type not in ("cpu", "cuda")
+        or count > (_MOST_PARAMETERS_ON_A_CPU if on_cpu else _MOST_PARAMETERS_ON_A_GPU)
+        or (on_cpu and any(isinstance(own, nn.Conv2d) for own in model.modules()))
+        or len(parameters) != len(set(parameters))
+        or len(parameters) != len(model.state_dict())
+        or any(map(_is_hooked, model.modules()))
+        or any(own._backward_hooks for own in parameters)
+    ):
+        return None
+    layers = [_stacked(prefix, layer) for prefix, layer in _in_order(model)]
+    return [layer for layer in layers if layer] if all(layers) else None
+
+
+def _is_hooked(layer: nn.Module) -> bool:
+    before, after = layer._forward_pre_hooks, layer._forward_hooks
+    return bool(before or after or layer._backward_hooks or layer._backward_pre_hooks)
+
+
+def _in_order(model: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    if type(model) is not nn.Sequential:
+        yield prefix, model
+        return
+    for name, layer in model._modules.items():  # `named_children` skips a layer that is used twice
+        assert layer is not None
+        yield from _in_order(layer, f"{prefix}{name}.")
+
+
+def _stacked(prefix: str, layer: nn.Module) -> Layer | None:
+    """By exact type: a subclass may compute anything."""
+    if type(layer) is nn.Linear:
+        return partial(_linear, prefix)
+    if type(layer) is nn.Conv2d and layer.padding_mode == "zeros":
+        return partial(_convolution, prefix, layer)
+    if type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
+        return lambda _, x: x.flatten(2)
+    if type(layer) in _POOLS:
+        return lambda _, x: _as_channels(layer, x)
+    if type(layer) in _POINTWISE and not getattr(layer, "inplace", False):
+        return lambda _, x: layer.forward(x)
+    if type(layer) is nn.ReLU:
+        return lambda _, x: x.relu()
+    return None
+
+
+def _linear(prefix: str, weights: Stacked, x: Tensor) -> Tensor:
+    weight, bias = weights[f"{prefix}weight"].mT, weights.get(f"{prefix}bias")
+    rows = x.flatten(1, -2)
+    y = rows.bmm(weight) if bias is None else torch.baddbmm(bias[:, None], rows, weight)
+    return y if x.dim() == 3 else y.unflatten(1, x.shape[1:-1])
+
+
+def _convolution(prefix: str, layer: nn.Conv2d, weights: Stacked, x: Tensor) -> Tensor:
+    weight, bias = weights[f"{prefix}weight"], weights.get(f"{prefix}bias")
+    convolve = partial(
+        functional.conv2d,
+        weight=weight.flatten(0, 1),
+        bias=None if bias is None else bias.flatten(),
+        stride=layer.stride,
+        padding=layer.padding,
+        dilation=layer.dilation,
+        groups=len(weight) * layer.groups,
+    )
+    return _as_channels(convolve, x)
+
+
+def _as_channels(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """The clients' images side by side, as one image with all their channels."""
+    return function(x.transpose(0, 1).flatten(1, 2)).unflatten(1, (len(x), -1)).transpose(0, 1)
