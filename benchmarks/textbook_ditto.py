@@ -3,7 +3,8 @@
 python benchmarks/textbook_ditto.py [KEY=VALUE ...]
 
 Both get the same rows, starting weights, steps and cores. The textbook loop trains one client after
-another with every core as a thread, reads a DataLoader, and builds the penalty in autograd.
+another with every core as a thread, reads a DataLoader, and builds the penalty in autograd. With
+device=cuda both train on the GPU.
 """
 
 import copy
@@ -33,9 +34,10 @@ SETTINGS = (
 
 def textbook_cnn(start: nn.Module) -> nn.Module:
     model = nn.Sequential(
-        *(nn.Conv2d(1, 32, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(start.conv1.in_channels, 32, 5), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(32, 64, 5), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Flatten(), nn.Linear(1024, 512), nn.ReLU(), nn.Linear(512, 10)),
+        *(nn.Flatten(), nn.Linear(start.fc.in_features, 512), nn.ReLU()),
+        nn.Linear(512, start.head.out_features),
     )
     model.load_state_dict(dict(zip(model.state_dict(), start.state_dict().values(), strict=True)))
     return model
@@ -43,10 +45,10 @@ def textbook_cnn(start: nn.Module) -> nn.Module:
 
 def epoch(model: nn.Module, data: TensorDataset, run: sarto.Run, anchor: nn.Module | None) -> None:
     optimizer = torch.optim.SGD(model.parameters(), lr=run.config.train.lr)
-    lam = run.config.algorithm.settings["lam"]
+    lam, device = run.config.algorithm.settings["lam"], run.config.device
     for x, y in DataLoader(data, batch_size=run.config.train.batch_size, shuffle=True):
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(x), y)
+        loss = nn.functional.cross_entropy(model(x.to(device)), y.to(device))
         if anchor is not None:
             pairs = zip(model.parameters(), anchor.parameters(), strict=True)
             loss = loss + lam / 2 * sum(((v - w.detach()) ** 2).sum() for v, w in pairs)
@@ -59,6 +61,7 @@ def textbook(folder: str) -> tuple[list[float], float]:
     torch.set_num_threads(cores())
     torch.manual_seed(0)
     run = sarto.load(folder)
+    device = run.config.device
     schema, source = Federation.load(RunFolder(run.path)).encoding, open_source(run.config)
 
     def dataset(rows):
@@ -67,7 +70,7 @@ def textbook(folder: str) -> tuple[list[float], float]:
 
     splits = [source.rows(name, schema) for name in source.names]
     train, test = [dataset(s.train) for s in splits], [dataset(s.test) for s in splits]
-    shared = textbook_cnn(build_model(run.config.model, schema, run.config.seed))
+    shared = textbook_cnn(build_model(run.config.model, schema, run.config.seed)).to(device)
     personal, total, times = [copy.deepcopy(shared) for _ in train], sum(map(len, train)), []
     for _ in range(run.config.rounds):
         began, updates = time.perf_counter(), []
@@ -78,10 +81,12 @@ def textbook(folder: str) -> tuple[list[float], float]:
             updates.append((len(data) / total, local.state_dict()))
         mean = {key: sum(n * update[key] for n, update in updates) for key in shared.state_dict()}
         shared.load_state_dict(mean)
+        next(shared.parameters()).sum().item()  # waits for a GPU
         times.append(time.perf_counter() - began)
     with torch.no_grad():
         right = [
-            m(d.tensors[0]).argmax(1) == d.tensors[1] for m, d in zip(personal, test, strict=True)
+            m(d.tensors[0].to(device)).argmax(1).cpu() == d.tensors[1]
+            for m, d in zip(personal, test, strict=True)
         ]
     return times, statistics.fmean(own.float().mean().item() for own in right if len(own))
 
@@ -98,7 +103,7 @@ def main() -> None:
     slow, fast = statistics.median(theirs[1:]), statistics.median(ours[1:])
     print(f"textbook: {slow:.2f} s a round, accuracy {accuracy:.3f}")
     print(f"sarto:    {fast:.2f} s a round, accuracy {our_accuracy:.3f}")
-    print(f"{slow / fast:.2f} times as fast, on {cores()} cores")
+    print(f"{slow / fast:.2f} times as fast, on {cores()} cores, device={run.config.device}")
 
 
 if __name__ == "__main__":

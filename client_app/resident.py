@@ -24,7 +24,8 @@ class Resident:
         if self._device.type == "cpu" or not _fits(array):
             return None
         if (key := id(array)) not in self._copies:
-            self._copies[key] = torch.from_numpy(np.require(array, None, "CW")).to(self._device)
+            own = torch.from_numpy(np.require(array, requirements="CW"))
+            self._copies[key] = own.to(self._device, non_blocking=self._device.type == "cuda")
             weakref.finalize(array, self._copies.pop, key)
         return self._copies[key]
 

@@ -4,12 +4,12 @@ Each handler runs as a coroutine, unchanged. When it asks for a pass it waits un
 have asked or finished, and then the passes are trained in stacks.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import TypeVar
 
-import torch
 from greenlet import getcurrent, greenlet
 
 from client_app.machine import computing, find_device
@@ -21,12 +21,12 @@ from sarto_core.messages import Setup
 from sarto_core.models import build_model, trained_part
 
 Result = TypeVar("Result")
-Outcome = Trained | Exception | None
-"""`None` tells a client to train by itself."""
+log = logging.getLogger("sarto")
 
 _MOST_CLIENTS = 80
 _MOST_PARAMETERS = 1 << 25
-_wait: ContextVar[Callable[[Job], Outcome] | None] = ContextVar("wait", default=None)
+_wait: ContextVar[Callable[[Job], Trained | None] | None] = ContextVar("wait", default=None)
+"""In a gathered handler. It gives `None` for a pass that the client must train by itself."""
 
 
 @lru_cache(maxsize=1)
@@ -56,8 +56,6 @@ def is_gathered() -> bool:
 def carry_out(job: Job) -> Trained:
     wait = _wait.get()
     outcome = wait(job) if wait and job.stackable else None
-    if isinstance(outcome, Exception):
-        raise outcome
     return outcome or job.trainer.run(job.work, job.rows, job.lr, job.seed)
 
 
@@ -79,13 +77,11 @@ def gather(calls: Sequence[Callable[[], Result]]) -> list[Result]:
     return list(said.values())
 
 
-def _train(jobs: Sequence[Job]) -> dict[Job, Outcome]:
-    outcomes: dict[Job, Outcome] = {}
+def _train(jobs: Sequence[Job]) -> dict[Job, Trained]:
+    outcomes: dict[Job, Trained] = {}
     for stack in in_stacks(jobs):
         try:
             outcomes |= train_stack(stack) if len(stack) > 1 else {}
-        except torch.OutOfMemoryError:
-            continue  # one at a time, they may fit
-        except Exception as error:
-            outcomes |= dict.fromkeys(stack, error)
+        except Exception:  # one by one they may fit in memory, and a client's fault stays its own
+            log.debug("A stack failed, and its clients train one by one", exc_info=True)
     return outcomes

@@ -1,12 +1,15 @@
 import hashlib
+import json
 import struct
 
 import pytest
 import safetensors.numpy
+import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sarto_core import tensor_file
 from sarto_core.bundle import Bundle, digest
 from sarto_core.errors import UserError
 from sarto_core.names import file_name, in_name_order, printable
@@ -61,3 +64,44 @@ def test_any_client_name_becomes_one_safe_path_component(name):
 def test_names_sort_by_number_and_print_as_text():
     assert in_name_order(["s10", "s2", "10", "9"]) == ["9", "10", "s2", "s10"]
     assert printable("Zürich\x1b[2J\n") == "Zürich\\x1b[2J\\n"
+
+
+@pytest.mark.parametrize("rare", [{}, {"half": torch.ones(3, dtype=torch.bfloat16)}])
+def test_tensor_files_are_what_the_safetensors_library_reads_and_writes(rare):
+    grid = torch.arange(6.0).view(2, 3)
+    tensors = rare | {
+        "flags": torch.tensor([True, False, True]),
+        "grid": grid,
+        "turned": grid.T,
+        "count": torch.tensor(7),
+        "none": torch.empty(0, 4),
+        "größe": torch.tensor([1.5], dtype=torch.float64),
+    }
+    torch.testing.assert_close(safetensors.torch.load(tensor_file.dump(tensors, "k", "v")), tensors)
+    theirs = safetensors.torch.save(
+        {n: t.contiguous().clone() for n, t in tensors.items()}, {"k": "v"}
+    )
+    read, metadata = tensor_file.load(theirs)
+    torch.testing.assert_close(read, tensors)
+    assert metadata == {"k": "v"}
+
+
+@pytest.mark.parametrize(
+    ("second", "size"),
+    [
+        (([1], [0, 4]), 4),
+        (([1], [8, 12]), 12),
+        (([-1], [4, 0]), 0),
+        (([1], [4, 8]), 7),
+        (([1], [4, 8]), 9),
+    ],
+    ids=["overlap", "gap", "negative", "short", "long"],
+)
+def test_tensors_that_do_not_tile_their_file_are_refused(second, size):
+    entries = {
+        name: {"dtype": "F32", "shape": shape, "data_offsets": offsets}
+        for name, (shape, offsets) in {"a": ([1], [0, 4]), "b": second}.items()
+    }
+    header = json.dumps({"__metadata__": {}, **entries}).encode()
+    with pytest.raises(ValueError, match="overlap|shape|bytes"):
+        tensor_file.load(len(header).to_bytes(8, "little") + header + bytes(size))

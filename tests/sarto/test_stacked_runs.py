@@ -1,0 +1,99 @@
+"""Whole runs with `threads=auto`, in which clients share their steps, and on a GPU."""
+
+import pytest
+import torch
+
+import sarto
+from client_app import resident
+from client_app.descent import Descent
+from client_app.stacks import gathering
+from sarto_core.config.groups import choices
+from tests.sarto.test_every_algorithm import settings
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+@pytest.fixture
+def stacks(monkeypatch):
+    """The size of each stack that was trained to its end."""
+    sizes, train_stack = [], gathering.train_stack
+
+    def counted(jobs):
+        ends = train_stack(jobs)
+        sizes.append(len(jobs))
+        return ends
+
+    monkeypatch.setattr("sarto.engines.local.cores", lambda: 1)
+    monkeypatch.setattr(gathering, "train_stack", counted)
+    return sizes
+
+
+def losses(run):
+    clients = run.results["clients"].items()
+    return {(n, role): own["loss"] for n, c in clients for role, own in c["test"].items()}
+
+
+@pytest.mark.parametrize("algorithm", ["ditto", "scaffold", "fedrep", "apfl", "ifca", "local"])
+def test_stacked_clients_agree_with_separate_ones(algorithm, train, stacks, device):
+    separate = train(*settings(algorithm, 3), f"device={device}")
+    assert not stacks
+    stacked = train(*settings(algorithm, 3), f"device={device}", "threads=auto")
+    assert max(stacks) == 3
+    assert losses(stacked) == pytest.approx(losses(separate), abs=1e-4)
+
+
+def test_a_stacked_run_gives_the_same_bits_after_a_resume(train, stacks, device):
+    own = *settings("ditto", 4), "threads=auto", "train.schedule=constant", f"device={device}"
+    unbroken = train(*own).results["clients"]
+    resumed = sarto.resume(train(*own, "rounds=2").path, rounds=4, progress=False)
+    assert stacks
+    assert resumed.results["clients"] == unbroken
+
+
+def test_under_a_deadline_no_client_waits_for_another(train, stacks):
+    train(*settings("ditto", 1), "threads=auto", "deadline=600")
+    assert not stacks
+
+
+def test_a_client_with_nothing_to_remember_stores_no_state(train):
+    assert not list(train(*settings("fedavg", 2)).path.glob("clients/*/state-*"))
+    assert list(train(*settings("ditto", 2)).path.glob("clients/*/state-*"))
+
+
+@needs_cuda
+@pytest.mark.parametrize("algorithm", choices("algorithm"))
+def test_every_algorithm_trains_on_cuda_as_on_a_cpu(algorithm, train):
+    on_cpu = train(*settings(algorithm, 3))
+    on_gpu = train(*settings(algorithm, 3), "device=cuda", "threads=auto")
+    assert losses(on_gpu) == pytest.approx(losses(on_cpu), abs=0.02)
+
+
+@needs_cuda
+@pytest.mark.parametrize("threads", ["1", "auto"])
+@pytest.mark.parametrize(
+    "extra",
+    [
+        [],
+        ["train.augment=shift_flip", "train.optimizer=adam", "train.max_grad_norm=1"],
+        ["precision=bf16", "train.class_weight=balanced"],
+    ],
+)
+def test_on_cuda_rows_are_sent_once_and_no_step_waits(threads, extra, train, stacks, monkeypatch):
+    run, copy_of, copies = Descent.run, resident.Resident.copy_of, []
+
+    def without_waiting(losses):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield from losses
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(Descent, "run", lambda s, own, *rest: run(s, without_waiting(own), *rest))
+    monkeypatch.setattr(
+        resident.Resident, "copy_of", lambda *own: copies.append(copy_of(*own)) or copies[-1]
+    )
+    done = train(*settings("ditto", 3), "device=cuda", f"threads={threads}", *extra)
+    assert not any(record["dropped"] for record in done.history)
+    assert bool(stacks) == (threads == "auto")
+    # For each of three clients: the inputs of its three splits, and its training targets.
+    assert len({copy.data_ptr() for copy in copies}) == 3 * 4
