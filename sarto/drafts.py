@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,12 +10,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from sarto.copies import duplicate
 from sarto_core.config import Config, with_settings
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.complaints import complain
 from sarto_core.errors import RunError, UserError
 from sarto_core.run_folder import RunFolder, rounds_played
-from sarto_core.storage import flush, read_json, write_json
+from sarto_core.storage import read_json, write_json
 
 _PURPOSE, _BATCHES = "draft.json", "onboarding.batches"
 
@@ -84,7 +84,7 @@ class Draft:
             path.mkdir()
             write_json(path / _PURPOSE, {})
             for file in _files(self._run):
-                _duplicate(file, path / file.relative_to(self._run.path))
+                duplicate(file, path / file.relative_to(self._run.path))
         except OSError as error:
             raise UserError(
                 f"Cannot make the draft {path} ({error.strerror}). Move the run to a folder that "
@@ -107,7 +107,7 @@ class Draft:
         shutil.rmtree(incoming, ignore_errors=True)
         try:
             for name in moves:
-                _duplicate(draft.path / name, incoming / name)
+                duplicate(draft.path / name, incoming / name)
             final = with_settings(draft.config(), {_BATCHES: sizes})
             run.write_config(final, to=incoming / run.config_file.name)
             _move_all(moves, incoming, run.path)
@@ -170,14 +170,3 @@ def _files(folder: RunFolder) -> list[Path]:
         *named,
     )
     return [file for file in files if file.is_file()]
-
-
-def _duplicate(file: Path, to: Path) -> None:
-    """Tensors are linked where that is possible, since their files are replaced and never rewritten."""
-    to.parent.mkdir(parents=True, exist_ok=True)
-    if file.suffix == ".safetensors":
-        with suppress(OSError):
-            os.link(file, to)
-    if not to.exists():
-        shutil.copyfile(file, to)
-        flush(to)

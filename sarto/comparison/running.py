@@ -1,8 +1,6 @@
 """Runs the cells that are not finished, side by side, and goes on past those that fail."""
 
 import logging
-import os
-import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -13,6 +11,7 @@ from statistics import fmean
 
 from sarto.comparison.cells import Cell
 from sarto.comparison.identity import Identities
+from sarto.copies import duplicate
 from sarto.engines import cores
 from sarto.engines.workers import start_workers
 from sarto_core.config import with_settings
@@ -179,10 +178,4 @@ class Schedule:
 def _share(source: RunFolder, target: RunFolder, pattern: str) -> None:
     """A run that finds such files does not do their work again."""
     for file in source.path.glob(pattern):
-        copy = target.path / file.relative_to(source.path)
-        if not copy.exists():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                os.link(file, copy)  # safe, since files are replaced and never rewritten
-            except OSError:
-                shutil.copyfile(file, copy)
+        duplicate(file, target.path / file.relative_to(source.path))
