@@ -17,11 +17,9 @@ from sarto_core.messages import (
     Kind,
     Malformed,
     Question,
-    Refusal,
     Setup,
     encode,
     pack,
-    read_header,
     read_payload,
 )
 from sarto_core.names import printable
@@ -30,7 +28,9 @@ from sarto_core.run_folder import RunFolder
 from server_app.attendance import Attendance
 from server_app.naming import name_at_sites
 from server_app.transport import exchange
-from strategies.roster import error_summary
+from strategies.roster import Roster
+
+_SILENT, _REFUSED = "did not answer", "refused: "
 
 
 def ask_sites(grid: Grid, run: RunFolder, client: str, file: str) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def ask_sites(grid: Grid, run: RunFolder, client: str, file: str) -> dict[str, A
             found[name] = rows["embeddings"], rows["keys"]
             uses_peers |= name == client and answer.uses_peers
         else:
-            sites.faults[name] = RunError("it sent embeddings that are not usable")
+            sites.faults[name] = "sent embeddings that are not usable"
     if client not in found:
         raise sites.fault_of(client)
     schema, keys = federation.schema_of(client), found[client][1]
@@ -75,33 +75,31 @@ def _are_embeddings(rows: Weights, size: int) -> bool:
 
 
 class _Sites:
-    def __init__(
-        self, grid: Grid, setup: Setup, nodes: Mapping[str, int], question: Question
-    ) -> None:
-        self._grid, self._setup, self._nodes, self._question = grid, setup, nodes, question
-        self.faults: dict[str, Exception] = {}
+    def __init__(self, grid: Grid, setup: Setup, nodes: dict[str, int], question: Question) -> None:
+        self._grid, self._deadline, self._question = grid, setup.config.deadline, question
+        self._roster = Roster(setup.model_dump_json(), {}, nodes)
+        self.faults: dict[str, str] = {}
+        """In the words of `Roster.collect`."""
 
     def ask(self, kind: Kind, sent: Mapping[str, Bundle]) -> dict[str, tuple[Answer, Weights]]:
-        names, setup = {self._nodes[n]: n for n in sent}, self._setup.model_dump_json()
+        roster, found = self._roster, {}
         messages = [
-            Message(pack(self._question, encode(sent[name]), setup), node, kind.value)
-            for node, name in names.items()
+            Message(pack(self._question, encode(own), roster.setup), roster.nodes[name], kind.value)
+            for name, own in sent.items()
         ]
-        answers = {}
-        for reply in exchange(self._grid, messages, self._setup.config.deadline):
-            name = names[reply.metadata.src_node_id]
+        answers = roster.collect(sent, exchange(self._grid, messages, self._deadline), Answer)
+        self.faults |= answers.faults
+        for name, content in answers.contents.items():
             try:
-                if reply.has_error():
-                    raise RunError(f"it failed: {error_summary(reply)}")
-                answer = read_header(reply.content, Answer)
-                answers[name] = answer, read_payload(reply.content).tensors.get("rows", {})
-            except (Refusal, RunError) as fault:
-                self.faults[name] = fault
+                found[name] = answers.headers[name], read_payload(content).tensors.get("rows", {})
             except Malformed as fault:
-                self.faults[name] = RunError(f"it sent {fault}")
-        return answers
+                self.faults[name] = f"sent {fault}"
+        return found
 
     def fault_of(self, name: str) -> Exception:
-        fault = self.faults.get(name, RunError("it does not answer. Start `sarto join` there."))
-        kind = UserError if isinstance(fault, UserError) else RunError
-        return kind(printable(f"Client {name}: {fault}"))
+        fault = self.faults.get(name, _SILENT)
+        if fault.startswith(_REFUSED):
+            return UserError(printable(f"Client {name}: {fault.removeprefix(_REFUSED)}"))
+        if fault == _SILENT:
+            fault = "does not answer. Start `sarto join` there."
+        return RunError(printable(f"Client {name}: it {fault}"))

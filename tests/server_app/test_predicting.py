@@ -1,0 +1,38 @@
+"""What the user is told when a site cannot help with a prediction."""
+
+import pytest
+from flwr.app import Error, Message, RecordDict
+
+from sarto.engines.grid import claim_task_identity
+from sarto_core.bundle import Bundle
+from sarto_core.errors import RunError, UserError
+from sarto_core.messages import Answer, Kind, Question, Setup, pack, pack_refusal
+from server_app import predicting
+from tests.toys import settings
+
+
+@pytest.mark.parametrize(
+    ("content", "kind", "said"),
+    [
+        (None, RunError, "it does not answer. Start `sarto join` there."),
+        (Error(0, "Traceback\nKeyError"), RunError, "it failed: KeyError"),
+        (pack_refusal(UserError("No such file.")), UserError, "No such file."),
+        (RecordDict(), RunError, "it sent a malformed header"),
+    ],
+)
+def test_a_site_that_gives_no_answer_is_named_with_the_cause(content, kind, said, monkeypatch):
+    def exchange(grid, messages, deadline):
+        contents = pack(Answer(uses_peers=True)), content
+        return [
+            Message(own, reply_to=message)
+            for own, message in zip(contents, messages, strict=True)
+            if own is not None
+        ]
+
+    claim_task_identity()
+    monkeypatch.setattr(predicting, "exchange", exchange)
+    setup = Setup(start="now", config=settings())
+    sites = predicting._Sites(None, setup, {"a": 10, "b": 11}, Question(file="today.csv"))
+    assert list(sites.ask(Kind.EMBED, dict.fromkeys("ab", Bundle()))) == ["a"]
+    assert type(fault := sites.fault_of("b")) is kind
+    assert str(fault).startswith(f"Client b: {said}")
