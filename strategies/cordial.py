@@ -25,6 +25,8 @@ log = logging.getLogger("sarto")
 
 
 class Cordial(FederatedStrategy):
+    _drawn: tuple[int, Tensor, Tensor] | None = None
+
     def begin(self, initial: Weights) -> None:
         config, names = self.config, self.roster.rows
         if config.algorithm.last_epochs:
@@ -47,13 +49,16 @@ class Cordial(FederatedStrategy):
         if not self.state.tensors:
             yield from self._meet()
             yield from self._gather({name: Bundle() for name in cohort}, "embed", number)
-        (rows, places), sent = self._batches(number).unique(return_inverse=True), {}
+        (rows, places), sent = self._rows_of(number), {}
+        peers, found = {n: self.roster.encodings[n].peers for n in cohort}, self._embedded("train")
+        sizes = {peer: size for own in peers.values() for peer, size in own.items()}
+        relayed = {peer: side_by_side({peer: size}, found, rows) for peer, size in sizes.items()}
         for name in cohort:
             ranks = ranks_in(self._keys(name)["train"], rows)
             held = ranks >= 0
             batch = {
                 "ranks": ranks[held].int(),
-                "peers": self._peers(name, "train", rows[held]),
+                "peers": torch.cat([relayed[peer] for peer in peers[name]], dim=1)[held],
                 "steps": torch.where(held, held.cumsum(0) - 1, -1)[places].int(),
             }
             sent[name] = Bundle({"batch": batch})
@@ -91,6 +96,13 @@ class Cordial(FederatedStrategy):
         _check_overlap(keys)
         self.state.tensors |= {f"keys {seat}": keys[name] for seat, name in enumerate(counts)}
 
+    def _rows_of(self, number: int) -> tuple[Tensor, Tensor]:
+        """A round's sorted keys, and its batches as places among them. The round before asks too."""
+        if self._drawn is None or self._drawn[0] != number:
+            rows, places = self._batches(number).unique(return_inverse=True)
+            self._drawn = number, rows, places
+        return self._drawn[1:]
+
     def _batches(self, number: int) -> Tensor:
         """A row of keys for each step. The linear variant's is two independent batches."""
         train, known = self.config.train, self._training_keys
@@ -106,7 +118,7 @@ class Cordial(FederatedStrategy):
         self, sent: dict[str, Bundle], exchange: str, coming: int | None, whole: Sequence[str] = ()
     ) -> Round:
         """Ask also for embeddings: of the rows of round `coming`, and of `whole` splits."""
-        rows, asked, expect = None if coming is None else self._batches(coming).unique(), {}, {}
+        rows, asked, expect = None if coming is None else self._rows_of(coming)[0], {}, {}
         for name, payload in sent.items():
             keys, size = self._keys(name), self.roster.encodings[name].outputs
             own = asked[name] = {split: keys[split] for split in whole}
@@ -121,17 +133,19 @@ class Cordial(FederatedStrategy):
             self.state.tensors[f"embedded keys {seat}"] = asked[name] if found else {}
 
     def _held_out(self, client: str, *splits: str) -> Bundle:
-        keys = self._keys(client)
-        return Bundle({"held out": {s: self._peers(client, s, keys[s]) for s in splits}})
+        keys, peers = self._keys(client), self.roster.encodings[client].peers
+        return Bundle(
+            {"held out": {s: side_by_side(peers, self._embedded(s), keys[s]) for s in splits}}
+        )
 
-    def _peers(self, client: str, split: str, wanted: Tensor) -> Tensor:
+    def _embedded(self, split: str) -> dict[str, tuple[Tensor, Tensor]]:
+        """Each client's latest embeddings of rows of that split, with their keys."""
         tensors = self.state.tensors
-        found = {
+        return {
             name: (tensors[f"embeddings {seat}"][split], tensors[f"embedded keys {seat}"][split])
             for name, seat in self._seats.items()
             if split in tensors[f"embeddings {seat}"]
         }
-        return side_by_side(self.roster.encodings[client].peers, found, wanted)
 
     def _keys(self, client: str) -> Weights:
         return self.state.tensors[f"keys {self._seats[client]}"]

@@ -10,7 +10,7 @@ over the teachers and itself, at temperature 2: each is heard on the classes tha
 import base64
 import copy
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -67,6 +67,7 @@ class Replay:
         self._random = torch.Generator().manual_seed(seed)
         self._views = torch.empty(0)
         self._votes: dict[str, tuple[Tensor, Tensor]] = {}
+        self._tally = torch.empty(0), torch.empty(0)
 
     @computing(1)
     def prepare(
@@ -93,16 +94,16 @@ class Replay:
         x, y = torch.cat(images), torch.cat(labels)
         self._views = torch.cat([self._varied(x) for _ in range(_VIEWS)])
         self._votes = {name: self._vote(teacher) for name, teacher in teachers.items()}
+        self._tally = _summed(self._votes.values())
         pixels = (x * inputs.std + inputs.mean).clamp(0, 255).to(torch.uint8)
         return {str(label): pixels[y == label][:_SHOWN] for label in y.unique()[:_SHOWN].tolist()}
 
     @computing(1)
     def tune(self, client: str, student: Subnetwork) -> Weights:
         """Its BatchNorm statistics stay those of its client's real rows."""
-        votes = (
-            self._votes if client in self._votes else self._votes | {client: self._vote(student)}
-        )
-        said, rows = (torch.stack(own).sum(dim=0) for own in zip(*votes.values(), strict=True))
+        said, rows = self._tally
+        if client not in self._votes:
+            said, rows = _summed([*self._votes.values(), self._vote(student)])
         taught = said / rows + student.shares.log()
         targets = (taught / _TEMPERATURE).softmax(dim=1)
         wanted = (
@@ -149,6 +150,11 @@ class Replay:
         share = (2 * torch.rand(len(x), 1, 1, 1, generator=self._random) - 1.5).clamp(min=0)
         mixed = x.lerp(x[torch.randperm(len(x), generator=self._random)], share)
         return mixed.contiguous(memory_format=torch.channels_last)
+
+
+def _summed(votes: Iterable[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    said, rows = (torch.stack(own).sum(dim=0) for own in zip(*votes, strict=True))
+    return said, rows
 
 
 def contact_sheet(images: Weights, schema: Schema) -> dict[str, Any]:
