@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # The tests of a file share its federation, so a file stays with one worker.
-SIDE_BY_SIDE ?= -n 2 --dist loadfile
+# tests/conftest.py orders the files.
+SIDE_BY_SIDE ?= -n 2 --dist loadfile --no-loadscope-reorder
+# Else each of the hundreds of processes that the tests start would compile sarto again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test quick lint install
 

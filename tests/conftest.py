@@ -12,6 +12,22 @@ settings.load_profile("seeded")
 # The tensors here are tiny, and threads that wait for each other are slow on a busy machine.
 torch.set_num_threads(1)
 
+# A file stays with one worker, so a long one that began late would leave the others idle.
+LONGEST_FIRST = (
+    "tests/deployment/test_connections.py",
+    "tests/deployment/test_faults.py",
+    "tests/sarto/test_cluster.py",
+    "tests/deployment/",
+    "tests/sarto/",
+    "tests/test_",
+    "tests/strategies/",
+    "",
+)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [*map(item.nodeid.startswith, LONGEST_FIRST)].index(True))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

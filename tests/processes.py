@@ -9,14 +9,20 @@ import time
 from functools import cache
 from pathlib import Path
 
+from typer.testing import CliRunner
+
+from sarto.cli import app
+
 ROOT = Path(__file__).resolve().parents[1]
+START_UP = ROOT / "tests" / "start_up"
 SARTO = [sys.executable, "-m", "sarto"]
 
 
 def environment(**extra):
     """Children import this checkout, and find this environment's programs."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    return os.environ | {"PYTHONPATH": str(ROOT), "PATH": path} | extra
+    imports = os.pathsep.join([str(ROOT), str(START_UP)])
+    return os.environ | {"PYTHONPATH": imports, "PATH": path} | extra
 
 
 def sarto_command(*arguments, cwd=None, prefix=(), timeout=600, **extra):
@@ -29,6 +35,13 @@ def sarto_command(*arguments, cwd=None, prefix=(), timeout=600, **extra):
         timeout=timeout,
         check=False,
     )
+
+
+def command(*arguments):
+    """The standard output of a `sarto` command that runs in this process."""
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
 
 
 @cache

@@ -13,14 +13,16 @@ from tests.processes import ROOT
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_installed_copy_runs_from_another_folder(route, tmp_path):
+@pytest.mark.parametrize(("route", "workers"), [("wheel", 2), ("git", 1)])
+def test_an_installed_copy_runs_from_another_folder(route, workers, tmp_path):
     def call(*command, cwd=tmp_path):
         clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         return subprocess.check_output(command, cwd=cwd, env=clean, text=True)
 
     clone = shutil.copytree(
-        ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(".venv", ".git", "runs")
+        ROOT,
+        tmp_path / "clone",
+        ignore=shutil.ignore_patterns(".venv", ".git", "runs", ".*_cache", "__pycache__"),
     )
     call(sys.executable, "-m", "venv", "--without-pip", "env")
     python = tmp_path / "env" / "bin" / "python"
@@ -41,4 +43,5 @@ def test_an_installed_copy_runs_from_another_folder(route, tmp_path):
     assert call(python, "-c", "from sarto_core.config.groups import CONF; print(CONF)").startswith(
         packages
     )
-    assert "Run folder:" in call(python.with_name("sarto"), "run", "rounds=2")
+    small = "rounds=1", "data.limit=200", "partition.clients=2", f"engine.workers={workers}"
+    assert "Run folder:" in call(python.with_name("sarto"), "run", *small)

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message
 from torch import nn
@@ -67,6 +68,11 @@ def small_net(*middle, features=4, classes=3):
     return nn.Sequential(
         nn.Flatten(), nn.Linear(features, 8), *middle, nn.ReLU(), nn.Linear(8, classes)
     )
+
+
+def slowly(*values):
+    """Parameters of a test that `make quick` leaves out."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def settings(*overrides):

@@ -1,6 +1,7 @@
 """Real federations for tests: the `sarto` commands as processes, in a network of their own."""
 
 import json
+import shlex
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -118,11 +119,35 @@ class Federation:
         process = self.sarto("run", *engine, *PATIENT, f"out={out}", *overrides)
         return process, RunFolder(self.root / out)
 
+    def run_in_turn(self, runs):
+        """One process for all of `runs`, which has the overrides for each `out`."""
+        app = self.root / f"app{next(self._started)}"
+        app.mkdir()
+        stock = (self.folder.path / "app" / "pyproject.toml").read_text()
+        (app / "pyproject.toml").write_text(
+            stock.replace("server_app.app:", "tests.deployment.several_runs:")
+        )
+        folders = {out: RunFolder(self.root / out) for out in runs}
+        listed = [shlex.join([*PATIENT, *runs[out], f"out={folders[out].path}"]) for out in runs]
+        (app / "runs.json").write_text(json.dumps(listed))
+        flags = "--stream", "--run-config", f'overrides="{app / "runs.json"}"'
+        return self.start(
+            "flwr", "run", app, *flags, FLWR_HOME=str(self.folder.flower_home)
+        ), folders
+
 
 @contextmanager
 def federation(root, names):
     with ExitStack() as stack:
         yield Federation(root, stack, names)
+
+
+def finished(process, folder):
+    """The results of one of the runs of `run_in_turn`."""
+    said = process.ends_with(0)
+    assert folder.results_file.exists(), said
+    assert folder.results()["status"] == "finished", folder.results()
+    return folder.results()
 
 
 def await_round(process, folder, wanted=lambda record: True):

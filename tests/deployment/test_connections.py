@@ -18,7 +18,7 @@ from sarto_core import __version__
 from sarto_core.bundle import digest
 from sarto_core.federation import Federation
 from sarto_core.models import build_model, weights_of
-from tests.deployment.federations import federation
+from tests.deployment.federations import federation, finished
 from tests.deployment.other_code import run_other_code
 from tests.processes import ROOT, digests
 
@@ -50,6 +50,13 @@ def fed(shared):
 def check(fed, *flags, **changes):
     replace(Kit.load(fed.folder.kit("0")), **changes).save(fed.root / "tried.zip")
     return fed.sarto("join", "tried.zip", "--data", "digits", "--check", *flags)
+
+
+def refusal(folder):
+    """What `sarto run` would say, as it exits with 2."""
+    error = folder.results()["error"]
+    assert error["cause"] == "input"
+    return error["message"]
 
 
 def test_only_the_right_key_at_the_right_server_gets_in(fed):
@@ -101,13 +108,12 @@ def test_an_algorithm_of_ones_own_runs_where_it_is_allowed(fed, train):
     copy = shutil.copytree(example, fed.root / "copy")
     fed.join("0", "--allow", copy / "fedproto.yaml", "--keep-scores")
     other = shutil.copy(copy / "fedproto.yaml", copy / "other.yaml")
-    said = fed.run("other", *ALONE, f"algorithm={other}")[0].ends_with(2)
-    assert "algorithm=other is not allowed at this site" in said
-
     settings = (*ALONE, "rounds=2", "eval_every=1", f"algorithm={example}/fedproto.yaml")
-    process, folder = fed.run("own", *settings)
-    process.ends_with(0)
-    run = json.loads((folder.path / "sites.json").read_text())["run"]
+    process, folders = fed.run_in_turn({"other": (*ALONE, f"algorithm={other}"), "own": settings})
+    finished(process, folders["own"])
+    assert "algorithm=other is not allowed at this site" in refusal(folders["other"])
+
+    run = json.loads((folders["own"].path / "sites.json").read_text())["run"]
     kept = json.loads((fed.site("0") / "runs" / run / "verdict.json").read_text())["verdict"]
     local = train(*settings).results["clients"]["0"]
     assert (kept["digest"], kept["test"]) == (local["digest"], local["test"])
@@ -130,17 +136,17 @@ def test_a_narrow_site_holds_and_sends_only_its_slice_and_exports_a_smaller_one(
 
 def test_private_runs_add_up_to_the_sites_limit(fed):
     fed.join("0", "--max-epsilon", "2.5")
-    assert "only runs with privacy=dp_sgd" in fed.run("open", *ALONE)[0].ends_with(2)
-    private = (*ALONE, "data.limit=400", "rounds=4", "privacy=dp_sgd", "privacy.epsilon=2")
-    spent = []
-    for out in ("first", "second"):
-        process, folder = fed.run(out, *private, "privacy.delta=1e-5")
-        process.ends_with(0)
-        spent.append(folder.results()["clients"]["0"]["privacy"])
+    budget = "privacy=dp_sgd", "privacy.epsilon=2", "privacy.delta=1e-5"
+    private = (*ALONE, "data.limit=400", "rounds=4", *budget)
+    process, folders = fed.run_in_turn({"open": ALONE, "first": private, "second": private})
+    spent = [
+        finished(process, folders[out])["clients"]["0"]["privacy"] for out in ("first", "second")
+    ]
+    assert "only runs with privacy=dp_sgd" in refusal(folders["open"])
     assert spent[0]["epsilon"] == pytest.approx(2, abs=0.05)
     assert spent[0]["epsilon"] < spent[1]["epsilon"] <= 2.5
     assert 0 < spent[1]["steps"] < spent[0]["steps"]
-    assert folder.history()[-1]["declined"] == {"0": "its privacy budget is spent"}
+    assert folders["second"].history()[-1]["declined"] == {"0": "its privacy budget is spent"}
     roll_calls = [record for record in fed.sent("0") if record["kind"] == "query.roll_call"]
     assert roll_calls[-1]["header"]["summary"]["labels"] is None
 

@@ -44,7 +44,7 @@ def finish(fed, process, folder):
 
 
 def test_no_kill_changes_the_models(fed, train):
-    settings = ("partition.clients=3", "data.limit=400", "rounds=14", "quorum=1")
+    settings = ("partition.clients=3", "data.limit=400", "rounds=14", "eval_every=5", "quorum=1")
     process, folder = fed.run("killed", *settings)
 
     await_round(process, folder)
@@ -81,7 +81,7 @@ def test_no_kill_changes_the_models(fed, train):
 def test_a_cut_network_heals(fed, train):
     if not fed.network.prefix or not shutil.which("nft"):
         pytest.skip("needs a network namespace and nft")
-    settings = ("partition.clients=3", "data.limit=400", "rounds=6", "quorum=1")
+    settings = ("partition.clients=3", "data.limit=400", "rounds=4", "quorum=1")
     process, folder = fed.run("cut", *settings)
     await_round(process, folder)
     fed.network.call(

@@ -10,7 +10,7 @@ import pytest
 from sarto_core.run_folder import RunFolder
 from tests.deployment.federations import federation
 from tests.deployment.other_code import run_other_code
-from tests.processes import ROOT, digests
+from tests.processes import ROOT, command, digests
 
 pytestmark = pytest.mark.slow
 NAMES = [f"processed.{place}" for place in ("cleveland", "hungarian", "switzerland", "va")]
@@ -50,8 +50,7 @@ def test_ditto_gives_the_models_of_a_local_run(fed, finished, train, real_data):
 
     name = NAMES[1]
     at_site = fed.sarto("predict", fed.site(name), "--client", name, fed.files[name]).ends_with(0)
-    here = fed.sarto("predict", local.path, "--client", name, fed.files[name]).ends_with(0)
-    assert at_site == here
+    assert at_site == command("predict", local.path, "--client", name, fed.files[name])
     assert len(at_site.splitlines()) == 1 + 294
 
 

@@ -117,6 +117,7 @@ def test_addresses_and_proxies(monkeypatch):
         choose_proxy("socks5://proxy.test:1080", "fl.example.org")
 
 
+@pytest.mark.slow
 def test_without_a_server_status_and_run_say_so(folder, tmp_path):
     status = sarto_command("deploy", "status", folder.path, "--json", "--check")
     assert status.returncode == 1

@@ -61,6 +61,7 @@ def test_the_order_of_rows_and_the_spelling_of_keys_change_nothing(run, on):
     assert digests(on(tables).results) == digests(run.results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", ["split.by=random", "split.by=order", "split.by=hour"])
 def test_with_rows_missing_a_key_is_on_the_same_side_everywhere(split, on):
     tables = sides()
@@ -100,6 +101,7 @@ def test_it_runs_without_validation_rows(on):
     assert run.results["clients"]["air"]["rows"] == {"train": 75, "val": 0, "test": 25}
 
 
+@pytest.mark.slow
 def test_each_clients_settings_come_back_from_the_runs_config(run, train):
     again = train("rounds=8", config=run.path / "config.yaml")
     assert digests(again.results) == digests(run.results)

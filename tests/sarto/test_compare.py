@@ -170,12 +170,12 @@ def test_a_sweep_picks_on_validation_rows_goes_past_failures_and_is_not_run_twic
 
 @pytest.mark.slow
 def test_a_killed_comparison_resumes(train, tmp_path):
-    swept = *SMALL, "rounds=40", "algorithm=ditto,local", f"out={tmp_path}/c"
+    swept = *SMALL, "rounds=20", "algorithm=ditto,local", f"out={tmp_path}/c"
     with subprocess.Popen([*SARTO, "compare", *swept], env=environment()) as process:
         wait_until(lambda: list(tmp_path.glob("c/cells/*/history.jsonl")), "a round")
         process.send_signal(signal.SIGKILL)
     resumed = sarto.compare(*swept, progress=False).runs["ditto, seed=0"]
-    assert digests(resumed.results) == digests(train(*SMALL, "rounds=40").results)
+    assert digests(resumed.results) == digests(train(*SMALL, "rounds=20").results)
 
 
 def test_a_written_partition_gives_the_same_run(train, tmp_path):

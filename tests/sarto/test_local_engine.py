@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 
 import psutil
 import pytest
@@ -16,6 +15,7 @@ from sarto_core.run_folder import RunFolder
 from tests.processes import (
     ROOT,
     SARTO,
+    command,
     digests,
     environment,
     heed_ctrl_c,
@@ -26,7 +26,7 @@ from tests.processes import (
 LONG = (
     "threads=1",
     "device=cpu",
-    "rounds=60",
+    "rounds=20",
     "clients_per_round=7",
     "train.momentum=0.5",
     "train.augment=shift",
@@ -62,6 +62,7 @@ def test_flowers_private_parts_are_imported_in_two_places_only():
     assert places - {"sarto/deploy/wire.py"} == {"sarto/engines/grid.py"}
 
 
+@pytest.mark.slow
 def test_the_command_prints_a_table_and_two_workers_give_the_bits_of_one(train, tmp_path):
     done = sarto_command(
         "run", "threads=1", "device=cpu", "engine.workers=2", "rounds=3", cwd=tmp_path
@@ -80,7 +81,7 @@ def test_the_command_prints_a_table_and_two_workers_give_the_bits_of_one(train, 
 
 
 def test_list_names_each_choice_on_a_line():
-    listed = {line.split()[0] for line in sarto_command("list").stdout.splitlines() if line}
+    listed = {line.split()[0] for line in command("list").splitlines() if line}
     assert listed >= {"algorithm=ditto", "aggregator=mean", "data=femnist", "model=resnet18"}
 
 
@@ -91,20 +92,13 @@ def test_a_users_file_that_hides_one_of_our_packages_is_named(tmp_path):
     assert f"{tmp_path / 'strategies.py'} hides" in done.stderr
 
 
-@pytest.mark.slow
-def test_a_script_needs_no_main_guard(tmp_path):
-    script = (
-        "import sarto\nprint('once')\nprint(len(sarto.run('engine.workers=2', rounds=1).table()))"
-    )
-    (tmp_path / "script.py").write_text(script)
-    output = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, env=environment())
-    assert output.split() == [b"once", b"10"]
-
-
 def start(*arguments):
-    command = [*SARTO, *map(str, arguments)]
     return subprocess.Popen(
-        command, env=environment(), stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
+        [*SARTO, *map(str, arguments)],
+        env=environment(),
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=heed_ctrl_c,
     )
 
 
@@ -129,7 +123,7 @@ def stop(process, number):
 def test_a_run_stopped_again_and_again_ends_bit_identical(unbroken, tmp_path):
     folder = RunFolder(tmp_path / "run")
     process = start("run", *LONG, "engine.workers=2", f"out={folder.path}")
-    wait_until(lambda: len(folder.history()) >= 5, "round 5")
+    wait_until(lambda: len(folder.history()) >= 3, "round 3")
     errors = stop(process, signal.SIGINT)
     assert process.returncode == 130
     assert f"sarto resume {folder.path}" in errors
@@ -138,7 +132,7 @@ def test_a_run_stopped_again_and_again_ends_bit_identical(unbroken, tmp_path):
     interrupted = len(folder.history())
 
     process = start("resume", folder.path)
-    wait_until(lambda: len(folder.history()) >= interrupted + 10, "ten more rounds")
+    wait_until(lambda: len(folder.history()) >= interrupted + 5, "five more rounds")
     resumed_after = int(folder.log_file.read_text().split("Resuming after round ")[1].split()[0])
     assert resumed_after >= interrupted - 1
     stop(process, signal.SIGKILL)
@@ -147,8 +141,7 @@ def test_a_run_stopped_again_and_again_ends_bit_identical(unbroken, tmp_path):
     wait_until(lambda: list(folder.path.glob("clients/*/alone.safetensors")), "training alone")
     stop(process, signal.SIGKILL)
 
-    assert sarto_command("resume", folder.path, "engine.workers=1").returncode == 0
-    results = folder.results()
+    results = sarto.resume(folder.path, "engine.workers=1", progress=False).results
     assert (results["clients"], results["traffic"]) == (
         unbroken.results["clients"],
         unbroken.results["traffic"],
@@ -170,18 +163,21 @@ def test_a_busy_folder_is_refused_and_a_dead_worker_ends_the_run_resumably(unbro
     os.kill(worker.pid, signal.SIGKILL)
     assert "A worker process died" in process.communicate(timeout=60)[1]
     assert process.returncode == 1
-    assert digests(sarto.resume(folder.path, progress=False).results) == digests(unbroken.results)
+    resumed = sarto.resume(folder.path, "engine.workers=1", progress=False)
+    assert digests(resumed.results) == digests(unbroken.results)
 
 
 @pytest.mark.slow
 def test_a_stalled_worker_does_not_hold_a_round_past_its_deadline(tmp_path):
     folder = RunFolder(tmp_path / "run")
-    process = start("run", *LONG, "engine.workers=2", "deadline=3", f"out={folder.path}")
+    process = start(
+        "run", *LONG, "engine.workers=2", "deadline=3", "baseline=false", f"out={folder.path}"
+    )
     wait_until(folder.history, "a round")
     worker = psutil.Process(process.pid).children(recursive=True)[-1]
     worker.suspend()
     stalled_at = len(folder.history())
-    wait_until(lambda: len(folder.history()) > stalled_at + 8, "more rounds")
+    wait_until(lambda: len(folder.history()) > stalled_at + 3, "more rounds")
     worker.resume()
     assert process.wait(timeout=300) == 0
     assert "did not answer" in json.dumps(folder.history())

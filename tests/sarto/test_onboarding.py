@@ -2,7 +2,7 @@
 
 import json
 from statistics import fmean
-from unittest.mock import Mock
+from unittest.mock import DEFAULT, Mock
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,8 @@ from server_app import onboarding
 from server_app.rounds import Rounds
 from strategies.base import FederatedStrategy
 from strategies.roster import Roster
-from tests.processes import digests, sarto_command
+from tests.processes import command, digests
+from tests.toys import slowly
 
 SMALL = "data.limit=700", "model.hidden=20", "partition.clients=5", "rounds=2"
 
@@ -45,7 +46,11 @@ def write_sites(folder, names, classes=("no", "yes")):
 
 @pytest.mark.parametrize(
     "algorithm",
-    ["fedavg", "ditto", "fedper", "fedrep", "pfedhn", "pefll", "fedselect", "fedweit", "pfeddsh"],
+    [
+        "fedavg",
+        "pfeddsh",
+        *slowly("ditto", "fedper", "fedrep", "pfedhn", "pefll", "fedselect", "fedweit"),
+    ],
 )
 def test_onboarding_later_equals_the_schedule_and_earlier_clients_never_train(
     algorithm, train, monkeypatch
@@ -96,6 +101,7 @@ def test_an_offer_is_taken_only_where_validation_rows_prefer_it(train):
     assert "Each batch of clients" in (run.path / "report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "step", "calls"),
     [
@@ -124,6 +130,7 @@ def test_a_schedule_resumes_from_any_step(owner, step, calls, train, tmp_path, m
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_a_failed_onboarding_leaves_the_run_as_it_was_and_can_be_repeated(
     train, tmp_path, monkeypatch
 ):
@@ -152,7 +159,8 @@ def test_a_failed_onboarding_leaves_the_run_as_it_was_and_can_be_repeated(
     with pytest.raises(UserError, match="unfinished onboarding with other settings"):
         sarto.onboard(run.path, "rounds=6", progress=False)
     with monkeypatch.context() as patch, pytest.raises(RunError, match="repeat the command"):
-        patch.setattr(drafts, "flush", Mock(side_effect=[None, OSError(28, "No space left")]))
+        filling_up = [DEFAULT] * 3 + [OSError(28, "No space left")]
+        patch.setattr(drafts, "duplicate", Mock(wraps=drafts.duplicate, side_effect=filling_up))
         sarto.onboard(run.path, "rounds=5", progress=False)
     assert files(run.path) == before
     run = sarto.onboard(run.path, "rounds=5", "deadline=60", progress=False)
@@ -169,8 +177,7 @@ def test_an_absent_client_gets_its_offer_when_it_is_there_again(train, tmp_path)
     table = "algorithm=fedavg", "data=table", "data.target=y", write_sites(tmp_path / "old", "ab")
     run = train(*table, "rounds=1", "train.lr=0.001")
     new = write_sites(tmp_path / "new", "cd"), "rounds=9", "train.lr=0.3"
-    done = sarto_command("onboard", run.path, *new)
-    assert "An offered model waits for a, b." in done.stdout, done.stderr
+    assert "An offered model waits for a, b." in command("onboard", run.path, *new)
     waiting = json.loads((run.path / "results.json").read_text())
     assert digests(run.results).items() < digests(waiting).items()
     after = sarto.resume(run.path, write_sites(tmp_path / "all", "abcd"), progress=False).results
@@ -184,6 +191,7 @@ def test_the_schedule_sets_the_number_of_clients(train):
     assert (list(results["clients"]), results["skipped"]) == (["0", "1", "2"], {})
 
 
+@pytest.mark.slow
 def test_under_privacy_an_offer_gives_no_digest_away(train):
     results = train(*small("fedavg", "[3,2]"), "privacy=dp_sgd").results
     assert set(digests(results).values()) == {None}
@@ -209,6 +217,7 @@ def test_a_wrong_schedule_is_refused(settings, named, train):
         train(*settings.split())
 
 
+@pytest.mark.slow
 def test_what_would_spoil_the_earlier_batch_is_refused(train):
     run = train(*small("pfeddsh", "[3]"))
     for setting, named in (

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+import sarto
 from sarto_core.bundle import digest
 from sarto_core.errors import UserError
-from tests.processes import ROOT, digests, loopback_only, sarto_command
+from tests.processes import ROOT, digests, sarto_command
 from tests.toys import Toy, blobs, rows, schema, settings, small_net
 
 FOLDER = ROOT / "examples" / "fedproto"
@@ -63,17 +64,9 @@ def test_its_settings_are_checked_like_any_other():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["local", "simulation"])
-def test_it_gives_the_same_bits_in_other_processes(train, tmp_path, engine):
-    import sarto
-
-    same = "partition.clients=3", "rounds=3", "threads=1", "device=cpu"
-    arguments = (
-        "algorithm=./fedproto.yaml",
-        f"engine={engine}",
-        "engine.workers=2",
-        f"out={tmp_path / 'out'}",
-    )
-    done = sarto_command("run", *same, *arguments, cwd=FOLDER, prefix=loopback_only())
+def test_it_gives_the_same_bits_in_worker_processes(train, tmp_path):
+    same = "partition.clients=3", "data.limit=400", "rounds=3", "threads=1", "device=cpu"
+    arguments = "algorithm=./fedproto.yaml", "engine.workers=2", f"out={tmp_path / 'out'}"
+    done = sarto_command("run", *same, *arguments, cwd=FOLDER)
     assert done.returncode == 0, done.stderr
     assert digests(sarto.load(tmp_path / "out").results) == digests(train(*same, FEDPROTO).results)

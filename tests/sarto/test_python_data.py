@@ -16,6 +16,7 @@ from sarto.check import summarise
 from sarto.staging import holds_rows, staging
 from sarto_core.config import compose
 from sarto_core.data.sources import open_site_source
+from tests.processes import environment
 from tests.toys import settings
 
 QUICK = ("algorithm=fedavg", "rounds=2")
@@ -179,10 +180,15 @@ def test_a_script_with_no_main_guard_hands_its_own_dataset_to_workers(tmp_path):
         "class Own(torch.utils.data.Dataset):\n"
         "    def __len__(self): return 30\n"
         "    def __getitem__(self, n): return torch.rand(2), n % 2\n"
+        "print('once')\n"
         "run = sarto.run('engine.workers=2', rounds=1, data={'a': Own(), 'b': Own()})\n"
         "print(*run.results['clients'])\n"
     )
     done = subprocess.run(
-        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "script.py"],
+        cwd=tmp_path,
+        env=environment(),
+        capture_output=True,
+        text=True,
     )
-    assert done.stdout == "a b\n", done.stderr
+    assert done.stdout == "once\na b\n", done.stderr

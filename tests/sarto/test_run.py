@@ -83,6 +83,7 @@ def test_test_labels_steer_nothing(train, monkeypatch):
         assert client["test"] != other["test"]
 
 
+@pytest.mark.slow
 def test_clients_with_opposite_labels_need_their_own_models(train, monkeypatch):
     relabel(monkeypatch, lambda name, own: own._make(Rows(r.x, (r.y + int(name)) % 2) for r in own))
     results = train("partition=iid", "partition.clients=2", rounds=8).results
@@ -103,6 +104,7 @@ def test_clients_with_five_one_and_no_training_rows(train, tmp_path):
     assert results["clients"]["one"]["test"]["final"]["accuracy"] is None
 
 
+@pytest.mark.slow
 def test_a_rate_that_wrecks_every_model_stops_the_run_and_a_lower_one_resumes_it(train, tmp_path):
     with pytest.raises(sarto.RunError, match=r"diverged\. Lower train\.lr"):
         train(*FEW, "train.lr=1e8")
@@ -111,6 +113,7 @@ def test_a_rate_that_wrecks_every_model_stops_the_run_and_a_lower_one_resumes_it
     assert digests(resumed.results) == digests(train(*FEW).results)
 
 
+@pytest.mark.slow
 def test_training_a_finished_run_further_equals_one_longer_run(train):
     steady = (
         *FEW,

@@ -7,11 +7,14 @@ from pathlib import Path
 
 import psutil
 import pytest
+from flwr.app import Context, RecordDict
 
 import sarto
 from sarto.engines import flower
+from sarto.engines.grid import SERVER_NODE, LocalGrid
 from sarto.engines.supervised import supervised
 from sarto_core.run_folder import RunFolder
+from server_app.app import app as server
 from tests.processes import (
     ROOT,
     SARTO,
@@ -24,7 +27,7 @@ from tests.processes import (
 
 pytest.importorskip("ray")
 pytestmark = pytest.mark.slow
-SAME = "threads=1", "device=cpu", "rounds=3", "train.augment=shift"
+SAME = "threads=1", "device=cpu", "rounds=3", "train.augment=shift", "data.limit=400"
 
 
 def marked(mark):
@@ -36,7 +39,7 @@ def marked(mark):
     ]
 
 
-def test_flwr_run_gives_the_digests_of_the_local_engine_and_refuses_a_wrong_count(train, tmp_path):
+def test_flwr_run_gives_the_digests_of_the_local_engine(train, tmp_path):
     home, out, log = Path(tempfile.mkdtemp(dir="/tmp")), tmp_path / "by flwr", tmp_path / "flwr.log"
     app = shutil.copytree(
         ROOT, tmp_path / "app", ignore=shutil.ignore_patterns(".venv", ".git", "*_cache", "runs")
@@ -48,36 +51,44 @@ def test_flwr_run_gives_the_digests_of_the_local_engine_and_refuses_a_wrong_coun
     variables = flower.environment(home) | {name: str(port) for name, port in ports.items()}
     variables.pop("PYTHONPATH", None)
     nodes = "num-supernodes=4 client-resources-num-cpus=1"
-    run = f"flwr run . --stream --federation-config '{nodes}' --run-config"
-    script = f'cd "$1" && {run} "$2" && {run} "$3"'
-    good = f"overrides=\"{' '.join(SAME)} 'out={out}'\""
-    bad = f'overrides="partition.clients=5 out={tmp_path / "refused"}"'
+    script = f"""cd "$1" && flwr run . --stream --federation-config '{nodes}' --run-config "$2" """
+    config = f"overrides=\"{' '.join(SAME)} 'out={out}'\""
     # The supervisor ends the SuperLink that `flwr run` leaves behind.
     with supervised(
-        [*loopback_only(), "sh", "-c", script, "sh", str(app), good, bad], variables, log, home
+        [*loopback_only(), "sh", "-c", script, "sh", str(app), config], variables, log, home
     ) as shell:
         assert shell.wait(timeout=600) == 0, log.read_text()
     assert digests(sarto.load(out).results) == digests(train(*SAME, "partition.clients=4").results)
-    assert "partition.clients=5, but Flower started 4 nodes" in log.read_text()
+
+
+def test_a_count_of_clients_that_is_not_flowers_is_refused(tmp_path):
+    grid, config = LocalGrid(nodes=4), {"overrides": f"partition.clients=5 out={tmp_path}/refused"}
+    with pytest.raises(sarto.UserError, match=r"partition\.clients=5, but Flower started 4 nodes"):
+        server(grid, Context(grid.run_id, SERVER_NODE, {}, RecordDict(), config))
     assert not (tmp_path / "refused").exists()
 
 
 def test_the_simulation_engine_is_killed_resumed_and_leaves_nothing_behind(train, tmp_path):
-    folder, same = RunFolder(tmp_path / "run"), (*SAME, "partition.clients=3", "rounds=20")
+    """With a method of the user's own, which Ray's processes must find too."""
+    own = ROOT / "examples" / "fedproto"
+    folder, same = RunFolder(tmp_path / "run"), (*SAME, "partition.clients=3", "rounds=8")
     command = [
         *loopback_only(),
         *SARTO,
         "run",
         "engine=simulation",
         "engine.workers=1",
+        "algorithm=./fedproto.yaml",
         *same,
         f"out={folder.path}",
     ]
-    with subprocess.Popen(command, env=environment(SARTO_TEST_MARK=str(tmp_path))) as process:
+    marking = environment(SARTO_TEST_MARK=str(tmp_path))
+    with subprocess.Popen(command, cwd=own, env=marking) as process:
         wait_until(lambda: folder.history() or process.poll() is not None, "a round", 400)
         homes = {daemon.info["environ"].get("RAY_TMPDIR") for daemon in marked(tmp_path)} - {None}
         process.kill()
     wait_until(lambda: not marked(tmp_path), "Flower and Ray to end", 60)
+    assert folder.results()["status"] == "running"
     assert homes
     assert not any(Path(home).exists() for home in homes)
 
@@ -90,4 +101,7 @@ def test_the_simulation_engine_is_killed_resumed_and_leaves_nothing_behind(train
     )
     assert done.returncode == 0, done.stderr
     assert not marked(tmp_path)
-    assert folder.results()["clients"] == train(*same).results["clients"]
+    assert (
+        folder.results()["clients"]
+        == train(*same, f"algorithm={own}/fedproto.yaml").results["clients"]
+    )

@@ -15,17 +15,16 @@ import safetensors.numpy
 import safetensors.torch
 from PIL import Image
 from sklearn import metrics
-from typer.testing import CliRunner
 
 import sarto
 from client_app.final_model import FinalModel
-from sarto.cli import app
 from sarto.runs import open_run
 from sarto_core.data.sources import open_source
 from sarto_core.data.splits import TEST, assign_splits
 from sarto_core.errors import UserError
 from sarto_core.names import spreadsheet_text
 from sarto_core.run_folder import RunFolder
+from tests.processes import command
 
 QUICK = ("engine.workers=1", "threads=1", "device=cpu", "rounds=4", "algorithm=fedavg")
 ILL, WELL, CLIENT = "=ill()", "-1", "<script>"
@@ -71,10 +70,6 @@ def on_table(folder, *overrides):
 def held_out(run):
     table = patients(600, 0)
     return table[assign_splits(600, run.config.split, run.config.seed, CLIENT) == TEST]
-
-
-def command(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 @pytest.fixture(scope="module")
@@ -219,6 +214,7 @@ def test_images_come_from_arrays_and_files(digits, tmp_path):
             mistake()
 
 
+@pytest.mark.slow
 def test_an_export_gives_the_same_predictions_and_the_reported_score_without_sarto(
     run, exported, tmp_path
 ):
@@ -244,6 +240,7 @@ def test_an_export_gives_the_same_predictions_and_the_reported_score_without_sar
     assert metrics.balanced_accuracy_score(rows.state, theirs.prediction) == pytest.approx(reported)
 
 
+@pytest.mark.slow
 def test_the_onnx_file_alone_takes_raw_values(run, exported):
     import onnxruntime
 
@@ -272,6 +269,7 @@ def test_the_onnx_file_alone_takes_raw_values(run, exported):
     assert os.fsencode(sys.prefix) not in (exported / "model.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_exported_script_refuses_a_cell_that_it_could_misread(exported):
     predict = runpy.run_path(str(exported / "predict.py"))["predict"]
     for column, cell in (("seen", "01/02/2024"), ("weight (kg)", "1,234"), ("smoker", "maybe")):
@@ -301,13 +299,15 @@ def test_every_image_model_exports(train, tmp_path, request, model):
             ("data=mnist", f"data.path={request.getfixturevalue('real_data') / 'mnist'}"),
             (28, 28, 1),
         )
-    chosen = [f"model={model}"]
+    chosen = [f"model={model}", *["model.width=0.125"] * (model == "resnet18")]
     if model == "frozen":
-        donor = train("rounds=1", "data.limit=100", "partition.clients=2").model(0)
+        donor = train(
+            "algorithm=fedavg", "rounds=1", "data.limit=100", "partition.clients=2"
+        ).model(0)
         safetensors.torch.save_file(donor.state_dict(), tmp_path / "donor.safetensors")
         chosen = ["model.freeze=true", f"model.weights={tmp_path}/donor.safetensors"]
     small = ("data.limit=100", "partition=iid", "partition.clients=2", "rounds=1", "baseline=false")
-    run = train(*data, *small, "algorithm=fedavg", *chosen)
+    run = train(*data, *small, "algorithm=fedavg", "train.steps=1", *chosen)
     predict = runpy.run_path(str(run.export(0, tmp_path / "model") / "predict.py"))["predict"]
     for count in (1, 7):
         images = np.random.default_rng(0).integers(17, size=(count, *shape))

@@ -219,7 +219,8 @@ def test_each_real_data_set_is_read_and_trains(real_data, train, name, shape, cl
         f"data.path={real_data / name}",
         limit,
         "partition.clients=2",
-        "algorithm.lam=1",
+        "algorithm=fedavg",
+        "baseline=false",
     )
     assert len(run.results["clients"]) == 2
     assert run.history[-1]["loss"] < run.history[0]["loss"]

@@ -94,6 +94,7 @@ def in_chromium(tmp_path_factory):
     return dict(zip(views, json.loads(measured), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1100, 380])
 @pytest.mark.parametrize("clients", [4, 1000])
 def test_the_page_is_readable_and_names_stay_text(in_chromium, clients, width):

@@ -64,6 +64,7 @@ def test_a_split_that_would_leak_is_refused(speeches, setting):
         open_source(settings(*speeches, setting))
 
 
+@pytest.mark.slow
 def test_a_nested_lstm_learns_the_next_character(speeches, train):
     small = "model.hidden=32", "model.layers=1", "data.stride=3", "data.window=6", "train.lr=0.03"
     run = train(*speeches, *small, "algorithm=fjord", "algorithm.widths=[0.5,1]", "baseline=false")
@@ -72,6 +73,7 @@ def test_a_nested_lstm_learns_the_next_character(speeches, train):
         assert predicted.tolist() == ["A", ";"]
 
 
+@pytest.mark.slow
 def test_the_real_plays(real_data):
     source = open_source(settings("data=shakespeare", f"data.path={real_data}", "data.stride=100"))
     assert "hamlet/HAMLET" in source.names

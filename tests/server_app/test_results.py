@@ -79,6 +79,7 @@ def test_attackers_are_marked_and_left_out_of_the_verdict(train, capsys):
     assert capsys.readouterr().out.count("attacker") == 1
 
 
+@pytest.mark.slow
 def test_under_privacy_epsilon_is_reported_and_the_rest_stays_at_the_client(train, capsys):
     run = train(*SMALL, "partition.clients=2", "privacy=dp_sgd", "privacy.epsilon=4")
     sent, folder = run.results["clients"]["0"], RunFolder(run.path).client("0")

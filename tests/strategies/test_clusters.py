@@ -14,6 +14,7 @@ def four_classes(clients, *overrides):
     return Toy(clients, small_net(classes=4), *overrides, encoding=schema(4, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [["algorithm=cfl"], ["algorithm=ifca", "algorithm.k=4"]])
 def test_four_planted_groups_are_found_by_name_whatever_the_order_of_replies(method):
     forward, backward = (
@@ -31,6 +32,7 @@ def test_groups_are_found_from_a_sample_of_clients(method):
     assert sorted(toy.strategy.details()["clusters"]) == groups_of(10, 2)
 
 
+@pytest.mark.slow
 def test_cfl_keeps_like_clients_together():
     toy = four_classes({str(n): blobs(90, n, classes=4) for n in range(12)}, "algorithm=cfl").play(
         25

@@ -58,6 +58,7 @@ def test_the_made_up_targets_need_all_inputs_and_then_leave_only_the_noise(distr
     assert (tails > 0.5) == (distribution == "laplacian")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("variant", "share"), [("linear", 0.1), ("deep", 0.5)])
 def test_it_gets_far_below_the_best_that_a_client_could_do_alone(variant, share, train):
     run = train(*LINEAR, f"algorithm.variant={variant}", "rounds=8", "train.steps=40")

@@ -41,6 +41,7 @@ def test_a_class_that_nobody_else_has_adds_no_loss(device):
     assert not like_local({"a": only(blobs(40), 0, 1), "b": only(blobs(40, 1), 1, 2)})
 
 
+@pytest.mark.slow
 def test_clients_may_differ_in_architecture_also_when_resumed_and_run_again(train, tmp_path):
     own = "clients.0.model=linear", "clients.1.model.hidden=[7,5]"
     run = train("algorithm=feddistill", "partition.clients=3", "data.limit=300", *own)

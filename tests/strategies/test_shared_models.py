@@ -117,6 +117,7 @@ def test_local_batchnorm_stays_at_home_and_is_kept_between_rounds(algorithm):
     assert not torch.equal(toy.own("a")["2.weight"], toy.own("b")["2.weight"])
 
 
+@pytest.mark.slow
 def test_local_batchnorm_through_a_run_and_without_such_a_layer(train):
     run = train(
         "algorithm=fedavg",

@@ -71,6 +71,7 @@ def test_a_sparse_part_keeps_the_largest_entries_and_survives_hostile_places():
     assert spread(sparse, "w", dense).tolist() == [[-4, 0], [0, 3]]
 
 
+@pytest.mark.slow
 def test_fedweit_learns_a_numeric_target(train):
     x = np.random.default_rng(0).normal(size=(4, 120, 3))
     sites = {

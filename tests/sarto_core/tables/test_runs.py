@@ -9,6 +9,7 @@ from tests.processes import digests
 TABLE = ("data=table", "data.target=outcome", "eval_every=0")
 
 
+@pytest.mark.slow
 def test_odd_clients_train_and_predict(patients, save, train):
     a = patients(120).assign(patient_id=range(120))
     b = patients(seed=1).assign(patient_id=range(60), dose=None, city="Oslo")
