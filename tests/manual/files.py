@@ -1,0 +1,133 @@
+"""Small files under the names that the manual uses, made in the current folder."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch.utils.data import TensorDataset
+
+import sarto
+from sarto.deploy.membership import initialise
+from sarto_core.run_folder import RunFolder
+from tests.manual.pages import blocks, file_name
+from tests.processes import ROOT
+from tests.views import saved, sides
+
+
+def patients(seed=0, count=60):
+    random = np.random.default_rng(seed)
+    age = random.integers(30, 80, count)
+    return pd.DataFrame(
+        {
+            "age": age,
+            "smoker": random.choice(["yes", "no"], count),
+            "seen": pd.Timestamp("2024-01-01") + pd.to_timedelta(random.permutation(count), "D"),
+            "ward": random.choice(["north", "south"], count),
+            "diagnosis": np.where(age + random.normal(0, 9, count) > 55, "ill", "healthy"),
+        }
+    )
+
+
+def scan(file):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(list(bytes(file))).integers(256, size=(8, 8, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(file)
+
+
+def sites():
+    saved({"north": patients(0), "south": patients(1)}, Path("sites"))
+    patients(2, 5).to_csv("new_patients.csv", index=False)
+
+
+def first_run():
+    sites()
+    sarto.run("data=table", "data.path=sites/*.csv", "data.target=diagnosis", out="runs/first")
+
+
+def a_further_site():
+    first_run()
+    patients(3).to_csv("sites/west.csv", index=False)
+
+
+def a_sites_model():
+    first_run()
+    shutil.copytree(RunFolder("runs/first").client("north"), "state/runs/first")
+    Path("state/site.json").write_text("{}")
+
+
+def a_kit_to_come():
+    Path("a.zip").symlink_to("fed/kits/a.zip")
+    Path("a.csv").touch()
+
+
+def declared_schema():
+    sites()
+    (schema,) = [own for _, own in blocks("docs/your-data.md") if file_name(own) == "schema.yaml"]
+    Path("schema.yaml").write_text(schema)
+
+
+def federation():
+    kit = initialise(Path("fed"), "127.0.0.1", 9092, ["north"]).kit("north")
+    for name in "kit", "north", "air", "NAME":
+        shutil.copy(kit, f"{name}.zip")
+    for name in "patients", "data", "air":
+        Path(f"{name}.csv").touch()
+
+
+def cities():
+    saved(sides(80), Path("sites"))
+    saved(sides(5, seed=1), Path("new"))
+    Path("secret.txt").write_text("known to the three sites only")
+    Path("incoming").mkdir()
+
+
+def scans():
+    for site in "north", "south":
+        for number in range(12):
+            scan(Path("scans", site, ("benign", "malignant")[number % 2], f"{number}.png"))
+
+
+def leaf():
+    random, labels = np.random.default_rng(0), [0, 1] * 6
+    tweets = [["1", "date", "query", "user", ("so sad", "so glad")[y], "test"] for y in labels]
+    for name, x in ("femnist", random.random((12, 784)).tolist()), ("sent140", tweets):
+        (folder := Path("leaf/data", name)).mkdir(parents=True)
+        users = {user: {"x": x, "y": labels} for user in "ab"}
+        content = {"users": list(users), "num_samples": [12, 12], "user_data": users}
+        (folder / "all_data.json").write_text(json.dumps(content))
+
+
+def examples():
+    shutil.copytree(ROOT / "examples", "examples")
+
+
+def variables():
+    """What the Python blocks take as given."""
+    x, y, north, south = torch.randn(20, 4), torch.arange(20) % 2, patients(0), patients(1)
+    return {
+        "x": x,
+        "y": y,
+        "north_dataset": TensorDataset(-x, y),
+        "Net": lambda: torch.nn.Linear(4, 2),
+        "north_frame": north,
+        "south_frame": south,
+        "frame": pd.concat([north.assign(site="north"), south.assign(site="south")]),
+    }
+
+
+BY_PAGE = {
+    "README.md": [sites],
+    "docs/algorithms/cordial.md": [cities, federation],
+    "docs/deploying.md": [a_sites_model, a_kit_to_come],
+    "docs/edge-devices.md": [federation],
+    "docs/images-and-custom-data.md": [scans, leaf, federation],
+    "docs/onboarding.md": [a_further_site, federation],
+    "docs/own-method.md": [examples],
+    "docs/privacy.md": [declared_schema],
+    "docs/site-it.md": [federation],
+    "docs/your-data.md": [sites],
+}
