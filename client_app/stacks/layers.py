@@ -70,9 +70,12 @@ def _stacked(prefix: str, layer: nn.Module) -> Layer | None:
 
 
 def _linear(prefix: str, weights: Stacked, x: Tensor) -> Tensor:
-    weight, bias = weights[f"{prefix}weight"].mT, weights.get(f"{prefix}bias")
-    rows = x.flatten(1, -2)
-    y = rows.bmm(weight) if bias is None else torch.baddbmm(bias[:, None], rows, weight)
+    """Weights times columns, so that their gradient comes out in their own memory layout."""
+    weight, bias = weights[f"{prefix}weight"], weights.get(f"{prefix}bias")
+    columns = x.flatten(1, -2).mT
+    y = (
+        weight.bmm(columns) if bias is None else torch.baddbmm(bias[..., None], weight, columns)
+    ).mT
     return y if x.dim() == 3 else y.unflatten(1, x.shape[1:-1])
 
 
