@@ -24,7 +24,7 @@ class Resident:
         if self._device.type == "cpu" or not _fits(array):
             return None
         if (key := id(array)) not in self._copies:
-            own = torch.from_numpy(np.require(array, requirements="CW"))
+            own = torch.from_numpy(np.require(array, requirements=["C", "W"]))
             self._copies[key] = own.to(self._device, non_blocking=self._device.type == "cuda")
             weakref.finalize(array, self._copies.pop, key)
         return self._copies[key]
