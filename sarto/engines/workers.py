@@ -4,6 +4,7 @@ They are new interpreters, not forks of the caller, which may hold threads or a 
 import the caller's script, which may have no `__main__` guard.
 """
 
+import gc
 import os
 import pkgutil
 import signal
@@ -54,7 +55,11 @@ def _exit_with_parent() -> None:
 
 
 def _serve(function: str, descriptors: list[int]) -> None:
+    gc.disable()
     answer = pkgutil.resolve_name(function)
+    # Else each full collection walks all that torch's import made, and copies its shared pages.
+    gc.freeze()
+    gc.enable()
     own = descriptors[0]
     for descriptor in descriptors[1:]:
         if os.fork() == 0:
