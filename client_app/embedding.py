@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from client_app.loop import Embedded, Trainer
+from client_app.feeding import Embedded
+from client_app.loop import Trainer
 from sarto_core.data.rows import Rows, Splits
 from sarto_core.storage import replacing
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
-from client_app.batches import augment, batches_per_epoch, minibatches
+from client_app.batches import batches_per_epoch
 from client_app.descent import DIVERGED_LOSS, Descent
-from client_app.machine import seed_layers, sent_to
+from client_app.feeding import Embedded, Feeder
+from client_app.machine import seed_layers
 from client_app.optimizers import Optimizer
 from client_app.passes import Batch, Pass, Trained
 from client_app.privacy.steps import Mechanism
-from client_app.resident import Resident
 from client_app.stacks.layers import stacked_layers
 from sarto_core.bundle import Weights, is_finite
 from sarto_core.config.types import Train
@@ -28,13 +28,10 @@ from sarto_core.models.coordination import ON_INPUTS, coordinated
 from sarto_core.models.parts import Frozen, example_inputs, with_features
 from sarto_core.models.widths import Shapes, narrow, shapes_of
 
+__all__ = ["Embedded", "Trainer"]
+
 _SCORING_NUMBERS, _SCORING_NUMBERS_ON_A_GPU = 1 << 17, 1 << 20
-_ROWS_THROUGH_A_BODY = 16
 _MEASURING_STEPS = 32
-
-
-class Embedded(np.ndarray):
-    """Inputs that have already passed the frozen body."""
 
 
 class Trainer:
@@ -54,7 +51,7 @@ class Trainer:
             if parameter.dim() == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
         self._schema, self.train, self.device = schema, train, device
-        self._resident = Resident(device)
+        self.feeder = Feeder(schema, train, device, self.body)
         self._bf16 = precision == "bf16"
         # Not detached copies: on CUDA an LSTM moves its parameters into one block when it runs.
         self._tensors = self.model.state_dict(keep_vars=True)
@@ -80,7 +77,7 @@ class Trainer:
             rows = Rows(rows.x[work.rows.numpy()], rows.y[work.rows.numpy()])
         steps = self.steps(work, len(rows))
         record = torch.zeros(steps, device=self.device)  # filled in place, as in `_forward`
-        batches = self.batches(rows, steps, seed, private, work.batches)
+        batches = self.feeder.batches(rows, steps, seed, private, work.batches)
         gradients = private.applied_to(self.model, moving, len(rows)) if private else nullcontext()
         with gradients as private_backward:
             taken = descent.run(self._losses(work, batches), record, work.seconds, private_backward)
@@ -118,7 +115,7 @@ class Trainer:
         """`weights`, with BatchNorm statistics that are the means over batches of `rows`."""
         self._load(weights, training=False)
         steps = min(batches_per_epoch(len(rows), self.train.batch_size), _MEASURING_STEPS)
-        if batches := [x for x, y in self.batches(rows, steps, 0) if len(y) > 1]:
+        if batches := [x for x, y in self.feeder.batches(rows, steps, 0) if len(y) > 1]:
             seed_layers(0, self.device)
             update_bn(batches, self.model)
         return weights_of(self.model)
@@ -144,7 +141,7 @@ class Trainer:
     @torch.no_grad()
     def inputs(self, x: np.ndarray) -> Tensor:
         """Stored rows, as the model gets them."""
-        return self._prepare(x, slice(None))
+        return self.feeder.inputs(x, slice(None))
 
     def features(self, weights: Weights, x: np.ndarray) -> Tensor:
         """What goes into the model's head: a row for each of `x`."""
@@ -160,7 +157,7 @@ class Trainer:
         # Filled in place: small results kept between large chunks stop the heap from reusing those.
         results = torch.empty(0)
         for first in range(0, len(x), size):
-            part = function(self._prepare(x, slice(first, first + size)))
+            part = function(self.feeder.inputs(x, slice(first, first + size)))
             if not first:
                 results = torch.empty(len(x), *part.shape[1:], dtype=part.dtype)
             results[first : first + size] = part
@@ -206,43 +203,3 @@ class Trainer:
             parameter.requires_grad_(name in moving)
             parameter.grad = None
         return moving
-
-    def _take(self, stored: np.ndarray, places: Tensor | slice) -> Tensor:
-        if (held := self._resident.copy_of(stored)) is not None:
-            return held[places if isinstance(places, slice) else sent_to(self.device, places)]
-        taken = stored[places if isinstance(places, slice) else places.numpy()]
-        return sent_to(self.device, torch.from_numpy(np.require(taken, requirements="W")))
-
-    def _prepare(
-        self, stored: np.ndarray, places: Tensor | slice, random: torch.Generator | None = None
-    ) -> Tensor:
-        """With `random`, as for training: augmented."""
-        x = self._take(stored, places)
-        if isinstance(stored, Embedded):
-            return x
-        if random and self.train.augment != "none":
-            x = augment(x, self.train.augment, random)
-        x = self._schema.inputs.prepare(x)
-        if self.body is None:
-            return x
-        return torch.cat([self.body(part) for part in x.split(_ROWS_THROUGH_A_BODY)])
-
-    def batches(
-        self,
-        rows: Rows,
-        steps: int,
-        seed: int,
-        private: Mechanism | None = None,
-        given: Sequence[Tensor] | None = None,
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        random = torch.Generator().manual_seed(seed + 1)
-
-        def gather(numbers: Tensor) -> tuple[Tensor, Tensor]:
-            y = self._take(rows.y, numbers)
-            return self._prepare(rows.x, numbers, random) if len(y) else y, y
-
-        if given is not None:
-            return map(gather, given)
-        if private:
-            return map(gather, private.batches(len(rows), steps))
-        return minibatches(rows.x.shape, steps, self.train.batch_size, gather, random)

@@ -9,10 +9,10 @@ from client_app.loop import Trainer
 from client_app.passes import Nudge, Pass
 from sarto_core.data.rows import Rows
 
-# In rows × parameters. Padding may waste about what one more stack would cost in Python, and on a
-# CPU a stack's activations should stay in the cache.
-_MOST_PADDING = {"cpu": 1 << 22, "cuda": 1 << 31}
-_MOST_WORK = {"cpu": 1 << 24, "cuda": 1 << 32}
+# In rows × parameters. Padding may waste about what one more stack would cost in Python, and the
+# limit on work bounds a stack's activations.
+_MOST_PADDING = {"cpu": 1 << 23, "cuda": 1 << 31}
+_MOST_WORK = {"cpu": 1 << 25, "cuda": 1 << 32}
 
 
 @dataclass(frozen=True, eq=False)

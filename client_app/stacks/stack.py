@@ -68,17 +68,16 @@ def _front(stack: Weights, count: int) -> Weights:
 
 def _padded(jobs: Sequence[Job]) -> Iterator[Padded]:
     trainer = jobs[0].trainer
-    # Where every batch is all of a client's rows, their order changes nothing.
-    whole = trainer.train.augment == "none" and all(job.width == len(job.rows) for job in jobs)
-    drawn = [trainer.batches(job.rows, 1 if whole else job.steps, job.seed) for job in jobs]
 
     def pad(batches: Sequence[tuple[Tensor, Tensor]]) -> Padded:
         xs, ys = zip(*batches, strict=True)
         places, shares = _places(tuple(y.shape[0] for y in ys), trainer.device)
         return torch.cat(xs)[places], torch.cat(ys)[places], shares
 
-    if whole:
-        yield from repeat(pad([next(own) for own in drawn]))
+    # Where every batch is all of a client's rows, their order changes nothing.
+    if trainer.train.augment == "none" and all(job.width == len(job.rows) for job in jobs):
+        yield from repeat(pad([trainer.feeder.whole(job.rows) for job in jobs]))
+    drawn = [trainer.feeder.batches(job.rows, job.steps, job.seed) for job in jobs]
     while batches := [batch for own in drawn if (batch := next(own, None))]:
         yield pad(batches)
 

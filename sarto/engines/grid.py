@@ -153,7 +153,8 @@ class LocalGrid(Grid):
 
 def _parcels(messages: list[Message], workers: int) -> list[list[Message]]:
     """Dealt like cards: the heaviest come first, so every parcel gets its share of them."""
-    most = most_together(read_setup(messages[0].content)) if len(messages) > 1 else 1
+    ours = len(messages) > 1 and "header" in messages[0].content
+    most = most_together(read_setup(messages[0].content)) if ours else 1
     count = min(len(messages), workers * math.ceil(len(messages) / (workers * most)))
     return [messages[first::count] for first in range(count)]
 

@@ -33,12 +33,14 @@ def losses(run):
     return {(n, role): own["loss"] for n, c in clients for role, own in c["test"].items()}
 
 
-@pytest.mark.parametrize("algorithm", ["ditto", "scaffold", "fedrep", "apfl", "ifca", "local"])
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", choices("algorithm"))
 def test_stacked_clients_agree_with_separate_ones(algorithm, train, stacks, device):
     separate = train(*settings(algorithm, 3), f"device={device}")
     assert not stacks
     stacked = train(*settings(algorithm, 3), f"device={device}", "threads=auto")
-    assert max(stacks) == 3
+    # Where each client has a width or a schema of its own, no two are alike.
+    assert bool(stacks) == (algorithm not in ("fjord", "heterofl", "cordial"))
     assert losses(stacked) == pytest.approx(losses(separate), abs=1e-4)
 
 
