@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +35,12 @@ def stacked_layers(model: nn.Module, device: torch.device) -> list[Layer] | None
         or any(own._backward_hooks for own in parameters)
     ):
         return None
-    layers = [_stacked(prefix, layer) for prefix, layer in _in_order(model)]
+    layers: list[Layer | None] = []
+    for (earlier, before), (prefix, layer) in pairwise([("", None), *_in_order(model)]):
+        if type(before) is nn.Linear and type(layer) is nn.ReLU:
+            layers[-1] = partial(_linear, earlier, rectified=True)
+        else:
+            layers.append(_stacked(prefix, layer))
     return [layer for layer in layers if layer] if all(layers) else None
 
 
@@ -69,13 +75,12 @@ def _stacked(prefix: str, layer: nn.Module) -> Layer | None:
     return None
 
 
-def _linear(prefix: str, weights: Stacked, x: Tensor) -> Tensor:
+def _linear(prefix: str, weights: Stacked, x: Tensor, *, rectified: bool = False) -> Tensor:
     """Weights times columns, so that their gradient comes out in their own memory layout."""
     weight, bias = weights[f"{prefix}weight"], weights.get(f"{prefix}bias")
     columns = x.flatten(1, -2).mT
-    y = (
-        weight.bmm(columns) if bias is None else torch.baddbmm(bias[..., None], weight, columns)
-    ).mT
+    y = weight.bmm(columns) if bias is None else torch.baddbmm(bias[..., None], weight, columns)
+    y = (y.relu_() if rectified else y).mT
     return y if x.dim() == 3 else y.unflatten(1, x.shape[1:-1])
 
 
