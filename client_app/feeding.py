@@ -26,7 +26,7 @@ class Feeder:
         self, schema: Schema, train: Train, device: torch.device, body: nn.Module | None
     ) -> None:
         self._schema, self._train, self._device, self._body = schema, train, device, body
-        self._resident = Resident(device)
+        self.resident = None if device.type == "cpu" else Resident(device)
 
     def inputs(
         self, stored: np.ndarray, places: Tensor | slice, random: torch.Generator | None = None
@@ -67,7 +67,7 @@ class Feeder:
         return minibatches(rows.x.shape, steps, self._train.batch_size, gather, random)
 
     def _take(self, stored: np.ndarray, places: Tensor | slice) -> Tensor:
-        if (held := self._resident.copy_of(stored)) is not None:
+        if self.resident and (held := self.resident.copy_of(stored)) is not None:
             return held[places if isinstance(places, slice) else sent_to(self._device, places)]
         taken = stored[places if isinstance(places, slice) else places.numpy()]
         return sent_to(self._device, torch.from_numpy(np.require(taken, requirements="W")))

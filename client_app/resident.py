@@ -20,8 +20,8 @@ class Resident:
         self._copies: dict[int, torch.Tensor] = {}
 
     def copy_of(self, array: np.ndarray) -> torch.Tensor | None:
-        """`None` on a CPU, and for rows that are too many or that stay in a file."""
-        if self._device.type == "cpu" or not _fits(array):
+        """`None` for rows that are too many or that stay in a file."""
+        if not _fits(array):
             return None
         if (key := id(array)) not in self._copies:
             own = torch.from_numpy(np.require(array, requirements=["C", "W"]))

@@ -11,7 +11,7 @@ from sarto_core.data.rows import Rows
 
 # In rows × parameters. Padding may waste about what one more stack would cost in Python, and the
 # limit on work bounds a stack's activations.
-_MOST_PADDING = {"cpu": 1 << 23, "cuda": 1 << 31}
+_MOST_PADDING = {"cpu": 1 << 22, "cuda": 1 << 31}
 _MOST_WORK = {"cpu": 1 << 25, "cuda": 1 << 32}
 
 
