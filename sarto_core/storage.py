@@ -1,8 +1,10 @@
 """Atomic files, the format number that they carry, and the cache folder."""
 
+import ctypes
 import json
 import os
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from sarto_core.errors import UserError
 
 FORMAT = 1
+_MANY_FILES = 200
 Record = TypeVar("Record", bound=BaseModel)
 
 
@@ -41,6 +44,21 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def flush_all(folder: Path, files: Sequence[Path]) -> None:
+    """Those of `files` that exist, and their entries in their folders. All lie under `folder`."""
+    if len(files) >= _MANY_FILES and sys.platform == "linux":
+        # One wait for the whole file system, where each file would cost two.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            if ctypes.CDLL(None).syncfs(descriptor) == 0:
+                return
+        finally:
+            os.close(descriptor)
+    for path in (*files, *{file.parent for file in files}):
+        if path.exists():
+            flush(path)
 
 
 def write_text(path: Path, text: str) -> None:

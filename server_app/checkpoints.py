@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from sarto_core.bundle import Bundle
 from sarto_core.run_folder import RunFolder, state_file
-from sarto_core.storage import flush
+from sarto_core.storage import flush_all
 from strategies.base import FederatedStrategy
 
 SAVE_EVERY = 5.0
@@ -76,8 +76,6 @@ class Checkpoints:
         # What the checkpoint names must reach the disk before it does.
         changed = {name: turn for name, turn in accepted.items() if roster.saved.get(name) != turn}
         files = [state_file(self._folder.client(name), turn) for name, turn in changed.items()]
-        for path in (self._folder.history_file, *files, *(file.parent for file in files)):
-            if path.exists():
-                flush(path)
+        flush_all(self._folder.path, [self._folder.history_file, *files])
         self._unsaved.save(self._folder.checkpoint_file)
         roster.saved, self._unsaved, self._saved_at = accepted, None, time.monotonic()

@@ -36,7 +36,7 @@ def stacked_layers(model: nn.Module, device: torch.device) -> list[Layer] | None
     ):
         return None
     layers: list[Layer | None] = []
-    for (earlier, before), (prefix, layer) in pairwise([("", None), *_in_order(model)]):
+    for (earlier, before), (prefix, layer) in pairwise([("", nn.Identity()), *_in_order(model)]):
         if type(before) is nn.Linear and type(layer) is nn.ReLU:
             layers[-1] = partial(_linear, earlier, rectified=True)
         else:

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from sarto.engines import Launch, cores, count_workers
-from sarto.engines.workers import start_workers
+from sarto.engines.workers import importing, start_workers
 from sarto_core.config import Config
 from sarto_core.data.sources import open_source
 from sarto_core.run_folder import RunFolder
@@ -21,11 +21,12 @@ def _launch(folder: RunFolder, clients: int, workers: int) -> None:
     with ExitStack() as stack:
         started = start_workers(workers, threads, "sarto.engines.grid:answer_all")
         connections = stack.enter_context(started) if workers > 1 else []
-        from flwr.app import Context, RecordDict
+        with importing():
+            from flwr.app import Context, RecordDict
 
-        from client_app.machine import computing
-        from sarto.engines.grid import SERVER_NODE, LocalGrid
-        from server_app.app import app
+            from client_app.machine import computing
+            from sarto.engines.grid import SERVER_NODE, LocalGrid
+            from server_app.app import app
 
         run_config = {"resume": str(folder.path)}
         with computing(1 if connections else threads):

@@ -44,6 +44,24 @@ def start_workers(count: int, threads: int, function: str) -> Iterator[list[Conn
         yield [stack.enter_context(Connection(near.detach())) for near, _ in pairs]
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """Pauses the garbage collector, which would walk torch's new objects again and again."""
+    if "torch" in sys.modules:
+        yield
+        return
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # makes them old at once, without a look at each
+            gc.freeze()
+            gc.unfreeze()
+        if enabled:
+            gc.enable()
+
+
 def _end_family(leader: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)
@@ -55,11 +73,9 @@ def _exit_with_parent() -> None:
 
 
 def _serve(function: str, descriptors: list[int]) -> None:
-    gc.disable()
-    answer = pkgutil.resolve_name(function)
-    # Else each full collection walks all that torch's import made, and copies its shared pages.
-    gc.freeze()
-    gc.enable()
+    with importing():
+        answer = pkgutil.resolve_name(function)
+    gc.freeze()  # else each full collection walks all that torch made, and copies its shared pages
     own = descriptors[0]
     for descriptor in descriptors[1:]:
         if os.fork() == 0:

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import struct
+import sys
 
 import pytest
 import safetensors.numpy
@@ -9,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sarto_core import tensor_file
+from sarto_core import storage, tensor_file
 from sarto_core.bundle import Bundle, digest
 from sarto_core.errors import UserError
 from sarto_core.names import file_name, in_name_order, printable
@@ -105,3 +106,14 @@ def test_tensors_that_do_not_tile_their_file_are_refused(second, size):
     header = json.dumps({"__metadata__": {}, **entries}).encode()
     with pytest.raises(ValueError, match="overlap|shape|bytes"):
         tensor_file.load(len(header).to_bytes(8, "little") + header + bytes(size))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can flush a file system")
+def test_a_few_files_are_flushed_one_by_one_and_many_at_once(tmp_path, monkeypatch):
+    flushed, files = [], [tmp_path / str(number) for number in range(300)]
+    monkeypatch.setattr(storage, "flush", flushed.append)
+    files[0].touch()
+    storage.flush_all(tmp_path, files)
+    assert flushed == []
+    storage.flush_all(tmp_path, files[:2])
+    assert flushed == [files[0], tmp_path]

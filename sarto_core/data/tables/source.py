@@ -9,6 +9,7 @@ import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
+from sarto_core.config.tables import CategoryFeature
 from sarto_core.data import partitions
 from sarto_core.data.rows import Rows, Splits
 from sarto_core.data.schema import RowCounts, Schema, Summary
@@ -24,10 +25,11 @@ from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.data.tables.keys import Secret
 from sarto_core.data.tables.merging import Tables
 from sarto_core.data.tables.spelling import column_key, find_columns, label_key
-from sarto_core.data.tables.table import join_tables, load_table
+from sarto_core.data.tables.table import Table, join_tables, load_table
 from sarto_core.errors import UserError
 
 _SMALLEST_CACHED = 1 << 18
+_LARGEST_ENCODED_WHOLE = 1 << 23
 
 
 class TableSource:
@@ -43,6 +45,7 @@ class TableSource:
         self._config, self._data, self._secret = config, config.data, secret or Secret()
         self._shares: dict[str, Share] = {}
         self._encoded: dict[str, tuple[Schema, Splits]] = {}
+        self._whole: tuple[TableInputs, np.ndarray | None] | None = None
         if not any(own.data for own in config.clients.values()):
             self._settings("")
         if config.train.augment != "none":
@@ -130,6 +133,25 @@ class TableSource:
             )
         return self._shares[client]
 
+    def _encoded_whole(self, table: Table, inputs: TableInputs) -> np.ndarray | None:
+        """The inputs of a small table that all clients share: a call costs more than a client's rows.
+
+        `None` if a column has another type or a wrong cell: that must concern only its own client.
+        """
+        if self._files or len(table) * inputs.shape[0] > _LARGEST_ENCODED_WHOLE:
+            return None
+        if self._whole is None or self._whole[0] != inputs:
+            columns = _needed(table, inputs)
+            parsed = all(
+                isinstance(feature, CategoryFeature) or column.kind == feature.type
+                for column, feature in zip(columns, inputs.features.values(), strict=True)
+            )
+            try:
+                self._whole = inputs, encode_features(columns, inputs) if parsed else None
+            except BadCell:
+                self._whole = inputs, None
+        return self._whole[1]
+
     def _encode(self, share: Share, schema: Schema) -> Splits:
         inputs, table = schema.inputs, share.table
         assert isinstance(inputs, TableInputs)
@@ -137,8 +159,10 @@ class TableSource:
 
         def encode() -> dict[str, np.ndarray]:
             target = table.roles["target"].take(places)
-            names = find_columns(inputs.features, table.features, target.origin, "the model needs")
-            x = encode_features([table.features[name].take(places) for name in names], inputs)
+            if (whole := self._encoded_whole(table, inputs)) is not None:
+                x = whole[places]
+            else:
+                x = encode_features([own.take(places) for own in _needed(table, inputs)], inputs)
             return {"x": x, "y": encode_labels(target, schema)}
 
         if len(places) * inputs.shape[0] < _SMALLEST_CACHED:
@@ -187,6 +211,12 @@ class SiteSource(TableSource):
             return super().rows(client, schema)
         except BadCell as error:
             raise UserError(error.discreet) from error
+
+
+def _needed(table: Table, inputs: TableInputs) -> list[Column]:
+    origin = table.roles["target"].origin
+    names = find_columns(inputs.features, table.features, origin, "the model needs")
+    return [table.features[name] for name in names]
 
 
 def _fingerprint(columns: list[Column], share: Share) -> str:
