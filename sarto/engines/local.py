@@ -9,13 +9,17 @@ from sarto_core.config import Config
 from sarto_core.data.sources import open_source
 from sarto_core.run_folder import RunFolder
 
+# Processes take turns on a GPU. A few keep it fed, and more only make each other's stacks smaller.
+_WORKERS_ON_A_GPU = 4
+
 
 def prepare(config: Config) -> Launch:
     clients = len(open_source(config).names)
-    return partial(_launch, clients=clients, workers=count_workers(config, clients))
+    return partial(_launch, config=config, clients=clients)
 
 
-def _launch(folder: RunFolder, clients: int, workers: int) -> None:
+def _launch(folder: RunFolder, config: Config, clients: int) -> None:
+    workers = count_workers(config, clients)
     threads = max(1, cores() // workers)
     # The workers start first, so that they import torch while this process does.
     with ExitStack() as stack:
@@ -28,7 +32,17 @@ def _launch(folder: RunFolder, clients: int, workers: int) -> None:
             from sarto.engines.grid import SERVER_NODE, LocalGrid
             from server_app.app import app
 
+        if _shares_a_gpu(config):
+            connections = connections[:_WORKERS_ON_A_GPU]
         run_config = {"resume": str(folder.path)}
         with computing(1 if connections else threads):
             grid = LocalGrid(clients, connections)
             app(grid, Context(grid.run_id, SERVER_NODE, {}, RecordDict(), dict(run_config)))
+
+
+def _shares_a_gpu(config: Config) -> bool:
+    """Among as many workers as sarto sees fit. Only torch knows, so they have started by now."""
+    import torch
+
+    unset = getattr(config.engine, "workers", None) == "auto"
+    return unset and config.device in ("auto", "cuda") and torch.cuda.is_available()

@@ -10,6 +10,7 @@ from client_app.loop import Trainer
 from client_app.optimizers import learning_rate
 from client_app.passes import Pass, pull
 from sarto_core.bundle import digest
+from sarto_core.computing import computing
 from sarto_core.config.models import FixedModel
 from sarto_core.data.images import ImageInputs
 from sarto_core.data.rows import Rows
@@ -138,6 +139,7 @@ def test_the_image_models_have_their_published_sizes(name, parameters):
         ("resnet18", "fp32"),
     ],
 )
+@computing(1)  # as every message is handled: it asks cuDNN for repeatable kernels
 def test_each_model_learns_and_repeats_itself(name, precision, device):
     model = build_model(FixedModel(name=name), PICTURES, 0)
     loop = trainer(
