@@ -19,10 +19,10 @@ ALGORITHMS = {
     "flower": ("fedavg",),
 }
 PROCESSES, THREADS, ONE_THREAD = "a process a core", "a thread a core", "one thread"
-# Only the first is run by default. Threads pay for a convolution, and not for a tiny step.
+# Only the first, which is the fastest on two cores, is run by default.
 WAYS = {
     "pfl": {"cnn": (PROCESSES, THREADS), "mlp": (PROCESSES, ONE_THREAD, THREADS)},
-    "fluke": {"cnn": (THREADS, ONE_THREAD), "mlp": (ONE_THREAD, THREADS)},
+    "fluke": {"cnn": (THREADS, ONE_THREAD), "mlp": (THREADS, ONE_THREAD)},
     "flower": {"cnn": (PROCESSES, THREADS), "mlp": (PROCESSES, THREADS)},
 }
 _HERE = Path(__file__).resolve().parent

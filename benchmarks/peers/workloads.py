@@ -31,13 +31,13 @@ WORKLOADS = {
         "fashion_mnist",
         "cnn",
         "partition.clients=20 train.batch_size=10",
-        ("rounds=2 data.limit=1500", "rounds=4 data.limit=4000", "rounds=6"),
+        ("rounds=2 data.limit=1500", "rounds=10 data.limit=4000", "rounds=20"),
     ),
     "fashion64": Workload(
         "fashion_mnist",
         "cnn",
         "partition.clients=20 train.batch_size=64",
-        ("rounds=2 data.limit=1500", "rounds=4 data.limit=8000", "rounds=6"),
+        ("rounds=2 data.limit=1500", "rounds=10 data.limit=8000", "rounds=20"),
     ),
     "femnist": Workload(
         "femnist",
@@ -45,16 +45,16 @@ WORKLOADS = {
         "train.batch_size=10",
         (
             "rounds=2 clients_per_round=6",
-            "rounds=4 clients_per_round=30",
-            "rounds=20 clients_per_round=30",
+            "rounds=10 clients_per_round=30",
+            "rounds=50 clients_per_round=30",
         ),
     ),
-    "school": Workload("table", "mlp", _SCHOOL, ("rounds=2", "rounds=6", "rounds=20")),
+    "school": Workload("table", "mlp", _SCHOOL, ("rounds=2", "rounds=20", "rounds=100")),
     "school32": Workload(
         "table",
         "mlp",
         f"{_SCHOOL} train.steps=null train.epochs=1 train.batch_size=32",
-        ("rounds=2", "rounds=6", "rounds=20"),
+        ("rounds=2", "rounds=20", "rounds=100"),
     ),
 }
 
