@@ -44,7 +44,7 @@ def open_site_source(
     `secret` is the file of `sarto join --secret`.
     """
     if isinstance(config.data, TableData):
-        from sarto_core.data.tables.source import SiteSource
+        from sarto_core.data.tables.site import SiteSource
 
         return SiteSource(config, name, Path(path), secret)
     if isinstance(config.data, BenchmarkData):
