@@ -15,7 +15,7 @@ from client_app.loop import Trainer
 from client_app.optimizers import learning_rate
 from client_app.passes import Pass, Trained
 from client_app.privacy.ledger import Ledger, Release
-from client_app.privacy.steps import secret_seed
+from client_app.privacy.randomness import secret_seed
 from client_app.stacks.gathering import carry_out
 from client_app.stacks.jobs import Job
 from sarto_core.bundle import Weights, digest

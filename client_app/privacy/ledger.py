@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from filelock import FileLock
 
 from client_app.passes import Trained
-from client_app.privacy.steps import Mechanism, secret_generator
+from client_app.privacy.randomness import SecureRandom
+from client_app.privacy.steps import Mechanism
 from sarto_core.accounting import Spending, epsilon_of, noise_for
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config.defences import DpSgd
@@ -100,9 +100,9 @@ class Ledger:
                 book.values["runs"][key] = [[noise, 1.0, 1]]
                 if self._over_limit(book):
                     return None
-                random = secret_generator(torch.device("cpu"))
+                random = SecureRandom()
                 book.tensors[key] = {
-                    name: torch.normal(tensor, noise * sensitivity, generator=random)
+                    name: random.noised(tensor, noise * sensitivity)
                     for name, tensor in exact.items()
                 }
                 book.save(self.folder / FILE)

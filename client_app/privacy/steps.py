@@ -4,22 +4,19 @@ Rows are sampled, and noise is drawn, from the operating system's randomness: th
 run's seed, and could otherwise take the noise off again.
 """
 
-import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from client_app.privacy.randomness import SecureRandom
 from sarto_core.accounting import load_opacus
 from sarto_core.errors import UserError
 
-_TWISTER_WORDS = slice(24, 24 + 624 * 8)
-"""Where the Mersenne Twister's words lie in the state of a CPU generator."""
 _ROWS_AT_ONCE = 4
 """So few rows' gradients stay in the processor's cache."""
 
@@ -34,13 +31,13 @@ class Mechanism:
     rate: float
     """The probability that a row is in a batch."""
     clip: float
+    expected_batch_size: float | None = None
+    """What the noised sum of gradients is divided by. By default `rate` × the exact row count."""
 
     def batches(self, rows: int, steps: int) -> Iterator[Tensor]:
         """Poisson sampling: each row is drawn by itself, so a batch may be empty."""
-        random = np.random.default_rng()
-        for _ in range(steps):
-            size = random.binomial(rows, self.rate)
-            yield torch.from_numpy(random.choice(rows, size, replace=False))
+        random = SecureRandom()
+        return (random.sample(rows, self.rate) for _ in range(steps))
 
     @contextmanager
     def applied_to(
@@ -48,21 +45,13 @@ class Mechanism:
     ) -> Iterator[Backward]:
         load_opacus()
         from opacus.grad_sample import GradSampleHooksFastGradientClipping
-        from opacus.optimizers import DPOptimizerFastGradientClipping
 
         moving = list(parameters.values())
         # The first backward pass is there to give the hooks each row's norm. It reaches them all if
         # it asks for one parameter of each layer, and the smallest spares the weights' gradients.
         layers = ([p for p in m.parameters(False) if p.requires_grad] for m in model.modules())
         probes = [min(own, key=torch.numel) for own in layers if own]
-        # Opacus's optimiser only adds the noise here. The loop's own takes the step.
-        noising = DPOptimizerFastGradientClipping(
-            torch.optim.SGD(moving, lr=0),
-            noise_multiplier=self.noise,
-            max_grad_norm=self.clip,
-            expected_batch_size=self.rate * rows,
-            generator=secret_generator(moving[0].device),
-        )
+        random, size = SecureRandom(), self.expected_batch_size or self.rate * rows
 
         def backward(losses: Tensor | None) -> None:
             if losses is not None:
@@ -75,14 +64,9 @@ class Mechanism:
                 losses.backward(hooks.get_clipping_coef().to(losses.dtype))
                 hooks.enable_hooks()
             for parameter in moving:
-                # What `accumulate` does, without its copy.
                 gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-                parameter.summed_grad = gradient  # type: ignore[attr-defined]
-            noising.add_noise()
-            noising.scale_grad()
-            for parameter in moving:
-                if parameter.grad is not None and parameter.grad.stride() != parameter.stride():
-                    parameter.grad = torch.empty_like(parameter).copy_(parameter.grad)
+                noised = random.noised(gradient, self.noise * self.clip) / size
+                parameter.grad = torch.empty_like(parameter).copy_(noised)
 
         with ExitStack() as stack:
             stack.enter_context(warnings.catch_warnings())
@@ -120,17 +104,3 @@ def _convolution_norms(
     if layer.bias is not None:
         found[layer.bias] = back.sum(dim=(2, 3)).float().norm(dim=1)
     return found
-
-
-def secret_seed() -> int:
-    return int.from_bytes(os.urandom(8), "big") >> 2
-
-
-def secret_generator(device: torch.device) -> torch.Generator:
-    generator = torch.Generator(device).manual_seed(secret_seed())
-    if device.type == "cpu":
-        # A CPU generator keeps only 32 bits of its seed, few enough to try them all.
-        state = generator.get_state()
-        state[_TWISTER_WORDS] = torch.frombuffer(bytearray(os.urandom(624 * 8)), dtype=torch.uint8)
-        generator.set_state(state)
-    return generator

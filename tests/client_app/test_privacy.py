@@ -9,7 +9,7 @@ from torch import nn
 
 from client_app.passes import Pass, Trained, pull
 from client_app.privacy.ledger import Ledger, Release
-from client_app.privacy.steps import Mechanism, secret_generator
+from client_app.privacy.steps import Mechanism
 from sarto_core.accounting import epsilon_of, noise_for
 from sarto_core.bundle import digest
 from sarto_core.config.algorithms import AlgorithmFile
@@ -110,12 +110,6 @@ def test_rows_are_drawn_one_by_one_and_no_seed_repeats_them():
     assert np.mean([not batch for batch in first]) == pytest.approx(0.95**20, abs=0.05)
     assert np.bincount(np.concatenate(first).astype(int)) == pytest.approx([200] * 20, abs=90)
     assert first != second
-
-
-def test_the_noise_does_not_follow_from_a_32_bit_seed():
-    generator = secret_generator(torch.device("cpu"))
-    guess = torch.Generator().manual_seed(generator.initial_seed())
-    assert not torch.equal(torch.randn(8, generator=generator), torch.randn(8, generator=guess))
 
 
 def test_fifty_rounds_with_a_restart_cost_what_one_accountant_says(tmp_path):
