@@ -80,8 +80,9 @@ class Federation:
         self.root, self._stack, self.network = root, stack, Network(stack)
         self.folder, self.port = DeploymentFolder(root / "fed"), free_port()
         self.server, self.clients, self._started = None, {}, iter(range(10**6))
-        where = ("--host", "127.0.0.1", "--port", self.port)
-        self.sarto("deploy", "init", "fed", *where, "--clients", ",".join(names)).ends_with(0)
+        if names is not None:  # else the folder is there already
+            where = ("--host", "127.0.0.1", "--port", self.port)
+            self.sarto("deploy", "init", "fed", *where, "--clients", ",".join(names)).ends_with(0)
 
     def start(self, *command, **variables):
         log = self.root / f"process{next(self._started)}.log"

@@ -1,0 +1,44 @@
+"""A stored deployment folder serves, and its sites join with their stored kits and folders."""
+
+import pytest
+
+from sarto_core.run_folder import RunFolder
+from tests.deployment.federations import federation
+from tests.stored.archives import ARCHIVES, unpack
+
+pytestmark = pytest.mark.slow
+SITES = ("north", "south")
+PRIVATE = ("privacy=dp_sgd", "privacy.epsilon=2", "data.schema=schema.yaml", "train.batch_size=16")
+
+
+@pytest.fixture(scope="module", params=ARCHIVES, ids=lambda archive: archive.name.split(".")[0])
+def fed(request, tmp_path_factory):
+    root = unpack(request.param, tmp_path_factory.mktemp("stored"))
+    with federation(root, None) as fed:
+        address = f"127.0.0.1:{fed.port}"
+        for site in SITES:
+            fed.join(site, "--server", address, data=root / "tables" / f"{site}.csv")
+        fed.serve("--listen", address)
+        fed.await_online(SITES)
+        yield fed
+
+
+def test_a_stored_run_trains_further_at_its_sites(fed):
+    folder = RunFolder(fed.root / "runs" / "deployed")
+    before, logged = folder.results()["clients"], fed.sent("north")
+    fed.sarto("resume", folder.path, "rounds=3", "engine.dir=fed").ends_with(0)
+    assert [record["round"] for record in folder.history()] == [1, 2, 3]
+    for site in SITES:
+        assert folder.results()["clients"][site]["rows"] == before[site]["rows"]
+    assert fed.sent("north")[: len(logged)] == logged
+
+
+def test_a_sites_ledger_still_counts_what_it_spent(fed):
+    earlier = RunFolder(fed.root / "runs" / "deployed-private")
+    settings = ("data=table", "data.target=outcome", *PRIVATE, "rounds=2", f"init={earlier.path}")
+    process, folder = fed.run("next", *settings)
+    process.ends_with(0)
+    for site in SITES:
+        before = earlier.results()["clients"][site]["privacy"]["epsilon"]
+        # Two equal Gaussian mechanisms cost about √2 times one.
+        assert 1.3 * before < folder.results()["clients"][site]["privacy"]["epsilon"] < 1.6 * before
