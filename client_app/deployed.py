@@ -152,7 +152,7 @@ def deployed_site(setup: str, folder: str) -> DeployedSite:
 def _source(setup: str, flags: str) -> Source:
     config, policy = Setup.model_validate_json(setup).config, Policy.model_validate_json(flags)
     if policy.holds_a_file:
-        return open_site_source(config, policy.name, policy.data, policy.secret)
+        return open_site_source(config, policy.name, policy.data, policy.secret, policy.table)
     return _OnePart(open_source(config), policy)
 
 

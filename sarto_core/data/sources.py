@@ -1,8 +1,9 @@
 """Opens the data that a configuration names. For the client side and the front door only."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from sarto_core.config import Config
 from sarto_core.config.data import (
@@ -37,16 +38,21 @@ def open_source(config: Config) -> Source:
 
 
 def open_site_source(
-    config: Config, name: str, path: str | Path, secret: str | None = None
+    config: Config,
+    name: str,
+    path: str | Path,
+    secret: str | None = None,
+    own: Mapping[str, Any] | None = None,
 ) -> Source:
     """The one client `name`, whose rows are at `path`. `config.data.path` is never opened.
 
-    `secret` is the file of `sarto join --secret`.
+    `secret` is the file of `sarto join --secret`, and `own` has that command's `data.*` settings.
     """
     if isinstance(config.data, TableData):
-        from sarto_core.data.tables.site import SiteSource
+        from sarto_core.data.tables.site import PrivateSiteSource, SiteSource
 
-        return SiteSource(config, name, Path(path), secret)
+        source = PrivateSiteSource if config.private else SiteSource
+        return source(config, name, Path(path), secret, own)
     if isinstance(config.data, BenchmarkData):
         raise UserError(
             f"data={config.data.name} is not a site's own data. Choose data=table or images."

@@ -3,6 +3,7 @@
 Each different cell is read once, so a column costs little more than its distinct values do.
 """
 
+import logging
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +20,7 @@ from sarto_core.data.tables.spelling import BOOLEANS, NO_VALUE, label_key, text_
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 
+log = logging.getLogger("sarto")
 Kind = Literal["number", "date", "boolean", "category"]
 FILE_STRIDE = 1 << 40
 _FEW_CODES = 12
@@ -60,6 +62,8 @@ class Column:
     origin: str = "The table"
     files: tuple[str, ...] = ()
     """Where several are joined, a row's number also counts `FILE_STRIDE` for each file before."""
+    rowwise: bool = False
+    """Each cell is read without regard to the others, and one that cannot be read is missing."""
 
     def take(self, places: np.ndarray) -> Self:
         if self.codes is None:
@@ -102,11 +106,13 @@ class Column:
             return self.values
         values, wrong, twofold = self._parse(kind, decimal, dates)
         codes = self.labels[1]
-        if wrong.any():
-            raise self.complain(wrong[codes], _NOT_A[kind])
-        if twofold.any():
-            raise self.complain(twofold[codes], _TWOFOLD[kind])
-        return values[codes]
+        for cells, problems in ((wrong, _NOT_A), (twofold, _TWOFOLD)):
+            if cells.any():
+                error = self.complain(cells[codes], problems[kind])
+                if not self.rowwise:
+                    raise error
+                log.warning("%s Such cells count as missing: %d.", error, cells[codes].sum())
+        return np.where(wrong | twofold, np.nan, values)[codes]
 
     def read_as(self, kind: Kind, decimal: str = "point", dates: str = "auto") -> Self:
         if kind in ("category", "boolean"):
@@ -141,9 +147,9 @@ class Column:
         """For each distinct cell: its value, whether it is no such value, and whether it is two."""
         texts, twofold = self._texts, np.zeros(len(self._texts), dtype=bool)
         if kind == "number":
-            values, twofold = parse_numbers(texts, decimal)
+            values, twofold = parse_numbers(texts, decimal, rowwise=self.rowwise)
         elif kind == "date":
-            values, twofold = parse_dates(texts, dates)
+            values, twofold = parse_dates(texts, dates, rowwise=self.rowwise)
         else:
             values = np.array([BOOLEANS.get(label_key(text), np.nan) for text in self.labels[0]])
         blank = pc.is_in(texts, pa.array(["", *NO_VALUE])).to_numpy(zero_copy_only=False)
@@ -155,10 +161,10 @@ def column_of(
 ) -> Column:
     """A column of text or of any native type. `missing` holds the keys of cells that are missing."""
     cells, origin = table[name], table.attrs.get("origin", "The table")
-    kind, values = cells.dtype.kind, None
+    kind, values, rowwise = cells.dtype.kind, None, table.attrs.get("rowwise", False)
     if kind == "M" and not as_text:
         days = days_of(pd.Series(cells.to_numpy(object), dtype=object))
-        return Column(str(name), table.index, days, None, "date", origin)
+        return Column(str(name), table.index, days, None, "date", origin, rowwise=rowwise)
     if kind in "iuf" and not as_text:
         values = cells.to_numpy(float, na_value=np.nan)
         if kind == "f" and "64" not in str(cells.dtype) and "double" not in str(cells.dtype):
@@ -166,7 +172,7 @@ def column_of(
     if values is not None and not (np.abs(values) >= 1e100).any():
         markers = parse_numbers(pa.array(sorted(missing)), "point")[0]
         values = np.where(np.isin(values, markers), np.nan, values)
-        return Column(str(name), table.index, values, None, "number", origin)
+        return Column(str(name), table.index, values, None, "number", origin, rowwise=rowwise)
     try:
         codes, distinct = pd.factorize(cells)
     except (TypeError, NotImplementedError) as error:
@@ -178,7 +184,7 @@ def column_of(
     texts = ["" if _is_missing(text, missing, numeric) else text for text in texts]
     merged, labels = pd.factorize(np.array([*texts, ""], dtype=object))
     used, codes = np.unique(merged[codes], return_inverse=True)
-    return Column(str(name), table.index, labels[used], codes, "category", origin)
+    return Column(str(name), table.index, labels[used], codes, "category", origin, rowwise=rowwise)
 
 
 def _is_missing(text: str, missing: frozenset[str], numeric: bool) -> bool:

@@ -17,10 +17,13 @@ _NAMED = rf"^(\d{{1,2}}[ -]?{_MONTH},?[ -]?(\d{{4}}|\d\d)|{_MONTH}( \d{{1,2}},?)
 _EPOCH, _DAY = pd.Timestamp(0, unit="s", tz="UTC"), np.timedelta64(1, "D")
 
 
-def parse_dates(texts: pa.Array, order: str) -> tuple[np.ndarray, np.ndarray]:
+def parse_dates(
+    texts: pa.Array, order: str, *, rowwise: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """The days of each lower-case text, or NaN, and which of them could be read in two ways.
 
-    `01/02/2024` is read as the other texts are written or, if they do not tell, by `order`.
+    `01/02/2024` is read as the other texts are written or, if they do not tell, by `order`. If
+    `rowwise`, no text affects how another is read.
     """
     days, twofold = np.full(len(texts), np.nan), np.zeros(len(texts), dtype=bool)
     if (certain := matching(texts, f"{_YEAR_FIRST}|{_NAMED}")).any():
@@ -28,7 +31,7 @@ def parse_dates(texts: pa.Array, order: str) -> tuple[np.ndarray, np.ndarray]:
     if not (last := matching(texts, _YEAR_LAST)).any():
         return days, twofold
     texts = texts.filter(last)
-    dotted = matching(texts, r"^\d+\.").all()
+    dotted = matching(texts, r"^\d+\.")
     # Two-digit years are 1969 to 2068, as in POSIX.
     for years, century in (("69|[7-9]\\d", "19"), (r"\d\d", "20")):
         short = rf"^(\d+[-/.]\d+)[-/.]({years})($|[ ,t])"
@@ -37,8 +40,13 @@ def parse_dates(texts: pa.Array, order: str) -> tuple[np.ndarray, np.ndarray]:
         _days(pc.replace_substring_regex(texts, _YEAR_LAST, iso))
         for iso in (r"\3-\2-\1\4", r"\3-\1-\2\4")
     )
+    if rowwise:
+        first, second = (day_first, month_first)[:: -1 if order == "month_first" else 1]
+        days[last] = np.where(np.isnan(first), second, first)
+        twofold[last] = (np.abs(first - second) > 0) & ~dotted & (order == "auto")
+        return days, twofold
     lead = np.isfinite(day_first).sum() - np.isfinite(month_first).sum()
-    if order == "auto" and lead == 0 and not dotted:
+    if order == "auto" and lead == 0 and not dotted.all():
         twofold[last] = np.isfinite(day_first) & (day_first != month_first)
     by_day = lead > 0 or (lead == 0 and order != "month_first")
     days[last] = day_first if by_day else month_first

@@ -19,14 +19,14 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_SEPARATORS = "\t;,|"
+SEPARATORS = "\t;,|"
 _SAMPLE_ROWS = 100
-_LONGEST_CELL = 1 << 24
+LONGEST_CELL = 1 << 24
 
 
 def split_rows(content: bytes, encoding: str | None, origin: str) -> tuple[Iterator[Row], str]:
     """The rows, and the separator between their cells."""
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     encoding = _encoding(content, encoding, origin)
 
     def lines() -> Iterator[str]:
@@ -34,17 +34,22 @@ def split_rows(content: bytes, encoding: str | None, origin: str) -> tuple[Itera
 
     sample = list(islice((line for line in lines() if line.strip()), _SAMPLE_ROWS))
     told = re.fullmatch(r'"?sep=(.)"?\n', sample[0], re.IGNORECASE) if sample else None
-    separator = told[1] if told else max(_SEPARATORS, key=lambda mark: _regularity(sample, mark))
-    if not any(separator in line for line in sample) and _regularity(sample, " ") == (1, True):
+    separator = told[1] if told else max(SEPARATORS, key=lambda mark: regularity(sample, mark))
+    if not any(separator in line for line in sample) and regularity(sample, " ") == (1, True):
         separator = " "
     return _rows(lines(), separator, origin, skip_first=bool(told)), separator
 
 
+def marked_encoding(content: bytes) -> list[str]:
+    """The encoding that a file's first bytes show, as a list of one, or else an empty list."""
+    marked = [name for mark, name in _MARKS if content.startswith(mark)][:1]
+    if not marked and b"\0" in content[:2]:
+        return ["utf-16-le" if content[0] else "utf-16-be"]
+    return marked
+
+
 def _encoding(content: bytes, named: str | None, origin: str) -> str:
-    guesses = [name for mark, name in _MARKS if content.startswith(mark)][:1]
-    if not guesses and b"\0" in content[:2]:
-        guesses = ["utf-16-le" if content[0] else "utf-16-be"]
-    for encoding in guesses or ([named] if named else ["utf-8", "cp1252"]):
+    for encoding in marked_encoding(content) or ([named] if named else ["utf-8", "cp1252"]):
         try:
             content.decode(encoding)
         except UnicodeError:
@@ -60,7 +65,7 @@ def _encoding(content: bytes, named: str | None, origin: str) -> str:
     )
 
 
-def _regularity(sample: list[str], separator: str) -> tuple[float, bool]:
+def regularity(sample: list[str], separator: str) -> tuple[float, bool]:
     """The share of rows with the commonest number of cells, and whether the first is among them."""
     lines = (line.strip() if separator == " " else line for line in sample)
     try:

@@ -50,7 +50,7 @@ def read_target(column: Column, task: str, decimal: str, dates: str) -> Column:
     )
     if task == "regression":
         return column.read_as("number", decimal)
-    if column.recognise(decimal, dates) != "number":
+    if column.rowwise or column.recognise(decimal, dates) != "number":
         return column.read_as("category")
     if padded and len(column.values) <= 20 and any(v[0] == "0" != v for v in column.values):
         return column

@@ -16,8 +16,8 @@ from sarto_core.errors import UserError
 
 _SAMPLE_ROWS = 50
 _CELLS_AT_ONCE = 1 << 16
-_NUMBER = re.compile(r"[-−+($€£]*[.,]?\d[\d.,e+\-\s']*[)%€]?", re.IGNORECASE)
-_TOTALS = frozenset({"total", "totals", "grand total", "sum", "gesamt", "summe"})
+NUMBER = re.compile(r"[-−+($€£]*[.,]?\d[\d.,e+\-\s']*[)%€]?", re.IGNORECASE)
+TOTALS = frozenset({"total", "totals", "grand total", "sum", "gesamt", "summe"})
 
 
 def arrange(
@@ -36,7 +36,7 @@ def arrange(
         raise UserError(f"{origin} is empty. Export it again.")
     check_width(max(len(cells) for _, cells in sample), origin)
     known = {column_key(name) for name in (*(columns or expect), target) if name}
-    place = _header_row([cells for _, cells in sample], known)
+    place = header_row([cells for _, cells in sample], known)
     header = sample[place][1]
     if columns and 2 * len(known & set(map(column_key, header))) <= _filled(header):
         place, header = -1, _given_names(columns, target, sample, origin)
@@ -87,7 +87,7 @@ def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _header_row(sample: list[list[str]], known: set[str]) -> int:
+def header_row(sample: list[list[str]], known: set[str]) -> int:
     """The row with the most known names. Failing that, the first that is as full as the data."""
     # A table's top left corner is often blank.
     sizes = [_filled(cells) + (not cells[0].strip()) for cells in sample]
@@ -142,12 +142,12 @@ def _collect(
 def _has_units(table: pd.DataFrame) -> bool:
     """The first row has no number, but has words above several columns of numbers."""
     first, *others = table.iloc[:6].to_numpy(object).tolist()
-    if any(map(_NUMBER.fullmatch, first)):
+    if any(map(NUMBER.fullmatch, first)):
         return False
     above = [
         text_key(cell)
         for cell, *below in zip(first, *others, strict=True)
-        if any(below) and all(map(_NUMBER.fullmatch, filter(None, below)))
+        if any(below) and all(map(NUMBER.fullmatch, filter(None, below)))
     ]
     only_dashes = "-" in first and set(first) <= {"", "-"}
     return only_dashes or sum(cell not in MISSING | NO_VALUE for cell in above) >= 2
@@ -155,4 +155,4 @@ def _has_units(table: pd.DataFrame) -> bool:
 
 def _has_totals(table: pd.DataFrame) -> bool:
     name, first = next(((name, cell) for name, cell in table.iloc[-1].items() if cell), ("", ""))
-    return text_key(first).rstrip(":") in _TOTALS and (table[name] == first).sum() == 1
+    return text_key(first).rstrip(":") in TOTALS and (table[name] == first).sum() == 1

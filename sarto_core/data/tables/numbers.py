@@ -18,13 +18,16 @@ _REWRITES = (
 _SPACED = r"^[+-]?\d{1,3}([ '’]\d{3})+([.,]\d+)?$"
 
 
-def parse_numbers(texts: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:
+def parse_numbers(
+    texts: pa.Array, decimal: str, *, rowwise: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """The value of each lower-case text, or NaN, and which of them could be read in two ways.
 
-    `1,234` is read as the other texts are written or, if they do not tell, by `decimal`.
+    `1,234` is read as the other texts are written or, if they do not tell, by `decimal`. If
+    `rowwise`, no text affects how another is read.
     """
     point, comma = _both_ways(texts)
-    shown = _marks_shown(point, comma)
+    shown = [] if rowwise else _marks_shown(point, comma)
     mark = decimal if not shown else shown[0] if len(shown) == 1 else "auto"
     first, second = (comma, point) if mark == "comma" else (point, comma)
     twofold = np.isfinite(point) & np.isfinite(comma) & (point != comma)

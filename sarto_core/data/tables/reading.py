@@ -17,6 +17,7 @@ from sarto_core.config.data import TableData
 from sarto_core.data.tables.delimited import Row, split_rows
 from sarto_core.data.tables.layout import arrange, check_names, check_width
 from sarto_core.data.tables.numbers import decimal_mark
+from sarto_core.data.tables.rowwise import arrange_rowwise, split_rowwise
 from sarto_core.data.tables.spelling import column_key, text_key, tidy
 from sarto_core.errors import UserError, suggest
 
@@ -66,6 +67,38 @@ def parse_table(
         raise _damaged(origin, error) from error
     decimal = decimal_mark(table, separator) if data.decimal == "auto" else data.decimal
     table.attrs |= {"origin": origin, "decimal": decimal, "dates": data.dates}
+    return table
+
+
+def parse_rowwise(content: bytes, origin: str, data: TableData, own: TableData) -> pd.DataFrame:
+    """Parse a table so that no row stops the reading or changes how another row is read.
+
+    `data` comes from a server, and `own` from the site's operator. Only `own` helps to find the
+    header: a search for the server's names would tell it whether some row holds them.
+    """
+    separator = ","
+    try:
+        if content.startswith(b"\x1f\x8b"):
+            content = _gunzip(content, origin)
+        if content.startswith((b"PAR1\x15", b"\xd0\xcf\x11\xe0")):
+            table = parse_table(content, origin, data)
+        elif content.startswith(b"PK\x03\x04"):
+            cells = _workbook(content, origin, data.model_copy(update={"target": own.target}))
+            table = arrange_rowwise(iter(cells), origin, data.columns, own, ragged=True)
+        else:
+            rows, separator = split_rowwise(content, data.encoding, origin)
+            table = arrange_rowwise(rows, origin, data.columns, own)
+    except _DAMAGED as error:
+        raise _damaged(origin, error) from error
+    decimal = data.decimal
+    if decimal == "auto" and separator != ";":
+        decimal = "point"
+        if decimal_mark(table, separator) == "comma":
+            table.attrs.setdefault("warnings", []).append(
+                f"{origin} seems to have decimal commas, but 1,234 is read as over a thousand. "
+                "Give `sarto join` data.decimal=comma."
+            )
+    table.attrs |= {"origin": origin, "decimal": decimal, "dates": data.dates, "rowwise": True}
     return table
 
 

@@ -1,28 +1,59 @@
 """A real site's own table."""
 
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
 from sarto_core.data.rows import Splits
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.data.tables.columns import BadCell
+from sarto_core.data.tables.columns import BadCell, Column
+from sarto_core.data.tables.encoding import is_filled
 from sarto_core.data.tables.keys import Secret
+from sarto_core.data.tables.merging import Tables
+from sarto_core.data.tables.reading import parse_rowwise, read_file
+from sarto_core.data.tables.rowwise import NoHeader
 from sarto_core.data.tables.source import TableSource
+from sarto_core.data.tables.spelling import NoSuchColumn
+from sarto_core.data.tables.table import Table, typed_table
+from sarto_core.data.tables.targets import class_numbers
 from sarto_core.errors import UserError
+from sarto_core.names import printable
+
+log = logging.getLogger("sarto")
 
 
 class SiteSource(TableSource):
     """One site's own file, all of whose rows are its own. Its errors go to a server, so they say
     where a wrong cell is and not what it holds."""
 
-    def __init__(self, config: Config, name: str, path: Path, secret: str | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        name: str,
+        path: Path,
+        secret: str | None = None,
+        own: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`own` has the `data.*` settings that the site's operator gave."""
         data = config.data.model_copy(update={"client_column": None, "limit": None})
         assert isinstance(data, TableData) and isinstance(config.data, TableData)
         if not isinstance(config.partition, Natural):
             raise UserError("A site's rows are its own, and cannot be dealt. Leave partition out.")
         if config.data.limit:
             raise UserError("data.limit samples all clients' rows together. Leave it out.")
+        if data.key and config.private:
+            raise UserError(
+                "data.key splits rows by the other rows' keys, which privacy=dp_sgd does not cover. "
+                "Leave it out."
+            )
         if data.key and secret is None:
             raise UserError(
                 "data.key needs a secret that all sites have and the server has not. "
@@ -30,7 +61,7 @@ class SiteSource(TableSource):
             )
         if (column := config.data.client_column) and not data.declared:
             data = data.model_copy(update={"ignore": [*(data.ignore or ()), column]})
-        self.may_refuse_rows = not config.private
+        self._own = TableData().model_copy(update=own)
         super().__init__(
             config.model_copy(update={"data": data}),
             {name: path},
@@ -38,13 +69,93 @@ class SiteSource(TableSource):
         )
 
     def summary(self, client: str) -> Summary:
-        try:
+        with self._discreetly():
             return super().summary(client)
+
+    def rows(self, client: str, schema: Schema) -> Splits:
+        with self._discreetly():
+            return super().rows(client, schema)
+
+    @contextmanager
+    def _discreetly(self) -> Iterator[None]:
+        try:
+            yield
         except BadCell as error:
             raise UserError(error.discreet) from error
 
+
+class PrivateSiteSource(SiteSource):
+    """A site's file under differential privacy, where a refusal would be an exact answer about a row.
+
+    Whether a row is used, and as what, depends on that row alone. A cell that does not fit the
+    declared schema is missing, a row with no known label is left out, and only the site's log says so.
+    """
+
+    may_refuse_rows = False
+
     def rows(self, client: str, schema: Schema) -> Splits:
+        declared = Tables({}, self._settings(client)).schema()
+        if not _takes_the_rows_of(schema, declared):
+            raise UserError(
+                "The run's model has other classes or column types than data.schema. "
+                "Declare the schema of the run that init names, or start without init."
+            )
+        return super().rows(client, schema)
+
+    def _load(self, client: str) -> Table:
+        path, data, split = self._files[client], self._settings(client), self._config.split
+        content = read_file(path)
+        settings = data.model_dump_json() + split.model_dump_json() + self._own.model_dump_json()
+        checksum = hashlib.sha256(hashlib.sha256(content).digest() + settings.encode()).hexdigest()
+        frame = parse_rowwise(content, str(path), data, self._own)
+        table = typed_table(frame, data, split, checksum)
+        for warning in table.warnings:
+            log.warning("%s", printable(warning))
+        target, schema = table.roles["target"], Tables({}, data).schema()
+        if schema.classes:
+            labels, codes = target.labels
+            unknown = np.array(class_numbers(labels, schema), dtype=int)[codes] < 0
+            target = _leave_out(target, unknown, target, "is not a class of data.schema")
+        for role, key in (("moment", "split.by"), ("group", "split.group")):
+            if column := table.roles.get(role):
+                problem = f"is missing, and {key} needs it"
+                target = _leave_out(target, ~is_filled(column), column, problem)
+        if not is_filled(target).any():
+            log.warning("No row of %s fits this run. The site will send only noise.", path)
+        return replace(table, roles=table.roles | {"target": target})
+
+    @contextmanager
+    def _discreetly(self) -> Iterator[None]:
         try:
-            return super().rows(client, schema)
-        except BadCell as error:
-            raise UserError(error.discreet) from error
+            yield
+        except NoHeader:
+            raise
+        except NoSuchColumn as error:
+            raise UserError(f"{error.discreet} The site's own log lists its columns.") from error
+        except UserError as error:
+            raise UserError(
+                "This site cannot read its table with this run's settings. Its own log says why."
+            ) from error
+
+
+def _takes_the_rows_of(schema: Schema, declared: Schema) -> bool:
+    """Whether `schema` can encode whatever `declared` can."""
+    features, known = (getattr(own.inputs, "features", {}) for own in (schema, declared))
+    return (
+        bool(features)
+        and all(name in known and known[name].type == own.type for name, own in features.items())
+        and schema.task == declared.task
+        and getattr(schema.target, "positive", None) == getattr(declared.target, "positive", None)
+        and schema.classes == declared.classes
+    )
+
+
+def _leave_out(target: Column, wrong: np.ndarray, cause: Column, problem: str) -> Column:
+    """Take the label off the rows that are `wrong`, and tell the site's operator."""
+    if not (wrong := wrong & is_filled(target)).any():
+        return target
+    log.warning("%s Such rows are left out: %d.", cause.complain(wrong, problem), wrong.sum())
+    if target.codes is None:
+        return replace(target, values=np.where(wrong, np.nan, target.values))
+    codes = np.where(wrong, len(target.values), target.codes)
+    return replace(target, values=np.append(target.values, ""), codes=codes)

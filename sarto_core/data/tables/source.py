@@ -128,9 +128,12 @@ class TableSource:
         self._shares = deal_table(table, config, self._secret)
         return {}
 
+    def _load(self, client: str) -> Table:
+        return load_table(self._files[client], self._settings(client), self._config.split)
+
     def _share(self, client: str) -> Share:
         if client not in self._shares:
-            table = load_table(self._files[client], self._settings(client), self._config.split)
+            table = self._load(client)
             self._shares[client] = share_of(
                 table, np.arange(len(table)), client, self._config, secret=self._secret
             )

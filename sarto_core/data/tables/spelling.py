@@ -22,6 +22,12 @@ _DECIMAL = re.compile(r"[+-]?[0-9]{1,15}(\.[0-9]*)?")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 
 
+class NoSuchColumn(UserError):
+    """A table lacks a column. `discreet` is the message without the names that it does have."""
+
+    discreet = ""
+
+
 def tidy(text: str) -> str:
     if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
@@ -54,7 +60,9 @@ def find_columns(wanted: Iterable[str], names: Iterable[str], where: str, why: s
     found = []
     for name in wanted:
         if column_key(name) not in by_key:
-            hint = suggest(name, by_key.values())
-            raise UserError(printable(f"{where} has no column {name!r}, which {why}. {hint}"))
+            problem = printable(f"{where} has no column {name!r}, which {why}.")
+            error = NoSuchColumn(f"{problem} {printable(suggest(name, by_key.values()))}")
+            error.discreet = problem
+            raise error
         found.append(by_key[column_key(name)])
     return found

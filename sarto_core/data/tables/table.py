@@ -50,7 +50,7 @@ def load_table(path: Path, data: TableData, split: Split) -> Table:
 
     def read() -> Table:
         expect = list(data.declared.features) if data.declared else []
-        return _typed(parse_table(content, str(path), data, expect), data, split, checksum)
+        return typed_table(parse_table(content, str(path), data, expect), data, split, checksum)
 
     if len(content) < _SMALLEST_CACHED:
         return read()
@@ -80,7 +80,8 @@ def join_tables(tables: Sequence[Table]) -> Table:
     )
 
 
-def _typed(frame: pd.DataFrame, data: TableData, split: Split, checksum: str) -> Table:
+def typed_table(frame: pd.DataFrame, data: TableData, split: Split, checksum: str) -> Table:
+    """Give each column of a parsed file its type and its part in the run."""
     origin, style, missing = frame.attrs["origin"], cell_style(frame), missing_keys(data.missing)
     keys = {column_key(name): name for name in frame.columns}
     numeric = sum(bool(re.fullmatch(r"[-\d.,?]+", name)) for name in frame.columns)
