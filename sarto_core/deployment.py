@@ -1,6 +1,7 @@
 """The server's folder of a real federation, and its list of who may connect."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -50,6 +51,12 @@ class DeploymentFolder:
                 f"Make one: sarto deploy init {path} --host HOST --clients a,b,c"
             )
         return folder
+
+    def make_private(self) -> None:
+        """Close the folder to other users: whoever can write in it can have the server run code."""
+        # A container's volume belongs to root, and has no other users.
+        with suppress(PermissionError):
+            self.path.chmod(0o700)
 
     def kit(self, name: str) -> Path:
         return self.path / "kits" / f"{name}.zip"

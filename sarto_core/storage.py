@@ -66,6 +66,14 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+def write_secret(path: Path, content: bytes) -> None:
+    """Write a file that no other user can read at any moment."""
+    with replacing(path) as partial:
+        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+
+
 def write_json(path: Path, value: Mapping[str, Any]) -> None:
     write_text(path, json.dumps({"format": FORMAT, **value}, indent=1, allow_nan=False) + "\n")
 

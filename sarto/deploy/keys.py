@@ -1,7 +1,6 @@
 """A federation's certificates, and its clients' keys."""
 
 import ipaddress
-import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from sarto_core.errors import UserError
-from sarto_core.storage import replacing
+from sarto_core.storage import write_secret
 
 PrivateKey = ec.EllipticCurvePrivateKey
 _VALID_DAYS = 3650
@@ -87,14 +86,6 @@ def read_small(path: Path) -> bytes:
             return file.read(1 << 20)
     except OSError as error:
         raise UserError(f"Cannot read {path} ({error.strerror}). Check the path.") from error
-
-
-def write_secret(path: Path, content: bytes) -> None:
-    """At no moment can another user read it."""
-    with replacing(path) as partial:
-        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
 
 
 def issue_certificates(host: str) -> tuple[bytes, bytes, bytes]:

@@ -10,9 +10,9 @@ from typing import Self
 
 from cryptography import x509
 
-from sarto.deploy.keys import PrivateKey, private_text, read_private_key, read_small, write_secret
+from sarto.deploy.keys import PrivateKey, private_text, read_private_key, read_small
 from sarto_core.errors import UserError
-from sarto_core.storage import FORMAT, check_format
+from sarto_core.storage import FORMAT, check_format, write_secret
 
 _LARGEST = 1 << 16
 

@@ -16,6 +16,7 @@ from sarto.deploy.status import await_registration
 from sarto_core.deployment import DeploymentFolder, Registry
 from sarto_core.errors import UserError, suggest
 from sarto_core.names import printable
+from sarto_core.storage import write_secret
 
 
 def initialise(
@@ -33,10 +34,11 @@ def initialise(
             f"sarto deploy add {path} NAME"
         )
     folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.make_private()
     ca, certificate, key = keys.issue_certificates(registry.host)
     folder.ca_file.write_bytes(ca)
     folder.certificate_file.write_bytes(certificate)
-    keys.write_secret(folder.key_file, key)
+    write_secret(folder.key_file, key)
     for name in names:
         _enrol(folder, registry, name, None)
     write_compose_file(folder, registry)

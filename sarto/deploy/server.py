@@ -31,6 +31,7 @@ def serve(folder: DeploymentFolder, listen: str | None, *, insecure: bool) -> No
     except Timeout as error:
         raise UserError(f"A server is already running for {folder.path}. Stop it first.") from error
     try:
+        folder.make_private()
         folder.status_file.unlink(missing_ok=True)
         shutil.rmtree(folder.flower_home, ignore_errors=True)
         _serve(folder, _free_address(folder.registry(), listen), insecure)
@@ -45,11 +46,11 @@ def _serve(folder: DeploymentFolder, listen: str, insecure: bool) -> None:
     os.environ["no_proxy"] = flower.served_environment(folder)["no_proxy"]
     started, before = uuid.uuid4().hex, None
     with (
-        flower.served_superlink(folder, listen, insecure=insecure) as (control, superlink),
+        flower.served_superlink(folder, listen, insecure=insecure) as superlink,
         closing(Courier(folder)) as courier,
     ):
-        nodes = Nodes(control, None if insecure else folder.ca_file)
-        while superlink.poll() is None:
+        nodes = Nodes(superlink.address, superlink.token, None if insecure else folder.ca_file)
+        while superlink.process.poll() is None:
             registry = folder.registry()
             try:
                 online = nodes.accept_only(set(registry.clients.values()))

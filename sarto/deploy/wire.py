@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+import httpx
 from flwr.app import Message
 from flwr.app.message import remove_content_from_message
 from flwr.client.grpc_rere_client.node_auth_client_interceptor import NodeAuthClientInterceptor
@@ -21,6 +22,7 @@ from flwr.supercore.control import ControlHttpClient
 from flwr.supercore.inflatable import inflatable_object as objects
 from flwr.supercore.inflatable import inflatable_protobuf_utils as calls
 from flwr.supercore.inflatable import inflatable_utils as transfer
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 
 from sarto.deploy.keys import PrivateKey, public_text
 
@@ -141,10 +143,16 @@ class Fleet:
 class Nodes:
     """The keys that a SuperLink accepts. The `flwr` command would take a second for each."""
 
-    def __init__(self, control_address: str, ca: Path | None) -> None:
+    def __init__(self, control_address: str, token: str, ca: Path | None) -> None:
+        self._token = token
         self._client = ControlHttpClient.from_server_address(
-            control_address, ca is None, ca.read_bytes() if ca else None, interceptors=[]
+            control_address, ca is None, ca.read_bytes() if ca else None, interceptors=[self]
         )
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        """Add the owner's token to a request."""
+        context.request.headers["Authorization"] = f"Bearer {self._token}"
+        return call_next(context)
 
     def accept_only(self, keys: set[str]) -> dict[str, bool]:
         """For each key, whether its node is online."""

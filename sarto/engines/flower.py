@@ -1,25 +1,31 @@
 """Everything that knows Flower's command lines, ports, files and environment."""
 
+import base64
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
 import sysconfig
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from sarto.engines.supervised import supervised
 from sarto_core import __version__
 from sarto_core.deployment import SERVED, DeploymentFolder
-from sarto_core.errors import RunError
-from sarto_core.storage import cache_folder, write_text
+from sarto_core.errors import RunError, UserError
+from sarto_core.storage import cache_folder, write_secret, write_text
 
 LOOPBACK = "127.0.0.1"
+TOKEN_VARIABLE = "SARTO_CONTROL_TOKEN"
+"""Gives the SuperLink its token, since any user can read a command line."""
 _CONNECTION = "sarto"
 _START_UP_SECONDS = 120
 
@@ -62,7 +68,10 @@ def environment(home: Path, cluster: str | None = None) -> dict[str, str]:
         "SARTO_CACHE": str(cache_folder()),
         "PYTHONUSERBASE": str(sysconfig.get_config_var("userbase")),
     }
-    if cluster and (token := Path.home() / ".ray" / "auth_token").exists():
+    if not cluster:
+        # Else any user of the machine could run code through Ray's ports.
+        private |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    elif (token := Path.home() / ".ray" / "auth_token").exists():
         private["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", str(token))
     return _own_programs() | private
 
@@ -138,61 +147,89 @@ class Control:
         return reply
 
 
+@dataclass(frozen=True)
+class SuperLink:
+    """A running SuperLink. Its control port is on loopback, and lets in only holders of `token`."""
+
+    address: str
+    token: str
+    process: subprocess.Popen[bytes]
+
+
 @contextmanager
 def simulation_superlink(
     home: Path, log: Path, cluster: str | None = None
 ) -> Iterator[tuple[Control, subprocess.Popen[bytes]]]:
     """A SuperLink of our own, on loopback. It and `home` are gone afterwards."""
-    port, variables = free_port(), environment(home, cluster)
-    command = [
-        "flower-superlink",
-        "--insecure",
-        "--simulation",
-        "--disable-runtime-dependency-installation",
-        *("--host", LOOPBACK, "--port", str(port)),
-    ]
-    (home / "flwr").mkdir()
-    (home / "flwr" / "config.toml").write_text(
-        f'[superlink.{_CONNECTION}]\naddress = "{LOOPBACK}:{port}"\ninsecure = true\n'
-    )
-    with supervised(command, variables, log, scratch=home) as superlink:
-        _wait_for_port(port, superlink, log)
-        yield Control(home, variables), superlink
+    variables = environment(home, cluster)
+    with _superlink(["--simulation"], None, variables, log, scratch=home) as superlink:
+        yield Control(home, variables), superlink.process
 
 
-@contextmanager
 def served_superlink(
     folder: DeploymentFolder, listen: str, *, insecure: bool
-) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    """Nodes reach it at `listen`. Yields its control address, which asks for no key: on loopback.
+) -> AbstractContextManager[SuperLink]:
+    """A SuperLink that nodes reach at `listen`.
 
     Its state is in memory, so no update reaches the disk, and none of a dead run's is delivered.
     """
-    port = free_port()
-    secure = [
-        "--enable-supernode-auth",
-        *("--ssl-ca-certfile", str(folder.ca_file)),
-        *("--ssl-certfile", str(folder.certificate_file)),
-        *("--ssl-keyfile", str(folder.key_file)),
-    ]
-    command = [
-        "flower-superlink",
-        "--disable-runtime-dependency-installation",
-        *("--host", LOOPBACK, "--port", str(port), "--fleet-api-address", listen),
-        *(["--insecure"] if insecure else secure),
-    ]
-    ca = json.dumps(str(folder.ca_file), ensure_ascii=False)
-    folder.flower_home.mkdir(exist_ok=True)
+    flags = ["--fleet-api-address", listen]
+    if not insecure:
+        flags += [
+            "--enable-supernode-auth",
+            *("--ssl-certfile", str(folder.certificate_file)),
+            *("--ssl-keyfile", str(folder.key_file)),
+        ]
     write_app(folder.path / "app")
+    ca = None if insecure else folder.ca_file
+    return _superlink(flags, ca, served_environment(folder), folder.log_file)
+
+
+@contextmanager
+def _superlink(
+    flags: Sequence[str],
+    ca: Path | None,
+    variables: dict[str, str],
+    log: Path,
+    scratch: Path | None = None,
+) -> Iterator[SuperLink]:
+    port, token = free_port(), secrets.token_hex(32)
+    address = f"{LOOPBACK}:{port}"
+    _write_flower_home(Path(variables["FLWR_HOME"]), address, ca, token)
+    command = [
+        *(sys.executable, "-P", "-m", "sarto.engines.superlink"),
+        "--disable-runtime-dependency-installation",
+        *("--host", LOOPBACK, "--port", str(port)),
+        *(("--ssl-ca-certfile", str(ca)) if ca else ("--insecure",)),
+        *flags,
+    ]
+    with supervised(command, variables | {TOKEN_VARIABLE: token}, log, scratch) as process:
+        _wait_for_port(port, process, log)
+        yield SuperLink(address, token, process)
+
+
+def _write_flower_home(home: Path, address: str, ca: Path | None, token: str) -> None:
+    """A new folder, closed to other users, in which `flwr` commands find the server and the token."""
+    try:
+        home.mkdir(mode=0o700)
+    except OSError as error:
+        raise UserError(
+            f"Cannot make {home} afresh ({error.strerror}). Remove it, and start the server as the "
+            f"owner of {home.parent}."
+        ) from error
+    trust = f"root-certificates = {json.dumps(str(ca), ensure_ascii=False)}"
     write_text(
-        folder.flower_home / "config.toml",
-        f'[superlink]\ndefault = "{_CONNECTION}"\n\n'
-        f'[superlink.{_CONNECTION}]\naddress = "{LOOPBACK}:{port}"\n'
-        + ("insecure = true\n" if insecure else f"root-certificates = {ca}\n"),
+        home / "config.toml",
+        f'[superlink]\ndefault = "{_CONNECTION}"\n\n[superlink.{_CONNECTION}]\n'
+        f'address = "{address}"\n{trust if ca else "insecure = true"}\n',
     )
-    with supervised(command, served_environment(folder), folder.log_file) as superlink:
-        _wait_for_port(port, superlink, folder.log_file)
-        yield f"{LOOPBACK}:{port}", superlink
+    # What `flwr login` would store. The command wants a refresh token too, and never needs it.
+    login = {"authn-type": "oidc", "oidc-access-token": token, "oidc-refresh-token": "unused"}
+    stored = {
+        f"flower.account-auth.{address}.{key}": base64.b64encode(value.encode()).decode()
+        for key, value in login.items()
+    }
+    write_secret(home / "credentials.yaml", yaml.safe_dump(stored).encode())
 
 
 def simulated_nodes(nodes: int, workers: int, gpu_share: float) -> str:

@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -66,7 +67,7 @@ class Process(subprocess.Popen):
     def descendant(self, program):
         for child in psutil.Process(self.pid).children(recursive=True):
             with suppress(psutil.Error):
-                if any(part.endswith(f"/{program}") for part in child.cmdline()[:2]):
+                if any(Path(part).name == program for part in child.cmdline()[:4]):
                     return child
         raise AssertionError(f"no {program} is running")
 

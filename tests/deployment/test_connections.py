@@ -18,6 +18,7 @@ from sarto_core import __version__
 from sarto_core.bundle import digest
 from sarto_core.federation import Federation
 from sarto_core.models import build_model, weights_of
+from sarto_core.storage import write_secret
 from tests.deployment.federations import federation, finished
 from tests.deployment.other_code import run_other_code
 from tests.processes import ROOT, digests
@@ -169,7 +170,7 @@ def test_flowers_own_supernode_can_stand_in(tmp_path, train):
     with federation(tmp_path, ["0"]) as fed:
         fed.site("0").mkdir(parents=True)
         Policy(name="0", data="digits").save(fed.site("0"))
-        keys.write_secret(tmp_path / "key", keys.private_text(Kit.load(fed.folder.kit("0")).key))
+        write_secret(tmp_path / "key", keys.private_text(Kit.load(fed.folder.kit("0")).key))
         fed.serve()
         node = fed.start(
             *("flower-supernode", "--superlink", f"127.0.0.1:{fed.port}", "--port", free_port()),

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -28,6 +29,17 @@ from tests.processes import (
 pytest.importorskip("ray")
 pytestmark = pytest.mark.slow
 SAME = "threads=1", "device=cpu", "rounds=3", "train.augment=shift", "data.limit=400"
+STRANGER = """
+import sys, grpc, httpx, psutil
+
+superlink, ray = (
+    next(c.laddr.port for c in psutil.Process(int(pid)).net_connections() if c.status == "LISTEN")
+    for pid in sys.argv[1:]
+)
+print(httpx.post(f"http://127.0.0.1:{superlink}/v1/control/list-runs", trust_env=False).status_code)
+channel = grpc.insecure_channel(f"127.0.0.1:{ray}", [("grpc.enable_http_proxy", 0)])
+print(channel.unary_unary("/ray.rpc.NodeInfoGcsService/GetClusterId").future(b"").code().name)
+"""
 
 
 def marked(mark):
@@ -37,6 +49,15 @@ def marked(mark):
         for process in psutil.process_iter(["environ"])
         if (process.info["environ"] or {}).get("SARTO_TEST_MARK") == str(mark)
     ]
+
+
+def strangers_answers(mark):
+    """What a run's own SuperLink and Ray say to a process that has none of their tokens."""
+    programs = {Path(part).name: str(p.pid) for p in marked(mark) for part in p.cmdline()[:4]}
+    daemons = programs["sarto.engines.superlink"], programs["gcs_server"]
+    enter = ["nsenter", f"--target={daemons[0]}", "-U", "-n", "--preserve-credentials"]
+    command = [*(enter if loopback_only() else []), sys.executable, "-c", STRANGER, *daemons]
+    return subprocess.check_output(command, text=True).split()
 
 
 def test_flwr_run_gives_the_digests_of_the_local_engine(train, tmp_path):
@@ -71,7 +92,7 @@ def test_a_count_of_clients_that_is_not_flowers_is_refused(tmp_path):
 def test_the_simulation_engine_is_killed_resumed_and_leaves_nothing_behind(train, tmp_path):
     """With a method of the user's own, which Ray's processes must find too."""
     own = ROOT / "examples" / "fedproto"
-    folder, same = RunFolder(tmp_path / "run"), (*SAME, "partition.clients=3", "rounds=8")
+    folder, same = RunFolder(tmp_path / "run"), (*SAME, "partition.clients=3", "rounds=20")
     command = [
         *loopback_only(),
         *SARTO,
@@ -86,7 +107,11 @@ def test_the_simulation_engine_is_killed_resumed_and_leaves_nothing_behind(train
     with subprocess.Popen(command, cwd=own, env=marking) as process:
         wait_until(lambda: folder.history() or process.poll() is not None, "a round", 400)
         homes = {daemon.info["environ"].get("RAY_TMPDIR") for daemon in marked(tmp_path)} - {None}
-        process.kill()
+        try:
+            answers = strangers_answers(tmp_path)
+        finally:
+            process.kill()
+    assert answers == ["403", "UNAUTHENTICATED"]
     wait_until(lambda: not marked(tmp_path), "Flower and Ray to end", 60)
     assert folder.results()["status"] == "running"
     assert homes

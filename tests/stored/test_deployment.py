@@ -1,9 +1,14 @@
 """A stored deployment folder serves, and its sites join with their stored kits and folders."""
 
+import shutil
+import sys
+import tomllib
+
 import pytest
 
 from sarto_core.run_folder import RunFolder
 from tests.deployment.federations import federation
+from tests.processes import ROOT
 from tests.stored.archives import ARCHIVES, unpack
 
 pytestmark = pytest.mark.slow
@@ -14,6 +19,7 @@ PRIVATE = ("privacy=dp_sgd", "privacy.epsilon=2", "data.schema=schema.yaml", "tr
 @pytest.fixture(scope="module", params=ARCHIVES, ids=lambda archive: archive.name.split(".")[0])
 def fed(request, tmp_path_factory):
     root = unpack(request.param, tmp_path_factory.mktemp("stored"))
+    (root / "fed").chmod(0o775)  # as a copy may leave it
     with federation(root, None) as fed:
         address = f"127.0.0.1:{fed.port}"
         for site in SITES:
@@ -21,6 +27,22 @@ def fed(request, tmp_path_factory):
         fed.serve("--listen", address)
         fed.await_online(SITES)
         yield fed
+
+
+def test_only_the_folders_owner_can_use_the_control_port(fed):
+    """Another user knows the address and the CA's certificate, and cannot read the token."""
+    home = fed.folder.flower_home
+    private = (fed.folder.path, home, home / "credentials.yaml")
+    assert [path.stat().st_mode & 0o077 for path in private] == [0, 0, 0]
+    address = tomllib.loads((home / "config.toml").read_text())["superlink"]["sarto"]["address"]
+    stranger = ROOT / "tests" / "deployment" / "stranger.py"
+    asked = fed.start(sys.executable, stranger, address, fed.folder.ca_file)
+    assert asked.ends_with(0).split() == ["403"] * 9
+
+    (other := fed.root / "other-home").mkdir()
+    shutil.copy(home / "config.toml", other)
+    refused = fed.start("flwr", "run", fed.folder.path / "app", FLWR_HOME=str(other))
+    assert "Only the user who started" in refused.ends_with(1)
 
 
 def test_a_stored_run_trains_further_at_its_sites(fed):
