@@ -1,6 +1,7 @@
 """The ClientApp: one handler for each kind of message."""
 
 from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,11 +10,13 @@ from flwr.clientapp import ClientApp
 from pydantic import BaseModel
 
 from client_app import offers, verdict
-from client_app.deployed import SITE, DeployedSite, deployed_site
+from client_app.deployed import SITE, DeployedSite
 from client_app.local_norms import with_own_norms
 from client_app.machine import computing, find_device
 from client_app.outbox import note_refusal, through_the_outbox
 from client_app.peers import show_peers
+from client_app.policy import Policy
+from client_app.private_site import PrivateSite
 from client_app.site import Site, site_for
 from client_app.solvers.base import Solver
 from client_app.stacks.gathering import is_gathered
@@ -23,9 +26,11 @@ from sarto_core import __version__
 from sarto_core.bundle import Bundle
 from sarto_core.errors import UserError
 from sarto_core.messages import (
+    Header,
     Hello,
     Question,
     Request,
+    Setup,
     encode,
     pack,
     pack_refusal,
@@ -33,6 +38,7 @@ from sarto_core.messages import (
     read_payload,
     read_setup,
 )
+from sarto_core.verdicts import Comparison, Response, Validation, Verdict
 
 
 def _under_the_runs_settings(
@@ -73,6 +79,8 @@ def roll_call(message: Message, context: Context) -> Message:
 def train(message: Message, context: Context) -> Message:
     solver, request, received, state = _open(message, context)
     receipt, reply = take_turn(solver, request, received, state)
+    for group in solver.client.withheld:
+        reply.tensors.pop(group, None)
     durable = _site(message, context).durable
     if durable or request.accepted or state.tensors or state.values:
         save_state(solver.client.folder, request, state, durable=durable)
@@ -84,28 +92,32 @@ def train(message: Message, context: Context) -> Message:
 @app.evaluate(mods=[_under_the_runs_settings])
 def validate(message: Message, context: Context) -> Message:
     solver, _, received, state = _open(message, context)
-    return _reply(message, context, verdict.validate(solver, received, state))
+    return _evaluate(
+        message, context, Validation, partial(verdict.validate, solver, received, state)
+    )
 
 
 @app.evaluate("compare", mods=[_under_the_runs_settings])
 def compare(message: Message, context: Context) -> Message:
-    return _reply(message, context, verdict.compare(*_open(message, context)))
+    return _evaluate(
+        message, context, Comparison, partial(verdict.compare, *_open(message, context))
+    )
 
 
 @app.evaluate("verdict", mods=[_under_the_runs_settings])
 def decide(message: Message, context: Context) -> Message:
-    return _conclude(message, context, verdict.decide)
+    return _conclude(message, context, Verdict, verdict.decide)
 
 
 @app.evaluate("preview", mods=[_under_the_runs_settings])
 def preview(message: Message, context: Context) -> Message:
     solver, _, received, state = _open(message, context)
-    return _reply(message, context, offers.preview(solver, received, state))
+    return _evaluate(message, context, Validation, partial(offers.preview, solver, received, state))
 
 
 @app.evaluate("offer", mods=[_under_the_runs_settings])
 def respond(message: Message, context: Context) -> Message:
-    return _conclude(message, context, offers.respond)
+    return _conclude(message, context, Response, offers.respond)
 
 
 @app.query("embed", mods=[_under_the_runs_settings])
@@ -128,12 +140,23 @@ def predict(message: Message, context: Context) -> Message:
 def _conclude(
     message: Message,
     context: Context,
-    choose: Callable[[Solver, Request, Bundle, Bundle], BaseModel],
+    kind: type[Header],
+    choose: Callable[[Solver, Request, Bundle, Bundle], Header],
 ) -> Message:
     solver, request, received, state = _open(message, context)
-    chosen = choose(solver, request, received, state)
-    _site(message, context).conclude(solver.client.folder)
-    return _reply(message, context, chosen)
+
+    def work() -> Header:
+        chosen = choose(solver, request, received, state)
+        _site(message, context).conclude(solver.client.folder)
+        return chosen
+
+    return _evaluate(message, context, kind, work)
+
+
+def _evaluate(
+    message: Message, context: Context, kind: type[Header], work: Callable[[], Header]
+) -> Message:
+    return _reply(message, context, _site(message, context).evaluate(kind, work))
 
 
 def _asked_about(message: Message, context: Context) -> tuple[Path, Path, "Secret"]:
@@ -151,8 +174,15 @@ def _reply(
 def _site(message: Message, context: Context) -> Site:
     """The node's own config says whether it is a real site. No message can."""
     if SITE in context.node_config:
-        return deployed_site(read_setup(message.content), str(context.node_config[SITE]))
+        return _real_site(read_setup(message.content), str(context.node_config[SITE]))
     return site_for(read_setup(message.content))
+
+
+@lru_cache(maxsize=1)
+def _real_site(setup: str, folder: str) -> DeployedSite:
+    asked = Setup.model_validate_json(setup)
+    kind = PrivateSite if asked.config.private else DeployedSite
+    return kind(asked, Policy.load(Path(folder)), Path(folder))
 
 
 def _open(message: Message, context: Context) -> tuple[Solver, Request, Bundle, Bundle]:

@@ -43,6 +43,10 @@ class Client:
     """Its folder in the run that `init` names."""
     trainers: Callable[[Config], Trainer] | None = None
     """Gives the trainer of another architecture."""
+    noised_rows: int | None = None
+    """At a real site under privacy, the count of training rows that sets all that leaves."""
+    withheld: frozenset[str] = frozenset()
+    """The groups of tensors that this client's replies leave out."""
 
     @cached_property
     def rows(self) -> Splits:
@@ -102,8 +106,9 @@ class Client:
         if work.seconds:
             raise UserError("Under privacy=dp_sgd a pass that leaves cannot stop by the clock.")
         check_private(self.trainer.model)
-        steps = self.trainer.steps(work, len(rows))
-        rate = 1 / batches_per_epoch(len(rows), self.config.train.batch_size)
+        count = self.noised_rows or len(rows)
+        steps = self.trainer.steps(work, count)
+        rate = 1 / batches_per_epoch(count, self.config.train.batch_size)
         key = f"{purpose} {number} {lr} {digest(work.start)}".replace("/", " ")
         trained = self.ledger.release(
             Release(
@@ -115,14 +120,27 @@ class Client:
                 reserved=work.reserved,
             ),
             privacy,
-            lambda mechanism: self.trainer.run(work, rows, lr, secret_seed(), mechanism),
+            lambda mechanism: self.trainer.run(
+                replace(work, steps=steps),
+                rows,
+                lr,
+                secret_seed(),
+                replace(mechanism, expected_batch_size=rate * count),
+            ),
         )
         return trained or Trained(
             work.start, work.optimizer or {}, 0, 0, 0, lr, False, over_budget=True
         )
 
     def steps(self, work: Pass) -> int:
-        return self.trainer.steps(work, len(self.rows.train))
+        count = self.noised_rows if work.leaves else None
+        return self.trainer.steps(work, count or len(self.rows.train))
+
+    def made_up_rows(self, count: int = 2) -> Rows:
+        """Rows of zeros, of the shape and type of the client's own."""
+        own = self.source.rows(self.name, self.schema).train
+        x, y = (np.zeros((count, *part.shape[1:]), part.dtype) for part in (own.x[:0], own.y))
+        return Rows(x, y)
 
     def features(self, weights: Weights, rows: Rows) -> Tensor:
         """The penultimate features of `rows`."""

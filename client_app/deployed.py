@@ -8,20 +8,24 @@ from typing import TYPE_CHECKING
 from flwr.app import Context
 from pydantic import BaseModel
 
+from client_app.client import Client
+from client_app.disclosure import disclosed
 from client_app.final_model import EMBEDDING_FILE
-from client_app.policy import Policy, permitted
+from client_app.policy import Policy, permitted, withheld_groups
 from client_app.privacy.ledger import Ledger
+from client_app.privacy.roll_call import FILE as ROLL_CALL_FILE
 from client_app.site import Site
+from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.rows import Source, Splits
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.sources import open_site_source, open_source
 from sarto_core.errors import UserError, suggest
 from sarto_core.findings import Findings
-from sarto_core.messages import Presence, Receipt, Request, Setup
+from sarto_core.messages import Presence, Request, Setup
 from sarto_core.names import printable
 from sarto_core.report import write_client_report
 from sarto_core.storage import flush, read_json, write_json
-from sarto_core.verdicts import Comparison, OwnVerdict, Response, Validation, Verdict
+from sarto_core.verdicts import OwnVerdict
 
 if TYPE_CHECKING:
     from sarto_core.data.tables.keys import Secret
@@ -47,18 +51,22 @@ class DeployedSite(Site):
         return self._policy.name
 
     def presence(self, context: Context) -> Presence:
-        policy, summary = self._policy, self._summary
+        policy = self._policy
         if self._setup.encoding is not None:  # a latecomer's rows must fit what was agreed
             self.source.rows(policy.name, self._setup.encoding)
+        summary = self._register()
         if self.config.out:
-            folder = Path(self.config.out)
-            folder.mkdir(parents=True, exist_ok=True)
-            write_json(folder / "roll_call.json", {"fingerprint": summary.fingerprint})
-            flush(folder.parent)
-        if not policy.share_labels:
-            summary = _without_label_counts(summary)
-        summary = self._protected(policy.name, summary)
+            flush(Path(self.config.out).parent)
+        notes = [f"{policy.name} {why}." for why in self._withheld.values()]
+        summary = summary.model_copy(update={"warnings": [*summary.warnings, *notes]})
         return Presence(name=policy.name, summary=summary, max_width=policy.max_width)
+
+    def client(
+        self, context: Context, width: float | None = None, encoding: Schema | None = None
+    ) -> Client:
+        client = super().client(context, width, encoding)
+        client.withheld = frozenset(self._withheld)
+        return client
 
     def ledger(self, name: str) -> Ledger:
         """One for all the runs at this site."""
@@ -77,13 +85,12 @@ class DeployedSite(Site):
             )
 
     def folders(self, name: str) -> tuple[Path, Path | None]:
-        answered = Path(self.config.out or "", "roll_call.json")
+        answered = Path(self.config.out or "", ROLL_CALL_FILE)
         if not self.config.out or not answered.exists():
             raise UserError(
                 "This site's --dir has no record of the run. Give it the earlier --dir."
             )
-        if read_json(answered)["fingerprint"] != self._summary.fingerprint:
-            raise UserError("This site's data has changed since the run began. Restore it.")
+        self._check_rows(answered)
         return answered.parent, Path(self.config.init) if self.config.init else None
 
     def new_rows(self, name: str) -> tuple[Path, Path, "Secret"]:
@@ -104,21 +111,27 @@ class DeployedSite(Site):
         return run, files[name], Secret.read(policy.secret)
 
     def disclose(self, header: BaseModel) -> BaseModel:
-        if isinstance(header, Response):
-            offered = {} if self._policy.keep_scores else header.offered
-            return header.model_copy(
-                update={"offered": offered, "verdict": self.disclose(header.verdict)}
-            )
-        if self._policy.keep_scores:
-            return _without_scores(header)
-        if isinstance(header, Verdict) and not self._policy.share_labels:
-            # A calibration curve counts the test rows of each class.
-            return header.model_copy(update={"calibration": []})
-        return header
+        return disclosed(header, self._policy)
 
     def conclude(self, folder: Path) -> None:
         headline = Findings(OwnVerdict.load(folder).as_results()).headline
         log.info("%s Report: %s", printable(headline), write_client_report(folder))
+
+    def _register(self) -> Summary:
+        """Note the run's rows in its folder, and give what the server may know of them."""
+        summary = self._summary
+        if self.config.out:
+            (folder := Path(self.config.out)).mkdir(parents=True, exist_ok=True)
+            write_json(folder / ROLL_CALL_FILE, {"fingerprint": summary.fingerprint})
+        return summary if self._policy.share_labels else summary.model_copy(update={"labels": None})
+
+    def _check_rows(self, record: Path) -> None:
+        if read_json(record)["fingerprint"] != self._summary.fingerprint:
+            raise UserError("This site's data has changed since the run began. Restore it.")
+
+    @cached_property
+    def _withheld(self) -> dict[str, str]:
+        return withheld_groups(AlgorithmFile.named(self.config.algorithm.name), self._policy)
 
     @cached_property
     def _summary(self) -> Summary:
@@ -144,32 +157,15 @@ class _OnePart:
 
 
 @lru_cache(maxsize=1)
-def deployed_site(setup: str, folder: str) -> DeployedSite:
-    return DeployedSite(Setup.model_validate_json(setup), Policy.load(Path(folder)), Path(folder))
-
-
-@lru_cache(maxsize=1)
 def _source(setup: str, flags: str) -> Source:
     config, policy = Setup.model_validate_json(setup).config, Policy.model_validate_json(flags)
     if policy.holds_a_file:
-        return open_site_source(config, policy.name, policy.data, policy.secret, policy.table)
+        return open_site_source(
+            config,
+            policy.name,
+            policy.data,
+            policy.secret,
+            policy.table,
+            policy.share_labels,
+        )
     return _OnePart(open_source(config), policy)
-
-
-def _without_scores(header: BaseModel) -> BaseModel:
-    """By listing what may leave, so that a score that is added later stays too."""
-    if isinstance(header, Validation):
-        return Validation(scores={})
-    if isinstance(header, Comparison):
-        return Comparison(gaps={})
-    kept = {Receipt: {"turn", "declined", "diverged"}, Verdict: {"chosen", "variant", "privacy"}}
-    return type(header).model_validate(header.model_dump(include=kept[type(header)]))
-
-
-def _without_label_counts(summary: Summary) -> Summary:
-    description = dict(summary.description)
-    target = description.get("target") or {}
-    if target.get("values") and target.get("moments") is not None:
-        # The mean of a target of 0 and 1 is a count too.
-        description["target"] = target | {"moments": {}}
-    return summary.model_copy(update={"labels": None, "description": description})

@@ -75,7 +75,8 @@ class Trainer:
         seed_layers(seed, self.device)
         if work.rows is not None:
             rows = Rows(rows.x[work.rows.numpy()], rows.y[work.rows.numpy()])
-        steps = self.steps(work, len(rows))
+        # A private pass takes its steps even on no rows: that there are none must not show.
+        steps = self.steps(work, max(len(rows), 1) if private else len(rows))
         record = torch.zeros(steps, device=self.device)  # filled in place, as in `_forward`
         batches = self.feeder.batches(rows, steps, seed, private, work.batches)
         gradients = private.applied_to(self.model, moving, len(rows)) if private else nullcontext()

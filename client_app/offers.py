@@ -48,7 +48,7 @@ def respond(solver: Solver, request: Request, received: Bundle, state: Bundle) -
     """Take a later batch's offer as the `federated` model, if the validation rows prefer it."""
     client = solver.client
     own = OwnVerdict.load(client.folder)
-    trials = (_Trial(client, w) for w in solver.offers(received, state, own.verdict.variant))
+    trials = (_Trial(client, w) for w in solver.offers(received, state, own.verdict.variant or ""))
     best, verdict = max(trials, key=lambda trial: rank(client, trial.val)), own.verdict
     if digest(best.weights) == verdict.digest:
         return Response(

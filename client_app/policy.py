@@ -59,6 +59,8 @@ class Policy(Section):
     max_width: Annotated[float, Field(gt=0, le=1)] = 1.0
     share_labels: bool = True
     keep_scores: bool = False
+    share_scores: bool = False
+    """Scores and choices leave in a private run too, outside its ε."""
     allow: list[str] = Field(default_factory=list)
     """The algorithm files and model factories that a run may ask for. Paths are absolute."""
     allow_backbone: list[str] = Field(default_factory=list)
@@ -72,6 +74,11 @@ class Policy(Section):
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:
+        if flags.get("share_scores") and (flags.get("keep_scores") or flags.get("max_epsilon")):
+            raise UserError(
+                "--share-scores sends scores that no ε covers, which --keep-scores and "
+                "--max-epsilon both forbid. Leave one out."
+            )
         try:
             return cls(**flags)
         except ValidationError as error:
@@ -106,6 +113,11 @@ def permitted(setup: "Setup", policy: Policy, site: Path) -> Config:
     known = _ABOUT_COLUMNS_AND_CELLS | _LABELS | _SET_BY_THE_SITE | _ONLY_IF_ALLOWED
     if unknown := [key for key in free_text(asked) if key not in known]:
         raise _could_be_a_path(unknown[0])
+    if policy.max_epsilon and asked.split.by != "random":
+        raise UserError(
+            f"This site has --max-epsilon {policy.max_epsilon:g}, and takes only split.by=random: "
+            "in an ordered split one row moves others in or out of training. Leave split.by out."
+        )
     tree = asked.model_dump()
     tree["out"] = str(run_folder(site, setup.run)) if setup.run else None
     tree["init"] = str(run_folder(site, setup.earlier_run)) if setup.earlier_run else None
@@ -119,6 +131,27 @@ def permitted(setup: "Setup", policy: Policy, site: Path) -> Config:
     if policy.threads or isinstance(asked.threads, int):
         tree["threads"] = policy.threads or min(int(asked.threads), os.cpu_count() or 1)
     return from_stored(tree)
+
+
+def withheld_groups(algorithm: AlgorithmFile, policy: Policy) -> dict[str, str]:
+    """The groups of tensors that the site leaves out of its replies, each with the reason.
+
+    Raises `UserError` if the algorithm cannot do without something that the site keeps.
+    """
+    flags = {
+        "labels": None if policy.share_labels else "--no-share-labels",
+        "scores": "--keep-scores" if policy.keep_scores else None,
+    }
+    withheld = {}
+    for what, reveals in algorithm.reveals.items():
+        if (flag := flags[what]) and not reveals.optional:
+            raise UserError(
+                f"This site has {flag}, and under algorithm={known_as(algorithm.name)} "
+                f"{reveals.how}. Choose another algorithm, or have the site drop that flag."
+            )
+        for group in reveals.optional if flag else ():
+            withheld[group] = f"has {flag}, and sends no {group}, since {reveals.how}"
+    return withheld
 
 
 def free_text(section: BaseModel, prefix: str = "") -> Iterator[str]:
@@ -220,6 +253,7 @@ def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
             f"This site has --max-epsilon {policy.max_epsilon:g}, and joins only runs with "
             "privacy=dp_sgd and an algorithm that supports it."
         )
+    withheld_groups(algorithm, policy)
     try:
         settings = algorithm.settings_type.model_validate(asked.algorithm.settings).model_dump()
     except ValidationError as error:

@@ -1,5 +1,6 @@
 """From a Flower node and a run's setup, to the client that the node stands for."""
 
+from collections.abc import Callable
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
@@ -16,10 +17,10 @@ from client_app.solvers.base import Solver
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.rows import Source
-from sarto_core.data.schema import Schema, Summary
+from sarto_core.data.schema import Schema
 from sarto_core.data.sources import open_source
 from sarto_core.errors import UserError
-from sarto_core.messages import Presence, Request, Setup
+from sarto_core.messages import Header, Presence, Request, Setup
 from sarto_core.models import build_model
 from sarto_core.run_folder import RunFolder
 
@@ -55,7 +56,10 @@ class Site:
 
     def presence(self, context: Context) -> Presence:
         name = self.name(context)
-        return Presence(name=name, summary=self._protected(name, self.source.summary(name)))
+        summary = self.source.summary(name)
+        if self.config.private:
+            summary = protect(summary, self.ledger(name))
+        return Presence(name=name, summary=summary)
 
     def ledger(self, name: str) -> Ledger:
         folder, earlier = self.folders(name)
@@ -72,6 +76,10 @@ class Site:
     def disclose(self, header: BaseModel) -> BaseModel:
         """As much of a reply as the server is told."""
         return header
+
+    def evaluate(self, kind: type[Header], work: Callable[[], Header]) -> Header:
+        """Score or choose models by `work`, and give the reply, which is of type `kind`."""
+        return work()
 
     def conclude(self, folder: Path) -> None:
         """Called once the client's verdict is in `folder`."""
@@ -94,9 +102,6 @@ class Site:
     @cached_property
     def _held_source(self) -> Source:
         return HeldSource(self.source)
-
-    def _protected(self, name: str, summary: Summary) -> Summary:
-        return protect(summary, self.ledger(name)) if self.config.private else summary
 
     def _trainer(self, config: Config, schema: Schema, owner: str) -> Trainer:
         """One for each architecture, and for each `owner` of a schema."""

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from sarto_core.findings import Findings, Scale
 from sarto_core.names import printable
-from sarto_core.privacy import COVERS
+from sarto_core.privacy import coverage
 from sarto_core.report.defences import at_most
 from sarto_core.report.onboarding import gains_of_batches
 from sarto_core.run_folder import rounds_played
@@ -36,13 +36,13 @@ def print_outcome(results: Mapping[str, Any], console: Console) -> None:
             Text(printable(name)),
             f"{sum(client['rows'].values()):,}",
             *(scale.plain(score) for score in scores),
-            _COLUMNS[client["chosen"]],
+            _COLUMNS.get(client["chosen"], "not told"),
             outcomes.get(name, "").removesuffix(" to tell") if client["honest"] else "attacker",
         )
     if len(clients) > _MOST_ROWS:
         table.add_row(f"{len(clients) - _MOST_ROWS:,} more in results.json")
     table.add_section()
-    for label, key in (("mean", "mean"), ("worst tenth", "worst_decile")):
+    for label, key in (("mean", "mean"), ("worst tenth", "worst_decile")) if roles else ():
         table.add_row(label, "", *(scale.plain(summary[role][metric][key]) for role in roles))
     title = f"Test {metric.replace('_', ' ')} after {rounds_played(results)} rounds of "
     if not console.is_terminal:
@@ -55,4 +55,4 @@ def print_outcome(results: Mapping[str, Any], console: Console) -> None:
         spent = (
             f"Privacy: ε = {at_most(privacy['epsilon'])} at most, with δ = {privacy['delta']:g}."
         )
-        console.print(Text(f"{spent} {COVERS}"), soft_wrap=True)
+        console.print(Text(f"{spent} {coverage(clients.values())}"), soft_wrap=True)

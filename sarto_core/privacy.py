@@ -1,6 +1,7 @@
 """What both sides know of differential privacy: a client's account of it, and the models it fits."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
@@ -11,11 +12,6 @@ if TYPE_CHECKING:
     from torch import nn
 
 Epsilon = Annotated[float, Field(ge=0, le=1e12)]
-COVERS = (
-    "ε covers each training row, in everything trained on it that left the client. It does not cover "
-    "row counts, validation and test rows, or the scores and the choice of models, which come from "
-    "models trained without noise."
-)
 
 
 class Spent(Section):
@@ -25,6 +21,19 @@ class Spent(Section):
     delta: Annotated[float, Field(gt=0, lt=1)]
     noise: Epsilon | None
     steps: Annotated[int, Field(ge=0)]
+
+
+def coverage(clients: Iterable[Mapping[str, Any]]) -> str:
+    """Say what ε covers, given the clients' entries in a run's results."""
+    if all(client["chosen"] is None for client in clients):
+        return (
+            "ε covers each row, in all that the sites sent, so their row counts are approximate. "
+            "Each site has its scores and its final model in its own report."
+        )
+    return (
+        "ε covers each training row, in everything trained on it that left the client. It does not "
+        "cover the scores and the choice of models shown here, or a simulation's exact row counts."
+    )
 
 
 def check_private(model: "nn.Module") -> None:

@@ -83,10 +83,13 @@ class Help(Section):
 
 
 class Verdict(Section):
-    """A client that keeps its scores to itself sends only `chosen` and `variant`."""
+    """A client that keeps its scores to itself sends only `chosen`, `variant` and `privacy`.
 
-    chosen: Choice
-    variant: Label
+    A real site in a private run sends only `privacy`.
+    """
+
+    chosen: Choice | None = None
+    variant: Label | None = None
     """Which of the solver's candidates is the federated model."""
     digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
     val: ScoresByRole = Field(default_factory=dict)
@@ -109,7 +112,8 @@ class Verdict(Section):
 class Response(Section):
     """An earlier client's answer to the model that a later batch offers it."""
 
-    taken: bool
+    taken: bool | None = None
+    """`None` from a real site in a private run."""
     offered: Annotated[Scores, AfterValidator(_possible)] = Field(default_factory=dict)
     """That model's test scores, taken or not."""
     verdict: Verdict

@@ -47,6 +47,8 @@ class Ledger:
     most_epsilon: float | None = None
     most_delta: float = 1e-5
     """The site's own limit on all runs together."""
+    count_cost: tuple[Spending, ...] = ()
+    """What the run's row count cost. It is a part of the run's budget."""
 
     def release(
         self, asked: Release, privacy: DpSgd, train: Callable[[Mechanism], Trained]
@@ -60,19 +62,20 @@ class Ledger:
                     **book.values["replies"][asked.key],
                 )
             own = book.values["runs"].setdefault(self.run, [])
+            reserved = (*asked.reserved, *self.count_cost)
             # The noise is set once, so that training a finished run further cannot thin it.
             noise = (
                 own[0][0]
                 if own
                 else noise_for(
-                    privacy.epsilon, privacy.delta, asked.rate, asked.most_steps, asked.reserved
+                    privacy.epsilon, privacy.delta, asked.rate, asked.most_steps, reserved
                 )
             )
             if own and own[-1][:2] == [noise, asked.rate]:
                 own[-1][2] += asked.steps
             else:
                 own.append([noise, asked.rate, asked.steps])
-            spent = epsilon_of([*own, *asked.reserved], privacy.delta)
+            spent = epsilon_of([*own, *reserved], privacy.delta)
             if spent > privacy.epsilon or self._over_limit(book):
                 return None
             trained = train(Mechanism(noise, asked.rate, privacy.clip))
@@ -108,13 +111,41 @@ class Ledger:
                 book.save(self.folder / FILE)
             return book.tensors[key]
 
+    def release_count(self, question: str, exact: int, noise: float) -> int | None:
+        """A row count with Gaussian noise. `None` at the site's limit.
+
+        A question is paid for once, and gets the same answer ever after, in any run.
+        """
+        with self._open() as book:
+            counts = book.values.setdefault("counts", {})
+            if question not in counts:
+                book.values["runs"][f"count {question}"] = [[noise, 1.0, 1]]
+                if self._over_limit(book):
+                    return None
+                # The noise is rounded first, so that no digit of a float can give the count away.
+                drawn = round(SecureRandom().normal(1, noise).item())
+                counts[question] = book.values["last count"] = exact + drawn
+                book.save(self.folder / FILE)
+            return counts[question]
+
+    def last_count(self) -> int:
+        """The newest count that has been released, or 0."""
+        with self._open() as book:
+            return book.values.get("last count", 0)
+
+    def sampling_rate(self) -> float | None:
+        """The rate of the run's first private pass, if it has made one."""
+        with self._open() as book:
+            own = book.values["runs"].get(self.run)
+            return own[0][1] if own else None
+
     def spent(self, delta: float) -> Spent:
         with self._open() as book:
             own = book.values["runs"].get(self.run, [])
             summary = book.values["runs"].get(self.run + _SUMMARY, [])
             return Spent(
                 epsilon=epsilon_of(_all(book), delta),
-                epsilon_of_run=epsilon_of(own + summary, delta),
+                epsilon_of_run=epsilon_of([*own, *summary, *self.count_cost], delta),
                 delta=delta,
                 noise=own[0][0] if own else None,
                 steps=sum(steps for _, _, steps in own),

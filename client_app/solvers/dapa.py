@@ -23,7 +23,7 @@ class Dapa(TrainGiven):
         noise = noise_for(*budget, 1.0, 1) if budget and self._needs_noise(received) else 0.0
         trained = yield Pass(model, leaves=True, reserved=((noise, 1.0, 1),) if noise else ())
         reply = Bundle({"model": trained.weights})
-        if received.values.get("sketch"):
+        if self._sends_sketch(received):
             sketch: Weights | None = self._sketch(received.tensors.get("extractor", model))
             if sketch and noise:
                 sensitivity = sketch_sensitivity(self.client.config)
@@ -32,17 +32,24 @@ class Dapa(TrainGiven):
         return reply
 
     def _needs_noise(self, received: Bundle) -> bool:
-        return self.client.config.private or bool(received.values.get("sketch"))
+        if "sketch" in self.client.withheld:
+            return False
+        return self.client.config.private or self._sends_sketch(received)
+
+    def _sends_sketch(self, received: Bundle) -> bool:
+        return bool(received.values.get("sketch")) and "sketch" not in self.client.withheld
 
     def _sketch(self, extractor: Weights) -> Weights:
-        client, rows = self.client, self.client.rows.train
+        client, held = self.client, len(self.client.rows.train)
+        # With no rows it is all zeros, and is made in the same way: failing would disclose that.
+        rows = client.rows.train if held else client.made_up_rows()
         labels = (
             rows.y
             if client.schema.classes
             else np.digitize(rows.y.reshape(len(rows), -1)[:, 0], TARGET_EDGES)
         )
         members = functional.one_hot(torch.tensor(labels), sketch_classes(client.schema)).T.float()
-        points = torch.zeros(len(rows), 0)
+        members, points = members * bool(held), torch.zeros(len(rows), 0)
         if self.settings.features:
             features = client.features(extractor, rows).flatten(1).float()
             # What follows a ReLU is mostly the same positive offset, which would use up the norm.

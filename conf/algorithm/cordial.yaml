@@ -1,6 +1,8 @@
 name: cordial
 about: Clients see the same rows from different sides, and exchange only small embeddings
 server_holds: each client's embeddings of the rows and the hashes of their keys, and no weights
+reveals:
+  labels: {how: a row's embedding is close to its label}
 strategy:
   _target_: strategies.cordial.Cordial
 solver:

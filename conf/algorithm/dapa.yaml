@@ -2,6 +2,8 @@ name: dapa
 about: A model for each client, mixed from those of clients whose private sketches are alike
 server_holds: each client's latest model, and one noisy sketch of its classes and features
 private: true
+reveals:
+  labels: {how: a sketch counts the rows of each class, optional: [sketch]}
 strategy:
   _target_: strategies.dapa.Dapa
 solver:

@@ -1,6 +1,8 @@
 name: pefll
 about: A hypernetwork generates each client's model from an encoding of its rows
 server_holds: each client's model, and the mean encoding of its rows
+reveals:
+  labels: {how: a client's embedding is a mean over its labels}
 strategy:
   _target_: strategies.pefll.PeFll
 solver:

@@ -49,6 +49,9 @@ def join(
     keep_scores: Annotated[
         bool, typer.Option("--keep-scores", help="Tell the server no score or loss.")
     ] = False,
+    share_scores: Annotated[
+        bool, typer.Option("--share-scores", help="Send scores in private runs too, outside ε.")
+    ] = False,
     max_epsilon: Annotated[
         float | None, typer.Option(help="Join private runs only, up to this ε over all of them.")
     ] = None,
@@ -105,6 +108,7 @@ def join(
         max_width=max_width,
         share_labels=share_labels,
         keep_scores=keep_scores,
+        share_scores=share_scores,
         max_epsilon=max_epsilon,
         allow=joining.allowed_code(allow or []),
         allow_backbone=allow_backbone or [],

@@ -45,6 +45,14 @@ class Accepts(Section):
         return kind | None if default is None or self.optional else kind
 
 
+class Reveals(Section):
+    """How an algorithm's replies give away something that a site may keep at home."""
+
+    how: str
+    optional: list[str] = Field(default_factory=list)
+    """The groups of tensors that hold it, if a reply may leave them out. Else the site refuses."""
+
+
 class AlgorithmFile(Section):
     """Every key that is not named here is a setting, with its default. All have `last_pass`."""
 
@@ -56,6 +64,8 @@ class AlgorithmFile(Section):
     solver: Target
     private: bool = False
     """Its replies are made only of passes that `leave`, so that DP-SGD covers all that it sends."""
+    reveals: dict[Literal["labels", "scores"], Reveals] = Field(default_factory=dict)
+    """What its replies tell beyond a trained model: counts or shares of classes, or scores."""
     own_models: bool = False
     """No weights travel, so each client may have another architecture."""
     aligned: bool = False

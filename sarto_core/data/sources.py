@@ -1,7 +1,6 @@
 """Opens the data that a configuration names. For the client side and the front door only."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,9 @@ from sarto_core.config.data import (
 from sarto_core.config.own_data import CustomData, ImagesData, LeafData
 from sarto_core.data.benchmarks.source import BenchmarkSource
 from sarto_core.data.benchmarks.views import DigitSource, LinearSource
+from sarto_core.data.pools.site import SitePool
 from sarto_core.data.pools.source import PoolSource
-from sarto_core.data.rows import Source, Splits
-from sarto_core.data.schema import Schema, Summary
+from sarto_core.data.rows import Source
 from sarto_core.data.staged import require_staged_data, staged_tables
 from sarto_core.errors import UserError
 
@@ -43,6 +42,7 @@ def open_site_source(
     path: str | Path,
     secret: str | None = None,
     own: Mapping[str, Any] | None = None,
+    share_labels: bool = True,
 ) -> Source:
     """The one client `name`, whose rows are at `path`. `config.data.path` is never opened.
 
@@ -52,7 +52,7 @@ def open_site_source(
         from sarto_core.data.tables.site import PrivateSiteSource, SiteSource
 
         source = PrivateSiteSource if config.private else SiteSource
-        return source(config, name, Path(path), secret, own)
+        return source(config, name, Path(path), secret, own, share_labels=share_labels)
     if isinstance(config.data, BenchmarkData):
         raise UserError(
             f"data={config.data.name} is not a site's own data. Choose data=table or images."
@@ -62,10 +62,12 @@ def open_site_source(
     if config.data.limit:
         raise UserError("data.limit samples all clients' rows together. Leave it out.")
     data = config.data.model_copy(update={"path": str(path)})
-    return _SitePool(config.model_copy(update={"data": data}), name)
+    own_config = config.model_copy(update={"data": data})
+    return SitePool(own_config, name, _open_pool, share_labels=share_labels)
 
 
 def _open_pool(config: Config, site: str | None = None) -> PoolSource:
+    rowwise = site is not None and config.private
     match config.data:
         case ImagesData():
             from sarto_core.data.image_files.source import ImageSource
@@ -78,35 +80,9 @@ def _open_pool(config: Config, site: str | None = None) -> PoolSource:
         case LeafData():
             from sarto_core.data.samples.leaf import leaf_pool
 
-            return PoolSource(config, leaf_pool(config.data), site)
+            return PoolSource(config, leaf_pool(config.data, rowwise=rowwise), site)
         case CustomData():
             from sarto_core.data.samples.custom import custom_pool
 
-            return PoolSource(config, custom_pool(config.data, site), site)
+            return PoolSource(config, custom_pool(config.data, site, rowwise=rowwise), site)
     return BenchmarkSource(config)
-
-
-class _SitePool:
-    """Its errors go to a server, and a file's name may be a patient's. So the cause stays here."""
-
-    def __init__(self, config: Config, name: str) -> None:
-        self.names, self._kind = [name], config.data.name
-        with self._discreetly():
-            self._source = _open_pool(config, name)
-
-    def summary(self, client: str) -> Summary:
-        with self._discreetly():
-            return self._source.summary(client)
-
-    def rows(self, client: str, schema: Schema) -> Splits:
-        with self._discreetly():
-            return self._source.rows(client, schema)
-
-    @contextmanager
-    def _discreetly(self) -> Iterator[None]:
-        try:
-            yield
-        except UserError as error:
-            raise UserError(
-                f"This site cannot use its data as this run's data={self._kind}. Its own log says why."
-            ) from error

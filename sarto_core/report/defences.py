@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from sarto_core.privacy import COVERS
+from sarto_core.privacy import coverage
 from sarto_core.report.charts import GREY, MOST_NAMED, PALETTE, grid_chart
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, folded, note, paragraph, table
@@ -47,7 +47,9 @@ def privacy(facts: Facts) -> Section | None:
     listed = table(["Client", "ε of this run", "ε of all its runs", "δ", "Noise", "Steps"], rows)
     if len(rows) > MOST_NAMED:
         listed = folded(f"Show all {len(rows):,} clients", listed)
-    return Section("privacy", "Privacy", paragraph(text) + listed + note(COVERS))
+    return Section(
+        "privacy", "Privacy", paragraph(text) + listed + note(coverage(clients.values()))
+    )
 
 
 def unused_updates(facts: Facts) -> Section | None:

@@ -36,7 +36,9 @@ def by_client(facts: Facts) -> Section | None:
     for role in roles:
         scores = [findings.score(name, role) for name in findings.clients]
         columns[_ROLES[role].capitalize()] = [scale.score(score) for score in scores]
-    columns["Final is"] = [_ROLES[client["chosen"]] for client in findings.clients.values()]
+    columns["Final is"] = [
+        _ROLES.get(client["chosen"], "-") for client in findings.clients.values()
+    ]
     if findings.compared:
         gains = [
             None if outcome is Outcome.KEPT else findings.gains.get(name)

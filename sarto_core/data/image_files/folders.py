@@ -1,5 +1,6 @@
 """Lists images whose folders say what their client, class and group are."""
 
+import logging
 import os
 import re
 from collections import Counter
@@ -12,8 +13,9 @@ import numpy as np
 from sarto_core.data.pools.pool import SIDE_NAMES
 from sarto_core.data.tables.spelling import text_key, tidy
 from sarto_core.errors import UserError
-from sarto_core.names import in_name_order, printable
+from sarto_core.names import in_name_order, name_some, printable
 
+log = logging.getLogger("sarto")
 _NO_IMAGE = re.compile(
     r"^([.]|~[$]|__MACOSX$|@eaDir$|readme|licen[cs]e$)"
     r"|[.](db|ini|txt|md|json|xml|xmp|aae|ya?ml|csv|tsv|xlsx|parquet|log|py|ipynb|zip)$",
@@ -41,8 +43,14 @@ def image_names(root: Path) -> list[str]:
     return names
 
 
-def list_folders(root: Path, layout: str, *, one_client: bool) -> Listing:
+def list_folders(root: Path, layout: str, *, one_client: bool, rowwise: bool = False) -> Listing:
+    """If `rowwise`, an image that lies above the others' folders is left out, and the log says so."""
     names = image_names(root)
+    if rowwise:
+        usual = Counter(name.count("/") for name in names).most_common(1)[0][0]
+        if stray := [name for name in names if name.count("/") < usual]:
+            log.warning("Images in no class's folder are left out: %s.", name_some(stray))
+        names = [name for name in names if name.count("/") >= usual]
     folders, sides = _without_sides([[_text(n) for n in name.split("/")[:-1]] for name in names])
     depth = Counter(map(len, folders)).most_common(1)[0][0]
     if layout == "auto":

@@ -12,9 +12,9 @@ from sarto_core.config.data import Split, TableData
 from sarto_core.config.own_data import ImagesData
 from sarto_core.data.image_files.folders import Listing
 from sarto_core.data.pools.pool import SIDE_NAMES
-from sarto_core.data.tables.columns import Column, column_of
+from sarto_core.data.tables.columns import BadCell, Column, column_of
 from sarto_core.data.tables.encoding import cell_style, is_filled, read_target
-from sarto_core.data.tables.reading import read_table
+from sarto_core.data.tables.reading import parse_rowwise, read_file, read_table
 from sarto_core.data.tables.spelling import MISSING, column_key, find_columns, label_key, text_key
 from sarto_core.errors import UserError
 
@@ -29,11 +29,15 @@ _SEVERAL = "Several labels for an image are not supported"
 
 
 class Manifest:
-    def __init__(self, path: Path, data: ImagesData) -> None:
+    def __init__(self, path: Path, data: ImagesData, *, rowwise: bool = False) -> None:
+        """If `rowwise`, a row with a wrong cell is left out, and the warnings say so."""
         self._path, self._data = path, data
         written = TableData(target=data.target, encoding=data.encoding, sheet=data.sheet)
         expect = [data.path_column] if data.path_column else _USUAL_NAMES["data.path_column"]
-        self._table = read_table(path, written, expect=[*expect, *_USUAL_NAMES["data.target"]])
+        if rowwise:
+            self._table = parse_rowwise(read_file(path), str(path), written, TableData())
+        else:
+            self._table = read_table(path, written, expect=[*expect, *_USUAL_NAMES["data.target"]])
         self.warnings: list[str] = list(self._table.attrs.get("warnings", []))
         if self._table.empty:
             raise UserError(f"{path} lists no images. It needs a row for each, below its header.")
@@ -67,6 +71,16 @@ class Manifest:
         return np.array(names)[codes], places
 
     def listing(self, split: Split) -> Listing:
+        while True:
+            try:
+                return self._listing(split)
+            except BadCell as error:
+                if not self._table.attrs.get("rowwise"):
+                    raise
+                self.warnings.append(f"{error} Such rows are left out: {len(error.rows)}.")
+                self._table = self._table.drop(index=list(error.rows))
+
+    def _listing(self, split: Split) -> Listing:
         files, (labels, places) = self.files(), self.labels(self._data.task)
         if (again := pd.Series(files).duplicated().to_numpy()).any():
             column = self._text(self._name("data.path_column", self._data.path_column))

@@ -1,5 +1,6 @@
 """Image files as a pool. Each is decoded once, when it is first needed, into the cache."""
 
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from sarto_core.data.splits import TEST
 from sarto_core.errors import UserError
 from sarto_core.names import name_some, printable
 
+log = logging.getLogger("sarto")
 _MEAN, _STD = 120, 64
 """Of a photograph's pixel, roughly. Fixed, so that no statistic of a client's images is needed."""
 _AT_ONCE = 1024
@@ -45,6 +47,8 @@ class _Cached:
     folder: Path
     pixels: RowFile
     done: RowFile
+    rowwise: bool = False
+    """An image that cannot be read is black, and the log says so."""
 
     def read(self, numbers: np.ndarray) -> np.ndarray:
         self.marks(numbers)
@@ -74,7 +78,12 @@ class _Cached:
         try:
             image = decode(self.files[number], self.inputs)
         except UserError as error:
-            return error
+            if not self.rowwise:
+                return error
+            log.warning("%s It counts as a black image.", error)
+            image = np.zeros(
+                (self.inputs.height, self.inputs.width, self.inputs.channels), np.uint8
+            )
         self.pixels.write(number, image)
         return mark_of(image)
 
@@ -85,15 +94,18 @@ class ImageSource(PoolSource):
         assert isinstance(data, ImagesData)
         if data.path is None:
             raise UserError("data.path needs a value: a folder of images, or a manifest.")
-        in_folders = Path(data.path).is_dir()
-        listing = _from_folders(data, site) if in_folders else _from_manifests(data, config)
+        in_folders, rowwise = Path(data.path).is_dir(), site is not None and config.private
+        if in_folders:
+            listing = _from_folders(data, site, rowwise=rowwise)
+        else:
+            listing = _from_manifests(data, config, rowwise=rowwise)
         if config.split.group and listing.groups is None:
             raise UserError(
                 f"split.group={config.split.group}: these folders have no level for groups. Put each "
                 "image in CLIENT/CLASS/GROUP/, or list the images in a manifest."
             )
-        y, classes = settle_labels(listing.labels, data)
-        if listing.groups is not None and listing.sides is not None:
+        y, classes = settle_labels(listing.labels, data, rowwise=rowwise)
+        if listing.groups is not None and listing.sides is not None and not rowwise:
             _refuse_straddling(listing.groups, listing.sides)
         height, width, channels = shape = data.size[0], data.size[-1], 3 if data.colour else 1
         inputs = ImageInputs(
@@ -105,14 +117,16 @@ class ImageSource(PoolSource):
             fit=data.fit,
             bits=data.bits,
         )
-        with cache_entry("images", f"{data.path} {inputs!r}", listing.files) as folder:
+        with cache_entry(
+            "images", f"{data.path} {inputs!r}" + " rowwise" * rowwise, listing.files
+        ) as folder:
             pixels, done = (
                 RowFile(folder / "rows", shape, "u1"),
                 RowFile(folder / "marks", (), "u8"),
             )
         pool = Pool(
             inputs,
-            _Cached(listing.files, inputs, folder, pixels, done),
+            _Cached(listing.files, inputs, folder, pixels, done, rowwise),
             y,
             classes,
             listing.owners,
@@ -139,17 +153,17 @@ class ImageSource(PoolSource):
         return found
 
 
-def _from_folders(data: ImagesData, site: str | None) -> Listing:
+def _from_folders(data: ImagesData, site: str | None, *, rowwise: bool) -> Listing:
     if given := [key for key in _MANIFEST_KEYS if getattr(data, key) and not site]:
         raise UserError(
             f"data.{given[0]} is for a manifest, and data.path is a folder. Name the manifest in "
             "data.path, or leave it out."
         )
     layout = data.layout.removeprefix("client/") if site else data.layout
-    return list_folders(Path(str(data.path)), layout, one_client=site is not None)
+    return list_folders(Path(str(data.path)), layout, one_client=site is not None, rowwise=rowwise)
 
 
-def _from_manifests(data: ImagesData, config: Config) -> Listing:
+def _from_manifests(data: ImagesData, config: Config, *, rowwise: bool) -> Listing:
     from sarto_core.data.image_files.manifest import Manifest, join_listings
     from sarto_core.data.tables.files import find_files, name_clients
 
@@ -163,7 +177,9 @@ def _from_manifests(data: ImagesData, config: Config) -> Listing:
         raise UserError(
             f"data.path: there is nothing at {data.path}. Name a folder of images, or a manifest."
         ) from error
-    listings = [Manifest(file, data).listing(config.split) for file in files.values()]
+    listings = [
+        Manifest(file, data, rowwise=rowwise).listing(config.split) for file in files.values()
+    ]
     return listings[0] if len(listings) == 1 else join_listings(listings, list(files))
 
 

@@ -13,8 +13,15 @@ from sarto_core.errors import UserError, suggest
 from sarto_core.names import name_some, printable
 
 
-def settle_labels(labels: np.ndarray, data: OwnData) -> tuple[np.ndarray, list[str]]:
-    """`Pool.y` and `Pool.classes`. Integers and texts are classes, and so are few whole floats."""
+def settle_labels(
+    labels: np.ndarray, data: OwnData, *, rowwise: bool = False
+) -> tuple[np.ndarray, list[str]]:
+    """`Pool.y` and `Pool.classes`. Integers and texts are classes, and so are few whole floats.
+
+    If `rowwise`, each label is read by the settings alone, and one that does not fit is −1 or NaN.
+    """
+    if rowwise:
+        return _declared_labels(labels, data.classes or []), data.classes or []
     distinct, codes = np.unique(labels, return_inverse=True)
     numeric, floats = labels.dtype.kind != "U", labels.dtype.kind == "f"
     whole = numeric and not (distinct % 1).any()
@@ -37,6 +44,24 @@ def settle_labels(labels: np.ndarray, data: OwnData) -> tuple[np.ndarray, list[s
         known = [str(number) for number in range(len(declared))] if by_number else declared
         return class_places(names, known, "data.classes lists")[codes], declared
     return codes, names
+
+
+def _declared_labels(labels: np.ndarray, classes: list[str]) -> np.ndarray:
+    distinct, codes = np.unique(labels, return_inverse=True)
+    names = [n if isinstance(n, str) else str(n).removesuffix(".0") for n in distinct.tolist()]
+    if not classes:
+        return np.array([_number(name) for name in names], dtype=np.float64)[codes]
+    places = np.array(find_classes(names, classes), dtype=np.int64)
+    if not any(name.isdigit() for name in classes):  # a number is then a place in the list
+        places = np.maximum(places, find_classes(names, list(map(str, range(len(classes))))))
+    return places[codes]
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan
 
 
 def find_classes(labels: Iterable[str], classes: Sequence[str]) -> list[int]:

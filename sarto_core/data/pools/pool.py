@@ -40,3 +40,8 @@ class Pool:
     by_class: bool = False
     """New rows come at the end of their class, not of the pool, so each class is split apart."""
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """Which rows have a label. Only a site under privacy has others, as −1 or NaN."""
+        return self.y >= 0 if self.classes else np.isfinite(self.y)

@@ -39,8 +39,12 @@ class PoolSource:
         self._config, self._pool = config, pool
         self._sides = pool.sides if isinstance(config.partition, Natural) else None
         self._check_settings()
-        self._parts = {site: np.arange(len(pool.y))} if site else self._partition()
+        self._parts = {site: np.flatnonzero(pool.labelled)} if site else self._partition()
         self.names = list(self._parts)
+
+    @property
+    def pool(self) -> Pool:
+        return self._pool
 
     def summary(self, client: str) -> Summary:
         pool, splits = self._pool, self.row_numbers(client)

@@ -20,22 +20,22 @@ from sarto_core.user_code import resolve
 _FORMS = "a torch dataset of (input, label) pairs, or a pair of arrays (x, y)"
 
 
-def custom_pool(data: CustomData, site: str | None = None) -> Pool:
+def custom_pool(data: CustomData, site: str | None = None, *, rowwise: bool = False) -> Pool:
     if data.factory is None:
         if data.path is None or not is_stored(Path(data.path)):
             raise UserError(
                 "data.factory needs a value: the function that returns the datasets, as "
                 "data.factory=file.py:function or package.module:function."
             )
-        return open_samples(Path(data.path), data)
+        return open_samples(Path(data.path), data, rowwise=rowwise)
     with tempfile.TemporaryDirectory(prefix="sarto-") as folder, seeded():
         given = _call(data.factory, data.path)
         if site and isinstance(given, Mapping) and not _is_split(given):
             if site not in (named := {str(name): own for name, own in given.items()}):
                 raise UserError(f"data.factory returns no client {site}. Return one dataset.")
             given = named[site]
-        store_samples(samples_of(given), data, Path(folder), "TMPDIR")
-        return open_samples(Path(folder), data)
+        store_samples(samples_of(given), data, Path(folder), "TMPDIR", rowwise=rowwise)
+        return open_samples(Path(folder), data, rowwise=rowwise)
 
 
 def samples_of(given: Any) -> Iterator[Sample]:

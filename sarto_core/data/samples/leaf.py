@@ -26,14 +26,18 @@ _TEXT_FIELD = 4
 """A tweet is [id, date, query, user, text, source]."""
 
 
-def leaf_pool(data: LeafData) -> Pool:
+def leaf_pool(data: LeafData, *, rowwise: bool = False) -> Pool:
     files = _find(data)
     settings = data.model_dump_json(include={"path", "inputs", "shape", "length", "vocabulary"})
-    with cache_entry("leaf", settings, [str(file) for file, _ in files]) as folder:
+    with cache_entry(
+        "leaf", settings + " rowwise" * rowwise, [str(file) for file, _ in files]
+    ) as folder:
         if not is_stored(folder):
             samples = (sample for file, side in files for sample in read_leaf(file, side))
-            store_samples(samples, data, folder, "SARTO_CACHE")
-        pool = open_samples(folder, data)
+            store_samples(samples, data, folder, "SARTO_CACHE", rowwise=rowwise)
+        pool = open_samples(folder, data, rowwise=rowwise)
+    if rowwise:  # the site is the one client, whatever users its rows are of
+        return pool
     assert pool.owners is not None
     _, users, sizes = np.unique(pool.owners, return_inverse=True, return_counts=True)
     if sizes.max() < data.min_rows:

@@ -1,5 +1,6 @@
 """Writes samples to a folder one at a time, and opens that folder as a pool."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from sarto_core.errors import UserError
 from sarto_core.names import printable
 from sarto_core.storage import flush, read_json, write_json
 
+log = logging.getLogger("sarto")
 SampleInputs = ArrayInputs | TokenInputs | TextInputs
 NO_SIDE = -1
 _WORDS, _HASHES = 40, 1 << 13
@@ -47,17 +49,35 @@ def is_stored(folder: Path) -> bool:
     return (folder / "samples.json").exists()
 
 
-def store_samples(samples: Iterable[Sample], data: SampleData, folder: Path, variable: str) -> None:
-    """`variable` is the environment variable that would move `folder`."""
+def store_samples(
+    samples: Iterable[Sample],
+    data: SampleData,
+    folder: Path,
+    variable: str,
+    *,
+    rowwise: bool = False,
+) -> None:
+    """`variable` is the environment variable that would move `folder`.
+
+    If `rowwise`, a sample that does not fit is left out, and the log says so.
+    """
     inputs, file, highest = None, None, 1
     columns: dict[str, list] = {"labels": [], "owners": [], "sides": [], "marks": []}
-    for number, sample in enumerate(samples):
+    for sample in samples:
+        number = len(columns["labels"])
         try:
             inputs = inputs or _inputs_like(sample.x, data)
             row, label = inputs.row(sample.x), _label(sample.y)
-            if number and isinstance(label, str) != isinstance(columns["labels"][0], str):
+            if (
+                number
+                and not rowwise
+                and isinstance(label, str) != isinstance(columns["labels"][0], str)
+            ):
                 raise ValueError("the labels mix texts and numbers, and should be of one kind")
         except (TypeError, ValueError) as error:
+            if rowwise and inputs:
+                log.warning("%s is left out: %s.", printable(sample.where), printable(str(error)))
+                continue
             ragged = isinstance(inputs, TokenInputs) and "shape" in str(error)
             hint = " Set data.length to pad and cut sequences." if ragged else ""
             raise UserError(printable(f"{sample.where}: {error}.{hint}")) from error
@@ -68,28 +88,29 @@ def store_samples(samples: Iterable[Sample], data: SampleData, folder: Path, var
         values = label, sample.owner, sample.side, mark_of(row)
         for column, value in zip(columns.values(), values, strict=True):
             column.append(value)
-    if inputs is None or file is None:
+    if inputs is None:
         raise UserError(f"data={data.name} has no rows. Check what it reads.")
     if isinstance(inputs, TokenInputs):
         inputs = inputs.model_copy(update={"vocabulary": data.vocabulary or highest + 1})
     with writing_to(folder, variable):
         arrays: dict[str, Any] = columns | {"marks": np.array(columns["marks"], dtype=np.uint64)}
         np.savez(folder / "columns.npz", **arrays)
-        file.flush()
+        if file:
+            file.flush()
         flush(folder / "columns.npz")
         write_json(folder / "samples.json", {"inputs": inputs.model_dump()})  # last: all is there
 
 
-def open_samples(folder: Path, data: SampleData) -> Pool:
+def open_samples(folder: Path, data: SampleData, *, rowwise: bool = False) -> Pool:
     about = read_json(folder / "samples.json")
     inputs: SampleInputs = TypeAdapter(SampleInputs).validate_python(about["inputs"])
     rows = RowFile(folder / "rows", inputs.shape, "f4" if inputs.kind == "array" else "i4")
     with np.load(folder / "columns.npz") as columns:
-        y, classes = settle_labels(columns["labels"], data)
+        y, classes = settle_labels(columns["labels"], data, rowwise=rowwise)
         owners, sides, x = columns["owners"], columns["sides"], _Written(rows, columns["marks"])
     if NO_SIDE in sides and sides.max() != NO_SIDE:
         raise UserError("Only some rows come with a train and test split. Split all, or none.")
-    given = sides.astype(np.int8) if sides.min() < sides.max() else None
+    given = sides.astype(np.int8) if len(np.unique(sides)) > 1 else None
     return Pool(inputs, x, y, classes, owners if (owners != "").any() else None, sides=given)
 
 

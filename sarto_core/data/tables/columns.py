@@ -4,7 +4,7 @@ Each different cell is read once, so a column costs little more than its distinc
 """
 
 import logging
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -44,6 +44,8 @@ class BadCell(UserError):
     """`discreet` is the message without the cell's content, for a site to send to its server."""
 
     discreet = ""
+    rows: Sequence[int] = ()
+    """The numbers of all the rows that have this fault."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ class Column:
         where = printable(f"{self.where(place)}, column {self.name}")
         error = BadCell(f"{where}: {labels[codes[place]][:60]!r} {problem}.")
         error.discreet = f"{where}: the cell {problem}."
+        error.rows = np.asarray(self.rows)[wrong].tolist()
         return error
 
     def floats(self, kind: Kind, decimal: str = "point", dates: str = "auto") -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,14 +15,19 @@ from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
 from sarto_core.data.rows import Splits
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.data.tables.columns import BadCell, Column
+from sarto_core.data.tables.columns import BadCell, Column, column_of
 from sarto_core.data.tables.encoding import is_filled
 from sarto_core.data.tables.keys import Secret
+from sarto_core.data.tables.label_counts import (
+    refuse_dropped_labels,
+    refuse_split_by_labels,
+    without_label_counts,
+)
 from sarto_core.data.tables.merging import Tables
-from sarto_core.data.tables.reading import parse_rowwise, read_file
+from sarto_core.data.tables.reading import parse_rowwise, read_file, read_table
 from sarto_core.data.tables.rowwise import NoHeader
 from sarto_core.data.tables.source import TableSource
-from sarto_core.data.tables.spelling import NoSuchColumn
+from sarto_core.data.tables.spelling import NoSuchColumn, missing_keys
 from sarto_core.data.tables.table import Table, typed_table
 from sarto_core.data.tables.targets import class_numbers
 from sarto_core.errors import UserError
@@ -41,6 +47,8 @@ class SiteSource(TableSource):
         path: Path,
         secret: str | None = None,
         own: Mapping[str, Any] | None = None,
+        *,
+        share_labels: bool = True,
     ) -> None:
         """`own` has the `data.*` settings that the site's operator gave."""
         data = config.data.model_copy(update={"client_column": None, "limit": None})
@@ -61,7 +69,7 @@ class SiteSource(TableSource):
             )
         if (column := config.data.client_column) and not data.declared:
             data = data.model_copy(update={"ignore": [*(data.ignore or ()), column]})
-        self._own = TableData().model_copy(update=own)
+        self._own, self._share_labels = TableData().model_copy(update=own), share_labels
         super().__init__(
             config.model_copy(update={"data": data}),
             {name: path},
@@ -70,18 +78,33 @@ class SiteSource(TableSource):
 
     def summary(self, client: str) -> Summary:
         with self._discreetly():
-            return super().summary(client)
+            summary = super().summary(client)
+            return summary if self._share_labels else self._without_label_counts(summary, client)
 
     def rows(self, client: str, schema: Schema) -> Splits:
         with self._discreetly():
             return super().rows(client, schema)
+
+    def _without_label_counts(self, summary: Summary, client: str) -> Summary:
+        """Also refuse settings under which a count of rows would be the count of a class."""
+        table, data, pinned = self._share(client).table, self._settings(client), self._own.target
+        if self._share(client).unlabelled:
+            frame = read_table(self._files[client], data)
+            missing = missing_keys(self._own.missing)
+            refuse_dropped_labels(table, column_of(frame, table.roles["target"].name, missing))
+        refuse_split_by_labels(table, pinned=bool(pinned))
+        return without_label_counts(summary, table, pinned=bool(pinned))
 
     @contextmanager
     def _discreetly(self) -> Iterator[None]:
         try:
             yield
         except BadCell as error:
-            raise UserError(error.discreet) from error
+            # That a numbered row has no class of some schema would tell its class.
+            said = (
+                error.discreet if self._share_labels else re.sub(r", row \d+", "", error.discreet)
+            )
+            raise UserError(said) from error
 
 
 class PrivateSiteSource(SiteSource):
@@ -101,6 +124,11 @@ class PrivateSiteSource(SiteSource):
                 "Declare the schema of the run that init names, or start without init."
             )
         return super().rows(client, schema)
+
+    def _without_label_counts(self, summary: Summary, client: str) -> Summary:
+        """Count the rows that are left out too: a large ε would show how many of a class are."""
+        train = summary.rows.train + self._share(client).unlabelled
+        return summary.model_copy(update={"rows": summary.rows.model_copy(update={"train": train})})
 
     def _load(self, client: str) -> Table:
         path, data, split = self._files[client], self._settings(client), self._config.split

@@ -1,0 +1,306 @@
+"""What leaves a site that keeps its labels, its scores, or all but ε."""
+
+import json
+import math
+import uuid
+
+import numpy as np
+import pytest
+import torch
+from flwr.app import Context, Message, RecordDict
+from opacus.accountants import RDPAccountant
+from PIL import Image
+
+from client_app.app import app
+from client_app.deployed import SITE
+from client_app.policy import Policy
+from client_app.privacy.ledger import FILE, Ledger
+from client_app.privacy.randomness import SecureRandom
+from sarto.engines.grid import claim_task_identity
+from sarto_core.accounting import noise_for
+from sarto_core.bundle import Bundle
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.groups import choices
+from sarto_core.data.agreement import agree
+from sarto_core.data.schema import Summary
+from sarto_core.errors import UserError
+from sarto_core.messages import Kind, Request, describe, encode, pack, read_payload
+from sarto_core.models import build_model, weights_of
+from sarto_core.verdicts import OwnVerdict
+from tests.deployment.test_site import setup
+
+STRICT = {"max_epsilon": 1, "keep_scores": True, "share_labels": False}
+TABLE = ("data=table", "data.target=y")
+PRIVATE = ("privacy=dp_sgd", "privacy.epsilon=1", "rounds=1", "train.batch_size=8")
+ROWS = [
+    f"P{n},{n % 7 + n / 100},{'ab'[n % 2]},{'ill' if n % 5 == 0 else 'well'}" for n in range(64)
+]
+NEIGHBOURS = {
+    "one more": [*ROWS, "Q,1,a,ill"],
+    "one fewer": ROWS[1:],
+    "another label": ["P0,0.0,a,well", *ROWS[1:]],
+    "an unknown class": [*ROWS, "Q,1,a,cured"],
+    "a wrong cell": ["Q,high,c,ill", *ROWS],
+    "a broken row": [*ROWS[:9], 'Q,"1', *ROWS[9:]],
+    "a wild cell": [*ROWS, "Q,1e99,a,ill"],
+    "one row": ROWS[:1],
+    "no row": [],
+}
+
+
+class Site:
+    """One site folder, asked as a server would ask it."""
+
+    def __init__(self, folder, rows=ROWS, **flags):
+        folder.mkdir()
+        self.folder, self.file = folder, folder.parent / "own.csv"
+        self.write(rows)
+        Policy(**{"name": "north", "data": str(self.file)} | flags).save(folder)
+
+    def write(self, rows):
+        self.file.write_text("\n".join(["name,x,ward,y", *rows]))
+
+    def ask(self, kind, sent, payload=None, **request):
+        claim_task_identity()
+        header = Request(turn=1, round=1, **request)
+        content = pack(header, payload and encode(payload), sent.model_dump_json())
+        context = Context(1, 2, {SITE: str(self.folder)}, RecordDict(), {})
+        reply = app(Message(content, 2, kind.value), context)
+        if reply.has_error():
+            return {"error": reply.error.reason}
+        self.payload = read_payload(reply.content)
+        return describe(reply.content)
+
+    def roll_call(self, *overrides, **fields):
+        said = self.ask(Kind.ROLL_CALL, setup(*overrides, **fields))
+        return said["header"]["summary"] if "header" in said else said
+
+    def join(self, *overrides):
+        """The run's setup after the roll call, and its first model."""
+        self.summary, sent = self.roll_call(*overrides), setup(*overrides)
+        schema = agree({"north": Summary.model_validate(self.summary)}, sent.config)
+        weights = weights_of(build_model(sent.config.model, schema, 0))
+        return sent.model_copy(update={"encoding": schema}), weights
+
+    def play(self, *overrides, scale=1.0):
+        """All the replies of a run of one round."""
+        sent, weights = self.join(*overrides)
+        weights = {name: scale * tensor for name, tensor in weights.items()}
+        model = Bundle({"shared": weights, "model": weights}, {"sketch": True})
+        said = [self.summary, self.ask(Kind.TRAIN, sent, model)]
+        self.update = self.payload
+        kinds = Kind.PREVIEW, Kind.VALIDATE, Kind.COMPARE, Kind.VERDICT, Kind.OFFER
+        return said + [self.ask(kind, sent, model, accepted=1) for kind in kinds]
+
+    @property
+    def spendings(self):
+        runs = Bundle.load(self.folder / FILE).values["runs"]
+        return [spending for run in runs.values() for spending in run]
+
+
+@pytest.fixture
+def private(tmp_path):
+    features = "{x: {type: number}, ward: {type: category, categories: [a, b]}}"
+    schema = tmp_path / "schema.yaml"
+    schema.write_text(f"task: classification\nclasses: [well, ill]\nfeatures: {features}\n")
+    return (*TABLE, *PRIVATE, f"data.schema={schema}")
+
+
+@pytest.fixture
+def same_count(monkeypatch):
+    """Every site draws the noise that makes its count 64, so that nothing else may differ."""
+    release = Ledger.release_count
+    monkeypatch.setattr(SecureRandom, "normal", lambda self, count, std=1.0: torch.zeros(count))
+    monkeypatch.setattr(
+        Ledger, "release_count", lambda s, key, _, noise: release(s, key, 64, noise)
+    )
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "flags"), [("ditto", STRICT), ("dapa", {}), ("fedprox", {"max_epsilon": 1})]
+)
+def test_neighbouring_files_give_the_same_replies_but_for_the_noise(
+    tmp_path, private, same_count, algorithm, flags
+):
+    expected = Site(tmp_path / "first", **flags).play(*private, f"algorithm={algorithm}")
+    assert all("header" in reply for reply in expected[1:])
+    assert expected[1]["tensors"]
+    names = NEIGHBOURS if flags is STRICT else ["one more", "no row"]
+    for name in names:
+        site = Site(tmp_path / name, NEIGHBOURS[name], **flags)
+        assert site.play(*private, f"algorithm={algorithm}") == expected, name
+
+
+def test_the_length_of_a_step_follows_the_noised_count(tmp_path, private, same_count):
+    # 3 equal rows, each clipped to 0.01, are summed and divided by the 64 that the site claims.
+    site = Site(tmp_path / "site", [ROWS[0]] * 3)
+    settings = "train.batch_size=64", "train.steps=1", "privacy.clip=0.01", "train.lr=1"
+    plain = "split.val=0", "split.test=0", "train.schedule=constant", "train.optimizer=sgd"
+    sent, start = site.join(*private, *settings, *plain, "train.weight_decay=0", "algorithm=fedavg")
+    site.ask(Kind.TRAIN, sent, Bundle({"shared": start}))
+    moved = torch.cat([(site.payload.tensors["shared"][n] - start[n]).flatten() for n in start])
+    assert moved.norm().item() == pytest.approx(3 * 0.01 / 64, rel=0.01)
+
+
+def test_a_crafted_model_or_schema_fails_alike_with_and_without_a_row(
+    tmp_path, private, same_count
+):
+    said = []
+    for name, rows in (("with", ["P,1e9,a,ill"]), ("without", [])):
+        site = Site(tmp_path / name, rows, **STRICT)
+        settings = (
+            *private,
+            "split.val=0",
+            "split.test=0",
+            "train.batch_size=64",
+            "algorithm=fedavg",
+        )
+        replies = site.play(*settings, scale=1e30)
+        sent, weights = site.join(*settings)
+        for change in ({"class_weights": [1.0] * 3}, {"classes": ["well", "other"]}):
+            crafted = sent.model_copy(update={"encoding": sent.encoding.model_copy(update=change)})
+            replies.append(site.ask(Kind.TRAIN, crafted, Bundle({"shared": weights})))
+        said.append(replies)
+    assert said[0] == said[1]
+    assert not any("header" in reply for reply in said[0][-2:])
+
+
+def test_scores_and_the_choice_stay_at_home_unless_the_site_shares_them(tmp_path, private):
+    site = Site(tmp_path / "site")
+    verdict = site.play(*private)[-2]["header"]
+    assert {key for key, value in verdict.items() if value} == {"privacy"}
+    own = OwnVerdict.load(site.folder / "runs" / "first")
+    assert own.verdict.test["final"]["accuracy"] is not None
+    assert (site.folder / "runs" / "first" / "report.html").exists()
+    shared = Site(tmp_path / "open", share_scores=True).play(*private)[-2]["header"]
+    assert shared["chosen"]
+    assert shared["test"]
+    with pytest.raises(UserError, match="--share-scores"):
+        Policy.from_flags(name="north", data="digits", share_scores=True, max_epsilon=1)
+
+
+def test_a_count_is_paid_for_once_and_another_question_again(tmp_path, private):
+    site, noise = Site(tmp_path / "site", ROWS * 10, max_epsilon=1), 5 * noise_for(1, 1e-5, 1.0, 1)
+    first = site.roll_call(*private, run=None)
+    for run, seed in (("a", 1), ("b", 2), ("a", 3)):
+        assert site.roll_call(*private, f"seed={seed}", run=run) == first
+    assert site.spendings == [[noise, 1.0, 1]]
+    # No cell is any of these words, and the answers must not show even that.
+    answers = [site.roll_call(*private, f"data.missing=word{n}") for n in range(30)]
+    totals = [sum(answer["rows"].values()) for answer in answers if not answer["warnings"]]
+    assert len(site.spendings) == 1 + len(totals) == 25
+    assert "too little privacy budget" in answers[-1]["warnings"][0]
+    assert noise / 3 < np.std(totals) < 2 * noise
+    assert np.mean(totals) == pytest.approx(641, abs=6 * noise / 24**0.5)
+    assert {answer["fingerprint"] for answer in answers} == {"withheld"}
+
+
+def test_a_run_spends_its_budget_on_the_count_and_the_steps_together(tmp_path, private):
+    site = Site(tmp_path / "site", **STRICT)
+    said = site.play(*private, "algorithm=fedavg", "train.epochs=1")
+    count, (noise, rate, steps) = site.spendings
+    assert 1 / rate == pytest.approx(steps) == math.ceil(said[0]["rows"]["train"] / 8)
+    accountant = RDPAccountant()
+    accountant.history = [tuple(count), (noise, rate, steps)]
+    spent = said[-2]["header"]["privacy"]
+    assert (
+        spent["epsilon"] == spent["epsilon_of_run"] == pytest.approx(accountant.get_epsilon(1e-5))
+    )
+    assert 0.99 <= spent["epsilon"] <= 1
+
+
+def test_a_private_run_goes_on_when_a_row_is_removed(tmp_path, private, caplog):
+    site = Site(tmp_path / "site", **STRICT)
+    before = site.play(*private)
+    site.write(ROWS[20:])
+    assert site.play(*private) == before
+    assert "rows have changed" in caplog.text
+    assert sum(OwnVerdict.load(site.folder / "runs" / "first").rows.model_dump().values()) == 44
+
+
+def test_a_limited_site_takes_no_ordered_split(tmp_path, private):
+    site = Site(tmp_path / "site", max_epsilon=1)
+    assert "split.by=random" in site.roll_call(*private, "split.by=order")["refusal"]
+
+
+@pytest.mark.parametrize("kind", ["folders", "manifest", "leaf"])
+def test_odd_images_and_samples_are_left_out_at_home(tmp_path, same_count, caplog, kind):
+    def made(odd):
+        (root := tmp_path / f"data{odd}").mkdir()
+        labels = ["a", "b"] * 6 + ["other"] * odd
+        if kind == "leaf":
+            x = [[float(n), 1.0] for n in range(len(labels))] + [[1.0]] * odd
+            users = {"u": {"x": x, "y": labels + ["a"] * odd}}
+            (root / "all.json").write_text(json.dumps({"user_data": users}))
+            return root
+        for n, label in enumerate(labels):
+            (root / label).mkdir(exist_ok=True)
+            Image.new("RGB", (8, 8), (20 * n, 0, 0)).save(root / label / f"{n}.png")
+        lines = ["path,label", *(f"{label}/{n}.png,{label}" for n, label in enumerate(labels))]
+        for name in ("a/broken.png", "stray.png")[: 2 * odd]:
+            (root / name).write_text("no image")
+        lines += ["a/broken.png,a", "a/absent.png,b", "a/0.png,a"] * odd
+        (root / "list.csv").write_text("\n".join(lines))
+        return root / "list.csv" if kind == "manifest" else root
+
+    data = "leaf" if kind == "leaf" else "images"
+    settings = f"data={data}", *PRIVATE, "model=mlp", "algorithm=fedavg"
+    sites = [Site(tmp_path / str(n), data=str(made(n)), kind=data, **STRICT) for n in (0, 1)]
+    plain, odd = (site.play(*settings, "data.classes=a,b") for site in sites)
+    assert plain == odd
+    assert all("header" in reply for reply in odd[1:])
+    assert "left out" in caplog.text
+    plain, none = (sites[0].play(*settings, f"data.classes={c},z") for c in "ay")
+    assert plain[1] == none[1]
+    assert "needs data.classes" in sites[0].roll_call(*settings)["refusal"]
+
+
+@pytest.mark.parametrize("epsilon", ["none", "1000", "auto"])
+def test_a_site_that_keeps_its_labels_sends_no_sketch(tmp_path, epsilon):
+    settings = *TABLE, "rounds=1", "algorithm=dapa", f"algorithm.epsilon={epsilon}"
+    keeping, sharing = Site(tmp_path / "a", share_labels=False), Site(tmp_path / "b")
+    said = keeping.play(*settings)
+    assert list(said[1]["tensors"]) == ["model"]
+    assert "sends no sketch" in said[0]["warnings"][-1]
+    assert (said[-2]["header"]["threshold"], said[-2]["header"]["calibration"]) == (None, [])
+    assert list(sharing.play(*settings)[1]["tensors"]) == ["model", "sketch"]
+
+
+def test_a_site_refuses_the_methods_that_need_what_it_keeps(tmp_path):
+    def refused(**flags):
+        site = Site(tmp_path / uuid.uuid4().hex, **flags)
+        said = {
+            name: site.roll_call(*TABLE, f"algorithm={name}", *["data.key=name"] * aligned)
+            for name in choices("algorithm")
+            for aligned in [AlgorithmFile.named(name).aligned]
+        }
+        return {name for name in said if "drop that flag" in said[name].get("refusal", "")}
+
+    assert refused(share_labels=False) == {"cordial", "feddistill", "pefll"}
+    assert refused(keep_scores=True) == {"feddistill"}
+
+
+@pytest.mark.parametrize("labels", [("well", "ill"), ("0", "1")])
+def test_no_question_at_the_roll_call_gives_the_size_of_a_class(tmp_path, labels, private):
+    questions = [
+        TABLE,
+        (*TABLE, "data.task=regression"),
+        (*TABLE, f"data.missing={labels[1]}"),
+        (*TABLE, f"data.positive={labels[1]}"),
+        (*TABLE, "split.group=y"),
+        (*TABLE, private[-1]),
+        ("data=table", "data.target=ward"),
+        ("data=table", "data.target=ward", f"data.missing={labels[1]}"),
+        ("data=table", "data.target=ward", "split.group=y"),
+        ("data=table", "data.target=ward", "data.numbers=y"),
+    ]
+    said = []
+    for every in (3, 4):
+        rows = [f"P{n},{n % 2},{'ab'[n // 2 % 2]},{labels[n % every == 1]}" for n in range(120)]
+        site = Site(tmp_path / str(every), rows, share_labels=False)
+        held_out = "split.val=0", "split.test=0"
+        answers = [site.roll_call(*own, *held_out, "data.ignore=name") for own in questions]
+        said.append([answer | {"fingerprint": None} for answer in answers])
+    assert said[0] == said[1]
+    assert said[0][0]["rows"]["train"] == said[0][6]["rows"]["train"] == 120
+    assert "--no-share-labels" in said[0][2]["refusal"]
