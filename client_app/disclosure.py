@@ -4,6 +4,7 @@ from pydantic import BaseModel
 
 from client_app.policy import Policy
 from sarto_core.messages import Receipt
+from sarto_core.privacy import Spent
 from sarto_core.verdicts import Comparison, Response, Validation, Verdict
 
 
@@ -22,8 +23,9 @@ def disclosed(header: BaseModel, policy: Policy) -> BaseModel:
     return header
 
 
-def blank(kind: type[BaseModel], verdict: Verdict) -> BaseModel:
-    """Make the reply to an evaluation that says nothing of the rows. `verdict` has only the ε spent."""
+def blank(kind: type[BaseModel], spent: Spent) -> BaseModel:
+    """Make the reply to an evaluation that says nothing of the rows."""
+    verdict = Verdict.model_validate({"privacy": spent})
     replies: list[BaseModel] = [
         Validation(scores={}),
         Comparison(gaps={}),

@@ -23,7 +23,7 @@ from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.messages import Header, Setup
 from sarto_core.privacy import check_private
-from sarto_core.verdicts import Validation, Verdict
+from sarto_core.verdicts import Validation
 
 if TYPE_CHECKING:
     from sarto_core.data.tables.keys import Secret
@@ -65,7 +65,7 @@ class PrivateSite(DeployedSite):
             log.exception("Could not evaluate the run's models. The server is not told.")
         assert isinstance(self.config.privacy, DpSgd)
         spent = self.ledger(self._policy.name).spent(self.config.privacy.delta)
-        return cast(Header, blank(kind, Verdict(privacy=spent)))
+        return cast(Header, blank(kind, spent))
 
     def new_rows(self, name: str) -> tuple[Path, Path, "Secret"]:
         raise UserError(

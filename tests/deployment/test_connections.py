@@ -150,6 +150,9 @@ def test_private_runs_add_up_to_the_sites_limit(fed):
     assert folders["second"].history()[-1]["declined"] == {"0": "its privacy budget is spent"}
     roll_calls = [record for record in fed.sent("0") if record["kind"] == "query.roll_call"]
     assert roll_calls[-1]["header"]["summary"]["labels"] is None
+    told = folders["first"].results()["clients"]["0"]
+    assert {key for key, value in told.items() if value} == {"rows", "honest", "privacy"}
+    assert "in its own report" in (folders["first"].path / "report.html").read_text()
 
 
 def test_a_model_of_550_mb_makes_the_round_trip_exactly(fed):
