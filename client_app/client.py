@@ -10,7 +10,7 @@ from torch import Tensor
 
 from client_app.batches import batches_per_epoch
 from client_app.embedding import embedded
-from client_app.final_model import FILE, FinalModel
+from client_app.final_model import FILE, START_FILE, FinalModel
 from client_app.loop import Trainer
 from client_app.optimizers import learning_rate
 from client_app.passes import Pass, Trained
@@ -47,6 +47,8 @@ class Client:
     """At a real site under privacy, the count of training rows that sets all that leaves."""
     withheld: frozenset[str] = frozenset()
     """The groups of tensors that this client's replies leave out."""
+    trainer_for: Callable[[Config, Schema], Trainer] | None = None
+    """Gives a trainer for other inputs or class weights than the run's."""
 
     @cached_property
     def rows(self) -> Splits:
@@ -76,7 +78,8 @@ class Client:
     @cached_property
     def _earlier_model(self) -> Weights | None:
         if self.earlier_folder and (self.earlier_folder / FILE).exists():
-            earlier = FinalModel.load(self.earlier_folder)
+            file = START_FILE if (self.earlier_folder / START_FILE).exists() else FILE
+            earlier = FinalModel.load(self.earlier_folder, file)
             if (
                 earlier.config.model.width == self.config.model.width
             ):  # else it was a slice, of another width
@@ -149,13 +152,19 @@ class Client:
     def outputs(self, weights: Weights, rows: Rows) -> np.ndarray:
         return self.trainer.outputs(weights, rows.x, rows.peers)
 
-    def costs(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """For each row, what the choice among models lowers."""
+    def costs(
+        self, outputs: np.ndarray, y: np.ndarray, votes: np.ndarray | None = None
+    ) -> np.ndarray:
+        """For each row, what the choice among models lowers.
+
+        `votes` are the outputs that pick a row's class, where they are not `outputs`.
+        """
         losses = row_losses(outputs, y, self.schema)
         if self.config.choose_by == "loss" or not self.schema.classes:
             return losses
         weights = np.take(self.schema.class_weights, y) if self.schema.class_weights else 1.0
-        return weights * (outputs.argmax(axis=1) != y) + _TIE_BREAK * losses
+        wrong = (outputs if votes is None else votes).argmax(axis=1) != y
+        return weights * wrong + _TIE_BREAK * losses
 
     def score(self, weights: Weights, rows: Rows) -> Scores:
         return score(self.outputs(weights, rows), rows.y, self.schema)

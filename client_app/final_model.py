@@ -23,6 +23,8 @@ from sarto_core.storage import damaged
 FILE = "model.safetensors"
 EMBEDDING_FILE = "embedding.safetensors"
 """The model whose outputs the peers have learned to read, even if the client itself uses another."""
+START_FILE = "start.safetensors"
+"""What `init` starts from in place of a final model that encodes rows in its own way."""
 
 
 @dataclass(frozen=True)

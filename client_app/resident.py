@@ -35,7 +35,7 @@ class HeldSource:
 
     def __init__(self, source: Source) -> None:
         self._source, self._room = source, MOST_BYTES
-        self._held: dict[str, Splits] = {}
+        self._held: dict[str, tuple[Schema, Splits]] = {}
 
     @property
     def names(self) -> list[str]:
@@ -46,10 +46,11 @@ class HeldSource:
 
     def rows(self, client: str, schema: Schema) -> Splits:
         if client in self._held:
-            return self._held[client]
+            held_as, rows = self._held[client]
+            return rows if held_as == schema else self._source.rows(client, schema)
         rows = self._source.rows(client, schema)
         if (size := sum(own.x.nbytes for own in rows if _fits(own.x))) <= self._room:
-            self._held[client], self._room = rows, self._room - size
+            self._held[client], self._room = (schema, rows), self._room - size
         return rows
 
 

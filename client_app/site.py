@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from flwr.app import Context
 from pydantic import BaseModel
@@ -35,6 +36,7 @@ class Site:
         self.config = setup.config
         self._setup = setup
         self._trainers: dict[str, Trainer] = {}
+        self._passing_trainers = WeakValueDictionary[str, Trainer]()
         self._clients_folder = lru_cache(1024)(RunFolder(str(self.config.out)).client)
 
     @cached_property
@@ -96,7 +98,7 @@ class Site:
         trainer = trainers(config)
         source = self.source if trainer.device.type == "cpu" else self._held_source
         client = Client(name, folder, config, schema, source, trainer, earlier, trainers)
-        client.ledger = self.ledger(name)
+        client.ledger, client.trainer_for = self.ledger(name), self._passing_trainer
         return client
 
     @cached_property
@@ -107,12 +109,19 @@ class Site:
         """One for each architecture, and for each `owner` of a schema."""
         key = config.model.model_dump_json() + owner
         if key not in self._trainers:
-            model, device = (
-                build_model(config.model, schema, config.seed),
-                find_device(config.device),
-            )
-            self._trainers[key] = Trainer(model, schema, config.train, device, config.precision)
+            self._trainers[key] = _new_trainer(config, schema)
         return self._trainers[key]
+
+    def _passing_trainer(self, config: Config, schema: Schema) -> Trainer:
+        """A trainer that lasts while it is used. Clients that share one can train in a stack."""
+        key = f"{config.model.model_dump_json()} {schema.inputs.shape} {schema.class_weights}"
+        trainer = self._passing_trainers.get(key) or _new_trainer(config, schema)
+        return self._passing_trainers.setdefault(key, trainer)
+
+
+def _new_trainer(config: Config, schema: Schema) -> Trainer:
+    model = build_model(config.model, schema, config.seed)
+    return Trainer(model, schema, config.train, find_device(config.device), config.precision)
 
 
 @lru_cache(maxsize=1)

@@ -1,26 +1,22 @@
 """Scores a client's models, and chooses the one that it should use."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from client_app.alone import train_alone
 from client_app.attacks import is_hostile, lie
 from client_app.client import Client
-from client_app.final_model import EMBEDDING_FILE, FinalModel, file_at
+from client_app.final_model import EMBEDDING_FILE, START_FILE, file_at
 from client_app.last_pass import last_pass
 from client_app.peers import help_from_peers
 from client_app.solvers.base import Solver
+from client_app.trial import Trial
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.choosing import Gap, choose
 from sarto_core.config.defences import DpSgd
-from sarto_core.data.rows import Rows
 from sarto_core.data.schema import RowCounts
-from sarto_core.decisions import Decision
-from sarto_core.evidence import Tested, calibration, gain_between
+from sarto_core.evidence import calibration, gain_between
 from sarto_core.messages import Request
-from sarto_core.metrics import Scores, goodness, score
-from sarto_core.models import weights_of
+from sarto_core.metrics import Scores, goodness
 from sarto_core.nested import label, widths_in
 from sarto_core.privacy import Spent
 from sarto_core.verdicts import Choice, Comparison, OwnVerdict, Role, Validation, Verdict
@@ -58,39 +54,42 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
     roles: dict[str, Choice] = {variant: "federated", "global": "global", "alone": "alone"}
     roles = {name: role for name, role in roles.items() if name in contenders}
     chosen = roles[choose(list(roles), gaps, request.priors)]
-    models: dict[Role, Weights] = {role: contenders[name] for name, role in roles.items()}
-    val, test, schema = client.rows.val, client.rows.test, client.schema
-    on_val = {role: client.outputs(weights, val) for role, weights in models.items()}
-    rules = {role: fit_decision(client, models[role], on_val[role]) for role in models}
-    body = {} if client.trainer.body is None else weights_of(client.trainer.body)
-    final = FinalModel(client.name, client.config, schema, models[chosen], rules[chosen], body)
-    final.save(client.folder)
+    schema, y = client.schema, client.rows.test.y
+    trials: dict[Role, Trial] = {
+        role: Trial(*contenders[name], schema) for name, role in roles.items()
+    }
+    final, federated = trials[chosen], trials["federated"]
+    store_final(final, federated)
     if schema.peers:
-        replace(final, weights=models["federated"]).save(client.folder, EMBEDDING_FILE)
-    on_test = {role: client.outputs(weights, test) for role, weights in models.items()}
-
-    def scores(outputs: dict[Role, np.ndarray], y: np.ndarray) -> dict[Role, Scores]:
-        by_role = {role: score(outputs[role], y, schema, rules[role]) for role in models}
-        return {"final": by_role[chosen], **by_role}
-
-    tested = {role: Tested(on_test[role], rules[role]) for role in models}
+        federated.model().save(client.folder, EMBEDDING_FILE)
+    trials = {"final": final, **trials}
     verdict = Verdict(
         chosen=chosen,
         variant=variant.removeprefix(_VARIANT),
-        digest=digest(models["federated"]),
-        val=scores(on_val, val.y),
-        test=scores(on_test, test.y),
-        gain=gain_between(tested[chosen], tested["alone"], test.y, schema)
-        if "alone" in models
+        digest=digest(federated.weights),
+        val={role: trial.val for role, trial in trials.items()},
+        test={role: trial.test for role, trial in trials.items()},
+        gain=gain_between(final.comparable, trials["alone"].comparable, y, schema)
+        if "alone" in trials
         else None,
-        threshold=rules[chosen].threshold,
-        calibration=calibration(tested[chosen], test.y, schema),
+        threshold=final.decision.threshold,
+        calibration=calibration(final.tested, y, schema),
         privacy=_spent(client),
         widths=_at_each_width(solver, received, state),
-        peers=help_from_peers(client, models["federated"], rules["federated"]),
+        peers=help_from_peers(client, federated.weights, federated.decision),
     )
     _keep(client, verdict)
     return disclosed(client, verdict)
+
+
+def store_final(final: Trial, federated: Trial) -> None:
+    """Store `final` and, if a later run could not start from it, `federated` for that purpose."""
+    folder, own, run = final.client.folder, final.client.schema, federated.client.schema
+    if own.model_copy(update={"class_weights": run.class_weights}) == run:
+        (folder / START_FILE).unlink(missing_ok=True)
+    else:
+        federated.model().save(folder, START_FILE)
+    final.model().save(folder)
 
 
 def disclosed(client: Client, verdict: Verdict) -> Verdict:
@@ -105,20 +104,11 @@ def _at_each_width(solver: Solver, received: Bundle, state: Bundle) -> dict[str,
     for width in widths_in(received.tensors):
         client = solver.client.at_width(width)
         (weights,) = type(solver)(client).candidates(received, state).values()
-        _, val, test = client.rows
-        rule = fit_decision(client, weights, client.outputs(weights, val))
-        scores[label(width)] = score(client.outputs(weights, test), test.y, client.schema, rule)
+        trial = Trial(client, weights)
+        scores[label(width)] = trial.test
         if width <= solver.client.config.model.width:
-            model = FinalModel(client.name, client.config, client.schema, weights, rule)
-            model.save(client.folder, file_at(width))
+            trial.model().save(client.folder, file_at(width))
     return scores
-
-
-def fit_decision(client: Client, weights: Weights, on_val: np.ndarray) -> Decision:
-    train, val, _ = client.rows
-    if client.schema.outputs != 2:
-        train = Rows(train.x[:0], train.y[:0])
-    return Decision.fit((on_val, val.y), (client.outputs(weights, train), train.y), client.schema)
 
 
 def _spent(client: Client) -> Spent | None:
@@ -142,21 +132,27 @@ def _keep(client: Client, verdict: Verdict) -> None:
 
 def _contest(
     solver: Solver, request: Request, received: Bundle, state: Bundle
-) -> tuple[dict[str, Weights], dict[str, Gap]]:
-    """The contenders, and their gaps to `alone` or, without a baseline, to the first of them."""
+) -> tuple[dict[str, tuple[Client, Weights]], dict[str, Gap]]:
+    """The contenders, and their gaps to `alone` or, without a baseline, to the first of them.
+
+    Each comes with the client whose schema it takes.
+    """
     client, val = solver.client, solver.client.rows.val
-    contenders = {_VARIANT + name: w for name, w in solver.candidates(received, state).items()}
-    losses = {}
+    models = {_VARIANT + name: w for name, w in solver.candidates(received, state).items()}
+    outputs = {}
     if client.config.algorithm.last_epochs:
-        for slot, name in enumerate(contenders):
-            contenders[name], losses[name] = last_pass(client, contenders[name], slot)
+        for slot, name in enumerate(models):
+            models[name], outputs[name] = last_pass(client, models[name], slot)
     if "shared" in received.tensors:
-        contenders["global"] = received.tensors["shared"]
-    for name, weights in contenders.items():
-        if name not in losses:
-            losses[name] = client.costs(client.outputs(weights, val), val.y)
+        models["global"] = received.tensors["shared"]
+    for name, weights in models.items():
+        if name not in outputs:
+            outputs[name] = client.outputs(weights, val)
+    contenders = {name: (client, weights) for name, weights in models.items()}
+    losses = {name: client.costs(own, val.y) for name, own in outputs.items()}
     if client.config.baseline:
-        contenders["alone"], losses["alone"] = train_alone(client, request.rounds_trained)
+        alone = train_alone(client, request.rounds_trained)
+        contenders["alone"], losses["alone"] = (alone.client, alone.weights), alone.val_costs
     reference = losses.get("alone", next(iter(losses.values())))
     gaps = {name: Gap.between(own, reference) for name, own in losses.items()}
     return contenders, {name: gap for name, gap in gaps.items() if gap is not None}

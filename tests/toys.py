@@ -21,7 +21,7 @@ from sarto_core.config import compose, parse_overrides
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.images import ImageInputs
 from sarto_core.data.rows import Rows, Splits
-from sarto_core.data.schema import RowCounts, Schema
+from sarto_core.data.schema import RowCounts, Schema, Summary
 from sarto_core.messages import Request, encode, pack, read_header, read_payload
 from sarto_core.models import weights_of
 from sarto_core.models.parts import batchnorm_tensors, example_inputs
@@ -114,6 +114,10 @@ class Toy:
         local = batchnorm_tensors(model) if self.config.model.local_batchnorm else ()
         self.strategy.begin({n: t for n, t in weights_of(model).items() if n not in local})
         self.round = 0
+
+    def summary(self, client):
+        count = len(self.held[client])
+        return Summary(rows=RowCounts(train=count, val=0, test=0), fingerprint="", description={})
 
     def rows(self, client, schema):
         return Splits(*[self.held[client]] * 3)

@@ -108,6 +108,15 @@ def balanced_weights(counts: Sequence[float]) -> list[float]:
     return [sum(counts) / (held * count) if count else 1.0 for count in counts]
 
 
+def class_weights(counts: Sequence[float], schema: Schema, config: Config) -> list[float] | None:
+    """The weights that `train.class_weight` gives to classes of these sizes."""
+    if config.train.class_weight == "balanced":
+        return balanced_weights(counts)
+    if config.train.class_weight == "auto" and schema.target is not None and is_rare(counts):
+        return [min(weight, _HEAVIEST_AUTO_WEIGHT) for weight in balanced_weights(counts)]
+    return None
+
+
 def _class_sizes(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[float]:
     if isinstance(config.data, TableData) and config.data.declared:
         return config.data.declared.class_shares
@@ -128,18 +137,14 @@ def _with_training_settings(
     schema: Schema, summaries: Mapping[str, Summary], config: Config
 ) -> Schema:
     """The metric and the class weights. Only a table's defaults follow how rare its classes are."""
-    counts, asked = _class_sizes(summaries, schema, config), config.train.class_weight
+    counts = _class_sizes(summaries, schema, config)
+    if config.train.class_weight == "balanced" and not any(counts):
+        raise UserError(
+            "train.class_weight=balanced needs classes, and their sizes from the clients or "
+            "from class_shares in data.schema. Leave it out."
+        )
     rare = schema.target is not None and is_rare(counts)
-    weights = None
-    if asked == "balanced":
-        if not any(counts):
-            raise UserError(
-                "train.class_weight=balanced needs classes, and their sizes from the clients or "
-                "from class_shares in data.schema. Leave it out."
-            )
-        weights = balanced_weights(counts)
-    elif asked == "auto" and rare:
-        weights = [min(weight, _HEAVIEST_AUTO_WEIGHT) for weight in balanced_weights(counts)]
+    weights = class_weights(counts, schema, config)
     metric = choose_metric(
         config, len(schema.classes), "balanced_accuracy" if rare else schema.metric
     )

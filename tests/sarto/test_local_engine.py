@@ -48,7 +48,7 @@ def test_messages_can_be_made_outside_flowers_runtime_and_errors_come_back_as_re
     assert "No query function registered" in reply.error.reason
 
 
-def test_flowers_private_parts_are_imported_in_two_places_only():
+def test_flowers_private_parts_are_imported_in_three_places_only():
     packages = "sarto", "sarto_core", "server_app", "client_app", "strategies"
     imports = {
         (line.split()[1], file.relative_to(ROOT).as_posix())
@@ -59,7 +59,7 @@ def test_flowers_private_parts_are_imported_in_two_places_only():
     }
     public = {"flwr.app", "flwr.clientapp", "flwr.serverapp", "flwr.serverapp.strategy"}
     places = {place for module, place in imports if module not in public}
-    assert places - {"sarto/deploy/wire.py"} == {"sarto/engines/grid.py"}
+    assert places == {"sarto/deploy/wire.py", "sarto/engines/grid.py", "sarto/engines/superlink.py"}
 
 
 @pytest.mark.slow

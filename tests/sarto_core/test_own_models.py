@@ -118,7 +118,7 @@ def test_a_frozen_body_does_not_move_travel_or_get_stored_twice_and_sees_each_ro
     assert run.results["traffic"]["up_bytes"] == 3 * 3 * 4 * (16 * 10 + 10)
     for file in run.path.glob("clients/*/*.safetensors"):
         stored = {name for group in Bundle.load(file).tensors.values() for name in group}
-        assert stored - {"losses"} == {"head.weight", "head.bias"}
+        assert {name for name in stored if not name.isdigit()} == {"head.weight", "head.bias"}
     (tmp_path / "donor.safetensors").unlink()
     model = sarto.load(run.path).model("1")
     torch.testing.assert_close(model.body[:4].state_dict(), donor[:4].state_dict(), rtol=0, atol=0)

@@ -66,7 +66,7 @@ class Tables:
             targets = {name: own.target for name, own in self._facts.items() if own.target}
             shared = [own.labels or {} for own in self._summaries.values()]
             counts = merge_spellings(pair for own in shared for pair in own.items())
-            fields, features = settle_target(targets, counts, data, self._robust), self._features()
+            fields, features = settle_target(targets, counts, data, self._robust), self.features()
         return Schema(
             inputs=TableInputs(features=features, missing=data.missing or []),
             target=TableTarget(column=str(data.target), positive=data.positive or []),
@@ -141,7 +141,10 @@ class Tables:
         for key in ("ignore", "numbers", "categories"):
             find_columns(getattr(self._data, key) or (), known, "The data", f"data.{key} names")
 
-    def _features(self) -> dict[str, Feature]:
+    def features(self) -> dict[str, Feature]:
+        """The model's inputs, by column."""
+        if self._data.declared:
+            return self._data.declared.features
         settled = {name: self._settle(name, own) for name, own in self._columns.items()}
         if features := {name: feature for name, (feature, _) in settled.items() if feature}:
             return features

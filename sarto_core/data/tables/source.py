@@ -146,7 +146,7 @@ class TableSource:
         """
         if self._files or len(table) * inputs.shape[0] > _LARGEST_ENCODED_WHOLE:
             return None
-        if self._whole is None or self._whole[0] != inputs:
+        if self._whole is None:
             columns = _needed(table, inputs)
             parsed = all(
                 isinstance(feature, CategoryFeature) or column.kind == feature.type
@@ -156,7 +156,8 @@ class TableSource:
                 self._whole = inputs, encode_features(columns, inputs) if parsed else None
             except BadCell:
                 self._whole = inputs, None
-        return self._whole[1]
+        # Other inputs than the first are one client's own, for which all rows would be a waste.
+        return self._whole[1] if self._whole[0] == inputs else None
 
     def _encode(self, share: Share, schema: Schema) -> Splits:
         inputs, table = schema.inputs, share.table
