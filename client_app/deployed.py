@@ -138,7 +138,7 @@ class DeployedSite(Site):
         return self.source.summary(self._policy.name)
 
 
-class _OnePart:
+class _OnePart(Source):
     """One client's rows of a public data set, under the site's name."""
 
     def __init__(self, whole: Source, policy: Policy) -> None:
@@ -165,7 +165,7 @@ def _source(setup: str, flags: str) -> Source:
             policy.name,
             policy.data,
             policy.secret,
-            policy.table,
+            policy.own_data,
             policy.share_labels,
         )
     return _OnePart(open_source(config), policy)

@@ -12,7 +12,9 @@ from torch import nn
 from client_app.loop import Trainer
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.config import Config, from_stored
+from sarto_core.config.data import TableData
 from sarto_core.data.schema import Schema
+from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.decisions import Decision
 from sarto_core.errors import UserError
 from sarto_core.models import build_model
@@ -64,10 +66,11 @@ class FinalModel:
     def load(cls, folder: Path, file: str = FILE) -> Self:
         stored = Bundle.load(folder / file)
         try:
+            config = from_stored(stored.values["config"])
             return cls(
                 stored.values["client"],
-                from_stored(stored.values["config"]),
-                Schema.model_validate(stored.values["schema"]),
+                config,
+                _with_styles(Schema.model_validate(stored.values["schema"]), config),
                 stored.tensors["final"],
                 Decision.model_validate(stored.values["decision"]),
                 _load_body(folder, stored.values["body"]) if "body" in stored.values else {},
@@ -101,6 +104,15 @@ def load_slice(folder: Path, width: float) -> FinalModel:
         f"Choose from {', '.join(held)}" if held else "Leave it out, or train with algorithm=fjord"
     )
     raise UserError(f"--width {width:g}: this client has no model of that width. {fix}.")
+
+
+def _with_styles(schema: Schema, config: Config) -> Schema:
+    """Format 1 stored no style for a table's columns. Its settings say what they can."""
+    inputs, data = schema.inputs, config.data
+    if not (isinstance(inputs, TableInputs) and isinstance(data, TableData)) or inputs.styles:
+        return schema
+    styles = dict.fromkeys([*inputs.features, str(data.target)], data.style)
+    return schema.model_copy(update={"inputs": inputs.model_copy(update={"styles": styles})})
 
 
 def _body_file(folder: Path, name: str) -> Path:

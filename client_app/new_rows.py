@@ -11,9 +11,10 @@ from client_app.final_model import EMBEDDING_FILE, FinalModel
 from sarto_core.bundle import Bundle
 from sarto_core.config.data import TableData
 from sarto_core.data.tables.columns import BadCell
+from sarto_core.data.tables.encoding import read_new_table
 from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.data.tables.keys import Secret, key_columns, keys_of
-from sarto_core.data.tables.reading import read_table
+from sarto_core.data.tables.mapping import mapped
 from sarto_core.errors import UserError
 from sarto_core.messages import Answer
 
@@ -30,8 +31,12 @@ def keyed(model: FinalModel, table: Any, secret: Secret) -> Keyed:
         raise UserError("Rows are matched by data.key. Give a file, or a DataFrame that has it.")
     if any(level is not None and level not in table for level in table.index.names):
         table = table.reset_index(allow_duplicates=True)
-    keys = secret.hashes(keys_of(key_columns(table, data.key)))
-    return Keyed(model.schema.inputs.encode(table), torch.from_numpy(keys))
+    inputs = model.schema.inputs
+    assert isinstance(inputs, TableInputs)
+    keys = secret.hashes(
+        keys_of(key_columns(mapped(table, inputs.rules, inputs.missing), data.key))
+    )
+    return Keyed(inputs.encode(table), torch.from_numpy(keys))
 
 
 def embedded(model: FinalModel, rows: Keyed) -> tuple[Tensor, Tensor]:
@@ -65,6 +70,6 @@ def _read(model: FinalModel, file: Path, secret: Secret) -> Keyed:
     data, inputs = model.config.data, model.schema.inputs
     assert isinstance(data, TableData) and isinstance(inputs, TableInputs)
     try:
-        return keyed(model, read_table(file, data, expect=list(inputs.features)), secret)
+        return keyed(model, read_new_table(file, data, inputs), secret)
     except BadCell as error:
         raise UserError(error.discreet) from error

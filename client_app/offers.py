@@ -58,7 +58,9 @@ def _take(trial: Trial, test: Scores, verdict: Verdict) -> Verdict:
         verdict = verdict.model_copy(
             update={
                 "chosen": "federated",
-                "gain": gain_between(tested, alone, y, client.schema) if alone else None,
+                "gain": gain_between(tested, alone, y, client.schema, client.rows.test.groups)
+                if alone
+                else None,
                 "threshold": trial.decision.threshold,
                 "calibration": calibration(tested, y, client.schema),
             }

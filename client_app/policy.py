@@ -10,12 +10,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from sarto_core.config import Config, from_stored
 from sarto_core.config.algorithms import Accepts, AlgorithmFile
 from sarto_core.config.fields import Count, Positive, Section
 from sarto_core.config.groups import choices
+from sarto_core.config.mapping import (
+    EVERY_CLIENT,
+    DataMapping,
+    Rules,
+    on_top,
+    rules_for,
+    source_name,
+)
+from sarto_core.data.tables.spelling import column_key
 from sarto_core.errors import UserError
 from sarto_core.names import file_name
 from sarto_core.storage import read_record, write_json
@@ -30,6 +39,7 @@ _ABOUT_COLUMNS_AND_CELLS = frozenset(
         *("data.ignore", "data.numbers", "data.categories", "data.columns", "data.missing"),
         *("data.encoding", "data.sheet", "data.schema.classes", "data.schema.features"),
         *("data.classes", "data.path_column", "data.key", "split.cuts"),
+        *("data.known", "data.mapping"),
     }
 )
 _LABELS = frozenset({"preset.name", "model.head"})
@@ -37,7 +47,7 @@ _SET_BY_THE_SITE = frozenset({"out", "init", "engine.dir", "data.path", "model.w
 _ONLY_IF_ALLOWED = frozenset({"algorithm.name", "model.factory", "model.backbone", "data.factory"})
 OWN_TABLE_KEYS = (
     *("target", "ignore", "columns", "path_column", "sheet", "key"),
-    *("missing", "decimal", "dates", "encoding"),
+    *("missing", "decimal", "dates", "encoding", "mapping"),
 )
 """The `data.*` settings that a site may give for its own file."""
 
@@ -53,7 +63,9 @@ class Policy(Section):
     part: str | None = None
     """Of a public data set, the client of the run's partition that the site stands for."""
     table: dict[str, str | list[str]] = Field(default_factory=dict)
-    """Those of `OWN_TABLE_KEYS` that the operator gave."""
+    """Those of `OWN_TABLE_KEYS` that the operator gave, but for the mapping."""
+    rules: Rules = Field(default_factory=dict)
+    """The site's own part of `data.mapping`."""
     device: Literal["auto", "cpu", "cuda", "mps"] | None = None
     threads: Count | None = None
     max_width: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -91,6 +103,11 @@ class Policy(Section):
     @property
     def holds_a_file(self) -> bool:
         return Path(self.data).is_absolute()
+
+    @property
+    def own_data(self) -> dict[str, Any]:
+        """The `data.*` settings that the operator gave."""
+        return self.table | ({"mapping": {self.name: self.rules}} if self.rules else {})
 
     def save(self, site: Path) -> None:
         write_json(site / FILE, self.model_dump(mode="json"))
@@ -205,7 +222,31 @@ def _data(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:
                     f"data.target={own['target']}. Ask for that, or have the site change them."
                 )
     lists = {key: [*(asked[key] or ()), *own[key]] for key in ("ignore", "missing") if key in own}
-    return asked | own | lists | {"path": policy.data}
+    mapping = {"mapping": _mapping(asked["mapping"], policy)} if "mapping" in asked else {}
+    return asked | own | lists | mapping | {"path": policy.data}
+
+
+def _mapping(asked: dict[str, Any] | None, policy: Policy) -> DataMapping | None:
+    """The server's rules for this site, with the site's own on top."""
+    parts = TypeAdapter(DataMapping).validate_python(asked or {})
+    rules, own = rules_for(parts, policy.name), policy.rules
+    if target := policy.table.get("target"):
+        pinned = {column_key(name) for name in (str(target), source_name(str(target), own))}
+        for name, rule in rules.items():
+            moved = rule.source and {column_key(name), column_key(rule.source)} & pinned
+            if moved and rule.source != getattr(own.get(name), "source", None):
+                raise UserError(
+                    f"data.mapping would put another column in the place of {target}, which this "
+                    "site has named as its target. The site can do so: sarto join data.mapping=FILE"
+                )
+    if not (rules or own):
+        return None
+    named = {*parts.get(policy.name, {}), *own}
+    merged = on_top(rules, own)
+    return {
+        EVERY_CLIENT: {name: rule for name, rule in merged.items() if name not in named},
+        policy.name: {name: rule for name, rule in merged.items() if name in named},
+    }
 
 
 def _model(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import weakref
 import numpy as np
 import torch
 
+from sarto_core.data.content_split import SplitRule
 from sarto_core.data.rows import Source, Splits
 from sarto_core.data.schema import Schema, Summary
 
@@ -30,16 +31,19 @@ class Resident:
         return self._copies[key]
 
 
-class HeldSource:
+class HeldSource(Source):
     """Gives the same arrays in every round, and so keeps their copies alive."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._room = source, MOST_BYTES
         self._held: dict[str, tuple[Schema, Splits]] = {}
+        self.names = source.names
 
-    @property
-    def names(self) -> list[str]:
-        return self._source.names
+    def local_schema(self, client: str, schema: Schema) -> Schema:
+        return self._source.local_schema(client, schema)
+
+    def split_rule(self, client: str) -> SplitRule | None:
+        return self._source.split_rule(client)
 
     def summary(self, client: str) -> Summary:
         return self._source.summary(client)

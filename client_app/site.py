@@ -92,6 +92,7 @@ class Site:
         schema = encoding or self._setup.encoding
         assert schema is not None, "the roll call comes first"
         name = self.name(context)
+        schema = self.source.local_schema(name, schema)
         config, (folder, earlier) = self.config.for_client(name), self.folders(name)
         config = config.at_width(width) if width else config
         trainers = partial(self._trainer, schema=schema, owner=name if encoding else "")

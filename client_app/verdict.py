@@ -69,7 +69,9 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
         digest=digest(federated.weights),
         val={role: trial.val for role, trial in trials.items()},
         test={role: trial.test for role, trial in trials.items()},
-        gain=gain_between(final.comparable, trials["alone"].comparable, y, schema)
+        gain=gain_between(
+            final.comparable, trials["alone"].comparable, y, schema, client.rows.test.groups
+        )
         if "alone" in trials
         else None,
         threshold=final.decision.threshold,
@@ -127,6 +129,7 @@ def _keep(client: Client, verdict: Verdict) -> None:
         rows=RowCounts(train=len(train), val=len(val), test=len(test)),
         labels=dict(zip(classes, counts, strict=True)),
         verdict=verdict,
+        split=client.source.split_rule(client.name),
     ).save(client.folder)
 
 

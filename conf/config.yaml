@@ -34,6 +34,7 @@ split:
   test: 0.25
   by: random
   group: null
+  follows: content
 
 train:
   optimizer: sgd

@@ -16,6 +16,7 @@ from sarto_core.data.agreement import class_counts
 from sarto_core.data.alignment import common_cuts, settle
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.sources import open_source
+from sarto_core.data.tables.differences import draft_mapping
 from sarto_core.errors import UserError
 from sarto_core.names import name_some, printable
 from sarto_core.storage import FORMAT, write_text
@@ -45,7 +46,7 @@ def review(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
     able = {name: summary for name, summary in summaries.items() if summary.rows.train}
     if not able:
         raise UserError("No client has a training row. Check the data and the split settings.")
-    schemas, warnings = settle(able, config)
+    schemas, warnings, differences = settle(able, config)
     schema = next(iter(schemas.values()))
     if skipped := [name for name in summaries if name not in able]:
         warnings.append(f"Skipped for having no training rows: {name_some(skipped)}.")
@@ -62,6 +63,7 @@ def review(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
             name: _client(summary, schemas.get(name, schema)) for name, summary in summaries.items()
         },
         "warnings": warnings,
+        "mapping": draft_mapping(differences),
         "metric": schema.metric,
         "encoding": schema.model_dump(mode="json"),
     }
@@ -90,7 +92,9 @@ def write_draft(report: Mapping[str, Any], path: Path) -> None:
     )
     unused = {"target_mean", "target_std"} if schema.classes else {"classes", "class_shares"}
     content = draft.model_dump(exclude=unused)
-    content["features"] = {n: {"type": f["type"]} | f for n, f in content["features"].items()}
+    for name, feature in content["features"].items():
+        said = {k: v for k, v in feature.items() if v or k not in ("exact", "aliases")}
+        content["features"][name] = {"type": feature["type"]} | said
     text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=None)
     try:
         write_text(path, _DRAFT_HEADING + text)
@@ -117,6 +121,9 @@ def print_report(report: Mapping[str, Any], console: Console) -> None:
     labelled = report["classes"] or any(row[-1] for row in rows_of)
     titles = ("client", "rows", "train", "val", "test", "training labels" if labelled else "")
     _print_table(titles, rows_of, console)
+    if report["mapping"]:
+        heading = "A draft of data.mapping, for those of the warnings that are no true differences:"
+        console.print(Text(f"\n{heading}\n{report['mapping']}"), soft_wrap=True)
 
 
 def _print_encoding(encoding: Mapping[str, Any], console: Console) -> None:

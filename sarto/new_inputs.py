@@ -20,8 +20,9 @@ from sarto_core.data.pools.labels import find_classes
 from sarto_core.data.pools.row_file import RowView
 from sarto_core.data.samples.leaf import read_leaf
 from sarto_core.data.schema import Schema
+from sarto_core.data.tables.layout import find_columns
 from sarto_core.data.tables.reading import read_table
-from sarto_core.data.tables.spelling import column_key, find_columns, label_key
+from sarto_core.data.tables.spelling import column_key, label_key
 from sarto_core.errors import UserError, suggest
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".csv.gz", ".tsv.gz")

@@ -16,10 +16,9 @@ from client_app.new_rows import Keyed, embedded, keyed
 from sarto.new_inputs import read_new, targets
 from sarto_core.config.data import TableData
 from sarto_core.data.schema import Schema
-from sarto_core.data.tables.encoding import encode_target
+from sarto_core.data.tables.encoding import encode_target, read_new_table
 from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.data.tables.keys import Secret
-from sarto_core.data.tables.reading import read_table
 from sarto_core.decisions import Decision
 from sarto_core.errors import UserError
 from sarto_core.metrics import Scores, score
@@ -103,7 +102,7 @@ def _table(model: FinalModel, data: Any) -> Any:
         return data
     path, inputs = Path(data).expanduser(), model.schema.inputs
     assert isinstance(model.config.data, TableData) and isinstance(inputs, TableInputs)
-    table = read_table(path, model.config.data, expect=list(inputs.features))
+    table = read_new_table(path, model.config.data, inputs)
     for warning in table.attrs.get("warnings", []):
         log.warning("Warning: %s", printable(warning))
     if len(gaps := np.flatnonzero(np.diff(table.index) > 1)):

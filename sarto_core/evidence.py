@@ -13,7 +13,7 @@ from sarto_core.metrics import LOWER_IS_BETTER, RANKING, goodness, ranking_score
 from sarto_core.verdicts import MOST_BINS, Bin, Gain
 
 FEWEST_ROWS = 5
-_JACKKNIFE_GROUPS = 20
+_JACKKNIFE_PARTS = 20
 _ROWS_IN_A_BIN = 10
 _Z = 1.959964
 
@@ -25,8 +25,14 @@ class Tested(NamedTuple):
     decision: Decision
 
 
-def gain_between(new: Tested, old: Tested, y: np.ndarray, schema: Schema) -> Gain | None:
-    """In the schema's metric, signed so that more is better; `None` where that is not defined."""
+def gain_between(
+    new: Tested, old: Tested, y: np.ndarray, schema: Schema, groups: np.ndarray | None = None
+) -> Gain | None:
+    """In the schema's metric, signed so that more is better; `None` where that is not defined.
+
+    The rows of one of `groups` are no independent evidence, so the interval counts groups.
+    """
+    group = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
     metric = schema.metric
     ours, theirs = (score(model.outputs, y, schema, model.decision)[metric] for model in (new, old))
     if ours is None or theirs is None:
@@ -35,11 +41,11 @@ def gain_between(new: Tested, old: Tested, y: np.ndarray, schema: Schema) -> Gai
     if new is old:
         return Gain(value=0, low=0, high=0)
     if metric in LOWER_IS_BETTER:
-        interval = _of_errors(new, old, y, schema, ours + theirs)
+        interval = _of_errors(new, old, y, group, schema, ours + theirs)
     elif metric in RANKING:
-        interval = _of_rankings(new, old, y, metric, value)
+        interval = _of_rankings(new, old, y, group, metric, value)
     else:
-        interval = _of_hits(new, old, y, metric)
+        interval = _of_hits(new, old, y, group, metric)
     if interval is None:
         return Gain(value=value)
     return Gain(value=value, low=min(interval[0], value), high=max(interval[1], value))
@@ -53,10 +59,10 @@ def t_margin(error: float, count: int) -> float:
 
 
 def _of_errors(
-    new: Tested, old: Tested, y: np.ndarray, schema: Schema, both_scores: float
+    new: Tested, old: Tested, y: np.ndarray, group: np.ndarray, schema: Schema, both_scores: float
 ) -> tuple[float, float] | None:
     """The paired t interval. A gain in RMSE is the gain in MSE over the sum of the two RMSEs."""
-    if len(y) < FEWEST_ROWS:
+    if (count := int(group.max()) + 1) < FEWEST_ROWS:
         return None
     ours, theirs = (row_losses(model.outputs, y, schema) for model in (new, old))
     if schema.metric == "mae":
@@ -65,14 +71,17 @@ def _of_errors(
         gains = (theirs - ours) * schema.target_std * (schema.target_std / (both_scores or 1))
     else:
         gains = theirs - ours
-    margin = t_margin(gains.std(ddof=1) / np.sqrt(len(y)), len(y))
+    sums = np.bincount(group, gains - gains.mean()) / len(y)
+    margin = t_margin(np.sqrt(count / (count - 1)) * np.linalg.norm(sums), count)
     return gains.mean() - margin, gains.mean() + margin
 
 
-def _of_hits(new: Tested, old: Tested, y: np.ndarray, metric: str) -> tuple[float, float]:
-    """Bonett and Price's interval for paired proportions, with each row's weight in the metric.
+def _of_hits(
+    new: Tested, old: Tested, y: np.ndarray, group: np.ndarray, metric: str
+) -> tuple[float, float]:
+    """Bonett and Price's interval for paired proportions, with each group's weight in the metric.
 
-    It adds one row that each model wins, as heavy as the heaviest. Without them, three wins out of
+    It adds one group that each model wins, as heavy as the heaviest. Without them, three wins out of
     three would count as certain.
     """
     ours, theirs = (model.decision.predicted(model.outputs) == y for model in (new, old))
@@ -82,28 +91,34 @@ def _of_hits(new: Tested, old: Tested, y: np.ndarray, metric: str) -> tuple[floa
         "sensitivity": y == 1,
         "specificity": y == 0,
     }[metric].astype(np.float64)
-    gains = np.append(ours.astype(np.float64) - theirs, [1, -1])
-    weights = np.append(row_weights, [row_weights.max()] * 2)
-    weights /= weights.sum()
+    weights = np.bincount(group, row_weights)
+    wins = np.bincount(group, row_weights * (ours.astype(np.float64) - theirs))
+    gains = np.append(wins / np.where(weights, weights, 1), [1, -1])
+    weights = np.append(weights, [weights.max()] * 2)
+    weights = weights / weights.sum()
     centre = weights @ gains
     margin = _Z * np.linalg.norm(weights * (gains - centre))
     return max(-1.0, centre - margin), min(1.0, centre + margin)
 
 
 def _of_rankings(
-    new: Tested, old: Tested, y: np.ndarray, metric: str, value: float
+    new: Tested, old: Tested, y: np.ndarray, group: np.ndarray, metric: str, value: float
 ) -> tuple[float, float] | None:
-    """The jackknife, leaving out in turn one of up to 20 groups that each mirror the classes."""
-    groups = min(_JACKKNIFE_GROUPS, int(np.sort(np.bincount(y))[-2]))
-    if groups < FEWEST_ROWS:
+    """The jackknife, leaving out in turn one of up to 20 parts that each mirror the classes."""
+    sizes, rarest = np.bincount(y), np.zeros(group.max() + 1, dtype=int)
+    by_rarity = np.argsort(-sizes[y], kind="stable")
+    rarest[group[by_rarity]] = y[by_rarity]  # a group counts under its rarest class
+    holders = np.bincount(np.unique(group * len(sizes) + y) % len(sizes))
+    parts = min(_JACKKNIFE_PARTS, int(np.sort(holders)[-2]))
+    if parts < FEWEST_ROWS:
         return None
-    group = np.argsort(np.argsort(y, kind="stable")) % groups
+    part = (np.argsort(np.argsort(rarest, kind="stable")) % parts)[group]
     ours, theirs = (model.decision.log_probabilities(model.outputs) for model in (new, old))
     gains = [
         ranking_scores(ours[kept], y[kept])[metric] - ranking_scores(theirs[kept], y[kept])[metric]
-        for kept in (group != left_out for left_out in range(groups))
+        for kept in (part != left_out for left_out in range(parts))
     ]
-    margin = t_margin(np.sqrt((groups - 1) * np.var(gains)), groups)
+    margin = t_margin(np.sqrt((parts - 1) * np.var(gains)), parts)
     return max(-1.0, value - margin), min(1.0, value + margin)
 
 

@@ -2,6 +2,8 @@
 
 from typing import Self
 
+from pydantic import Field
+
 from sarto_core.config.fields import Section
 from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.run_folder import RunFolder
@@ -26,6 +28,8 @@ class Federation(Section):
     skipped: dict[str, str]
     """Clients that answered but cannot train, each with the reason."""
     warnings: list[str]
+    differences: list[str] = Field(default_factory=list)
+    """Those of the warnings that say how the clients' tables disagree."""
     cuts: str | None = None
     """What `split.cuts` is for every client."""
 

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from sarto_core.choosing import Gap
 from sarto_core.config import Config, from_stored
 from sarto_core.config.fields import Section
+from sarto_core.data.content_split import SplitRule
 from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.metrics import LOWER_IS_BETTER, Scores, metrics_for
 from sarto_core.privacy import Spent
@@ -129,6 +130,7 @@ class OwnVerdict(Section):
     rows: RowCounts
     labels: dict[str, int]
     verdict: Verdict
+    split: SplitRule | None = None
     taken_after: int | None = None
     """The run's round at which it last took an offered model."""
 

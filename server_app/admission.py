@@ -4,9 +4,9 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 
 from sarto_core.config import Config
-from sarto_core.data.agreement import adopt, class_counts
+from sarto_core.data.agreement import adopt, class_counts, differences_among
 from sarto_core.data.alignment import settle
-from sarto_core.data.schema import Schema
+from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError, suggest
 from sarto_core.federation import Federation, Member
 from sarto_core.names import in_name_order, name_some, printable
@@ -36,7 +36,7 @@ def form_federation(roll: RollCall, config: Config) -> Federation:
     batch_of = _deal(list(able), config.onboarding.batches or ["rest"])
     waiting = [name for name in able if name not in batch_of]
     able = {name: able[name] for name in batch_of}
-    schemas, warnings = settle(able, config)
+    schemas, warnings, differences = settle(able, config)
     if skipped:
         warnings.append(f"Skipped for having no training rows: {name_some(skipped)}.")
     if waiting:
@@ -48,6 +48,7 @@ def form_federation(roll: RollCall, config: Config) -> Federation:
         clients=members,
         skipped=skipped,
         warnings=warnings,
+        differences=[printable(difference.text) for difference in differences],
         cuts=config.split.cuts,
     )
 
@@ -62,14 +63,36 @@ def admit(federation: Federation, roll: RollCall, config: Config, played: int) -
             "For a public data set, leave some out at the start: partition.clients=20 "
             "onboarding.batches=[16]."
         )
-    first, schema = len(federation.batches), federation.encoding
+    first = len(federation.batches)
     batch_of = _deal(list(able), (config.onboarding.batches or [])[first:], first)
-    adopt(schema, {name: able[name] for name in batch_of}, config)
+    newcomers = {name: able[name] for name in batch_of}
+    federation = _with_newcomers_tables(federation, newcomers, config)
+    schema = federation.encoding
     members = federation.clients | {
         n: _member(roll, n, schema, played, b) for n, b in batch_of.items()
     }
     skipped = federation.skipped | {name: _WAITS if name in able else _EMPTY for name in new}
     return _with_members(federation.model_copy(update={"skipped": skipped}), members)
+
+
+def _with_newcomers_tables(
+    federation: Federation, newcomers: Mapping[str, Summary], config: Config
+) -> Federation:
+    """Newcomers may have other words or scales. What the members' models take stays as it is."""
+    schema = federation.encoding
+    texts = [printable(own.text) for own in differences_among(newcomers, config, schema)]
+    for text in texts:
+        log.warning("Warning: %s", text)
+    adopted = adopt(schema, newcomers, config)
+    return federation.model_copy(
+        update={
+            "encoding": schema.model_copy(
+                update={"inputs": adopted.inputs, "target": adopted.target}
+            ),
+            "warnings": [*texts, *federation.warnings],
+            "differences": [*texts, *federation.differences],
+        }
+    )
 
 
 def enrol(roster: Roster, federation: Federation, batch: int) -> None:

@@ -79,6 +79,7 @@ def write_results(
         "traffic": {"up_bytes": totals.up_bytes, "down_bytes": totals.down_bytes},
         "seconds": seconds,
         "warnings": federation.warnings,
+        "differences": federation.differences,
         "details": dict(details),
     }
     # The report comes first: an engine ends the run as soon as it reads "finished".

@@ -21,7 +21,9 @@ def sides(count=600, seed=0):
         "road": pd.DataFrame(
             {"hour": hour, "cars": cars, "jam": np.where(cars + noise / 3 > 0, "yes", "no")}
         ),
-        "sea": pd.DataFrame({"hour": hour, "wind": wind, "swell": 2 * wind}),
+        "sea": pd.DataFrame(
+            {"hour": hour, "wind": wind, "swell": 2 * wind + random.normal(0, 0.4, count)}
+        ),
     }
 
 

@@ -16,6 +16,8 @@ data:
   ignore: null
   numbers: null
   categories: null
+  known: null
+  mapping: null
   columns: null
   missing: null
   decimal: auto
@@ -23,6 +25,7 @@ data:
   encoding: null
   sheet: null
   schema: null
+  reader: 2
 
 # Steps, not epochs: 20 rows get enough of them, and a million take no longer.
 rounds: 20

@@ -102,7 +102,7 @@ def join(
     opened = Kit.load(kit)
     policy = Policy.from_flags(
         name=opened.name,
-        **holdings(data, part, overrides or []),
+        **holdings(data, part, overrides or [], opened.name),
         device=device,
         threads=threads,
         max_width=max_width,

@@ -7,18 +7,19 @@ from typing import Any, get_args
 from client_app.policy import OWN_TABLE_KEYS, Policy
 from sarto_core.config import compose, parse_overrides
 from sarto_core.config.data import PublicData, TableData
+from sarto_core.config.mapping import read_own_part
 from sarto_core.errors import UserError
 from sarto_core.names import name_some
 
 
-def holdings(data: str, part: str | None, overrides: list[str]) -> dict[str, Any]:
-    """The fields of a `Policy` that say what is read, and how."""
+def holdings(data: str, part: str | None, overrides: list[str], name: str = "") -> dict[str, Any]:
+    """The fields of a `Policy` that say what the site `name` reads, and how."""
     settings = parse_overrides(overrides)
     path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111  (it never raises)
     public = [
-        name
+        own
         for kind in get_args(PublicData)
-        for name in get_args(kind.model_fields["name"].annotation)
+        for own in get_args(kind.model_fields["name"].annotation)
     ]
     if data in public and not path.is_file() and not settings:
         return {"data": data, "part": part}
@@ -34,11 +35,17 @@ def holdings(data: str, part: str | None, overrides: list[str]) -> dict[str, Any
     keys = [f"data.{key}" for key in OWN_TABLE_KEYS]
     if others := [key for key in settings if key not in keys]:
         raise UserError(f"{others[0]} is not a site's to set. A site may give {', '.join(keys)}.")
+    file = settings.pop("data.mapping", None) if kind == "table" else None
+    rules = read_own_part(file, name) if file else {}
+    if file and not rules:
+        raise UserError(
+            f'data.mapping: {file} has no rule for {name} or "*". Add one, or leave it out.'
+        )
     checked = compose({"data": kind, **settings}).data.model_dump() if settings else {}
     table = {k: checked[k] for k in OWN_TABLE_KEYS if f"data.{k}" in settings and checked[k]}
     if "ignore" in table and "target" not in table:
         raise UserError("Give data.target too: else the server could ask for an ignored column.")
-    return {"data": str(path), "kind": kind, "table": table}
+    return {"data": str(path), "kind": kind, "table": table, "rules": rules}
 
 
 def describe_data(policy: Policy) -> str:
@@ -48,7 +55,7 @@ def describe_data(policy: Policy) -> str:
 
     if policy.kind == "custom":
         return f"{policy.data} exists. Only a run's data.factory can read it."
-    config = compose({"data": policy.kind} | {f"data.{k}": v for k, v in policy.table.items()})
+    config = compose({"data": policy.kind} | {f"data.{k}": v for k, v in policy.own_data.items()})
     found = []
     if isinstance(config.data, TableData):
         table = parse_table(read_file(Path(policy.data)), policy.data, config.data, [])

@@ -12,11 +12,16 @@ from client_app.final_model import FinalModel
 from sarto.export.description import describe, readme
 from sarto_core.data import words
 from sarto_core.data.image_files import pixels
+from sarto_core.data.tables import dates, numbers, spelling
 from sarto_core.errors import UserError
 from sarto_core.storage import write_json, write_text
 
 log = logging.getLogger("sarto")
-_READERS = {"image": pixels, "text": words}
+_READERS = {
+    "image": {"pixels.py": pixels},
+    "text": {"words.py": words},
+    "table": {"cell_spelling.py": spelling, "cell_numbers.py": numbers, "cell_dates.py": dates},
+}
 
 
 def export(model: FinalModel, to: Path) -> Path:
@@ -45,8 +50,8 @@ def export(model: FinalModel, to: Path) -> Path:
             write_json(made / "model.json", describe(model))
             write_text(made / "README.md", readme(model))
             shutil.copyfile(Path(__file__).with_name("standalone.py"), made / "predict.py")
-            if reader := _READERS.get(model.schema.inputs.kind):
-                shutil.copy(str(reader.__file__), made)
+            for name, reader in _READERS.get(model.schema.inputs.kind, {}).items():
+                shutil.copyfile(str(reader.__file__), made / name)
             # An empty folder may be a mount or someone's working directory, so it is filled.
             for path in sorted(made.iterdir()) if to.exists() else [made]:
                 shutil.move(path, to)

@@ -6,7 +6,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 from sarto.export.nodes import Nodes
 from sarto_core.config.tables import CategoryFeature, DateFeature
 from sarto_core.data.tables.inputs import TableInputs
-from sarto_core.data.tables.spelling import label_key
+from sarto_core.data.tables.spelling import find_labels, key_among
 
 Block = tuple[str, list[int]]
 """A matrix, and where in the network's input each of its columns belongs."""
@@ -61,11 +61,10 @@ def _scaled(nodes: Nodes, placed: list, clip: float) -> list[Block]:
 
 
 def _one_hot(nodes: Nodes, column: int, feature: CategoryFeature, start: int) -> Block:
-    places = {
-        spelling: place
-        for place, name in enumerate(feature.categories)
-        for spelling in (name, label_key(name))
-    }
+    names, key = feature.categories, key_among(feature.categories, exact=feature.exact)
+    spellings = [own for name in (*names, *feature.aliases) for own in (name, key(name))]
+    found = find_labels(spellings, names, feature.aliases, exact=feature.exact)
+    places = dict(zip(spellings, found, strict=True))
     number = nodes(
         "LabelEncoder",
         nodes("Gather", "categories", [column], axis=1),

@@ -7,7 +7,6 @@ from sarto_core import __version__
 from sarto_core.data.images import ImageInputs
 from sarto_core.data.schema import Schema
 from sarto_core.data.tables.inputs import TableInputs
-from sarto_core.data.tables.spelling import BOOLEANS, NO_VALUE, missing_keys
 from sarto_core.names import spreadsheet_text
 
 _README = """\
@@ -36,7 +35,8 @@ _TENSORS = {
     "tokens": "int64, rows × the shape of `inputs.tokens` in `model.json` | as in training, filled "
     "up with 0; for a model of texts, `words.py` makes them",
     "numbers": "double, rows × columns | the columns of `inputs.numbers` in `model.json`, in their "
-    "own units; 1 for yes and 0 for no; dates as days since 1970-01-01 UTC; NaN where missing",
+    "own units, after `encoding.rules`; 1 for yes and 0 for no; dates as days since 1970-01-01 "
+    "UTC; NaN where missing",
     "categories": "string, rows × columns | the columns of `inputs.categories`, spelled as in "
     "`encoding` or in lower case; any other text counts as missing",
 }
@@ -68,11 +68,7 @@ def describe(model: FinalModel) -> dict[str, Any]:
     else:
         about |= model.decision.model_dump(mode="json")
     if isinstance(schema.inputs, TableInputs):
-        about["cells"] = {
-            "missing": sorted(missing_keys(schema.inputs.missing)),
-            "missing_unless_a_category": sorted(NO_VALUE),
-            "booleans": BOOLEANS,
-        }
+        about["text_encoding"] = getattr(model.config.data, "encoding", None) or "utf-8-sig"
     return about
 
 

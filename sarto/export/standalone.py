@@ -8,11 +8,10 @@ and gives a DataFrame. Image files need pillow too.
 
 import json
 import os
-import re
 import runpy
 import sys
-import unicodedata
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ def predict(rows: Any, folder: Path = HERE) -> pd.DataFrame:
         shape = (len(rows), *about["inputs"]["values"])
         feed = {"values": np.asarray(rows, dtype=np.float32).reshape(shape)}
     else:
-        feed = _table(rows, about)
+        feed = _table(rows, about, folder)
     prediction, *probabilities = session.run(None, feed)
     columns = {"prediction": prediction}
     for number, name in enumerate(about["classes"]):
@@ -67,51 +66,82 @@ def _tokens(rows: Any, shape: list[int], encoding: dict, folder: Path) -> np.nda
     return np.asarray(rows, dtype=np.int64)
 
 
-def _table(rows: pd.DataFrame, about: dict[str, Any]) -> dict[str, np.ndarray]:
-    found = {_column_key(str(name)): name for name in rows.columns}
-    cells, feed = about["cells"], {}
+def _table(rows: pd.DataFrame, about: dict[str, Any], folder: Path) -> dict[str, np.ndarray]:
+    """Reads each column as the client's own file was read in training."""
+    reader = SimpleNamespace()
+    for part in ("spelling", "numbers", "dates"):
+        vars(reader).update(runpy.run_path(os.fspath(folder / f"cell_{part}.py")))
+    found = {reader.column_key(str(name)): name for name in rows.columns}
+    encoding, feed = about["encoding"], {}
+    rules = {reader.column_key(name): rule for name, rule in encoding["rules"].items()}
     for given, names in about["inputs"].items():
         columns = []
         for name in names:
-            if _column_key(name) not in found:
+            rule = rules.get(key := reader.column_key(name), {})
+            if (source := reader.column_key(rule.get("from") or name)) not in found:
+                source, rule = key, {}
+            if source not in found:
                 raise ValueError(f"The rows have no column {name!r}, which the model needs.")
-            kind = about["encoding"]["features"][name]["type"]
-            codes, distinct = pd.factorize(rows[found[_column_key(name)]])
             try:
-                values = [_read(str(cell), kind, cells) for cell in (*distinct, "")]
+                columns.append(_column(rows[found[source]], name, rule, encoding, reader))
             except ValueError as error:
                 raise ValueError(f"Column {name}: {error}") from error
-            columns.append(np.array(values, dtype=object if kind == "category" else float)[codes])
         feed[given] = np.stack(columns, axis=1)
     return feed
 
 
-def _read(cell: str, kind: str, cells: dict[str, Any]) -> str | float:
-    """Case and spacing do not matter, and 1.0 is the category 1."""
-    key = text = _folded(cell)
-    if re.fullmatch(r"[+-]?[0-9]{1,15}(\.[0-9]*)?", text):
-        key = f"{float(text) + 0.0:.15g}"
-    if kind == "category":
-        return "" if key in cells["missing"] else key
-    if key in cells["missing"] or key in cells["missing_unless_a_category"]:
-        return np.nan
-    if kind == "boolean" and key in cells["booleans"]:
-        return cells["booleans"][key]
-    if kind == "number" and re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", text):
-        return float(text)
-    if kind == "date" and re.match(r"\d{4}-\d\d", text):
-        return pd.to_datetime(text.upper(), format="ISO8601", utc=True).timestamp() / 86400
-    form = {"number": "1234.5", "boolean": "yes or no", "date": "2024-01-31"}[kind]
-    raise ValueError(f"{cell!r} is not a plain {kind}. Write it as {form}.")
+def _column(cells: pd.Series, name: str, rule: dict, encoding: dict, reader: Any) -> np.ndarray:
+    feature, style = encoding["features"][name], encoding["styles"].get(name, {})
+    if str(cells.dtype).lower() in ("float32", "float[pyarrow]"):
+        cells = cells.astype(str).astype(float)  # 0.1, as it is printed
+    codes, distinct = pd.factorize(cells)
+    texts = [*map(reader.cell_text, distinct.to_numpy(object).tolist()), ""]
+    markers = [*encoding["missing"], *(rule.get("missing") or ())]
+    missing = reader.missing_keys(markers, categories=feature["type"] == "category")
+    key = reader.key_among(rule.get("values") or {}, exact=reader.has_twins(texts))
+    renamed = {key(old): new or "" for old, new in (rule.get("values") or {}).items()}
+    texts = [renamed.get(key(text), text) for text in texts]
+    texts = ["" if reader.label_key(text) in missing else text for text in texts]
+    scaled = rule.get("multiply") is not None or rule.get("add") is not None
+    if feature["type"] == "number" or scaled:
+        values = _values(texts, "number", style | ({"unit": None} if scaled else {}), reader)
+        values[np.isin(values, reader.parse_numbers(markers, "point").values)] = np.nan
+        values = values * (rule.get("multiply") or 1) + (rule.get("add") or 0)
+        if feature["type"] != "category":
+            return values[codes]
+        texts = [reader.cell_text(float(f"{value:.12g}")) for value in values]
+    if feature["type"] != "category":
+        return _values(texts, feature["type"], style, reader)[codes]
+    names = feature["categories"]
+    places = reader.find_labels(texts, names, feature["aliases"], exact=feature["exact"])
+    return np.array([*names, ""], dtype=object)[places][codes]
 
 
-def _folded(text: str) -> str:
-    visible = re.sub("[\0\u200b\ufeff]", "", text)
-    return unicodedata.normalize("NFKC", " ".join(visible.split())).casefold()
+def _values(cells: list[str], kind: str, style: dict, reader: Any) -> np.ndarray:
+    texts = list(map(reader.folded, cells))
+    unclear = np.zeros(len(texts), dtype=bool)
+    if kind == "number":
+        values, unclear, _, units = reader.parse_numbers(texts, style.get("decimal", "point"))
+        if style.get("unit") is not None:
+            unclear = unclear | reader.other_units(units, style["unit"])
+    elif kind == "date":
+        order, last_year = style.get("dates", "auto"), style.get("last_year")
+        values, unclear, *_ = reader.parse_dates(texts, order, last_year)
+    else:
+        values = np.array([reader.BOOLEANS.get(reader.label_key(t), np.nan) for t in texts], float)
+    filled = np.array([bool(text) and text not in reader.NO_VALUE for text in texts])
+    if (wrong := unclear | (np.isnan(values) & filled)).any():
+        form = {"number": "1234.5", "boolean": "yes or no", "date": "2024-01-31"}[kind]
+        raise ValueError(f"{cells[wrong.argmax()]!r} is not a plain {kind}. Write it as {form}.")
+    return values
 
 
-def _column_key(name: str) -> str:
-    return re.sub(r"(?<!\d) | (?!\d)", "", re.sub(r"[ _]+", " ", _folded(name)))
+def _read_csv(path: str, about: dict[str, Any]) -> pd.DataFrame:
+    """The separator is the commonest of the usual ones in the header."""
+    with Path(path).open(encoding=about["text_encoding"]) as file:
+        separator = max(",;\t|", key=file.readline().count)
+        file.seek(0)
+        return pd.read_csv(file, sep=separator, dtype=str, keep_default_na=False, index_col=False)
 
 
 def _main(path: str) -> None:
@@ -123,7 +153,7 @@ def _main(path: str) -> None:
     elif about["encoding"]["kind"] == "text":
         table = predict(Path(path).read_text("utf-8-sig").removesuffix("\n").split("\n"))
     else:
-        table = predict(pd.read_csv(path, dtype=str, keep_default_na=False, index_col=False))
+        table = predict(_read_csv(path, about))
     spelled = about["classes_in_csv"]
     table["prediction"] = [spelled.get(label, label) for label in table["prediction"]]
     table.to_csv(sys.stdout.buffer, index=False, lineterminator="\n")

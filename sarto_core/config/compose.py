@@ -11,7 +11,7 @@ from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.complaints import complain, unknown_key
 from sarto_core.config.groups import choices, compose_groups, group_names, outline_groups
 from sarto_core.config.misfits import refuse_misfits
-from sarto_core.config.settings import merge, read_settings
+from sarto_core.config.settings import merge, read_settings, upgraded
 from sarto_core.config.types import Config, OneClient
 from sarto_core.errors import UserError, suggest
 
@@ -34,7 +34,7 @@ def _continue_from(earlier_run: Path, settings: Mapping[str, Any]) -> Config:
     """With `init`, the earlier run's settings are the defaults."""
     if not (earlier_run / "federation.json").is_file():
         raise UserError(f"init: {earlier_run} is not a run folder. Name a finished run.")
-    inherited = read_settings(earlier_run / "config.yaml")
+    inherited = read_settings(earlier_run / "config.yaml", stored=True)
     inherited.pop("onboarding.batches", None)  # all of its clients are there now
     earlier, config = _compose(inherited), _compose(merge(inherited, settings))
     for key, reason in _KEPT_BY_INIT.items():
@@ -127,7 +127,7 @@ def _compose_common(settings: Mapping[str, Any]) -> Config:
 def from_stored(tree: Mapping[str, Any]) -> Config:
     """A configuration that was resolved before, from a run folder or a message."""
     try:
-        return Config.model_validate(tree)
+        return Config.model_validate(upgraded(tree))
     except ValidationError as error:
         raise complain(error, tree) from error
 

@@ -5,8 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from sarto_core.config.fields import Count, Items, Location, Positive, Section, Share
+from sarto_core.config.mapping import DataMapping, read_mapping
 from sarto_core.config.own_data import CustomData, ImagesData, LeafData
-from sarto_core.config.tables import DeclaredSchema, read_declared
+from sarto_core.config.tables import CellStyle, DeclaredSchema, read_declared
+
+_POSIX_LAST_YEAR = 2068
+NO_GROUP = "none"
 
 
 class BenchmarkData(Section):
@@ -64,15 +68,25 @@ class TableData(Section):
     ignore: Items[str] | None = None
     numbers: Items[str] | None = None
     categories: Items[str] | None = None
+    known: Items[str] | None = None
+    mapping: Annotated[DataMapping | None, BeforeValidator(read_mapping)] = None
     columns: Items[str] | None = None
     missing: Items[str] | None = None
     decimal: Literal["auto", "point", "comma"] = "auto"
     dates: Literal["auto", "day_first", "month_first"] = "auto"
     encoding: str | None = None
     sheet: str | None = None
+    reader: Annotated[int, Field(ge=1, le=2)] = 2
+    """The version of the rules by which cells are read. A stored run keeps its own."""
     declared: Annotated[DeclaredSchema | None, BeforeValidator(read_declared)] = Field(
         default=None, alias="schema"
     )
+
+    @property
+    def style(self) -> CellStyle:
+        """What the settings say of how cells are written."""
+        last_year = _POSIX_LAST_YEAR if self.reader == 1 else None
+        return CellStyle(decimal=self.decimal, dates=self.dates, last_year=last_year)
 
     @model_validator(mode="after")
     def _one_task(self) -> Self:
@@ -149,8 +163,15 @@ class Split(Section):
     test: Share
     by: str
     group: str | None = None
+    follows: Literal["content", "position"] = "content"
+    """What a row's side follows from. Public data sets never change, and always go by position."""
     cuts: Sealed | None = None
     """With `data.key`, where validation and test rows begin. The roll call fills it in."""
+
+    @property
+    def group_column(self) -> str | None:
+        """The column that `group` names. `none` names no column, and none is then looked for."""
+        return None if self.group == NO_GROUP else self.group
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:

@@ -46,13 +46,25 @@ def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """The settings of a YAML file. A run's own `config.yaml` gives that run again, elsewhere."""
+def read_settings(path: Path, *, stored: bool = False) -> dict[str, Any]:
+    """The settings of a YAML file. A run's own `config.yaml` gives that run again, elsewhere.
+
+    `stored` settings belong to models that exist, and keep the rules that those were trained by.
+    """
     content = read_yaml(path, "--config")
     if "format" in content:
         check_format(content, path)
         content = {key: value for key, value in content.items() if key not in ("format", "out")}
-    return flatten(content)
+    return flatten(upgraded(content) if stored else content)
+
+
+def upgraded(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored configuration, with the rules named by which format 1 read and split its rows."""
+    split, data = tree.get("split"), tree.get("data")
+    if not (isinstance(split, dict) and isinstance(data, dict)) or "follows" in split:
+        return dict(tree)
+    reader = {"reader": 1} if data.get("name") == "table" else {}
+    return {**tree, "split": split | {"follows": "position"}, "data": data | reader}
 
 
 def read_yaml(path: Path, asked_by: str) -> dict[str, Any]:

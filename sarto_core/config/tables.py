@@ -1,18 +1,32 @@
 """How a table's columns become a model's inputs, and the file that declares it (`data.schema`)."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import Field, ValidationError, ValidationInfo, model_validator
 
-from sarto_core.config.fields import Positive, Section
+from sarto_core.config.fields import Positive, Section, T
 from sarto_core.errors import UserError
 from sarto_core.storage import FORMAT, check_format
 
 MOST_COLUMNS = 10_000
 MOST_CATEGORIES = 1_000
 MOST_CLASSES = 1_000
+
+
+class CellStyle(Section):
+    """How a column's numbers or dates are written. What its cells show comes first."""
+
+    decimal: Literal["auto", "point", "comma"] = "point"
+    thousands: bool = False
+    """Its commas were seen to mark thousands."""
+    dates: Literal["auto", "day_first", "month_first"] = "auto"
+    last_year: int | None = None
+    """The latest year that two digits can mean, once that is settled."""
+    unit: str | None = None
+    """What stands beside its numbers, once that is settled."""
 
 
 class _Scaled(Section):
@@ -55,6 +69,12 @@ class CategoryFeature(Section):
 
     type: Literal["category"] = "category"
     categories: Annotated[list[str], Field(min_length=1, max_length=MOST_CATEGORIES)]
+    exact: bool = False
+    """0420 is not 420, even if only one of them is listed."""
+    aliases: Annotated[dict[str, str], Field(max_length=MOST_CATEGORIES)] = Field(
+        default_factory=dict
+    )
+    """Other words for the categories, such as `male` for `M`."""
 
     @property
     def width(self) -> int:
@@ -96,20 +116,25 @@ def read_declared(value: Any, info: ValidationInfo) -> Any:
     """
     if not isinstance(value, str | Path) or info.mode == "json":
         return value
-    path, fix = Path(value).expanduser(), "`sarto check --write-schema FILE` writes a draft."
+    fix = "`sarto check --write-schema FILE` writes a draft."
+    declared = read_checked(value, "data.schema", DeclaredSchema.model_validate, fix)
+    check_format({"format": declared.format}, Path(value))
+    return declared
+
+
+def read_checked(file: str | Path, key: str, check: Callable[[Any], T], fix: str) -> T:
+    """What `check` makes of the YAML file that the setting `key` names."""
+    path = Path(file).expanduser()
     try:
         # All values stay text: YAML's own rules would turn the label `no` into False.
-        content = yaml.load(path.read_bytes(), yaml.BaseLoader)
-        declared = DeclaredSchema.model_validate(content)
+        return check(yaml.load(path.read_bytes(), yaml.BaseLoader))
     except OSError as error:
-        raise UserError(f"data.schema: cannot read {path} ({error.strerror}). {fix}") from error
+        raise UserError(f"{key}: cannot read {path} ({error.strerror}). {fix}") from error
     except yaml.YAMLError as error:
         cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
-        raise UserError(f"data.schema: {path} is not valid YAML: {cause}") from error
+        raise UserError(f"{key}: {path} is not valid YAML: {cause}") from error
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "top level"
         cause = problem["msg"].removeprefix("Value error, ")
-        raise UserError(f"data.schema: {path}, {place}: {cause}. {fix}") from error
-    check_format({"format": declared.format}, path)
-    return declared
+        raise UserError(f"{key}: {path}, {place}: {cause}. {fix}") from error

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from sarto_core.config import Config
-from sarto_core.config.data import TableData
+from sarto_core.config.data import Natural, TableData
 from sarto_core.config.types import Metric
 from sarto_core.data.pools.labels import find_classes
 from sarto_core.data.pools.merging import check_fit, pool_schema
 from sarto_core.data.schema import Schema, Summary
+from sarto_core.data.tables.differences import Difference, refuse_mistakes
 from sarto_core.data.tables.merging import Tables
 from sarto_core.data.tables.spelling import column_key
 from sarto_core.data.tables.targets import class_numbers, is_rare
@@ -17,11 +18,12 @@ from sarto_core.metrics import metrics_for
 from sarto_core.names import printable
 
 _HEAVIEST_AUTO_WEIGHT = 100.0
+_SMALLEST_CLASS, _LARGE_CLASS = 3, 20
 
 
 def agree(summaries: Mapping[str, Summary], config: Config) -> Schema:
     if isinstance(config.data, TableData):
-        schema = Tables(summaries, config.data, _distrusts(config)).schema()
+        schema = _tables(summaries, config).schema()
     else:
         schema = pool_schema(summaries, config, _distrusts(config))
     return _with_training_settings(schema, summaries, config)
@@ -45,7 +47,8 @@ def adopt(earlier: Schema, summaries: Mapping[str, Summary], config: Config) -> 
                 "init: data.target, data.positive or data.task differs from the earlier run's. "
                 "Leave them out, and they are taken from that run."
             )
-        Tables(summaries, data).check_fit(earlier)
+        tables = _tables(summaries, config, earlier)
+        tables.check_fit(earlier := tables.adjusted(earlier))
         inputs = earlier.inputs.model_copy(update={"missing": data.missing or []})
         earlier = earlier.model_copy(update={"inputs": inputs})
     else:
@@ -53,12 +56,25 @@ def adopt(earlier: Schema, summaries: Mapping[str, Summary], config: Config) -> 
     return _with_training_settings(earlier, summaries, config)
 
 
+def differences_among(
+    summaries: Mapping[str, Summary], config: Config, earlier: Schema | None = None
+) -> list[Difference]:
+    """How the clients' tables may truly differ. Raises `UserError` for what can only be a mistake."""
+    if not isinstance(config.data, TableData):
+        return []
+    found = _tables(
+        summaries, config, earlier if earlier and earlier.target else None
+    ).differences()
+    refuse_mistakes(found)
+    return found
+
+
 def warnings_about(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[str]:
     """What the clients noticed, and then what shows only when their summaries are side by side."""
     found = list(dict.fromkeys(text for own in summaries.values() for text in own.warnings))
     if not isinstance(config.data, TableData):
         return found
-    found += Tables(summaries, config.data, _distrusts(config)).warnings(schema)
+    found += _tables(summaries, config).warnings(schema)
     counts = _class_sizes(summaries, schema, config)
     if is_rare(counts):
         count, name = min(pair for pair in zip(counts, schema.classes, strict=True) if pair[0])
@@ -117,12 +133,23 @@ def class_weights(counts: Sequence[float], schema: Schema, config: Config) -> li
     return None
 
 
+def _tables(
+    summaries: Mapping[str, Summary], config: Config, earlier: Schema | None = None
+) -> Tables:
+    assert isinstance(config.data, TableData)
+    dealt = not isinstance(config.partition, Natural)
+    return Tables(summaries, config.data, _distrusts(config), dealt=dealt, earlier=earlier)
+
+
 def _class_sizes(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[float]:
     if isinstance(config.data, TableData) and config.data.declared:
         return config.data.declared.class_shares
     shared = [own for summary in summaries.values() if (own := class_counts(summary, schema))]
     if not shared or not _distrusts(config):
-        return [sum(own.get(name, 0) for own in shared) for name in schema.classes]
+        sizes = [sum(own.get(name, 0) for own in shared) for name in schema.classes]
+        # Beside two large classes, one of a row or two is more likely a slip than an outcome.
+        stray = schema.target and sum(size >= _LARGE_CLASS for size in sizes) >= 2
+        return [0 if stray and size < _SMALLEST_CLASS else size for size in sizes]
     # Each client's shares count equally, so one liar moves them by no more than its part.
     shares = [{n: count / (sum(own.values()) or 1) for n, count in own.items()} for own in shared]
     return [sum(own.get(name, 0) for own in shares) for name in schema.classes]

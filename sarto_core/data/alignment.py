@@ -1,11 +1,13 @@
 """What the roll call settles where rows have keys: one split, and a schema for each client."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.data.agreement import adopt, agree, warnings_about
+from sarto_core.data.agreement import adopt, agree, differences_among, warnings_about
 from sarto_core.data.schema import Schema, Summary
+from sarto_core.data.tables.differences import Difference
 from sarto_core.errors import UserError
 from sarto_core.federation import Federation
 from sarto_core.names import name_some, printable
@@ -32,17 +34,31 @@ def common_cuts(summaries: Mapping[str, Summary], config: Config) -> str | None:
     return max(offers, key=lambda offer: offer[0])[1] if offers else None
 
 
-def settle(summaries: Mapping[str, Summary], config: Config) -> tuple[dict[str, Schema], list[str]]:
-    """Each client's schema, and the warnings. Unless the algorithm aligns rows, all have the same."""
+class Settled(NamedTuple):
+    schemas: dict[str, Schema]
+    """Unless the algorithm aligns rows, all clients have the same."""
+    warnings: list[str]
+    differences: list[Difference]
+    """Their texts are also the first warnings."""
+
+
+def settle(summaries: Mapping[str, Summary], config: Config) -> Settled:
+    """What a run makes of its roll call. Raises `UserError` for data that it must not train on."""
     if not AlgorithmFile.named(config.algorithm.name).aligned:
+        before = _earlier(config.init).encoding if config.init else None
+        differences = differences_among(summaries, config, before)
         schema = starting_schema(summaries, config)
-        return dict.fromkeys(summaries, schema), warnings_about(summaries, schema, config)
+        warnings = warnings_about(summaries, schema, config)
+        return _settled(dict.fromkeys(summaries, schema), warnings, differences)
     earlier = _earlier(config.init) if config.init else None
     _check_alignable(summaries, config, earlier)
-    schemas, warnings = {}, []
+    schemas, warnings, differences = {}, [], []
     for name, summary in summaries.items():
         alone, own = {name: summary}, _as_read(config.for_client(name), summary)
         try:
+            differences += differences_among(
+                alone, own, earlier.schema_of(name) if earlier else None
+            )
             schema = adopt(earlier.schema_of(name), alone, own) if earlier else agree(alone, own)
         except UserError as error:
             raise UserError(f"Client {printable(name)}: {error}") from error
@@ -56,7 +72,7 @@ def settle(summaries: Mapping[str, Summary], config: Config) -> tuple[dict[str, 
     for name, schema in schemas.items():
         peers = {peer: size for peer, size in sizes.items() if peer != name}
         schemas[name] = schema.model_copy(update={"metric": metric, "peers": peers})
-    return schemas, warnings
+    return _settled(schemas, warnings, differences)
 
 
 def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
@@ -66,6 +82,10 @@ def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
     if (earlier := _earlier(config.init).encoding).peers:
         raise UserError("init: the earlier run's models need their peers. Keep its algorithm.")
     return adopt(earlier, summaries, config)
+
+
+def _settled(schemas: dict[str, Schema], warnings: list[str], found: list[Difference]) -> Settled:
+    return Settled(schemas, [*(printable(own.text) for own in found), *warnings], found)
 
 
 def _earlier(path: str) -> Federation:

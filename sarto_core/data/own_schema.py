@@ -38,7 +38,7 @@ def own_schema(source: Source, client: str, schema: Schema, config: Config) -> S
             changes |= {"target_mean": moments.mean, "target_std": moments.std or 1.0}
     if schema.classes and not (isinstance(data, TableData) and data.declared):
         changes["class_weights"] = _own_class_weights(source, client, schema, config)
-    return schema.model_copy(update=changes)
+    return source.local_schema(client, schema.model_copy(update=changes))
 
 
 def in_layout_of(schema: Schema, own: Schema) -> Schema:

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from sarto_core.data.splits import SPLIT_NAMES
-from sarto_core.data.tables.columns import column_of
-from sarto_core.data.tables.encoding import cell_style
+from sarto_core.data.tables.columns import cell_style, column_of
+from sarto_core.data.tables.layout import find_columns
 from sarto_core.data.tables.reading import read_table
-from sarto_core.data.tables.spelling import find_columns, text_key
+from sarto_core.data.tables.spelling import text_key
 from sarto_core.errors import UserError
 
 COLUMNS = ("index", "client", "split")
@@ -22,7 +22,7 @@ def read_partition(path: Path, pool_size: int) -> tuple[np.ndarray, np.ndarray, 
     if table.empty:
         raise UserError(f"{path} needs at least one row below {','.join(COLUMNS)}.")
     index, client, split = (column_of(table, name, frozenset(), as_text=True) for name in names)
-    number = index.floats("number", **cell_style(table))
+    number = index.floats("number", cell_style(table))
     sides = [SPLIT_NAMES.index(n) if n in SPLIT_NAMES else -1 for n in map(text_key, split.values)]
     clients, places = client.identities()
     code, owners = np.array(sides, np.int8)[split.codes], np.array(clients)[places]

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from sarto_core.data.content_split import SplitRule
 from sarto_core.data.schema import Schema, Summary
 
 
@@ -21,6 +22,8 @@ class Rows:
     """As int64. A row has the same key at every client that holds it."""
     peers: np.ndarray | None = None
     """The embeddings of `schema.peers` side by side, with NaN where one is absent."""
+    groups: np.ndarray | None = None
+    """A number for each row, if some rows are of one subject or are copies."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -35,11 +38,18 @@ class Splits(NamedTuple):
 class Source(Protocol):
     """The clients whose rows this process can reach."""
 
-    @property
-    def names(self) -> list[str]:
-        """In name order."""
+    names: list[str]
+    """In name order."""
 
     def summary(self, client: str) -> Summary:
         """What the client says at the roll call."""
 
     def rows(self, client: str, schema: Schema) -> Splits: ...
+
+    def local_schema(self, client: str, schema: Schema) -> Schema:
+        """The run's schema with what is the client's alone, such as its decimal mark."""
+        return schema
+
+    def split_rule(self, client: str) -> SplitRule | None:
+        """What the client decided about its split, for a later run with `init`."""
+        return None

@@ -1,4 +1,4 @@
-"""Divides one client's rows into training, validation and test rows.
+"""Divides rows into training, validation and test rows by their positions.
 
 No split looks at a label, and appending rows never moves an old training row into test.
 """

@@ -26,6 +26,7 @@ from sarto_core.storage import write_text
 
 REPORT = "report.html"
 SECTIONS: tuple[Callable[[Facts], Section | None], ...] = (
+    data.differences,
     verdict.opening,
     verdict.gain_by_client,
     scores.by_client,

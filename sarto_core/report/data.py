@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from markupsafe import Markup
+
 from sarto_core.report.charts import GREY, MOST_NAMED, PALETTE, share_chart
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, folded, note, paragraph, render
@@ -50,18 +52,28 @@ def label_mix(facts: Facts) -> Section | None:
     return Section("labels", "Label mix", body)
 
 
+def differences(facts: Facts) -> Section | None:
+    """How the clients' tables disagree, which a reader must know before any score."""
+    items = facts.results.get("differences")
+    return Section("differences", "Check the data first", _listed(items)) if items else None
+
+
 def notices(facts: Facts) -> Section | None:
     results = facts.results
     items = [f"No result from {name}: {why}" for name, why in results.get("skipped", {}).items()]
-    items += results.get("warnings", [])
+    items += [
+        text for text in results.get("warnings", []) if text not in results.get("differences", ())
+    ]
     missed = Counter(name for line in facts.history for name in line["dropped"] | line["declined"])
     items += [
         f"{name} gave no usable update in {rounds:,} of {len(facts.history):,} rounds."
         for name, rounds in missed.most_common()
     ]
-    if not items:
-        return None
+    return Section("notices", "Notices", _listed(items)) if items else None
+
+
+def _listed(items: list[str]) -> Markup:
     body, rest = render(_LIST, items=items[:_MOST_NOTICES]), items[_MOST_NOTICES:]
     if rest:
         body += folded(f"Show {len(rest):,} more", render(_LIST, items=rest))
-    return Section("notices", "Notices", body)
+    return body

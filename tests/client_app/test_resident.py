@@ -36,6 +36,8 @@ def test_a_copy_is_made_once_and_goes_with_its_array(device):
 
 def test_rows_are_held_until_the_room_is_used(monkeypatch):
     class Fresh:
+        names = ()
+
         def rows(self, client, schema):
             return Splits(blobs(10), blobs(5), blobs(5))  # 320 bytes of inputs
 

@@ -227,3 +227,32 @@ def test_a_latecomer_whose_columns_do_not_fit_says_so(site):
     site.file.write_text(site.file.read_text().replace("name,x,y", "name,other,y"))
     with pytest.raises(Refusal, match="no column 'x'"):
         site.roll_call(setup(*TABLE, encoding=schema))
+
+
+@pytest.mark.parametrize(
+    "text", ["dose: {from: x}", "north: {dose: {from: x}}\nsouth: {z: {add: 1}}"]
+)
+def test_a_site_gives_its_own_part_of_the_mapping(site, tmp_path, text):
+    (tmp_path / "own.yaml").write_text(text)
+    (tmp_path / "all.yaml").write_text('"*": {dose: {multiply: 100}}')
+    own = holdings(str(site.file), None, [f"data.mapping={tmp_path}/own.yaml"], "north")
+    summary = site.roll_call(setup(*TABLE, f"data.mapping={tmp_path}/all.yaml"), **own).summary
+    columns = summary.description["columns"]
+    assert "x" not in columns
+    assert 200 < columns["dose"]["moments"]["mean"] < 400
+
+
+@pytest.mark.parametrize(
+    ("rule", "flags", "message"),
+    [
+        ("y: {from: x}", {}, "would put another column in the place of y"),
+        ("z: {from: Y}", {}, "would put another column in the place of y"),
+        ("who: {from: name}", {}, "makes who of name, which is ignored"),
+        ("y: {missing: [1]}", {"share_labels": False}, "takes a value of y for missing"),
+    ],
+)
+def test_a_servers_mapping_gets_past_no_flag(site, tmp_path, rule, flags, message):
+    (tmp_path / "all.yaml").write_text(f"north: {{{rule}}}")
+    own = holdings(str(site.file), None, ["data.target=y", "data.ignore=name"])
+    with pytest.raises(Refusal, match=message):
+        site.roll_call(setup(*TABLE, f"data.mapping={tmp_path}/all.yaml"), **own, **flags)

@@ -80,7 +80,7 @@ def test_a_large_dataframe_leaves_no_copy_in_the_cache(tmp_path, monkeypatch):
     x, y = arrays(0, 30_000)
     with staging(pd.DataFrame(x.astype(float)).assign(y=y)) as stage:
         stage.fill(config := compose(stage.settings({"data.target": "y"})))
-        assert summarise(config)["data"].rows.test == 7_500
+        assert summarise(config)["data"].rows.test == pytest.approx(7_500, abs=300)
         assert list(stage.folder.rglob("*.npy")) and stage.folder.stat().st_mode & 0o077 == 0
     assert not list(tmp_path.iterdir()) and not stage.folder.exists()
 

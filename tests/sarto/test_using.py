@@ -20,7 +20,6 @@ import sarto
 from client_app.final_model import FinalModel
 from sarto.runs import open_run
 from sarto_core.data.sources import open_source
-from sarto_core.data.splits import TEST, assign_splits
 from sarto_core.errors import UserError
 from sarto_core.names import spreadsheet_text
 from sarto_core.run_folder import RunFolder
@@ -68,8 +67,7 @@ def on_table(folder, *overrides):
 
 
 def held_out(run):
-    table = patients(600, 0)
-    return table[assign_splits(600, run.config.split, run.config.seed, CLIENT) == TEST]
+    return patients(600, 0).iloc[open_source(run.config).row_numbers(CLIENT)[2]]
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +92,9 @@ def exported(run, tmp_path_factory):
 
 def test_predict_and_evaluate_give_the_reported_scores_by_the_reported_threshold(run):
     rows, reported = held_out(run), run.results["clients"][CLIENT]
-    assert run.evaluate(CLIENT, rows) == pytest.approx({"rows": 150, **reported["test"]["final"]})
+    assert run.evaluate(CLIENT, rows) == pytest.approx(
+        {"rows": len(rows), **reported["test"]["final"]}
+    )
     predicted = run.predict(CLIENT, rows.drop(columns="state"))
     assert list(predicted) == ["prediction", f"p_{WELL}", f"p_{ILL}"]
     assert predicted.index.equals(rows.index)
@@ -272,7 +272,7 @@ def test_the_onnx_file_alone_takes_raw_values(run, exported):
 @pytest.mark.slow
 def test_the_exported_script_refuses_a_cell_that_it_could_misread(exported):
     predict = runpy.run_path(str(exported / "predict.py"))["predict"]
-    for column, cell in (("seen", "01/02/2024"), ("weight (kg)", "1,234"), ("smoker", "maybe")):
+    for column, cell in (("seen", "01/02/2024"), ("weight (kg)", "154 lb"), ("smoker", "maybe")):
         with pytest.raises(ValueError, match=f"'{cell}' is not a plain"):
             predict(patients(1, 0).assign(**{column: cell}))
 

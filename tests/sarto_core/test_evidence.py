@@ -83,3 +83,15 @@ def test_calibration_bins_never_hold_fewer_than_ten_rows():
     found = [[own.rows, own.predicted, own.observed] for own in bins]
     np.testing.assert_allclose(found, [[10, 0.2, 0.1], [10, 0.8, 0.6]])
     assert calibration(model(margins[:9]), y[:9], schema("accuracy")) == []
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", "auroc", "loss"])
+def test_ten_like_visits_of_each_patient_prove_no_more_than_one(metric):
+    ours, theirs, y = np.random.default_rng(0).normal(size=(3, 40))
+    y = (y > 0).astype(int)
+    once = gain_between(model(ours + y), model(theirs), y, schema(metric))
+    tenfold = model(np.repeat(ours + y, 10)), model(np.repeat(theirs, 10)), np.repeat(y, 10)
+    grouped = gain_between(*tenfold, schema(metric), np.repeat(np.arange(40), 10))
+    assert (grouped.low, grouped.high) == pytest.approx((once.low, once.high))
+    by_row = gain_between(*tenfold, schema(metric))
+    assert by_row.high - by_row.low < (once.high - once.low) / 2

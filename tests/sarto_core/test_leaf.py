@@ -58,7 +58,8 @@ def test_a_split_by_user_is_made_afresh(tmp_path):
         write(tmp_path / side / "0.json", {side: ([[0.5]] * 20, [0, 1] * 10)})
     config = settings("data=leaf", f"data.path={tmp_path}")
     report = review(summarise(config), config)
-    assert [own["test"] for own in report["clients"].values()] == [5, 5]
+    assert [own["rows"] for own in report["clients"].values()] == [20, 20]
+    assert all(0 < own["test"] < own["train"] for own in report["clients"].values())
     assert "split afresh" in report["warnings"][0]
 
 

@@ -131,3 +131,15 @@ def test_a_private_run_that_starts_from_a_stored_one_adds_to_its_ledger(expected
     run = sarto.run(*settings, progress=False, **data_of("private"))
     # Two equal Gaussian mechanisms cost about √2 times one.
     assert 1.3 * before < run.results["clients"]["north"]["privacy"]["epsilon"] < 1.6 * before
+
+
+def test_init_from_a_split_by_position_takes_new_rows_but_no_sorted_file(expected):
+    again = (*QUICK, *TABLE, "init=runs/table", "data.path=tables/*.csv", "rounds=1")
+    header, *rows = Path("tables/north.csv").read_text().splitlines()
+    added = Path("new.csv").read_text().splitlines()[1:]
+    Path("tables/north.csv").write_text("\n".join([header, *rows, *added]))
+    run = sarto.run(*again, out="longer", progress=False)
+    assert sum(run.results["clients"]["north"]["rows"].values()) == len(rows) + len(added)
+    Path("tables/north.csv").write_text("\n".join([header, *sorted(rows)]))
+    with pytest.raises(sarto.UserError, match="those of north have since been sorted"):
+        sarto.run(*again, out="sorted", progress=False)

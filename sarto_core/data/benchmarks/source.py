@@ -30,6 +30,8 @@ class _Mapped:
 class PublishedSource(PoolSource):
     """Its classes are published, and its files have a checksum."""
 
+    never_changes = True
+
     def __init__(self, config: Config, pool: Pool, checksum: str) -> None:
         super().__init__(config, pool)
         self._checksum = checksum
@@ -47,7 +49,7 @@ class PublishedSource(PoolSource):
 
 class BenchmarkSource(PublishedSource):
     def __init__(self, config: Config) -> None:
-        name, group = config.data.name, config.split.group
+        name, group = config.data.name, config.split.group_column
         benchmark = BENCHMARKS[name]
         if group not in (None, owner := benchmark.owner_column):
             fix = f"Use {owner}" if owner else "Leave it out"

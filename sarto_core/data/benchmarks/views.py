@@ -14,7 +14,7 @@ from sarto_core.data.benchmarks.catalogue import BENCHMARKS
 from sarto_core.data.images import ImageInputs
 from sarto_core.data.pools.merging import PoolFacts
 from sarto_core.data.pools.row_file import RowView
-from sarto_core.data.rows import Rows, Splits
+from sarto_core.data.rows import Rows, Source, Splits
 from sarto_core.data.schema import RowCounts, Schema, Summary
 from sarto_core.data.splits import TEST, TRAIN, VAL, assign_splits
 from sarto_core.errors import UserError
@@ -23,7 +23,7 @@ from sarto_core.seeds import stream
 MOST_CLIENTS = 32
 
 
-class _Views:
+class _Views(Source):
     """A row's key is its number."""
 
     def __init__(self, config: Config, data: LinearViews | DigitViews) -> None:

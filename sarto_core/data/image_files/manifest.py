@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sarto_core.config.data import Split, TableData
+from sarto_core.config.data import NO_GROUP, Split, TableData
 from sarto_core.config.own_data import ImagesData
 from sarto_core.data.image_files.folders import Listing
 from sarto_core.data.pools.pool import SIDE_NAMES
-from sarto_core.data.tables.columns import BadCell, Column, column_of
-from sarto_core.data.tables.encoding import cell_style, is_filled, read_target
+from sarto_core.data.tables.columns import BadCell, Column, cell_style, column_of, is_filled
+from sarto_core.data.tables.encoding import read_target
+from sarto_core.data.tables.groups import names_something, person_by_name
+from sarto_core.data.tables.layout import find_columns
 from sarto_core.data.tables.reading import parse_rowwise, read_file, read_table
-from sarto_core.data.tables.spelling import MISSING, column_key, find_columns, label_key, text_key
+from sarto_core.data.tables.spelling import MISSING, column_key, label_key, text_key
 from sarto_core.errors import UserError
 
 _USUAL_NAMES = {
@@ -55,7 +57,7 @@ class Manifest:
     def labels(self, task: str) -> tuple[np.ndarray, np.ndarray]:
         """The labels of the rows that have one, and those rows' places."""
         name = self._name("data.target", self._data.target, needed=True)
-        column = read_target(column_of(self._table, name, MISSING), task, **cell_style(self._table))
+        column = read_target(column_of(self._table, name, MISSING), task, cell_style(self._table))
         places = np.flatnonzero(is_filled(column))
         if not len(places):
             raise UserError(f"{self._path} has no label in its column {name}. Fill it in.")
@@ -88,7 +90,7 @@ class Manifest:
         if unlabelled := len(files) - len(places):
             self.warnings.append(f"Images with no label are left out: {unlabelled:,}.")
         owners = self._filled("data.client_column", self._data.client_column, places)
-        groups = self._filled("split.group", split.group, places)
+        groups = self._groups(split, places)
         if groups is not None and owners is not None:  # two sites may each have a patient 1
             groups = np.char.add(np.char.add(owners, "/"), groups)
         dates, sides = self._dates(split.by, places), self._sides(places)
@@ -121,14 +123,26 @@ class Manifest:
         names, codes = column.identities()
         return np.array(names)[codes]
 
+    def _groups(self, split: Split, places: np.ndarray) -> np.ndarray | None:
+        if split.group == NO_GROUP:
+            return None
+        name = self._name("split.group", split.group)
+        if not name and split.follows == "content":
+            taken = self._name("data.client_column", self._data.client_column)
+            found = person_by_name(
+                self._text(own)
+                for own in self._table.columns
+                if own != taken and names_something(own)
+            )
+            name = found.name if found else None
+        return self._filled("split.group", name, places) if name else None
+
     def _dates(self, by: str, places: np.ndarray) -> np.ndarray | None:
         if by in ("random", "order"):
             return None
         column = column_of(self._table, self._name("split.by", by), MISSING).take(places)
         style = cell_style(self._table)
-        dates = column.floats(
-            "number" if column.recognise(**style) == "number" else "date", **style
-        )
+        dates = column.floats("number" if column.recognise(style) == "number" else "date", style)
         if (blank := np.isnan(dates)).any():
             raise column.complain(blank, "is missing, and split.by needs it. Fill it in")
         return dates

@@ -99,7 +99,7 @@ class ImageSource(PoolSource):
             listing = _from_folders(data, site, rowwise=rowwise)
         else:
             listing = _from_manifests(data, config, rowwise=rowwise)
-        if config.split.group and listing.groups is None:
+        if config.split.group_column and listing.groups is None:
             raise UserError(
                 f"split.group={config.split.group}: these folders have no level for groups. Put each "
                 "image in CLIENT/CLASS/GROUP/, or list the images in a manifest."

@@ -8,8 +8,9 @@ import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.config.own_data import OwnData
+from sarto_core.data.content_split import SplitRule
 from sarto_core.data.pools.source import PoolSource
-from sarto_core.data.rows import Splits
+from sarto_core.data.rows import Source, Splits
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.tables.description import MOST_NUMBERED_CLASSES, Moments
 from sarto_core.errors import UserError
@@ -18,7 +19,7 @@ from sarto_core.names import printable
 log = logging.getLogger("sarto")
 
 
-class SitePool:
+class SitePool(Source):
     """Its errors go to a server, and a file's name may be a patient's. So the cause stays here.
 
     Under privacy the settings alone say what a row must be, and one that is not is left out.
@@ -56,6 +57,9 @@ class SitePool:
             )
         with self._discreetly():
             return self._source.rows(client, schema)
+
+    def split_rule(self, client: str) -> SplitRule | None:
+        return self._source.split_rule(client)
 
     def _check_private_pool(self) -> None:
         pool = self._source.pool

@@ -10,16 +10,27 @@ from typing import Any
 import numpy as np
 
 from sarto_core.config import Config
-from sarto_core.config.data import Natural, PartitionFile, Rotation
+from sarto_core.config.data import Natural, PartitionFile, Rotation, Split
 from sarto_core.config.groups import outline_groups
 from sarto_core.config.own_data import OwnData
 from sarto_core.data import partitions
+from sarto_core.data.content_split import (
+    Marks,
+    SplitRule,
+    moved_rows,
+    numbered_copies,
+    repeated,
+    split_by_content,
+    tells_apart,
+)
+from sarto_core.data.earlier_split import EarlierSplit
+from sarto_core.data.hashing import hash_numbers, hash_texts
 from sarto_core.data.images import ImageInputs
 from sarto_core.data.pools.labels import class_places
 from sarto_core.data.pools.merging import PoolFacts, require_fit
 from sarto_core.data.pools.pool import Pool
 from sarto_core.data.pools.row_file import RowView
-from sarto_core.data.rows import Rows, Splits
+from sarto_core.data.rows import Rows, Source, Splits
 from sarto_core.data.schema import RowCounts, Schema, Summary
 from sarto_core.data.splits import TEST, TRAIN, VAL, assign_splits
 from sarto_core.data.tables.description import Moments
@@ -32,13 +43,22 @@ MOST_BYTES_HELD = 64 << 20
 _QUANTILES = 10
 
 
-class PoolSource:
+class PoolSource(Source):
     """With `site`, the whole pool is that one client's."""
+
+    never_changes = False
+    """Such a pool is split by position, which holds the shares exactly."""
 
     def __init__(self, config: Config, pool: Pool, site: str | None = None) -> None:
         self._config, self._pool = config, pool
         self._sides = pool.sides if isinstance(config.partition, Natural) else None
         self._check_settings()
+        in_order_by_class = pool.by_class and config.split.by != "random"
+        self._by_position = (
+            self.never_changes or in_order_by_class or config.split.follows == "position"
+        )
+        self._earlier = EarlierSplit(config)
+        self._splits: dict[str, tuple[np.ndarray, np.ndarray, SplitRule]] = {}
         self._parts = {site: np.flatnonzero(pool.labelled)} if site else self._partition()
         self.names = list(self._parts)
 
@@ -47,6 +67,8 @@ class PoolSource:
         return self._pool
 
     def summary(self, client: str) -> Summary:
+        if self._by_position and not (self.never_changes or self._config.private):
+            self._check_positions(client)
         pool, splits = self._pool, self.row_numbers(client)
         train, val, test = splits
         labels, moments = None, None
@@ -70,19 +92,74 @@ class PoolSource:
         )
 
     def rows(self, client: str, schema: Schema) -> Splits:
+        sides, units, _ = self._split_of(client)
+        groups = None if units is None else repeated(units)
         return Splits._make(
-            Rows(self._inputs(client, numbers), self._targets(numbers, schema))
-            for numbers in self.row_numbers(client)
+            Rows(
+                self._inputs(client, numbers),
+                self._targets(numbers, schema),
+                groups=None if groups is None else groups[sides == side],
+            )
+            for side, numbers in enumerate(self.row_numbers(client))
         )
 
     def row_numbers(self, client: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The client's training, validation and test rows, as numbers in the pool."""
-        rows, test = self._parts[client], self._config.split.test
-        if self._sides is None:
-            sides = self._split(client, rows, test)
-        elif VAL not in (sides := self._sides[rows]):
-            sides[sides == TRAIN] = self._split(client, rows[sides == TRAIN], test=0.0)
+        rows, sides = self._parts[client], self._split_of(client)[0]
         return rows[sides == TRAIN], rows[sides == VAL], rows[sides == TEST]
+
+    def split_rule(self, client: str) -> SplitRule | None:
+        return self._split_of(client)[2]
+
+    def _split_of(self, client: str) -> tuple[np.ndarray, np.ndarray | None, SplitRule | None]:
+        """Each row's side, the unit that it stays with, and the rule that gave them."""
+        if client in self._splits:
+            return self._splits[client]
+        pool, rows, config = self._pool, self._parts[client], self._config
+        split, sides = config.split, np.full(len(rows), TRAIN, dtype=np.int8)
+        if self._sides is not None:
+            split, sides = split.model_copy(update={"test": 0.0}), self._sides[rows]
+        drawn = (sides == TRAIN) & (VAL not in sides)
+        units, rule = None if pool.groups is None else pool.groups[rows], None
+        if self._by_position:
+            sides[drawn] = self._split(client, rows[drawn], split)
+            return sides, units, rule
+        marks, rule = self._marks(client)
+        sides[drawn], rule = split_by_content(
+            marks.take(drawn), split, config.seed, client, rule, rowwise=config.private
+        )
+        self._splits[client] = sides, marks.units, rule
+        return self._splits[client]
+
+    def _marks(self, client: str) -> tuple[Marks, SplitRule]:
+        pool, rows = self._pool, self._parts[client]
+        content = pool.x.marks(rows).astype(np.uint64)
+        if pool.classes:
+            labels = hash_texts(name.casefold() for name in pool.classes)[pool.y[rows]]
+        else:
+            labels = hash_numbers(pool.y[rows])
+        together = self._config.private or tells_apart(content, labels)
+        rule = self._earlier.rule(client) or SplitRule(copies_together=together)
+        groups = None if pool.groups is None else hash_texts(map(str.casefold, pool.groups[rows]))
+        units = content if rule.copies_together else numbered_copies(content, labels, client)
+        dates = None if pool.dates is None else pool.dates[rows]
+        labelled = np.full(len(rows), True)
+        return Marks(content, units if groups is None else groups, labelled, groups, dates), rule
+
+    def _check_positions(self, client: str) -> None:
+        """With `init`, rows that were split by position must still be where they were."""
+        if not (before := self._earlier.rows(client)):
+            return
+        splits: tuple[np.ndarray, ...] = self.row_numbers(client)
+        counts = before.counts
+        if self._fingerprint(splits) == before.fingerprint:
+            return
+        if counts and self._config.split.by != "random":
+            splits = tuple(np.split(np.concatenate(splits), np.cumsum(counts)[:-1]))
+        if not counts or before.fingerprint != self._fingerprint(
+            tuple(own[:count] for own, count in zip(splits, counts, strict=True))
+        ):
+            raise moved_rows(client)
 
     def _check_settings(self) -> None:
         config, pool = self._config, self._pool
@@ -90,7 +167,7 @@ class PoolSource:
             raise UserError(
                 f"split.by={config.split.by}: {config.data.name} has no dates. Use random or order."
             )
-        if config.split.group and pool.groups is None:
+        if config.split.group_column and pool.groups is None:
             raise UserError(
                 f"split.group={config.split.group}: {config.data.name} has no such column. "
                 "Leave it out."
@@ -112,9 +189,8 @@ class PoolSource:
                         "what its rows hold, unprotected. Set it."
                     )
 
-    def _split(self, client: str, rows: np.ndarray, test: float) -> np.ndarray:
+    def _split(self, client: str, rows: np.ndarray, split: Split) -> np.ndarray:
         pool, seed = self._pool, self._config.seed
-        split = self._config.split.model_copy(update={"test": test})
         if not pool.by_class or not pool.classes:
             dates, groups = (None if c is None else c[rows] for c in (pool.dates, pool.groups))
             return assign_splits(len(rows), split, seed, client, dates=dates, groups=groups)
@@ -189,7 +265,7 @@ class PoolSource:
             unused = share != outline_groups({})["split"]["test"]
             return ["split.test is not used: the data has test rows of its own."] if unused else []
         if share and not len(test) and (pool.groups is not None or pool.by_class):
-            few = "rows of each class" if pool.by_class else "groups"
+            few = "rows" if pool.by_class else "groups"
             return [f"{client} has too few {few} to hold out test rows."]
         return []
 

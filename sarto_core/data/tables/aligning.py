@@ -11,7 +11,7 @@ import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.data.splits import TEST, TRAIN, VAL, assign_splits
-from sarto_core.data.tables.encoding import is_filled
+from sarto_core.data.tables.columns import is_filled
 from sarto_core.data.tables.keys import Secret, keys_of
 from sarto_core.data.tables.spelling import label_key
 from sarto_core.data.tables.table import Table
@@ -33,13 +33,13 @@ def align(table: Table, places: np.ndarray, config: Config, secret: Secret) -> A
     order = sorted(range(len(keys)), key=keys.__getitem__)
     places, keys = places[order], [keys[place] for place in order]
     units: list[Any] = keys
-    if split.group and split.by != "random":
+    if split.group_column and split.by != "random":
         raise UserError("With data.key, split.group needs split.by=random. Leave one out.")
     if column := table.roles.get("moment") or table.roles.get("group"):
         column = column.take(places)
         if (blank := ~is_filled(column)).any():
             raise column.complain(blank, "is missing, and the split needs it. Fill it in")
-        if split.group:
+        if split.group_column:
             units = [label_key(column.labels[0][code]) for code in column.labels[1]]
         else:
             units = [((False, moment),) for moment in column.values.round(9).tolist()]

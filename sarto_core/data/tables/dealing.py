@@ -1,21 +1,25 @@
 """Which of a table's rows a client has, and which of those it holds out."""
 
+import hashlib
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from sarto_core.config import Config
-from sarto_core.config.data import Natural, PartitionFile, Rotation
+from sarto_core.config.data import Natural, PartitionFile, Rotation, Split
 from sarto_core.data import partitions
+from sarto_core.data.content_split import SplitRule, repeated, split_by_content
+from sarto_core.data.earlier_split import EarlierSplit
 from sarto_core.data.partition_file import read_partition
 from sarto_core.data.splits import TEST, TRAIN, VAL, assign_splits
 from sarto_core.data.tables.aligning import align
-from sarto_core.data.tables.columns import Column
+from sarto_core.data.tables.columns import Column, is_filled
 from sarto_core.data.tables.description import MOST_NUMBERED_CLASSES
-from sarto_core.data.tables.encoding import is_filled
+from sarto_core.data.tables.identity import Identity
 from sarto_core.data.tables.keys import Secret
-from sarto_core.data.tables.spelling import label_key
+from sarto_core.data.tables.spelling import MISSING, column_key, label_key
 from sarto_core.data.tables.table import Table
 from sarto_core.errors import UserError
 from sarto_core.names import printable
@@ -35,61 +39,91 @@ class Share:
     warnings: list[str]
     hashes: np.ndarray | None = None
     cuts: str | None = None
+    groups: np.ndarray | None = None
+    rule: SplitRule | None = None
 
 
 def share_of(
-    table: Table,
+    identity: Identity,
     places: np.ndarray,
     client: str,
-    config: Config,
+    earlier: SplitRule | None = None,
     listed: np.ndarray | None = None,
     secret: Secret | None = None,
 ) -> Share:
-    """`listed` has the sides that a partition file gives."""
-    split, target = config.split, table.roles["target"]
-    labelled = is_filled(target.take(places))
+    """`earlier` is the client's rule in the run of `init`, and `listed` a partition file's sides."""
+    table, config = identity.table, identity.config
+    split, labelled = config.split, is_filled(table.roles["target"].take(places))
     if table.keys:
         if not isinstance(config.partition, Natural):
             raise UserError("Rows with a data.key are each client's own. Leave partition out.")
         places, sides, hashes, cuts = align(table, places[labelled], config, secret or Secret())
-        return Share(table, places, sides, int((~labelled).sum()), [], hashes, cuts)
-    # At random, a row without a target keeps its turn, so that filling it in moves no other row.
-    counted = np.full(len(places), True) if split.by == "random" else labelled.copy()
+        groups = None if identity.groups is None else repeated(identity.groups[places])
+        return Share(table, places, sides, int((~labelled).sum()), [], hashes, cuts, groups)
     sides = np.full(len(places), TRAIN, dtype=np.int8) if listed is None else listed.copy()
+    counted = np.full(len(places), True)
     if listed is not None:
         counted &= (listed == TRAIN) & (VAL not in listed)
         split = split.model_copy(update={"test": 0.0})
-    own = {
-        role: table.roles[role].take(places[counted])
-        for role in ("moment", "group")
-        if role in table.roles
-    }
-    for role, column in own.items():
-        if (blank := ~is_filled(column) & labelled[counted]).any():
+    own = {role: table.roles[role] for role in ("moment", "group") if role in table.roles}
+    for role, whole in own.items():
+        if (blank := ~is_filled(column := whole.take(places)) & labelled & counted).any():
             key = "split.by" if role == "moment" else "split.group"
             raise column.complain(blank, f"is missing, and {key} needs it. Fill it in")
-    sides[counted] = assign_splits(
-        int(counted.sum()),
-        split,
-        config.seed,
-        client,
-        dates=own["moment"].values if "moment" in own else None,
-        groups=own["group"].identities()[1] if "group" in own else None,
+    order, rule, units = np.arange(len(places)), None, None
+    if split.follows == "position":
+        # At random, a row without a target keeps its turn, so that filling it in moves no other.
+        counted &= labelled | (split.by == "random")
+        sides[counted] = _by_position(table, places[counted], split, config.seed, client)
+    else:
+        marks, rule = identity.marks(places, client, earlier)
+        drawn = marks.take(counted)
+        if split.by != "random" and "group" not in own:  # the user asked for the newest rows
+            drawn = drawn._replace(groups=None)
+        sides[counted], rule = split_by_content(
+            drawn, split, config.seed, client, rule, rowwise=config.private
+        )
+        # In an order of their own, so that a sorted file gives the same models.
+        order, units = (
+            np.lexsort((identity.labels[places], marks.content, marks.units)),
+            marks.units,
+        )
+    order = order[labelled[order]]
+    if identity.groups is not None:
+        units = identity.groups[places]
+    names = [column.name for column in own.values()] or (
+        [rule.group] if rule and rule.group else []
     )
-    warnings, sides = [], sides[labelled]
-    if own and len(sides) and config.split.test and TEST not in sides:
-        names = " or ".join(column.name for column in own.values())
-        warnings.append(f"{client} has too few different values of {names} to hold out test rows.")
+    warnings = []
+    if names and len(order) and config.split.test and TEST not in sides[order]:
+        few = f"too few different values of {' or '.join(names)}"
+        warnings.append(printable(f"{client} has {few} to hold out test rows."))
+    groups = None if units is None else repeated(units[order])
     return Share(
         table,
-        places[labelled],
-        sides,
+        places[order],
+        sides[order],
         int((~labelled).sum()),
-        [printable(text) for text in warnings],
+        warnings,
+        groups=groups,
+        rule=rule,
     )
 
 
-def deal_table(table: Table, config: Config, secret: Secret | None = None) -> dict[str, Share]:
+def _by_position(
+    table: Table, places: np.ndarray, split: Split, seed: int, client: str
+) -> np.ndarray:
+    moment, group = (table.roles.get(role) for role in ("moment", "group"))
+    dates = moment.values[places] if moment else None
+    groups = group.take(places).identities()[1] if group else None
+    return assign_splits(len(places), split, seed, client, dates=dates, groups=groups)
+
+
+def deal_table(
+    identity: Identity, earlier: EarlierSplit, secret: Secret | None = None
+) -> dict[str, Share]:
+    """The share of each client of a table that several have."""
+    table, config = identity.table, identity.config
     partition, seed, listed = config.partition, config.seed, None
     if isinstance(partition, Rotation):
         raise UserError("partition=rotation turns images. For a table, choose iid or dirichlet.")
@@ -111,10 +145,15 @@ def deal_table(table: Table, config: Config, secret: Secret | None = None) -> di
         places = np.flatnonzero(is_filled(table.roles["target"]))
         dealt = partitions.deal(_strata(table.roles["target"].take(places)), partition, seed)
         parts = {name: places[own] for name, own in dealt.items()}
-    if "group" in table.roles and not isinstance(partition, Natural | PartitionFile):
-        parts = partitions.keep_groups_whole(parts, table.roles["group"].identities()[1])
+    if (group := identity.grouping.column) and not isinstance(partition, Natural | PartitionFile):
+        if config.split.follows == "content":
+            parts = partitions.keep_groups_whole(parts, np.asarray(identity.groups))
+        elif "group" in table.roles:
+            parts = partitions.keep_groups_whole(parts, group.identities()[1])
     return {
-        name: share_of(table, own, name, config, None if listed is None else listed[own], secret)
+        name: share_of(
+            identity, own, name, earlier.rule(name), None if listed is None else listed[own], secret
+        )
         for name, own in parts.items()
     }
 
@@ -128,20 +167,44 @@ def keep_a_sample(shares: dict[str, Share], config: Config) -> dict[str, Share]:
         drawn = stream(config.seed, "limit").permutation(np.unique(np.concatenate(keyed)))
         masks = [np.isin(own, drawn[: config.data.limit]) for own in keyed]
         return {
-            name: replace(
-                share, places=share.places[own], sides=share.sides[own], hashes=hashes[own]
-            )
-            for (name, share), hashes, own in zip(shares.items(), keyed, masks, strict=True)
+            name: _part(share, own)
+            for (name, share), own in zip(shares.items(), masks, strict=True)
         }
     sizes = [len(share.places) for share in shares.values()]
     kept = np.zeros(sum(sizes), dtype=bool)
     kept[stream(config.seed, "limit").permutation(len(kept))[: config.data.limit]] = True
     return {
-        name: replace(share, places=share.places[own], sides=share.sides[own])
+        name: _part(share, own)
         for (name, share), own in zip(
             shares.items(), np.split(kept, np.cumsum(sizes)[:-1]), strict=True
         )
     }
+
+
+def fingerprint(share: Share) -> str:
+    """Of the cells' meaning: saving the same table in another way does not change it."""
+    total = hashlib.sha256(share.sides.tobytes())
+    if share.hashes is not None:
+        total.update(share.hashes.tobytes())
+    columns = [share.table.roles["target"], *share.table.features.values()]
+    for whole in sorted(columns, key=lambda column: column_key(column.name)):
+        column = whole.take(share.places)
+        total.update(json.dumps(column_key(column.name)).encode())
+        if column.kind == "category":
+            labels, codes = (column if whole is columns[0] else column.without(MISSING)).labels
+            keys = np.array([label_key(label) for label in labels], dtype=object)
+            distinct, places = np.unique(keys, return_inverse=True)
+            total.update(json.dumps(distinct.tolist()).encode() + places[codes].tobytes())
+        else:
+            total.update(np.nan_to_num(column.floats(column.kind) + 0.0, nan=np.inf).tobytes())
+    return total.hexdigest()
+
+
+def _part(share: Share, kept: np.ndarray) -> Share:
+    hashes, groups = (None if own is None else own[kept] for own in (share.hashes, share.groups))
+    return replace(
+        share, places=share.places[kept], sides=share.sides[kept], hashes=hashes, groups=groups
+    )
 
 
 def _by_client_column(table: Table, clients: int | None, seed: int) -> dict[str, np.ndarray]:

@@ -15,7 +15,16 @@ LONGEST_NAME = 1000
 
 Name = Annotated[str, Field(max_length=LONGEST_NAME)]
 Tally = Annotated[int, Field(ge=0, le=10**12)]
-Doubt = Literal["identifier", "counter", "text", "copy", "mixed"]
+Doubt = Literal["identifier", "subjects", "group", "repeats", "counter", "text", "mixed"]
+"""`subjects` are named by the column, `group` is also split by, and `repeats` may be either."""
+Codes = Annotated[list[Annotated[float, Field(ge=-1e100, le=1e100)]], Field(max_length=10)]
+
+
+class Leak(Section):
+    """How a column gives the target away. Small clients can only say `likely`."""
+
+    how: Literal["copy", "order", "filled"]
+    sign: Literal["sure", "likely", "near"]
 
 
 class Moments(Section):
@@ -26,7 +35,25 @@ class Moments(Section):
     std: Annotated[float, Field(ge=0, le=1e101)] = 0.0
 
 
-class ColumnFacts(Section):
+class Oddities(Section):
+    """What a client noticed in a column or a target."""
+
+    codes: Codes = Field(default_factory=list)
+    """Values such as -999 that stand apart from all others. The moments leave them out."""
+    spikes: Codes = Field(default_factory=list)
+    """Such values that lie among the others, but are far too common."""
+    wild: bool = False
+    """Some values lie very far from the rest. The moments leave out nearer ones too."""
+    unit: Annotated[str, Field(max_length=20)] = ""
+    exact: bool = False
+    """It has labels that differ only as 0420 does from 420."""
+    vouched: Annotated[list[Literal["values", "multiply"]], Field(max_length=2)] = Field(
+        default_factory=list
+    )
+    """The parts of its rule in `data.mapping` that change nothing, and so say that it is right."""
+
+
+class ColumnFacts(Oddities):
     kind: Literal["number", "date", "boolean", "category", "empty"]
     moments: Moments = Moments()
     gaps: bool = False
@@ -37,10 +64,13 @@ class ColumnFacts(Section):
     """Its dates have a time of day."""
     categories: Annotated[dict[Name, Tally], Field(max_length=MOST_CATEGORIES)] | None = None
     """The common ones, also of numbers that take few values: another client may have words there."""
+    partial: bool = False
+    """Over a fifth of its rows hold categories too rare to be named."""
     doubt: Doubt | None = None
+    leak: Leak | None = None
 
 
-class TargetFacts(Section):
+class TargetFacts(Oddities):
     name: Name
     values: Annotated[list[Name], Field(max_length=MOST_CLASSES)] | None = None
     """Its different values, if they may be classes."""

@@ -1,17 +1,31 @@
 """From columns to the arrays that a model trains on."""
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sarto_core.config.tables import CategoryFeature, DateFeature
+from sarto_core.config.data import TableData
+from sarto_core.config.mapping import source_name
+from sarto_core.config.tables import CategoryFeature, CellStyle, DateFeature
 from sarto_core.data.schema import Schema
-from sarto_core.data.tables.columns import Column, column_of
+from sarto_core.data.tables.columns import PLAIN, Column, cell_style, column_of, is_filled
+from sarto_core.data.tables.description import MOST_NUMBERED_CLASSES
 from sarto_core.data.tables.inputs import TableInputs
-from sarto_core.data.tables.layout import check_names
-from sarto_core.data.tables.spelling import find_columns, label_key, missing_keys
+from sarto_core.data.tables.layout import check_names, find_columns
+from sarto_core.data.tables.mapping import mapped
+from sarto_core.data.tables.reading import marks_in, read_table
+from sarto_core.data.tables.spelling import (
+    column_key,
+    find_labels,
+    has_twins,
+    label_key,
+    missing_keys,
+)
 from sarto_core.data.tables.targets import class_numbers
 from sarto_core.errors import UserError
 from sarto_core.names import name_some
@@ -19,57 +33,68 @@ from sarto_core.names import name_some
 MOST_NUMBERS = 1 << 31
 
 
+def read_new_table(path: Path, data: TableData, inputs: TableInputs) -> pd.DataFrame:
+    """The table in a file of new rows, whose header has the client's own names for the features."""
+    return read_table(path, data, expect=[source_name(n, inputs.rules) for n in inputs.features])
+
+
 def encode_table(data: Any, inputs: TableInputs) -> np.ndarray:
-    table = _frame(data)
-    columns = _columns(table, list(inputs.features), inputs)
-    return encode_features(columns, inputs, **cell_style(table))
+    """New rows as a model's inputs, read as the client's own file was."""
+    table, styles = _as_in_training(data, inputs)
+    columns = [
+        column_of(table, name, missing_keys(inputs.missing, categories=own.type == "category"))
+        for name, own in zip(_find(table, inputs.features), inputs.features.values(), strict=True)
+    ]
+    return encode_features(columns, inputs, [styles[name] for name in inputs.features])
 
 
 def encode_target(data: Any, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
     """`y` for the rows that have a target, as `Rows.y` holds it, and a mask of those rows."""
     assert schema.target and isinstance(schema.inputs, TableInputs)
-    table = _frame(data)
-    (column,) = _columns(table, [schema.target.column], schema.inputs)
-    column = read_target(column, schema.task, **cell_style(table))
+    table, styles = _as_in_training(data, schema.inputs)
+    missing = missing_keys(schema.inputs.missing) - set(map(label_key, schema.classes))
+    column = column_of(table, _find(table, [schema.target.column])[0], missing)
+    column = read_target(column, schema.task, styles[schema.target.column])
     known = is_filled(column)
     return encode_labels(column.take(np.flatnonzero(known)), schema), known
 
 
-def cell_style(table: pd.DataFrame) -> dict[str, str]:
-    """How the reader found a table's numbers and dates to be written."""
-    return {
-        "decimal": table.attrs.get("decimal", "point"),
-        "dates": table.attrs.get("dates", "auto"),
-    }
-
-
-def read_target(column: Column, task: str, decimal: str, dates: str) -> Column:
-    """As numbers where it can be, but labels such as 007 keep their spelling."""
-    padded = column.codes is not None and all(
-        label.isdigit() and len(label) == len(column.values[0]) for label in column.values
-    )
+def read_target(column: Column, task: str, style: CellStyle, reader: int = 2) -> Column:
+    """As numbers where it can be, but classes such as 007 and 3.10 keep their spelling."""
     if task == "regression":
-        return column.read_as("number", decimal)
-    if column.rowwise or column.recognise(decimal, dates) != "number":
+        return column.read_as("number", style)
+    if column.rowwise or column.recognise(style, reader) != "number":
         return column.read_as("category")
-    if padded and len(column.values) <= 20 and any(v[0] == "0" != v for v in column.values):
+    if column.codes is not None and _spelling_matters(column, task, style, reader):
         return column
     try:
-        return column.read_as("number", decimal)
+        return column.read_as("number", style)
     except UserError:
         if task == "auto":
             raise
         return column.read_as("category")
 
 
-def is_filled(column: Column) -> np.ndarray:
-    if column.codes is None:
-        return np.isfinite(column.values)
-    return (column.values != "")[column.codes]
+def _spelling_matters(target: Column, task: str, style: CellStyle, reader: int) -> bool:
+    labels = target.values.tolist()
+    few = len(labels) <= MOST_NUMBERED_CLASSES
+    padded = all(label.isdigit() and len(label) == len(labels[0]) for label in labels)
+    if padded and few and any(label[0] == "0" != label for label in labels):
+        return True
+    labels = [label for label in labels if label]
+    dotted = all(re.fullmatch(r"\d+(\.\d+)?", label) for label in labels)
+    if reader == 1 or not dotted or not any(float(label) % 1 for label in labels):
+        return False
+    # With four decimals, a 0 at the end marks a workbook's number.
+    if style.decimal == "comma" or not any(re.search(r"\.\d{0,2}0$", own) for own in labels):
+        return False
+    two_as_numbers = len(set(map(float, labels))) <= 2
+    repeated = few and len(target.rows) >= 4 * len(labels)
+    return task == "classification" or two_as_numbers or (repeated and has_twins(labels))
 
 
 def encode_features(
-    columns: Sequence[Column], inputs: TableInputs, decimal: str = "point", dates: str = "auto"
+    columns: Sequence[Column], inputs: TableInputs, styles: Sequence[CellStyle] = ()
 ) -> np.ndarray:
     """`columns` are in the order of the features."""
     rows, (width,) = len(columns[0].rows), inputs.shape
@@ -79,15 +104,16 @@ def encode_features(
             f"{MOST_NUMBERS:,} numbers. Set data.limit, or ignore a column with many categories."
         )
     x, start = np.zeros((rows, width), dtype=np.float32), 0
-    for column, feature in zip(columns, inputs.features.values(), strict=True):
+    styles = styles or [PLAIN] * len(columns)
+    for column, feature, style in zip(columns, inputs.features.values(), styles, strict=True):
         own, start = x[:, start : start + feature.width], start + feature.width
         if isinstance(feature, CategoryFeature):
-            places = {label_key(name): place for place, name in enumerate(feature.categories)}
             labels, codes = column.labels
-            hot = np.array([places.get(label_key(label), -1) for label in labels], int)[codes]
+            found = find_labels(labels, feature.categories, feature.aliases, exact=feature.exact)
+            hot = np.array(found, int)[codes]
             own[np.flatnonzero(hot >= 0), hot[hot >= 0]] = 1
             continue
-        values = column.floats(feature.type, decimal, dates)
+        values = column.floats(feature.type, style)
         parts = [np.clip((values - feature.mean) / feature.std, -inputs.clip, inputs.clip)]
         if feature.flag_missing:
             parts.append(np.isnan(values))
@@ -123,9 +149,31 @@ def _frame(data: Any) -> pd.DataFrame:
         raise UserError(f"This model takes a DataFrame with named columns: {error}") from error
 
 
-def _columns(table: pd.DataFrame, wanted: list[str], inputs: TableInputs) -> list[Column]:
-    origin, missing = table.attrs.get("origin", "The table"), missing_keys(inputs.missing)
-    check_names([str(name) for name in table.columns], origin)
+def _as_in_training(data: Any, inputs: TableInputs) -> tuple[pd.DataFrame, dict[str, CellStyle]]:
+    """The table under the client's mapping, and the style in which to read each column.
+
+    A few rows seldom show their decimal mark or their order of days, so those of training count,
+    unless the table shows that it is written in another way.
+    """
+    table = _frame(data)
+    check_names([str(name) for name in table.columns], table.attrs.get("origin", "The table"))
+    numbers = {name: own for name, own in inputs.styles.items() if own.unit is not None}
+    keys = {column_key(source_name(name, inputs.rules)) for name in numbers}
+    found, shown = (
+        cell_style(table),
+        marks_in(table[[n for n in table if column_key(str(n)) in keys]]),
+    )
+    trained = {own.decimal for own in numbers.values()}
+    styles = defaultdict(lambda: found, inputs.styles)
+    for name, own in inputs.styles.items():
+        if len(shown) == 1 and shown[0] not in trained:
+            styles[name] = own.model_copy(update={"decimal": shown[0]})
+        elif own.decimal == "auto" or (found.decimal == "comma" and not own.thousands):
+            styles[name] = own.model_copy(update={"decimal": found.decimal})
+    return mapped(table, inputs.rules, inputs.missing, styles), styles
+
+
+def _find(table: pd.DataFrame, wanted: Iterable[str]) -> list[Any]:
     names = {str(name): name for name in table.columns}
-    found = find_columns(wanted, names, origin, "the model needs")
-    return [column_of(table, names[name], missing) for name in found]
+    found = find_columns(wanted, names, table.attrs.get("origin", "The table"), "the model needs")
+    return [names[name] for name in found]

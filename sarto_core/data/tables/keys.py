@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from sarto_core.data.tables.columns import BadCell, Column, column_of
-from sarto_core.data.tables.encoding import cell_style, is_filled
-from sarto_core.data.tables.spelling import MISSING, find_columns, text_key
+from sarto_core.data.tables.columns import BadCell, Column, cell_style, column_of, is_filled
+from sarto_core.data.tables.layout import find_columns
+from sarto_core.data.tables.spelling import MISSING, text_key
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 
@@ -29,10 +29,10 @@ def key_columns(frame: pd.DataFrame, names: Sequence[str]) -> list[Column]:
     origin, columns = frame.attrs.get("origin", "The table"), []
     for name in find_columns(names, frame.columns, origin, "data.key names"):
         column, style = column_of(frame, name, MISSING - {"na"}, as_text=True), cell_style(frame)
-        (labels, codes), kind = column.labels, column.recognise(**style)
+        (labels, codes), kind = column.labels, column.recognise(style, reader=1)
         values = np.full(len(labels), np.nan)
         try:
-            values[codes] = column.floats(kind, **style) if kind in ("number", "date") else np.nan
+            values[codes] = column.floats(kind, style) if kind in ("number", "date") else np.nan
         except BadCell:
             if kind == "date":
                 raise

@@ -10,21 +10,36 @@ from typing import Any
 import numpy as np
 
 from sarto_core.data.schema import Summary
-from sarto_core.data.tables.columns import Column
-from sarto_core.data.tables.description import FEWEST_ROWS_NAMED, MOST_NUMBERED_CLASSES, Moments
-from sarto_core.data.tables.encoding import is_filled
+from sarto_core.data.tables.columns import Column, is_filled
+from sarto_core.data.tables.description import (
+    FEWEST_ROWS_NAMED,
+    MOST_NUMBERED_CLASSES,
+    Moments,
+    Oddities,
+)
 from sarto_core.data.tables.table import Table
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 
-_WITHOUT_COUNTS = ("kind", "gaps", "binary", "timed", "doubt")
+_WITHOUT_COUNTS = (
+    "kind",
+    "gaps",
+    "binary",
+    "timed",
+    "doubt",
+    "partial",
+    "leak",
+    *Oddities.model_fields,
+)
 
 
 def without_label_counts(summary: Summary, table: Table, *, pinned: bool) -> Summary:
     """Describe each column that could be the label as if its values were equally common."""
     description, rows = dict(summary.description), summary.rows.train
     if target := description.get("target"):
-        kept = {key: target[key] for key in ("name", "values") if key in target}
+        kept = {
+            key: target[key] for key in ("name", "values", *Oddities.model_fields) if key in target
+        }
         if target.get("moments") is not None and target.get("values"):
             description["target"] = kept | {"moments": {}}
         elif target.get("moments") is not None and _has_few_values(column := table.roles["target"]):
@@ -32,7 +47,8 @@ def without_label_counts(summary: Summary, table: Table, *, pinned: bool) -> Sum
     if columns := description.get("columns"):
         description["columns"] = {
             name: _evened(facts, table.features[name], rows)
-            if not pinned or _follows(table.features[name], table.roles["target"])
+            if name in table.features
+            and (not pinned or _follows(table.features[name], table.roles["target"]))
             else facts
             for name, facts in columns.items()
         }

@@ -2,46 +2,83 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from sarto_core.config.data import TableData
-from sarto_core.config.tables import (
-    Feature,
-)
+from sarto_core.config.mapping import EVERY_CLIENT
+from sarto_core.config.tables import CategoryFeature, Feature
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.data.tables.description import ColumnFacts, TableFacts
+from sarto_core.data.tables.comparing import (
+    Compared,
+    ask_about_subjects,
+    compare_column,
+    compare_targets,
+    find_leaking,
+)
+from sarto_core.data.tables.description import ColumnFacts, TableFacts, TargetFacts
+from sarto_core.data.tables.differences import Difference
 from sarto_core.data.tables.features import category_feature, scaled_feature
 from sarto_core.data.tables.inputs import TableInputs, TableTarget
-from sarto_core.data.tables.spelling import column_key, find_columns, label_key
+from sarto_core.data.tables.layout import find_columns
+from sarto_core.data.tables.spelling import column_key, label_key
 from sarto_core.data.tables.targets import (
     class_numbers,
-    merge_spellings,
     settle_target,
 )
 from sarto_core.errors import UserError
 from sarto_core.names import in_name_order, name_some, printable
 
+_IDENTIFIER = (
+    "looks like an identifier, and is left out. If it is a feature, list it in data.numbers or "
+    "data.categories"
+)
+_ABOUT_SUBJECTS = {
+    "group": "looks like an identifier with several rows each. It is left out, and the rows of "
+    "one value stay on one side of a random split. If it is a feature, list it in data.numbers or "
+    "data.categories",
+    "subjects": _IDENTIFIER,
+    "repeats": _IDENTIFIER,
+}
 _LEFT_OUT = {
-    "identifier": "looks like an identifier, and is left out. If it is a feature, list it in "
-    "data.numbers or data.categories",
+    "identifier": _IDENTIFIER,
     "text": "looks like free text, and is left out. If it is a feature, list it in data.categories",
 }
 _KEPT = {
     "counter": "counts rows, and may be an identifier. If it is, list it in data.ignore",
-    "copy": "looks like a copy of the target, which makes scores too good. List it in data.ignore, "
-    "unless it is known before the target is",
 }
 _HOLDS = {"number": "numbers", "date": "dates", "boolean": "yes and no", "category": "words"}
+
+
+class _Settled(NamedTuple):
+    """A column's feature, if it is one, and what to say about it."""
+
+    feature: Feature | None
+    remark: str | None
+    compared: Compared = Compared([], {}, {})
 
 
 class Tables:
     """The clients' descriptions, checked, and arranged by column."""
 
     def __init__(
-        self, summaries: Mapping[str, Summary], data: TableData, robust: bool = False
+        self,
+        summaries: Mapping[str, Summary],
+        data: TableData,
+        robust: bool = False,
+        *,
+        dealt: bool = False,
+        earlier: Schema | None = None,
     ) -> None:
-        """If `robust`, clients count equally and by medians, so that a liar cannot set a scale."""
+        """If `robust`, clients count equally and by medians, so that a liar cannot set a scale.
+
+        Clients that were `dealt` their rows differ by design. `earlier` is the schema of `init`.
+        """
+        self._across, self._earlier = not dealt, earlier
+        before = getattr(earlier and earlier.inputs, "features", {})
+        self._used_before = {column_key(name): feature for name, feature in before.items()}
         self._summaries, self._data, self._robust = summaries, data, robust
         self._facts = {name: _checked(name, own, data) for name, own in summaries.items()}
         by_key: dict[str, dict[str, ColumnFacts]] = {}
@@ -63,16 +100,50 @@ class Tables:
             fields = data.declared.model_dump(exclude={"format", "features", "class_shares"})
         else:
             self._check_listed_columns()
-            targets = {name: own.target for name, own in self._facts.items() if own.target}
-            shared = [own.labels or {} for own in self._summaries.values()]
-            counts = merge_spellings(pair for own in shared for pair in own.items())
-            fields, features = settle_target(targets, counts, data, self._robust), self.features()
-        return Schema(
+            counts = [
+                pair for own in self._summaries.values() for pair in (own.labels or {}).items()
+            ]
+            _, aliases, apart = self._target
+            fields = settle_target(self._targets, counts, data, self._robust, aliases, apart)
+            features = self.features()
+        schema = Schema(
             inputs=TableInputs(features=features, missing=data.missing or []),
             target=TableTarget(column=str(data.target), positive=data.positive or []),
             metric="rmse" if fields["task"] == "regression" else "accuracy",
             **fields,
         )
+        return self.adjusted(schema)
+
+    def adjusted(self, schema: Schema) -> Schema:
+        """`schema` with today's other words, and with the clients that stand apart today."""
+        inputs, target = schema.inputs, schema.target
+        assert isinstance(inputs, TableInputs) and target
+        features, apart = dict(inputs.features), {c: dict(own) for c, own in inputs.apart.items()}
+        today = {column_key(name): settled.compared for name, settled in self._settled.items()}
+        for name, feature in inputs.features.items():
+            _, aliases, adjustments = today.get(column_key(name), ([], {}, {}))
+            if aliases and isinstance(feature, CategoryFeature):
+                features[name] = feature.model_copy(update={"aliases": feature.aliases | aliases})
+            for client, adjustment in adjustments.items():
+                apart.setdefault(client, {})[name] = adjustment
+        _, aliases, adjustments = self._target
+        scaled = sorted({*target.apart, *(c for c, how in adjustments.items() if how != "unused")})
+        return schema.model_copy(
+            update={
+                "inputs": inputs.model_copy(update={"features": features, "apart": apart}),
+                "target": target.model_copy(
+                    update={"aliases": target.aliases | aliases, "apart": scaled}
+                ),
+            }
+        )
+
+    def differences(self) -> list[Difference]:
+        """What is wrong with the target and with the columns that a model would use, or may be."""
+        found = list(self._target.differences)
+        for name, settled in self._settled.items():
+            if not self._earlier or column_key(name) in self._used_before:
+                found += settled.compared.differences
+        return found
 
     def check_fit(self, schema: Schema) -> None:
         """Refuse tables that an earlier run's schema cannot encode."""
@@ -84,6 +155,11 @@ class Tables:
             names = find_columns(features, facts.columns, f"init: {client}", "the earlier run used")
             for name, feature in zip(names, features.values(), strict=True):
                 own = facts.columns[name]
+                if own.doubt in _ABOUT_SUBJECTS:
+                    raise UserError(
+                        f"init: the earlier run took {name} as a feature, but at {client} it looks "
+                        "like an identifier. Start without init, or list it in data.categories."
+                    )
                 fits = own.kind in ("empty", feature.type) or feature.type == "category"
                 if not fits and not (feature.type == "boolean" and own.binary):
                     raise UserError(
@@ -112,8 +188,7 @@ class Tables:
             found.append(
                 f"Rows with no {self._data.target} are left out: {sum(gaps.values()):,} ({places})."
             )
-        for name, own in self._columns.items():
-            feature, remark = self._settle(name, own, strict=False)
+        for name, (feature, remark, _) in self._settled.items():
             if (feature is not None) != (column_key(name) in used):
                 remark = "is left out, as in the run that init names" if feature else None
             if remark:
@@ -138,60 +213,76 @@ class Tables:
     def _check_listed_columns(self) -> None:
         """A name in these lists need not be at every client, but one that none has is a slip."""
         known = [*self._columns, *(name for own in self._facts.values() for name in own.ignored)]
-        for key in ("ignore", "numbers", "categories"):
+        for key in ("ignore", "numbers", "categories", "known"):
             find_columns(getattr(self._data, key) or (), known, "The data", f"data.{key} names")
+        for_all = (self._data.mapping or {}).get(EVERY_CLIENT, {})
+        find_columns(for_all, known, "The data", "data.mapping names")
 
     def features(self) -> dict[str, Feature]:
         """The model's inputs, by column."""
         if self._data.declared:
             return self._data.declared.features
-        settled = {name: self._settle(name, own) for name, own in self._columns.items()}
-        if features := {name: feature for name, (feature, _) in settled.items() if feature}:
+        if features := {name: own.feature for name, own in self._settled.items() if own.feature}:
             return features
-        reasons = name_some((f"{name} {remark}" for name, (_, remark) in settled.items()), 3)
+        reasons = name_some((f"{name} {own.remark}" for name, own in self._settled.items()), 3)
         raise UserError(
             f"No column is left to learn from: {reasons or 'there is only the target'}."
         )
 
-    def _settle(
-        self, name: str, own: Mapping[str, ColumnFacts], strict: bool = True
-    ) -> tuple[Feature | None, str | None]:
-        """The column's feature, if it is one, and what to say about it."""
+    @cached_property
+    def _targets(self) -> dict[str, TargetFacts]:
+        return {name: own.target for name, own in self._facts.items() if own.target}
+
+    @cached_property
+    def _target(self) -> Compared:
+        if not self._targets:
+            return Compared([], {}, {})
+        return compare_targets(
+            self._targets, self._summaries, self._data, self._earlier, across=self._across
+        )
+
+    @cached_property
+    def _settled(self) -> dict[str, _Settled]:
+        return {name: self._settle(name, own) for name, own in self._columns.items()}
+
+    def _settle(self, name: str, own: Mapping[str, ColumnFacts]) -> _Settled:
+        for about, remark in _ABOUT_SUBJECTS.items():
+            if any(facts.doubt == about for facts in own.values()):
+                return _left_out(remark, ask_about_subjects(name, own))
         if lacking := [client for client in self._facts if client not in own]:
-            return None, (
+            return _left_out(
                 f"is left out, because {name_some(lacking)} has no such column. To keep it, spell "
-                "it alike everywhere, or add it there with empty cells"
+                "it alike everywhere, rename it in data.mapping, or add it there with empty cells"
             )
-        doubt = self._doubt(own)
-        if doubt in _LEFT_OUT:
-            return None, _LEFT_OUT[doubt]
+        if (doubt := self._doubt(own)) in _LEFT_OUT:
+            return _left_out(_LEFT_OUT[doubt])
         filled = {client: facts for client, facts in own.items() if facts.kind != "empty"}
-        kinds = {facts.kind: client for client, facts in filled.items()}
-        if not kinds:
-            return None, "is empty, and is left out"
-        feature: Feature | None
-        if set(kinds) <= {"number", "boolean"} and all(f.binary for f in filled.values()):
-            feature, remark = scaled_feature(
-                "boolean" if "boolean" in kinds else "number", own, self._robust
-            )
-        elif set(kinds) in ({"number"}, {"date"}):
-            feature, remark = scaled_feature(next(iter(kinds)), own, self._robust)
-        elif all(facts.categories is not None for facts in filled.values()) or not strict:
-            feature, remark = category_feature(own)
-        else:
+        if not filled:
+            return _left_out("is empty, and is left out")
+        rows = {client: self._summaries[client].rows.train for client in filled}
+        if (leak := find_leaking(name, filled, rows)) and leak.mistake:
+            return _left_out("gives the target away, and is left out", leak)
+        if not (kind := _common_kind(filled)):
+            kinds = {facts.kind: client for client, facts in filled.items()}
             held = " and ".join(f"{_HOLDS[kind]} at {client}" for kind, client in kinds.items())
-            raise UserError(
-                printable(
-                    f"Column {name} holds {held}. Write it alike everywhere, or list it in "
-                    "data.ignore, data.categories or data.numbers (which shows the first wrong cell)."
-                )
+            text = (
+                f"Column {name} holds {held}. Write it alike everywhere, or list it in "
+                "data.ignore, data.categories or data.numbers (which shows the first wrong cell)."
             )
+            return _left_out(f"holds {held}, and is left out", Difference(name, text, mistake=True))
+        earlier = self._used_before.get(column_key(name))
+        compared = compare_column(name, filled, kind, earlier, across=self._across)
+        compared.differences.extend([leak] if leak else [])
+        if kind == "category":
+            feature, said = category_feature(own, compared.aliases)
+        else:
+            feature, said = scaled_feature(kind, own, self._robust, compared.apart)
         if mixed := [client for client, facts in own.items() if facts.doubt == "mixed"]:
-            remark = (
+            said = (
                 f"is read as categories, because of a few words among its numbers at "
                 f"{name_some(mixed)}. List it in data.numbers to be shown the first"
             )
-        return feature, _KEPT.get(doubt or "", remark)
+        return _Settled(feature, _KEPT.get(doubt or "", said), compared)
 
     def _doubt(self, own: Mapping[str, ColumnFacts]) -> str | None:
         """The doubt of the clients that hold most of the rows."""
@@ -200,6 +291,20 @@ class Tables:
             weight = 1 if self._robust else self._summaries[client].rows.train
             rows[facts.doubt] += weight * (facts.kind != "empty")
         return rows.most_common(1)[0][0]
+
+
+def _left_out(remark: str, cause: Difference | None = None) -> _Settled:
+    return _Settled(None, remark, Compared([cause] if cause else [], {}, {}))
+
+
+def _common_kind(filled: Mapping[str, ColumnFacts]) -> str | None:
+    """The type of feature that suits every client's cells."""
+    kinds = {facts.kind for facts in filled.values()}
+    if kinds <= {"number", "boolean"} and all(facts.binary for facts in filled.values()):
+        return "boolean" if "boolean" in kinds else "number"
+    if kinds in ({"number"}, {"date"}):
+        return kinds.pop()
+    return "category" if all(own.categories is not None for own in filled.values()) else None
 
 
 def _checked(client: str, summary: Summary, data: TableData) -> TableFacts:

@@ -1,74 +1,110 @@
-"""Numbers as people write them: 1,234.5 and 1.234,5 and 1 234,5 and (12) and €3."""
+"""Numbers as people write them: 1,234.5 and 1 234,5 and (12) and €3 and <80 and 70.00 CHF.
+
+An export carries a copy of this file, so it imports nothing of sarto's.
+"""
+
+import re
+from collections.abc import Sequence
+from math import nan
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 _LARGEST = 1e100
-_PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
-_POINT = r"^[+-]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)(e[+-]?\d+)?$"
-_COMMA = r"^[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?|,\d+)(e[+-]?\d+)?$"
-_REWRITES = (
-    ("^[−–]", "-"),
-    (r"^([-(]?)[$€£¥₹] ?| ?[$€£¥₹%]$", r"\1"),
-    (r"^\(([\d.,' ]+)\)$", r"-\1"),
-    (r"^([\d.,' ]+)-$", r"-\1"),
+_SYMBOLS = {"$": "usd", "€": "eur", "£": "gbp", "¥": "jpy", "₹": "inr", "fr.": "chf"}
+CURRENCIES = frozenset(
+    {*_SYMBOLS.values(), "aud", "brl", "cad", "cny", "czk", "dkk", "hkd", "huf", "ils", "krw"}
+    | {"mxn", "nok", "nzd", "pln", "ron", "rub", "sek", "sgd", "try", "zar", "kr", "zł", "r$"}
 )
-_SPACED = r"^[+-]?\d{1,3}([ '’]\d{3})+([.,]\d+)?$"
+MEASURES = frozenset(
+    {"kg", "g", "mg", "μg", "mcg", "lb", "lbs", "oz", "km", "m", "cm", "mm", "in", "ft", "l", "ml"}
+    | {"mmhg", "kpa", "bpm", "°c", "°f", "h", "min", "ms", "days", "weeks", "months", "years"}
+    | {"mg/dl", "g/dl", "g/l", "mg/l", "mmol/l", "μmol/l", "umol/l", "ng/ml", "u/l", "kg/m2"}
+)
+_MONEY = "|".join(map(re.escape, sorted({*_SYMBOLS, *CURRENCIES}, key=len, reverse=True)))
+_WHOLE = re.compile(r"[+-]?\d+", re.ASCII)
+_POINT = re.compile(
+    r"[+-]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.ASCII
+)
+_COMMA = re.compile(r"[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?|,\d+)(e[+-]?\d+)?", re.ASCII)
+_SPACED = re.compile(r"[-+−–]?\d{1,3}([ '’]\d{3})+([.,]\d+)?", re.ASCII)
+_DRESSED = re.compile(
+    rf"(?P<limit>(?:[<>]=?|[≤≥]) ?)?(?P<open>\()?(?P<sign>[-+−–])?(?:(?P<money>{_MONEY}) ?)?"
+    r"(?P<digits>[-+−–]?[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?\.?(?:e[+-]?[0-9]+)?)(?P<round>(?<=\.)[-–])?"
+    r"(?P<minus>-)?(?P<close>\))?(?P<gap> ?)(?P<unit>[$€£¥₹%]|(?:°|[^\W\d_])[\w/%°^.$]{0,15})?"
+    r"(?P<last>\))?"
+)
 
 
-def parse_numbers(
-    texts: pa.Array, decimal: str, *, rowwise: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """The value of each lower-case text, or NaN, and which of them could be read in two ways.
+class Numbers(NamedTuple):
+    values: np.ndarray
+    """NaN where a text is no number. A laboratory's `<80` counts as its limit."""
+    twofold: np.ndarray
+    """Which texts could be read in two ways."""
+    mark: str
+    """The decimal mark by which those were read, or `auto`."""
+    units: np.ndarray
+    """What each text has beside its number: a currency, a unit, `%` or nothing."""
 
-    `1,234` is read as the other texts are written or, if they do not tell, by `decimal`. If
-    `rowwise`, no text affects how another is read.
+
+def parse_numbers(texts: Sequence[str], decimal: str, *, rowwise: bool = False) -> Numbers:
+    """Reads lower-case texts. `1,234` goes by how the others are written, or else by `decimal`.
+
+    If `rowwise`, no text affects how another is read.
     """
-    point, comma = _both_ways(texts)
+    point, comma, units = _both_ways(texts)
     shown = [] if rowwise else _marks_shown(point, comma)
     mark = decimal if not shown else shown[0] if len(shown) == 1 else "auto"
     first, second = (comma, point) if mark == "comma" else (point, comma)
     twofold = np.isfinite(point) & np.isfinite(comma) & (point != comma)
-    return np.where(np.isnan(first), second, first), twofold & (mark == "auto")
+    values = np.where(np.isnan(first), second, first)
+    return Numbers(values, twofold & (mark == "auto"), mark, units)
 
 
-def decimal_mark(table: pd.DataFrame, separator: str) -> str:
-    """What a file's first rows show its decimal mark to be: `point`, `comma`, or `auto` for unknown."""
-    head = table.iloc[: max(20, 20_000 // max(1, table.shape[1]))]
-    cells = [cell for cell in head.to_numpy(object).ravel() if isinstance(cell, str)]
-    shown = _marks_shown(*_both_ways(pa.array(cells, pa.string())))
-    if len(shown) == 1:
-        return shown[0]
-    if separator == ",":
-        return "point"
-    # Where commas are decimal, spreadsheets separate cells by semicolons.
-    commas = any("," in cell for cell in cells if cell[-1:].isdigit())
-    if separator == ";":
-        return "comma" if commas and not shown else "auto"
-    return "auto" if commas else "point"
+def marks_shown(texts: Sequence[str]) -> list[str]:
+    """The decimal marks, of `point` and `comma`, without which some text is no number."""
+    return _marks_shown(*_both_ways(texts)[:2])
 
 
-def matching(texts: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+def other_units(units: np.ndarray, usual: str) -> np.ndarray:
+    """Which units are at odds with a column's. A bare number is in the column's own unit."""
+    loose = not usual and np.isin(units, ["%", *CURRENCIES])
+    return (units != "") & (units != usual) & ~np.asarray(loose)
 
 
-def _both_ways(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    if not matching(texts, _PLAIN).all():
-        for pattern, replacement in _REWRITES:
-            texts = pc.replace_substring_regex(texts, pattern, replacement)
-        joined = pc.replace_substring_regex(texts, "[ '’]", "")
-        texts = pc.if_else(matching(texts, _SPACED), joined, texts)
-    point = pc.replace_substring(texts, ",", "")
-    comma = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
-    return _floats(point, matching(texts, _POINT)), _floats(comma, matching(texts, _COMMA))
+def _both_ways(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    point, comma = [nan] * len(texts), [nan] * len(texts)
+    units = np.full(len(texts), "", dtype=object)
+    for place, text in enumerate(texts):
+        if _WHOLE.fullmatch(text):
+            point[place] = comma[place] = float(text)
+            continue
+        if not (pointed := _POINT.fullmatch(text)):
+            text, units[place] = _undressed(text)
+        if pointed or _POINT.fullmatch(text):
+            point[place] = float(text.replace(",", ""))
+        if _COMMA.fullmatch(text):
+            comma[place] = float(text.replace(".", "").replace(",", "."))
+    both = np.array([point, comma], dtype=float)
+    both[np.abs(both) >= _LARGEST] = nan
+    units[np.isnan(both).all(axis=0)] = ""
+    return both[0], both[1], units
 
 
-def _floats(texts: pa.Array, valid: np.ndarray) -> np.ndarray:
-    values = np.full(len(texts), np.nan)
-    values[valid] = texts.filter(pa.array(valid, pa.bool_())).cast(pa.float64()).to_numpy()
-    return np.where(np.abs(values) < _LARGEST, values, np.nan)
+def _undressed(text: str) -> tuple[str, str]:
+    """The sign and digits of a text, and its unit. Both are empty if it is not a number."""
+    if not (cell := _DRESSED.fullmatch(text)) or (cell["money"] and cell["unit"]):
+        return "", ""
+    if bool(cell["open"]) != bool(cell["close"]) + bool(cell["last"]):
+        return "", ""
+    unit = cell["money"] or cell["unit"] or ""
+    unit = _SYMBOLS.get(unit, unit)
+    if not cell["gap"] and unit not in ("", "%") and unit not in CURRENCIES | MEASURES:
+        return "", ""  # 3a is a code
+    digits = cell["digits"].removesuffix(".") if cell["round"] else cell["digits"]
+    digits = re.sub("[ '’]", "", digits) if _SPACED.fullmatch(digits) else digits
+    sign = ("-" if cell["open"] else "") + (cell["minus"] or "") + (cell["sign"] or "")
+    return re.sub("[−–]", "-", sign + digits), unit
 
 
 def _marks_shown(point: np.ndarray, comma: np.ndarray) -> list[str]:

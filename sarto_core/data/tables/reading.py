@@ -7,6 +7,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,9 @@ import pyarrow as pa
 from sarto_core.config.data import TableData
 from sarto_core.data.tables.delimited import Row, split_rows
 from sarto_core.data.tables.layout import arrange, check_names, check_width
-from sarto_core.data.tables.numbers import decimal_mark
+from sarto_core.data.tables.numbers import marks_shown
 from sarto_core.data.tables.rowwise import arrange_rowwise, split_rowwise
-from sarto_core.data.tables.spelling import column_key, text_key, tidy
+from sarto_core.data.tables.spelling import cell_text, column_key, folded, text_key, tidy
 from sarto_core.errors import UserError, suggest
 
 MOST_BYTES = 2 << 30
@@ -65,9 +66,32 @@ def parse_table(
             table = arrange(rows, origin, **hints)
     except _DAMAGED as error:
         raise _damaged(origin, error) from error
-    decimal = decimal_mark(table, separator) if data.decimal == "auto" else data.decimal
-    table.attrs |= {"origin": origin, "decimal": decimal, "dates": data.dates}
+    decimal = _decimal_mark(table, separator) if data.decimal == "auto" else data.decimal
+    table.attrs |= {"origin": origin, "style": data.style.model_copy(update={"decimal": decimal})}
     return table
+
+
+def marks_in(table: pd.DataFrame) -> list[str]:
+    """The decimal marks that a table's first rows show."""
+    return marks_shown(_first_cells(table))
+
+
+def _first_cells(table: pd.DataFrame) -> list[str]:
+    head = table.iloc[: max(20, 20_000 // max(1, table.shape[1]))]
+    return [folded(cell) for cell in head.to_numpy(object).ravel() if isinstance(cell, str)]
+
+
+def _decimal_mark(table: pd.DataFrame, separator: str) -> str:
+    """`point`, `comma`, or `auto` where the file does not tell."""
+    if len(shown := marks_in(table)) == 1:
+        return shown[0]
+    if separator == ",":
+        return "point"
+    # Where commas are decimal, spreadsheets separate cells by semicolons.
+    commas = any("," in cell for cell in _first_cells(table) if cell[-1:].isdigit())
+    if separator == ";":
+        return "comma" if commas and not shown else "auto"
+    return "auto" if commas else "point"
 
 
 def parse_rowwise(content: bytes, origin: str, data: TableData, own: TableData) -> pd.DataFrame:
@@ -93,12 +117,13 @@ def parse_rowwise(content: bytes, origin: str, data: TableData, own: TableData) 
     decimal = data.decimal
     if decimal == "auto" and separator != ";":
         decimal = "point"
-        if decimal_mark(table, separator) == "comma":
+        if _decimal_mark(table, separator) == "comma":
             table.attrs.setdefault("warnings", []).append(
                 f"{origin} seems to have decimal commas, but 1,234 is read as over a thousand. "
                 "Give `sarto join` data.decimal=comma."
             )
-    table.attrs |= {"origin": origin, "decimal": decimal, "dates": data.dates, "rowwise": True}
+    style = data.style.model_copy(update={"decimal": decimal})
+    table.attrs |= {"origin": origin, "style": style, "rowwise": True}
     return table
 
 
@@ -148,7 +173,7 @@ def _workbook(content: bytes, origin: str, data: TableData) -> list[Row]:
                 for sheet in book.worksheets
                 if text_key(sheet.title) == text_key(data.sheet or "")
                 or (data.sheet is None and sheet.sheet_state == "visible")
-                if (rows := list(_sheet_rows(sheet)))
+                if (rows := list(_sheet_rows(sheet, data)))
             }
     except _DAMAGED_WORKBOOK as error:
         raise _damaged(origin, error) from error
@@ -169,17 +194,25 @@ def _workbook(content: bytes, origin: str, data: TableData) -> list[Row]:
     return next(iter(sheets.values()), [])
 
 
-def _sheet_rows(sheet: Any) -> Iterator[Row]:
+def _sheet_rows(sheet: Any, data: TableData) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs store a wrong size
-    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        cells = [_cell_text(value) for value in values]
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells = [_as_shown(cell, data) for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
             yield number, cells
 
 
-def _cell_text(value: object) -> str:
-    text = "" if value is None else str(value)
-    # A stored 1.234 is certain, and a fourth decimal keeps it from being read as thousands.
-    return f"{text}0" if isinstance(value, float) and re.search(r"\.\d{3}$", text) else text
+def _as_shown(cell: Any, data: TableData) -> str:
+    """A stored 0.12 that the sheet shows as 12% is read as its CSV is, and 42 shown as 0042 too."""
+    value = cell.value
+    if type(value) not in (int, float):
+        return "" if value is None else str(value)
+    if data.reader > 1:
+        form = re.sub(r'"[^"]*"|\\.', "", cell.number_format or "")
+        if "%" in form:
+            return cell_text(Decimal(repr(value)).scaleb(2)) + "%"
+        if set(form) == {"0"} and isinstance(value, int):
+            return f"{value:0{len(form)}}"
+    return cell_text(value)

@@ -13,21 +13,23 @@ import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
+from sarto_core.config.mapping import rules_for, source_name
 from sarto_core.data.rows import Splits
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.data.tables.columns import BadCell, Column, column_of
-from sarto_core.data.tables.encoding import is_filled
+from sarto_core.data.tables.columns import BadCell, Column, column_of, is_filled
 from sarto_core.data.tables.keys import Secret
 from sarto_core.data.tables.label_counts import (
     refuse_dropped_labels,
     refuse_split_by_labels,
     without_label_counts,
 )
+from sarto_core.data.tables.layout import NoSuchColumn, find_columns
+from sarto_core.data.tables.mapping import mapped, mapped_file
 from sarto_core.data.tables.merging import Tables
 from sarto_core.data.tables.reading import parse_rowwise, read_file, read_table
 from sarto_core.data.tables.rowwise import NoHeader
 from sarto_core.data.tables.source import TableSource
-from sarto_core.data.tables.spelling import NoSuchColumn, missing_keys
+from sarto_core.data.tables.spelling import column_key, missing_keys
 from sarto_core.data.tables.table import Table, typed_table
 from sarto_core.data.tables.targets import class_numbers
 from sarto_core.errors import UserError
@@ -67,8 +69,9 @@ class SiteSource(TableSource):
                 "data.key needs a secret that all sites have and the server has not. "
                 "Start this site with: sarto join --secret FILE"
             )
-        if (column := config.data.client_column) and not data.declared:
-            data = data.model_copy(update={"ignore": [*(data.ignore or ()), column]})
+        self._client_column = config.data.client_column
+        if self._client_column and not data.declared:
+            data = data.model_copy(update={"ignore": [*(data.ignore or ()), self._client_column]})
         self._own, self._share_labels = TableData().model_copy(update=own), share_labels
         super().__init__(
             config.model_copy(update={"data": data}),
@@ -89,9 +92,13 @@ class SiteSource(TableSource):
         """Also refuse settings under which a count of rows would be the count of a class."""
         table, data, pinned = self._share(client).table, self._settings(client), self._own.target
         if self._share(client).unlabelled:
-            frame = read_table(self._files[client], data)
-            missing = missing_keys(self._own.missing)
-            refuse_dropped_labels(table, column_of(frame, table.roles["target"].name, missing))
+            name, own = table.roles["target"].name, rules_for(self._own.mapping, client)
+            written = source_name(name, rules_for(data.mapping, client))
+            frame = read_table(self._files[client], data.model_copy(update={"target": written}))
+            if source_name(name, own) == written:
+                frame, written = mapped(frame, own, self._own.missing), name
+            (written,) = find_columns([written], frame.columns, "The table", "data.target names")
+            refuse_dropped_labels(table, column_of(frame, written, missing_keys(self._own.missing)))
         refuse_split_by_labels(table, pinned=bool(pinned))
         return without_label_counts(summary, table, pinned=bool(pinned))
 
@@ -136,7 +143,7 @@ class PrivateSiteSource(SiteSource):
         settings = data.model_dump_json() + split.model_dump_json() + self._own.model_dump_json()
         checksum = hashlib.sha256(hashlib.sha256(content).digest() + settings.encode()).hexdigest()
         frame = parse_rowwise(content, str(path), data, self._own)
-        table = typed_table(frame, data, split, checksum)
+        table = typed_table(mapped_file(frame, data, client), data, split, checksum)
         for warning in table.warnings:
             log.warning("%s", printable(warning))
         target, schema = table.roles["target"], Tables({}, data).schema()
@@ -150,7 +157,9 @@ class PrivateSiteSource(SiteSource):
                 target = _leave_out(target, ~is_filled(column), column, problem)
         if not is_filled(target).any():
             log.warning("No row of %s fits this run. The site will send only noise.", path)
-        return replace(table, roles=table.roles | {"target": target})
+        one_subject = column_key(self._client_column or "")  # its rows would all be on one side
+        spare = {name: own for name, own in table.spare.items() if column_key(name) != one_subject}
+        return replace(table, roles=table.roles | {"target": target}, spare=spare)
 
     @contextmanager
     def _discreetly(self) -> Iterator[None]:
@@ -174,6 +183,7 @@ def _takes_the_rows_of(schema: Schema, declared: Schema) -> bool:
         and all(name in known and known[name].type == own.type for name, own in features.items())
         and schema.task == declared.task
         and getattr(schema.target, "positive", None) == getattr(declared.target, "positive", None)
+        and not getattr(schema.target, "aliases", None)
         and schema.classes == declared.classes
     )
 

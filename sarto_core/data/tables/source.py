@@ -1,38 +1,48 @@
 """Tables as clients: a file for each, a column that names them, or rows dealt by a partition."""
 
 import hashlib
-import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
+from sarto_core.config.mapping import EVERY_CLIENT
 from sarto_core.config.tables import CategoryFeature
 from sarto_core.data import partitions
-from sarto_core.data.rows import Rows, Splits
+from sarto_core.data.content_split import SplitRule, moved_rows
+from sarto_core.data.earlier_split import EarlierSplit
+from sarto_core.data.rows import Rows, Source, Splits
 from sarto_core.data.schema import RowCounts, Schema, Summary
 from sarto_core.data.splits import TEST, TRAIN, VAL
 from sarto_core.data.tables import cache
 from sarto_core.data.tables.columns import BadCell, Column
-from sarto_core.data.tables.dealing import Share, deal_table, keep_a_sample, share_of
-from sarto_core.data.tables.describing import count_labels, describe_column, describe_target
+from sarto_core.data.tables.dealing import Share, deal_table, fingerprint, keep_a_sample, share_of
+from sarto_core.data.tables.declared import against_declared
+from sarto_core.data.tables.describing import Describer, count_labels
 from sarto_core.data.tables.description import TableFacts
 from sarto_core.data.tables.encoding import encode_features, encode_labels
 from sarto_core.data.tables.files import find_files, name_clients
+from sarto_core.data.tables.identity import Identity
 from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.data.tables.keys import Secret
+from sarto_core.data.tables.layout import find_columns
+from sarto_core.data.tables.local_schema import local_schema
 from sarto_core.data.tables.merging import Tables
-from sarto_core.data.tables.spelling import column_key, find_columns, label_key
+from sarto_core.data.tables.outliers import VERY_FAR, wild_cells
+from sarto_core.data.tables.spelling import text_key
 from sarto_core.data.tables.table import Table, join_tables, load_table
-from sarto_core.errors import UserError
+from sarto_core.errors import UserError, suggest
+from sarto_core.names import printable
 
 _SMALLEST_CACHED = 1 << 18
+_ROWS_TO_SHOW_A_LEAK = 20
 _LARGEST_ENCODED_WHOLE = 1 << 23
 
 
-class TableSource:
+class TableSource(Source):
     """With a file for each client, a file is read only when its client is asked for."""
 
     may_refuse_rows = True
@@ -46,6 +56,9 @@ class TableSource:
     ) -> None:
         assert isinstance(config.data, TableData)
         self._config, self._data, self._secret = config, config.data, secret or Secret()
+        self._earlier = EarlierSplit(config)
+        self._identities: dict[str, Identity] = {}
+        self._local_schemas: dict[str, tuple[Schema, Schema]] = {}
         self._shares: dict[str, Share] = {}
         self._encoded: dict[str, tuple[Schema, Splits]] = {}
         self._whole: tuple[TableInputs, np.ndarray | None] | None = None
@@ -60,38 +73,49 @@ class TableSource:
 
     def summary(self, client: str) -> Summary:
         share, data = self._share(client), self._settings(client)
-        table, train = share.table, np.flatnonzero(share.sides == TRAIN)
-        target = table.roles["target"].take(share.places)
-        features = {name: column.take(share.places) for name, column in table.features.items()}
+        if self._config.split.follows == "position" and not self._config.private:
+            self._check_positions(share, client)
         facts, labels = TableFacts(), None
         if data.declared:
             self.rows(client, Tables({}, data).schema())  # so that a wrong cell is found now
         else:
-            typed = set(map(column_key, [*(data.numbers or ()), *(data.categories or ())]))
-            learnt = target.take(train)
-            columns = {
-                name: describe_column(column, train, learnt, column_key(name) in typed)
-                for name, column in features.items()
-            }
-            facts = TableFacts(
-                target=describe_target(target, train, data),
-                columns=columns,
-                ignored=table.ignored,
-                unlabelled=share.unlabelled,
-            )
-            labels = count_labels(learnt) if facts.target and facts.target.values else None
+            facts = self._describer(client).facts(share, client)
+            if facts.target and facts.target.values:
+                learnt = share.table.roles["target"].take(share.places[share.sides == TRAIN])
+                labels = count_labels(learnt, exact=facts.target.exact)
         train_rows, val, test = np.bincount(share.sides, minlength=3).tolist()
-        return Summary(
+        summary = Summary(
             rows=RowCounts(train=train_rows, val=val, test=test),
-            fingerprint=_fingerprint([target, *features.values()], share),
+            fingerprint=fingerprint(share),
             labels=labels,
             description=facts.model_dump(exclude_defaults=True) | {"kind": "table"},
-            warnings=[*table.warnings, *share.warnings],
+            warnings=[*share.table.warnings, *share.warnings],
             key_mark=self._secret.mark if data.key else None,
             cuts=share.cuts,
         )
+        if data.declared and self.may_refuse_rows and train_rows:
+            found = against_declared(self._describer(client).facts(share, client), data, client)
+            summary = summary.model_copy(update={"warnings": [*found, *summary.warnings]})
+        return summary
+
+    def local_schema(self, client: str, schema: Schema) -> Schema:
+        known = self._local_schemas.get(client)
+        if known is None or not (schema is known[1] or schema == known[0]):
+            own = local_schema(
+                schema,
+                self._share(client),
+                self._settings(client),
+                client,
+                private=self._config.private,
+            )
+            known = self._local_schemas[client] = schema, own
+        return known[1]
+
+    def split_rule(self, client: str) -> SplitRule | None:
+        return self._share(client).rule
 
     def rows(self, client: str, schema: Schema) -> Splits:
+        schema = self.local_schema(client, schema)
         if client not in self._encoded or self._encoded[client][0] != schema:
             self._encoded[client] = schema, self._encode(self._share(client), schema)
         return self._encoded[client][1]
@@ -100,6 +124,36 @@ class TableSource:
         """The client's training, validation and test rows, counted from 0 as in a partition file."""
         share = self._share(client)
         return tuple(share.places[share.sides == side] for side in (TRAIN, VAL, TEST))
+
+    def _describer(self, client: str) -> Describer:
+        if client in self._files:
+            return Describer(self._identities[client], self._settings(client))
+        return self._shared_describer
+
+    @cached_property
+    def _shared_describer(self) -> Describer:
+        train = [share.places[share.sides == TRAIN] for share in self._shares.values()]
+        small = np.median([len(own) for own in train]) < _ROWS_TO_SHOW_A_LEAK
+        dealt = not isinstance(self._config.partition, Natural)
+        pooled = np.concatenate(train) if small or dealt else None
+        return Describer(self._identities[""], self._data, pooled)
+
+    def _check_positions(self, share: Share, client: str) -> None:
+        """With `init`, the rows that the client had must still come first, in their order."""
+        if share.hashes is not None or not (before := self._earlier.rows(client)):
+            return
+        known, count = before.fingerprint, sum(before.counts)
+        if fingerprint(share) == known:
+            return
+        identity = self._identities[client if client in self._files else ""]
+        if count and count < len(share.places) and isinstance(self._config.partition, Natural):
+            own = np.flatnonzero(identity.owners == identity.owners[share.places[0]])
+            if (
+                fingerprint(share_of(identity, own[own <= share.places[count - 1]], client))
+                == known
+            ):
+                return
+        raise moved_rows(client)
 
     def _settings(self, client: str) -> TableData:
         data = self._config.for_client(client).data
@@ -116,7 +170,7 @@ class TableSource:
             raise UserError("data.path needs a value: a file, a folder or a pattern of files.")
         files = find_files(data.path)
         if isinstance(config.partition, Natural) and not data.client_column:
-            named = name_clients(files)
+            _check_mapped_clients(data, named := name_clients(files))
             if len(named) == 1 and (config.partition.clients or 1) > 1:
                 raise UserError(
                     f"{files[0]} is one client. Name the column that tells clients apart in "
@@ -125,17 +179,23 @@ class TableSource:
             kept = partitions.sample_clients(list(named), config.partition.clients, config.seed)
             return {name: named[name] for name in kept}
         table = join_tables([load_table(file, data, config.split) for file in files])
-        self._shares = deal_table(table, config, self._secret)
+        identity = self._identities[""] = Identity(table, config, self._earlier.any_rule)
+        dealt = not isinstance(config.partition, Natural)
+        _check_mapped_clients(data, [] if dealt else table.roles["client"].labels[0])
+        self._shares = deal_table(identity, self._earlier, self._secret)
         return {}
 
     def _load(self, client: str) -> Table:
-        return load_table(self._files[client], self._settings(client), self._config.split)
+        return load_table(self._files[client], self._settings(client), self._config.split, client)
 
     def _share(self, client: str) -> Share:
         if client not in self._shares:
-            table = self._load(client)
+            table, rule = self._load(client), self._earlier.rule(client)
+            identity = self._identities[client] = Identity(
+                table, self._config.for_client(client), rule
+            )
             self._shares[client] = share_of(
-                table, np.arange(len(table)), client, self._config, secret=self._secret
+                identity, np.arange(len(table)), client, rule, secret=self._secret
             )
         return self._shares[client]
 
@@ -157,7 +217,7 @@ class TableSource:
             except BadCell:
                 self._whole = inputs, None
         # Other inputs than the first are one client's own, for which all rows would be a waste.
-        return self._whole[1] if self._whole[0] == inputs else None
+        return self._whole[1] if self._whole[0].features == inputs.features else None
 
     def _encode(self, share: Share, schema: Schema) -> Splits:
         inputs, table = schema.inputs, share.table
@@ -170,37 +230,37 @@ class TableSource:
                 x = whole[places]
             else:
                 x = encode_features([own.take(places) for own in _needed(table, inputs)], inputs)
-            return {"x": x, "y": encode_labels(target, schema)}
+            y = encode_labels(target, schema)
+            if not schema.classes and not self._config.private:
+                learnt = y[: np.count_nonzero(share.sides != TEST)]
+                wild = wild_cells(learnt, VERY_FAR)
+                learnt[wild] = learnt[wild].clip(-inputs.clip, inputs.clip)
+            return {"x": x, "y": y}
 
         if len(places) * inputs.shape[0] < _SMALLEST_CACHED:
             arrays: cache.Arrays = encode()
         else:
-            key = table.checksum, hashlib.sha256(places.data).hexdigest(), schema.model_dump_json()
+            rows = hashlib.sha256(places.tobytes() + share.sides.tobytes()).hexdigest()
+            key = table.checksum, rows, schema.model_dump_json()
             arrays = cache.cached(key, encode, self._data.path)
         ends = np.cumsum(np.bincount(share.sides, minlength=3))[:-1]
         x, y = (np.split(np.asarray(arrays[name]), ends) for name in "xy")
-        keys = [None] * 3 if share.hashes is None else np.split(share.hashes[order], ends)
-        return Splits._make(map(Rows, x, y, keys))
+        keys, groups = (
+            [None] * 3 if own is None else np.split(own[order], ends)
+            for own in (share.hashes, share.groups)
+        )
+        return Splits._make(map(Rows, x, y, keys, [None] * 3, groups))
+
+
+def _check_mapped_clients(data: TableData, names: Collection[str]) -> None:
+    known = {EVERY_CLIENT, *(map(text_key, names) if data.client_column else names)}
+    for name in data.mapping or ():
+        if (text_key(name) if data.client_column else name) not in known:
+            hint = suggest(name, names) if names else 'Dealt rows take only the rules for "*".'
+            raise UserError(printable(f"data.mapping: there is no client {name!r}. {hint}"))
 
 
 def _needed(table: Table, inputs: TableInputs) -> list[Column]:
     origin = table.roles["target"].origin
     names = find_columns(inputs.features, table.features, origin, "the model needs")
     return [table.features[name] for name in names]
-
-
-def _fingerprint(columns: list[Column], share: Share) -> str:
-    """Of the cells' meaning: saving the same table in another way does not change it."""
-    total = hashlib.sha256(share.sides.tobytes())
-    if share.hashes is not None:
-        total.update(share.hashes.tobytes())
-    for column in sorted(columns, key=lambda column: column_key(column.name)):
-        total.update(json.dumps(column_key(column.name)).encode())
-        if column.kind == "category":
-            labels, codes = column.labels
-            keys = np.array([label_key(label) for label in labels], dtype=object)
-            distinct, places = np.unique(keys, return_inverse=True)
-            total.update(json.dumps(distinct.tolist()).encode() + places[codes].tobytes())
-        else:
-            total.update(np.nan_to_num(column.floats(column.kind) + 0.0, nan=np.inf).tobytes())
-    return total.hexdigest()

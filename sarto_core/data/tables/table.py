@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,17 @@ import numpy as np
 import pandas as pd
 
 from sarto_core.config.data import Split, TableData
+from sarto_core.config.mapping import rules_for, source_name
+from sarto_core.config.tables import CellStyle
 from sarto_core.data.tables import cache
-from sarto_core.data.tables.columns import FILE_STRIDE, Column, column_of
-from sarto_core.data.tables.encoding import cell_style, read_target
+from sarto_core.data.tables.columns import FILE_STRIDE, Column, cell_style, column_of
+from sarto_core.data.tables.encoding import read_target
+from sarto_core.data.tables.groups import names_something
 from sarto_core.data.tables.keys import key_columns
+from sarto_core.data.tables.layout import find_columns
+from sarto_core.data.tables.mapping import mapped_file
 from sarto_core.data.tables.reading import parse_table, read_file
-from sarto_core.data.tables.spelling import column_key, find_columns, missing_keys
+from sarto_core.data.tables.spelling import column_key, label_key, missing_keys
 from sarto_core.errors import UserError
 
 _SMALLEST_CACHED = 1 << 18
@@ -33,6 +38,8 @@ class Table:
     warnings: list[str]
     checksum: str
     """Of the file, and of the settings that it was read with."""
+    spare: dict[str, Column] = field(default_factory=dict)
+    """Columns that are no features, but whose names say that they may name subjects."""
 
     def __len__(self) -> int:
         return len(self.roles["target"].rows)
@@ -42,15 +49,26 @@ class Table:
         return [column for role, column in self.roles.items() if role.startswith("key ")]
 
 
-def load_table(path: Path, data: TableData, split: Split) -> Table:
+def load_table(path: Path, data: TableData, split: Split, client: str = "") -> Table:
+    """Read a file. `client` is the one whose own it is, if it is not shared."""
     content = read_file(path)
-    settings = data.model_dump(mode="json", exclude={"path", "limit"}), split.by, split.group
+    settings = (
+        data.model_dump(mode="json", exclude={"path", "limit"}),
+        split.by,
+        split.group,
+        client,
+    )
     key = json.dumps([hashlib.sha256(content).hexdigest(), str(path), settings])
     checksum = hashlib.sha256(key.encode()).hexdigest()
 
     def read() -> Table:
-        expect = list(data.declared.features) if data.declared else []
-        return typed_table(parse_table(content, str(path), data, expect), data, split, checksum)
+        rules = rules_for(data.mapping, client)
+        expect = [
+            source_name(name, rules) for name in (data.declared.features if data.declared else ())
+        ]
+        as_written = data.model_copy(update={"target": source_name(data.target or "", rules)})
+        frame = parse_table(content, str(path), as_written, expect)
+        return typed_table(mapped_file(frame, data, client), data, split, checksum)
 
     if len(content) < _SMALLEST_CACHED:
         return read()
@@ -61,15 +79,19 @@ def join_tables(tables: Sequence[Table]) -> Table:
     """The rows of all, one file after another. A column that a file lacks is empty there."""
     if len(tables) == 1:
         return tables[0]
-    by_key = [{column_key(name): own for name, own in table.features.items()} for table in tables]
     sizes = [len(table) for table in tables]
     targets = [table.roles["target"] for table in tables]
     rows = np.concatenate([np.asarray(own.rows) + n * FILE_STRIDE for n, own in enumerate(targets)])
     whole = Column("", rows, rows, origin="The data", files=tuple(own.origin for own in targets))
-    keys = dict.fromkeys(key for own in by_key for key in own)
-    features = [_join([own.get(key) for own in by_key], sizes, whole) for key in keys]
+
+    def joined(parts: list[dict[str, Column]]) -> dict[str, Column]:
+        by_key = [{column_key(name): own for name, own in part.items()} for part in parts]
+        keys = dict.fromkeys(key for own in by_key for key in own)
+        columns = [_join([own.get(key) for own in by_key], sizes, whole) for key in keys]
+        return {column.name: column for column in columns}
+
     return Table(
-        {column.name: column for column in features},
+        joined([table.features for table in tables]),
         {
             role: _join([table.roles[role] for table in tables], sizes, whole)
             for role in tables[0].roles
@@ -77,6 +99,7 @@ def join_tables(tables: Sequence[Table]) -> Table:
         [name for table in tables for name in table.ignored],
         [text for table in tables for text in table.warnings],
         hashlib.sha256("".join(table.checksum for table in tables).encode()).hexdigest(),
+        joined([table.spare for table in tables]),
     )
 
 
@@ -97,20 +120,21 @@ def typed_table(frame: pd.DataFrame, data: TableData, split: Split, checksum: st
     def listed(names: Sequence[str] | None) -> list[str]:
         return [keys[key] for key in map(column_key, names or ()) if key in keys]
 
-    target = column_of(frame, find(str(data.target), "data.target"), missing)
+    classes = set(map(label_key, data.declared.classes if data.declared else ()))
+    target = column_of(frame, find(str(data.target), "data.target"), missing - classes)
     task = data.declared.task if data.declared else data.task
-    roles = {"target": read_target(target, task, **style)}
+    roles = {"target": read_target(target, task, style, data.reader)}
     for role, name, key in (
         ("client", data.client_column, "data.client_column"),
-        ("group", split.group, "split.group"),
+        ("group", split.group_column, "split.group"),
     ):
         if name:  # NA may well be a client's name
             roles[role] = column_of(frame, find(name, key), frozenset(), as_text=True)
     taken = [column.name for column in roles.values()]
     if split.by not in ("random", "order"):
         moment = column_of(frame, find(split.by, "split.by"), missing)
-        kind = "number" if moment.recognise(**style) == "number" else "date"
-        roles["moment"] = moment.read_as("number" if kind == "number" else "date", **style)
+        kind = "number" if moment.recognise(style) == "number" else "date"
+        roles["moment"] = moment.read_as("number" if kind == "number" else "date", style)
     kinds: dict[str, Any] = dict.fromkeys(listed(data.numbers), "number")
     kinds |= dict.fromkeys(listed(data.categories), "category")
     for number, column in enumerate(key_columns(frame, data.key or [])):
@@ -127,9 +151,17 @@ def typed_table(frame: pd.DataFrame, data: TableData, split: Split, checksum: st
             )
     features = {}
     for name in names:
-        column = column_of(frame, name, missing)
-        features[name] = column.read_as(kinds.get(name) or column.recognise(**style), **style)
-    return Table(features, roles, ignored, frame.attrs.get("warnings", []), checksum)
+        named = kinds.get(name) == "category" and data.reader > 1
+        column = column_of(frame, name, missing_keys(data.missing, categories=named))
+        features[name] = column.read_as(
+            kinds.get(name) or column.recognise(style, data.reader), style
+        )
+    spare = {
+        name: column_of(frame, name, missing, as_text=True)
+        for name in frame.columns
+        if name not in features and name not in taken and names_something(name)
+    }
+    return Table(features, roles, ignored, frame.attrs.get("warnings", []), checksum, spare)
 
 
 def _join(parts: Sequence[Column | None], sizes: Sequence[int], whole: Column) -> Column:
@@ -164,11 +196,13 @@ def _join(parts: Sequence[Column | None], sizes: Sequence[int], whole: Column) -
 
 def _pack(table: Table) -> dict[str, np.ndarray]:
     """A row of `cells` for each column: its values, or its codes."""
-    columns = [*table.features.values(), *table.roles.values()]
+    columns = [*table.features.values(), *table.spare.values(), *table.roles.values()]
     about = {
         "columns": [
-            [c.name, c.kind, None if c.codes is None else c.values.tolist()] for c in columns
+            [c.name, c.kind, None if c.codes is None else c.values.tolist(), c.style.model_dump()]
+            for c in columns
         ],
+        "features": len(table.features),
         "roles": list(table.roles),
         "ignored": table.ignored,
         "warnings": table.warnings,
@@ -183,18 +217,19 @@ def _pack(table: Table) -> dict[str, np.ndarray]:
 def _unpack(arrays: cache.Arrays, origin: str, checksum: str) -> Table:
     about, rows = json.loads(arrays["about"].tobytes()), np.asarray(arrays["rows"])
     columns = [
-        Column(name, rows, cells, None, kind, origin)
+        Column(name, rows, cells, None, kind, origin, style=CellStyle(**style))
         if labels is None
         else Column(name, rows, np.array(labels, dtype=object), cells.view(np.int64), kind, origin)
-        for (name, kind, labels), cells in zip(
+        for (name, kind, labels, style), cells in zip(
             about["columns"], np.asarray(arrays["cells"]), strict=True
         )
     ]
     first_role = len(columns) - len(about["roles"])
     return Table(
-        {column.name: column for column in columns[:first_role]},
+        {column.name: column for column in columns[: about["features"]]},
         dict(zip(about["roles"], columns[first_role:], strict=True)),
         about["ignored"],
         about["warnings"],
         checksum,
+        {column.name: column for column in columns[about["features"] : first_role]},
     )

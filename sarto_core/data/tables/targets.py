@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import median
 from typing import Any
 
@@ -10,25 +10,43 @@ from sarto_core.config.data import TableData
 from sarto_core.config.tables import MOST_CLASSES
 from sarto_core.data.schema import Schema
 from sarto_core.data.tables.description import MOST_NUMBERED_CLASSES, Moments, TargetFacts
-from sarto_core.data.tables.spelling import BOOLEANS, label_key
+from sarto_core.data.tables.spelling import (
+    BOOLEANS,
+    find_labels,
+    has_twins,
+    is_yes_and_no,
+    label_key,
+    text_key,
+)
 from sarto_core.errors import UserError
 from sarto_core.names import in_name_order, name_some
 
 _RARE = 0.3
 
 
-def merge_spellings(counted: Iterable[tuple[str, int]]) -> dict[str, int]:
-    """The counts of labels that mean the same are added, under the commonest spelling."""
+def merge_spellings(
+    counted: Iterable[tuple[str, int]], *, exact: bool | None = None
+) -> dict[str, int]:
+    """The counts of labels that mean the same are added, under the commonest spelling.
+
+    Unless `exact` says, 0420 and 420 are one label only if they are not both among `counted`.
+    """
+    counted = list(counted)
+    key = (
+        text_key
+        if (has_twins(own for own, _ in counted) if exact is None else exact)
+        else label_key
+    )
     groups: dict[str, Counter[str]] = {}
     for label, count in counted:
-        groups.setdefault(label_key(label), Counter())[label] += count
+        groups.setdefault(key(label), Counter())[label] += count
     return {min(own, key=lambda n: (-own[n], n)): own.total() for own in groups.values()}
 
 
 def in_label_order(labels: Iterable[str]) -> list[str]:
-    by_key = {label_key(label): label for label in labels}
+    by_key = {text_key(label): label for label in labels}
     try:
-        return [by_key[key] for key in sorted(by_key, key=float)]
+        return [by_key[key] for key in sorted(sorted(by_key), key=float)]
     except ValueError:
         return [by_key[key] for key in in_name_order(by_key)]
 
@@ -57,22 +75,41 @@ def is_rare(counts: Sequence[float]) -> bool:
 
 def class_numbers(labels: Iterable[str], schema: Schema) -> list[int]:
     """Each label's place in `schema.classes`, or −1."""
+    aliases = schema.target.aliases if schema.target else {}
     if schema.target and schema.target.positive:
-        positive = {label_key(label) for label in schema.target.positive}
-        return [int(label_key(label) in positive) for label in labels]
-    places = {label_key(name): place for place, name in enumerate(schema.classes)}
-    sides = [BOOLEANS.get(key) for key in places]
+        usual = {label_key(word): name for word, name in aliases.items()}
+        positive = [usual.get(label_key(word), word) for word in schema.target.positive]
+        return [int(place >= 0) for place in find_labels(labels, positive, aliases)]
+    sides = [BOOLEANS.get(label_key(name)) for name in schema.classes]
     if sides in ([0, 1], [1, 0]):
-        places = {word: sides.index(side) for word, side in BOOLEANS.items()}
-    return [places.get(label_key(label), -1) for label in labels]
+        aliases = {word: schema.classes[sides.index(n)] for word, n in BOOLEANS.items()} | aliases
+    return find_labels(labels, schema.classes, aliases)
+
+
+def is_regression(targets: Mapping[str, TargetFacts], data: TableData) -> bool:
+    """Whether the target is a quantity: numbers everywhere, and too many to be classes."""
+    if data.positive or not all(own.moments for own in targets.values()):
+        return False
+    labels = {label_key(value) for own in targets.values() for value in own.values or ()}
+    whole = all(label.lstrip("-").isdigit() for label in labels)
+    many = any(own.values is None for own in targets.values())
+    return many or len(labels) > (MOST_NUMBERED_CLASSES if whole else 2)
 
 
 def settle_target(
-    targets: Mapping[str, TargetFacts], counts: Mapping[str, int], data: TableData, robust: bool
+    targets: Mapping[str, TargetFacts],
+    counts: Iterable[tuple[str, int]],
+    data: TableData,
+    robust: bool,
+    aliases: Mapping[str, str],
+    apart: Collection[str],
 ) -> dict[str, Any]:
     """The fields of the schema that describe the target. `counts` are training rows by label."""
+    exact, other_words = any(own.exact for own in targets.values()), set(map(text_key, aliases))
     spellings = [(value, 1) for own in targets.values() for value in own.values or ()]
-    labels = in_label_order(merge_spellings([*spellings, *counts.items()]))
+    rows = merge_spellings(((aliases.get(n, n), count) for n, count in counts), exact=exact)
+    named = [pair for pair in (*spellings, *rows.items()) if text_key(pair[0]) not in other_words]
+    labels = in_label_order(merge_spellings(named, exact=exact))
     moments = [own.moments for own in targets.values() if own.moments]
     many = [name for name, own in targets.items() if own.values is None]
     if many and len(moments) < len(targets):
@@ -81,25 +118,24 @@ def settle_target(
             f"The target {data.target} holds numbers at {name_some(many)} and words at "
             f"{name_some(words)}. Set data.task=regression to be shown the first word."
         )
-    whole = all(label.lstrip("-").isdigit() for label in labels)
-    few = len(labels) <= (MOST_NUMBERED_CLASSES if whole else 2)
-    if not data.positive and len(moments) == len(targets) and (many or not few):
-        pooled = pool_moments(moments, robust)
+    if is_regression(targets, data):
+        usual = [own.moments for name, own in targets.items() if own.moments and name not in apart]
+        pooled = pool_moments(usual or moments, robust)
         if not pooled.std:
             raise UserError(f"The target {data.target} has one value only. Check data.target.")
         return {"task": "regression", "target_mean": pooled.mean, "target_std": pooled.std}
     if data.positive:
-        return {"task": "classification", "classes": _two_sides(labels, data)}
+        return {"task": "classification", "classes": _two_sides(labels, data, aliases)}
     if not 2 <= len(labels) <= MOST_CLASSES:
         raise UserError(
             f"The target {data.target} has {len(labels):,} different values ({name_some(labels)}), "
             f"and classification takes 2 to {MOST_CLASSES:,}. Check data.target and data.task."
         )
-    return {"task": "classification", "classes": _positive_last(labels, counts)}
+    return {"task": "classification", "classes": _positive_last(labels, rows, targets)}
 
 
-def _two_sides(labels: list[str], data: TableData) -> list[str]:
-    wanted = {label_key(label) for label in data.positive or ()}
+def _two_sides(labels: list[str], data: TableData, aliases: Mapping[str, str]) -> list[str]:
+    wanted = {label_key(aliases.get(label, label)) for label in data.positive or ()}
     sides = [[n for n in labels if (label_key(n) in wanted) == side] for side in (False, True)]
     if not all(sides):
         raise UserError(
@@ -109,11 +145,13 @@ def _two_sides(labels: list[str], data: TableData) -> list[str]:
     return [sides[0][0], sides[1][0]] if len(labels) == 2 else ["negative", "positive"]
 
 
-def _positive_last(labels: list[str], counts: Mapping[str, int]) -> list[str]:
+def _positive_last(
+    labels: list[str], counts: Mapping[str, int], targets: Mapping[str, TargetFacts]
+) -> list[str]:
     """Yes comes after no, however each client writes them, and a rare word after a common one."""
     rows = Counter({label_key(label): count for label, count in counts.items()})
     sides = [BOOLEANS.get(label_key(label)) for label in labels]
-    if set(sides) == {0, 1}:
+    if set(sides) == {0, 1} and all(is_yes_and_no(own.values or ()) for own in targets.values()):
         spellings = [
             [n for n, s in zip(labels, sides, strict=True) if s == side] for side in (0, 1)
         ]

@@ -80,3 +80,32 @@ def agreed(defaults):
         )
 
     return call
+
+
+@pytest.fixture
+def clinic():
+    """Makes a table whose three columns together foretell the outcome in some 88% of rows."""
+
+    def make(seed=0, rows=300):
+        random = np.random.default_rng(seed)
+        glucose, age = random.normal(110, 25, rows).round(), random.integers(30, 90, rows)
+        male, stage = random.random(rows) < 0.5, random.integers(1, 5, rows)
+        risk = 3 * (glucose - 110) / 25 + 1.5 * (age - 60) / 17 + 2 * (male - 0.5)
+        ill = risk + random.logistic(size=rows) > 0
+        return pd.DataFrame(
+            {
+                "glucose": glucose,
+                "age": age,
+                "sex": np.where(male, "M", "F"),
+                "stage": np.array(["", "I", "II", "III", "IV"])[stage],
+                "outcome": np.where(ill, "ill", "well"),
+            }
+        )
+
+    return make
+
+
+@pytest.fixture
+def three(clinic, save):
+    """Saves the clinics a, b and c, with a change to the last."""
+    return lambda change=lambda t: t: save(a=clinic(0), b=clinic(1), c=change(clinic(2)))

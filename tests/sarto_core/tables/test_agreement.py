@@ -18,10 +18,10 @@ def test_an_encoding_worked_out_by_hand(save, agreed):
     b = "outcome,eye_colour,X\n" + "B ,Brown,3\n" * 4 + "c,Brown,3\nc,green,\n"
     found = agreed(save(a=a, b=b), *ALL_TRAIN)
     assert found.schema.classes == ["a", "B", "c"]
-    assert found.rows["a"].train.y.tolist() == [0, 0, 0, 1, 1]
+    assert sorted(found.rows["a"].train.y) == [0, 0, 0, 1, 1]
     # blue, brown, (x − 2) / 1, x is missing
     assert found.rows["a"].train.x[0].tolist() == [1, 0, -1, 0]
-    assert found.rows["b"].train.x[-2:].tolist() == [[0, 1, 1, 0], [0, 0, 0, 1]]
+    assert sorted(found.rows["b"].train.x.tolist()) == [[0, 0, 0, 1], *[[0, 1, 1, 0]] * 5]
     assert found.report["clients"]["b"]["labels"] == {"B": 4, "c": 2}
     new = pd.DataFrame({"X": [5, None, 1e9], "eye colour": ["BLUE", "grey", None], "other": 1})
     assert found.schema.inputs.encode(new).tolist() == [[1, 0, 3, 0], [0, 0, 0, 1], [0, 0, 10, 0]]
@@ -45,10 +45,10 @@ def test_scales_are_those_of_the_pooled_training_rows(patients, save, agreed):
 
 def test_held_out_rows_shape_nothing(patients, save, agreed):
     table = patients()
-    before = agreed(save(a=table))
+    before = agreed(save(a=table), "split.by=order")
     held_out = np.concatenate(before.source.row_numbers("a")[1:])
     table.loc[held_out, ["income", "city", "outcome"]] = [1e7, "Atlantis", "yes"]
-    after = agreed(save(a=table))
+    after = agreed(save(a=table), "split.by=order")
     assert after.schema == before.schema
     assert after.fingerprints != before.fingerprints
 
@@ -56,6 +56,7 @@ def test_held_out_rows_shape_nothing(patients, save, agreed):
 def test_new_native_rows_are_encoded_as_the_files_were(patients, save, agreed):
     found = agreed(save(a=(table := patients(250))), *ALL_TRAIN)
     assert found.schema.inputs.features["seen"].cycles == [365.25, 7.0]
+    table = table.iloc[found.source.row_numbers("a")[0]]
     for frame in (table, table.convert_dtypes(), table.astype(object), table.to_dict("records")):
         assert np.array_equal(found.schema.inputs.encode(frame), found.rows["a"].train.x)
 
@@ -68,27 +69,23 @@ def test_a_rare_category_never_leaves_by_name(patients, save, agreed):
     assert "Atlantis" in agreed(save(a=table), *ALL_TRAIN).summaries["a"].model_dump_json()
 
 
-def test_identifiers_text_and_copies_are_named(patients, save, agreed):
+def test_identifiers_and_text_are_named(patients, save, agreed):
     table = patients().assign(
         patient_id=np.random.default_rng(0).permutation(10_000)[:60],
         line=range(60),
         ticket=[f"T{n * 7}" for n in range(60)],
         notes=[f"came in with pain for {n} days" for n in range(60)],
-        billed=lambda t: t.outcome.map({"yes": "ill", "no": "well"}),
     )
     found = agreed(save(a=table, b=table))
     for phrase in (
         *(f"{name} looks like an identifier" for name in ("patient_id", "ticket")),
         "line counts rows, and may be an identifier",
         "notes looks like free text",
-        "billed looks like a copy",
     ):
         assert phrase in found.warnings
-    assert len(found.report["warnings"]) == 5
-    assert set(found.report["features"]) == {*patients().columns, "billed", "line"} - {"outcome"}
+    assert len(found.report["warnings"]) == 4
+    assert set(found.report["features"]) == {*patients().columns, "line"} - {"outcome"}
     assert "patient_id" in agreed(save(a=table), "data.numbers=patient_id").report["features"]
-    scaled = save(a=patients().assign(cents=lambda t: t.income * 100))
-    assert "cents looks like a copy" in agreed(scaled, "data.target=income").warnings
 
 
 def test_types_that_differ_between_clients(patients, save, agreed):

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from sarto_core.config.data import TableData
 from sarto_core.data.partition_file import read_partition
 from sarto_core.data.tables import reading
-from sarto_core.data.tables.columns import column_of
-from sarto_core.data.tables.encoding import cell_style
+from sarto_core.data.tables.columns import cell_style, column_of
 from sarto_core.data.tables.reading import parse_table
 from sarto_core.data.tables.spelling import MISSING
 from sarto_core.errors import UserError
@@ -87,7 +86,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_rows(way, patients, save
 
 def cells(text, kind, **settings):
     table = parse_table(text.encode(), "f.csv", TableData(**settings))
-    return column_of(table, "x", MISSING).floats(kind, **cell_style(table)).tolist()
+    return column_of(table, "x", MISSING).floats(kind, cell_style(table)).tolist()
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ def test_next_month(patients, save, train):
     a, b = patients(200), patients(seed=1)
     folder = save(a=a[:150], b=b)
     first = train(*TABLE, f"data.path={folder}", "rounds=3")
+    first_rows = first.results["clients"]["a"]["rows"]["train"]
     b.to_csv(folder / "b.csv", index=False, sep=";", decimal=",")
     assert sarto.resume(first.path, rounds=4, progress=False).results["rounds"] == 4
     a.to_csv(folder / "a.csv", index=False)
@@ -52,10 +53,11 @@ def test_next_month(patients, save, train):
     second = train(f"init={first.path}", "rounds=1", "train.lr=0")
     before, after = (Federation.load(RunFolder(run.path)).encoding for run in (first, second))
     assert after == before
-    assert second.results["clients"]["a"]["rows"]["train"] == 120
+    assert second.results["clients"]["a"]["rows"]["train"] > first_rows
+    assert sum(second.results["clients"]["a"]["rows"].values()) == 200
     assert second.results["summary"]["global"]["accuracy"]["mean"] > 0.7
     for changed, message in (
-        (a.drop(columns="age"), "a has no column 'age'"),
+        (a.drop(columns="age"), "a.csv has no column 'age'"),
         (a.replace("no", "maybe"), r"cannot predict \(maybe\)"),
     ):
         with pytest.raises(sarto.UserError, match=message):

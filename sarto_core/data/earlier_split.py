@@ -1,0 +1,57 @@
+"""How the run that `init` names split each client's rows, as that client stored it."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sarto_core.config import Config
+from sarto_core.data.content_split import SplitRule
+from sarto_core.data.splits import SPLIT_NAMES
+from sarto_core.run_folder import RunFolder
+from sarto_core.storage import read_json
+
+
+class EarlierRows(NamedTuple):
+    fingerprint: str
+    counts: list[int]
+    """Of training, validation and test rows, or empty if they were not kept."""
+
+
+class EarlierSplit:
+    """`init` is a whole run's folder or, at a real site, the site's own folder of that run."""
+
+    def __init__(self, config: Config) -> None:
+        self._folder = RunFolder(config.init) if config.init else None
+
+    def rule(self, client: str) -> SplitRule | None:
+        """`None` for a client that was not there."""
+        stored = self._own(client, "verdict.json").get("split")
+        return SplitRule.model_validate(stored) if stored else None
+
+    @cached_property
+    def any_rule(self) -> SplitRule | None:
+        """For clients that share one table, and so what was decided about its columns."""
+        return next(filter(None, map(self.rule, self._members)), None)
+
+    def rows(self, client: str) -> EarlierRows | None:
+        """What is known of the rows that the client had."""
+        record = self._members.get(client) or (
+            self._own(client, "verdict.json") | self._own(client, "roll_call.json")
+        )
+        if "fingerprint" not in record:
+            return None
+        counts = [record["rows"][side] for side in SPLIT_NAMES] if "rows" in record else []
+        return EarlierRows(record["fingerprint"], counts)
+
+    @cached_property
+    def _members(self) -> dict[str, Any]:
+        return _stored(self._folder.federation_file).get("clients", {}) if self._folder else {}
+
+    def _own(self, client: str, file: str) -> dict[str, Any]:
+        if self._folder is None:
+            return {}
+        return _stored((self._folder.client(client) if self._members else self._folder.path) / file)
+
+
+def _stored(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}

@@ -1,0 +1,189 @@
+"""What tells a table's rows apart: a hash of each row's cells, and the subject that it is about."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sarto_core.config import Config
+from sarto_core.config.data import Natural, TableData
+from sarto_core.config.tables import CategoryFeature, DeclaredSchema, Feature
+from sarto_core.data.content_split import Marks, SplitRule, numbered_copies, tells_apart
+from sarto_core.data.hashing import hash_numbers, hash_texts, mix
+from sarto_core.data.tables.columns import Column, is_filled
+from sarto_core.data.tables.groups import (
+    Grouping,
+    find_grouping,
+    is_counter,
+    names_something,
+    person_by_name,
+)
+from sarto_core.data.tables.layout import find_columns
+from sarto_core.data.tables.spelling import BOOLEANS, MISSING, column_key, label_key, text_key
+from sarto_core.data.tables.table import Table
+
+_ROW_NUMBER = re.compile(
+    r"(?i)|unnamed: ?\d+|index|idx|#|(row|line)[\W_]*(no|nr|num|number)?|n[or]\.?"
+)
+_NUMBER = re.compile(r"-?\d{1,7}(\.\d+)?")
+_ABOUT_THE_TABLE = {"columns", "group", "copies_together"}
+_MANY_VALUES = 20
+_BITS_THAT_TELL_APART = 12
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Of a whole table, whether one client has it or many. `earlier` is the rule of `init`."""
+
+    table: Table
+    config: Config
+    earlier: SplitRule | None = None
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """A number for each row's client, where a column names it."""
+        column = self.table.roles.get("client")
+        return column.identities()[1] if column else np.zeros(len(self.table), dtype=int)
+
+    @cached_property
+    def grouping(self) -> Grouping:
+        """The subjects that the columns name. A column whose type the user gave is a feature."""
+        table, data = self.table, self.config.data
+        assert isinstance(data, TableData)
+        typed = set(map(column_key, [*(data.numbers or ()), *(data.categories or ())]))
+        free = {} if data.declared else table.features
+        columns = [c for c in (free | table.spare).values() if column_key(c.name) not in typed]
+        if self.config.private:
+            found = Grouping(person_by_name(columns), set())
+        else:
+            found = find_grouping(columns, self.owners) if len(table) else Grouping(None, set())
+        if self.config.split.group or table.keys:
+            return found._replace(column=table.roles.get("group"))
+        if self.earlier and self.earlier.group:
+            (column,) = self._needed_again([self.earlier.group])
+            return Grouping(column, found.private | {column.name})
+        return found
+
+    @cached_property
+    def groups(self) -> np.ndarray | None:
+        """A hash for each row's subject. A row that names none is its own."""
+        if (column := self.grouping.column) is None:
+            return None
+        labels, codes = column.labels
+        named = hash_texts(
+            label_key(label) if len(label) < 16 else text_key(label) for label in labels
+        )
+        return np.where(is_filled(column), named[codes], self.content)
+
+    @cached_property
+    def content(self) -> np.ndarray:
+        """The same in any order of columns, and however the cells are written."""
+        total = np.zeros(len(self.table), dtype=np.uint64)
+        for column in self._columns:
+            cells = hash_cells(column)
+            total += np.where(cells, mix(cells ^ hash_texts([column_key(column.name)])), 0)
+        return total
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """A hash of each row's target."""
+        return hash_cells(self.table.roles["target"])
+
+    def marks(
+        self, places: np.ndarray, client: str, earlier: SplitRule | None
+    ) -> tuple[Marks, SplitRule]:
+        """What the sides of these rows follow from, and the rule for it."""
+        labelled = is_filled(self.table.roles["target"].take(places))
+        if not isinstance(self.config.partition, Natural):
+            units, rule = self._dealt_units
+            own = {key: getattr(earlier, key) for key in ("moved", "until", "head") if earlier}
+            own = own or ({"moved": {}} if self.config.init else {})
+            units, rule = units[places], rule.model_copy(update=own)
+        else:
+            units, rule = self._units(places, client, earlier)
+        content = self.content[places]
+        groups = None if self.groups is None else self.groups[places]
+        moment = self.table.roles.get("moment")
+        dates = moment.values[places] if moment else None
+        return Marks(content, units, labelled, groups, dates), rule
+
+    @cached_property
+    def _dealt_units(self) -> tuple[np.ndarray, SplitRule]:
+        """Of all rows at once, so that a row keeps its side whoever it is dealt to."""
+        earlier = self.earlier and SplitRule(**self.earlier.model_dump(include=_ABOUT_THE_TABLE))
+        return self._units(np.arange(len(self.table)), "", earlier)
+
+    def _units(
+        self, places: np.ndarray, client: str, earlier: SplitRule | None
+    ) -> tuple[np.ndarray, SplitRule]:
+        group, named = self.grouping.column, self.config.split.group
+        rule = earlier or SplitRule(
+            columns=[column.name for column in self._columns],
+            group=group.name if group and not named else None,
+            copies_together=self._has_copies(places),
+        )
+        if self.groups is not None and (rule.group or named):
+            return self.groups[places], rule
+        content, labels = self.content[places], self.labels[places]
+        return content if rule.copies_together else numbered_copies(content, labels, client), rule
+
+    @cached_property
+    def _columns(self) -> list[Column]:
+        """Without those that a new export may fill anew: row numbers, pseudonyms and its date."""
+        if self.earlier and self.earlier.columns is not None:
+            return self._needed_again(self.earlier.columns)
+        return [
+            column
+            for column in self.table.features.values()
+            if not (names_something(column.name) or _ROW_NUMBER.fullmatch(column.name))
+            if self.config.private or not (is_counter(column) or _one_date(column))
+        ]
+
+    def _needed_again(self, names: list[str]) -> list[Column]:
+        held, origin = self.table.spare | self.table.features, self.table.roles["target"].origin
+        why = "the run that init names split its rows by, so it must be there and not be ignored"
+        return [held[name] for name in find_columns(names, held, origin, why)]
+
+    def _has_copies(self, places: np.ndarray) -> bool:
+        data = self.config.data
+        if self.config.private and isinstance(data, TableData) and data.declared:
+            return _bits(data.declared) >= _BITS_THAT_TELL_APART
+        content, labels = self.content[places], self.labels[places]
+        if tells_apart(content, labels, varied=False):
+            return True
+        if not tells_apart(content, labels):
+            return False
+        levels = [(own.kind, len(own.take(places).labels[0])) for own in self._columns]
+        measured = any(kind != "category" and count > _MANY_VALUES for kind, count in levels)
+        return measured or math.prod(count for _, count in levels) >= 4 * len(np.unique(content))
+
+
+def hash_cells(column: Column) -> np.ndarray:
+    """A hash of each cell's meaning. It is 0 for 0, for no, and for a missing cell."""
+    if column.codes is None:
+        return hash_numbers(column.values)
+    keys = [label_key(label) for label in column.values]
+    numbers = [
+        0 if key in MISSING else float(key) if _NUMBER.fullmatch(key) else BOOLEANS.get(key, np.nan)
+        for key in keys
+    ]
+    values = np.array(numbers, dtype=float)
+    return np.where(np.isnan(values), hash_texts(keys), hash_numbers(values))[column.codes]
+
+
+def _one_date(column: Column) -> bool:
+    return column.kind == "date" and bool((column.values == column.values[:1]).all())
+
+
+def _bits(declared: DeclaredSchema) -> float:
+    """Roughly how much a row's features say, judged without a look at the rows."""
+
+    def bits(feature: Feature) -> float:
+        if isinstance(feature, CategoryFeature):
+            return math.log2(feature.width)
+        flag = feature.type == "boolean" or (0 < feature.mean < 1 and feature.std == 1)
+        return 1 if flag else 6
+
+    return sum(map(bits, declared.features.values()))

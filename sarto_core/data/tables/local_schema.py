@@ -1,0 +1,66 @@
+"""A client's own copy of the shared schema: with its scales, its styles and its mapping."""
+
+from typing import Any
+
+import numpy as np
+
+from sarto_core.config.data import TableData
+from sarto_core.config.mapping import rules_for
+from sarto_core.config.tables import CellStyle, NumberFeature
+from sarto_core.data.schema import Schema
+from sarto_core.data.splits import TRAIN
+from sarto_core.data.tables.columns import Column
+from sarto_core.data.tables.dealing import Share
+from sarto_core.data.tables.describing import scale_of
+from sarto_core.data.tables.inputs import Adjustment, TableInputs
+from sarto_core.data.tables.outliers import VERY_FAR
+from sarto_core.data.tables.spelling import column_key
+
+_UNUSED = 1e200
+"""A deviation under which every value is an input of 0."""
+
+
+def local_schema(
+    schema: Schema, share: Share, data: TableData, client: str, *, private: bool
+) -> Schema:
+    """It never leaves the client, and is stored with the client's model.
+
+    A `private` client takes no scale from its rows: one row would then move all the others.
+    """
+    inputs, target, table = schema.inputs, schema.target, share.table
+    assert isinstance(inputs, TableInputs) and target
+    held = {column_key(name): column for name, column in table.features.items()}
+    columns = {name: held[key] for name in inputs.features if (key := column_key(name)) in held}
+    train, features = share.places[share.sides == TRAIN], dict(inputs.features)
+    for name, adjustment in ({} if private else inputs.apart.get(client, {})).items():
+        if isinstance(feature := features.get(name), NumberFeature) and name in columns:
+            values = columns[name].take(train).floats("number")
+            features[name] = feature.model_copy(update=_scale(values, feature, adjustment))
+    fields: dict[str, Any] = {}
+    if client in target.apart and not (schema.classes or private):
+        own = scale_of(table.roles["target"].take(train).floats("number"), VERY_FAR)
+        fields = {"target_mean": own.mean, "target_std": own.std or schema.target_std}
+    columns[target.column] = table.roles["target"]
+    own_inputs = {
+        "features": features,
+        "apart": {},
+        "styles": {name: _style(own) for name, own in columns.items() if own.codes is None},
+        "rules": rules_for(data.mapping, client),
+    }
+    fields["inputs"] = inputs.model_copy(update=own_inputs)
+    return schema.model_copy(update=fields | {"target": target.model_copy(update={"apart": []})})
+
+
+def _scale(values: np.ndarray, shared: NumberFeature, adjustment: Adjustment) -> dict[str, float]:
+    own = scale_of(values)
+    if adjustment == "unused":  # unless it has been measured since
+        return {} if own.std > 1e-12 * abs(own.mean) else {"std": _UNUSED}
+    if not own.count:
+        return {}
+    std = own.std if adjustment == "unit" else max(own.std, shared.std)
+    return {"mean": own.mean, "std": std or shared.std}
+
+
+def _style(column: Column) -> CellStyle:
+    unit = (column.style.unit or "") if column.kind == "number" else None
+    return column.style.model_copy(update={"unit": unit})

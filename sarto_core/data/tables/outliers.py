@@ -1,0 +1,66 @@
+"""Finds the numbers in a column that are no measurements: codes for "missing", and wild cells."""
+
+import re
+
+import numpy as np
+
+_CODE = re.compile(r"-9|-?(9{2,}[78]?|8{3,}|7{3,})(\.9+)?")
+_ROWS_TO_JUDGE = 20
+_GAP = 3
+FAR, VERY_FAR = 3, 30
+"""In ranges of the middle 95%. For a normal column, 3 of them end some 14 deviations out."""
+
+
+def wild_cells(values: np.ndarray, reach: float = FAR) -> np.ndarray:
+    """Which values lie more than `reach` times the range of the bulk beyond it, after a gap.
+
+    A long tail, as of incomes or rainfall, has no such gap.
+    """
+    known = np.sort(values[np.isfinite(values)])
+    if len(known) >= 5 and np.ptp(_bulk(known)) == 0:  # mostly one value: judge by the others
+        known = np.unique(known)
+    if len(known) < 5:
+        return np.zeros(len(values), dtype=bool)
+    low, high = _bulk(known)
+    margin = (high - low) * (reach if len(known) >= _ROWS_TO_JUDGE else 30 * reach)
+    wild = np.zeros(len(values), dtype=bool)
+    for sign, edge in ((1, high), (-1, low)):
+        beyond = np.sort(sign * (known - edge))
+        far = np.append(0, beyond[beyond > 0]) + (high - low)
+        gaps = (far[1:] > _GAP * far[:-1]) & (far[1:] > margin + high - low)
+        if gaps.any():
+            wild |= sign * (values - edge) + (high - low) >= far[1:][gaps][0]
+    return wild
+
+
+def find_codes(values: np.ndarray) -> tuple[list[float], list[float]]:
+    """Values such as -999 that stand apart from all others, and those that are only too common."""
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    possible = np.flatnonzero(
+        (np.abs(distinct) >= 9) & np.isin(np.abs(distinct) // 1 % 10, [7, 8, 9])
+    )
+    leading = np.abs(distinct[possible]) / 10 ** np.floor(np.log10(np.abs(distinct[possible])))
+    places = [n for n in possible[leading > 7.7] if _CODE.fullmatch(f"{distinct[n]:.15g}")]
+    rest, usual = np.delete(distinct, places), np.delete(counts, places)
+    # Prices end in 9 by design.
+    if (
+        not places
+        or not len(rest)
+        or (len(rest) > 3 and usual[rest // 1 % 10 == 9].sum() > usual.sum() / 2)
+    ):
+        return [], []
+    tame = rest[~wild_cells(rest)]
+    low, high, apart, common = tame[0], tame[-1], [], []
+    for code, rows in zip(distinct[places].tolist(), counts[places].tolist(), strict=True):
+        gap, long = max(low - code, code - high), abs(code) > 700
+        needed = (high - low) * (0.25 if long and rows >= 3 else 1 if long or code < 0 else 2)
+        if (gap > needed and (long or len(rest) > 1)) or (code <= -99 and low >= 0):
+            apart.append(code)
+        elif long and rows >= max(5, 3 * np.sort(usual)[-2:].min()) and len(rest) > 20:
+            common.append(code)
+    return apart[:10], common[:10]
+
+
+def _bulk(ordered: np.ndarray) -> np.ndarray:
+    outer = max(1, len(ordered) // 40)
+    return ordered[[outer, -1 - outer]]
