@@ -60,6 +60,7 @@ class TableSource(Source):
         self._identities: dict[str, Identity] = {}
         self._local_schemas: dict[str, tuple[Schema, Schema]] = {}
         self._shares: dict[str, Share] = {}
+        self._summaries: dict[str, Summary] = {}
         self._encoded: dict[str, tuple[Schema, Splits]] = {}
         self._whole: tuple[TableInputs, np.ndarray | None] | None = None
         if not any(own.data for own in config.clients.values()):
@@ -72,6 +73,11 @@ class TableSource(Source):
             self._shares = keep_a_sample({name: self._share(name) for name in self.names}, config)
 
     def summary(self, client: str) -> Summary:
+        if client not in self._summaries:
+            self._summaries[client] = self._summarise(client)
+        return self._summaries[client]
+
+    def _summarise(self, client: str) -> Summary:
         share, data = self._share(client), self._settings(client)
         if self._config.split.follows == "position" and not self._config.private:
             self._check_positions(share, client)
