@@ -88,6 +88,7 @@ def describe(batches: Sequence[Batch], federation: Federation) -> dict[str, Any]
         alone |= tested(batch.verdicts, "alone")
         held |= {**own, **tested({n: r.verdict for n, r in responses.items()}, "federated")}
         offered |= {**own, **{name: r.offered.get(metric) for name, r in responses.items()}}
+        untold = [name for name, own in responses.items() if own.taken is None]
         entries.append(
             {
                 "clients": names,
@@ -98,6 +99,7 @@ def describe(batches: Sequence[Batch], federation: Federation) -> dict[str, Any]
                 "ri": _gain(held, first, earlier, metric),
                 "ri_without_veto": _gain(offered, first, earlier, metric),
                 "taken": [name for name in earlier if name in responses and responses[name].taken],
+                **({"untold": untold} if untold else {}),
             }
         )
         for entry in entries:

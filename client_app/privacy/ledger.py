@@ -55,7 +55,8 @@ class Ledger:
     ) -> Trained | None:
         """The pass's result, on the disk with its cost before it is returned. `None` at the budget."""
         with self._open() as book:
-            if asked.key in book.values["replies"]:
+            same_round = book.values["round"] == [self.run, asked.round]
+            if same_round and asked.key in book.values["replies"]:
                 return Trained(
                     book.tensors[asked.key],
                     book.tensors[f"{asked.key} optimizer"],
@@ -79,7 +80,7 @@ class Ledger:
             if spent > privacy.epsilon or self._over_limit(book):
                 return None
             trained = train(Mechanism(noise, asked.rate, privacy.clip))
-            if book.values["round"] != [self.run, asked.round]:
+            if not same_round:
                 book.tensors = {g: t for g, t in book.tensors.items() if g.endswith(_SUMMARY)}
                 book.values |= {"round": [self.run, asked.round], "replies": {}}
             book.tensors |= {

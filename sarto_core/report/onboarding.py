@@ -53,7 +53,7 @@ def by_batch(facts: Facts) -> Section | None:
             len(batch["clients"]),
             *(scale.score(s) for s in (batch["arrival"], batch["scores"][0], batch["scores"][-1])),
             *(_gain(batch[key], scale) for key in ("pa", "ri", "ri_without_veto")),
-            len(batch["taken"]),
+            "-" if batch.get("untold") else len(batch["taken"]),
         ]
         for number, batch in batches
     ]

@@ -24,10 +24,13 @@ from sarto_core.config.groups import choices
 from sarto_core.data.agreement import agree
 from sarto_core.data.schema import Summary
 from sarto_core.errors import UserError
-from sarto_core.messages import Kind, Request, describe, encode, pack, read_payload
+from sarto_core.federation import Federation
+from sarto_core.messages import Kind, Request, Setup, describe, encode, pack, read_payload
 from sarto_core.models import build_model, weights_of
+from sarto_core.run_folder import RunFolder
 from sarto_core.verdicts import OwnVerdict
 from tests.deployment.test_site import setup
+from tests.stored.archives import ARCHIVES, unpack
 
 STRICT = {"max_epsilon": 1, "keep_scores": True, "share_labels": False}
 TABLE = ("data=table", "data.target=y")
@@ -304,3 +307,42 @@ def test_no_question_at_the_roll_call_gives_the_size_of_a_class(tmp_path, labels
     assert said[0] == said[1]
     assert said[0][0]["rows"]["train"] == said[0][6]["rows"]["train"] == 120
     assert "--no-share-labels" in said[0][2]["refusal"]
+
+
+def test_a_private_run_of_format_1_resumes_at_its_rate_and_pays_for_no_count(tmp_path):
+    root = unpack(ARCHIVES[0], tmp_path)
+    run, site = RunFolder(root / "runs" / "deployed-private"), Site.__new__(Site)
+    site.folder, federation = root / "sites" / "north", Federation.load(run)
+    policy = Policy.load(site.folder)
+    policy.model_copy(update={"data": str(root / "tables" / "north.csv")}).save(site.folder)
+    name, (before,) = json.loads((run.path / "sites.json").read_text())["run"], site.spendings
+    # A larger budget leaves room for one more round.
+    config = run.config().model_copy(update={"privacy": setup("privacy=dp_sgd").config.privacy})
+    sent = Setup(start="again", config=config, run=name, encoding=federation.encoding)
+    summary = site.ask(Kind.ROLL_CALL, sent)["header"]["summary"]
+    assert summary["fingerprint"] == federation.clients["north"].fingerprint
+    weights = weights_of(build_model(config.model, federation.encoding, 0))
+    assert site.ask(Kind.TRAIN, sent, Bundle({"shared": weights}), accepted=2)["tensors"]
+    assert site.spendings == [[*before[:2], 1.5 * before[2]]]
+
+
+def test_another_run_from_the_same_model_trains_and_pays_for_itself(tmp_path, private):
+    site = Site(tmp_path / "site")
+    sent, weights = site.join(*private)
+    for run in ("first", "second"):
+        site.ask(Kind.ROLL_CALL, sent := sent.model_copy(update={"run": run}))
+        site.ask(Kind.TRAIN, sent, Bundle({"shared": weights}))
+    _count, first, second = site.spendings
+    assert first == second
+
+
+def test_a_model_that_overflows_on_one_row_does_not_show_that_row(tmp_path, private, same_count):
+    said = []
+    for name, x in (("with", 10), ("without", 0)):
+        site = Site(tmp_path / name, ["A,0,a,ill", f"B,{x},a,ill"], **STRICT)
+        whole = "split.val=0", "split.test=0", "train.batch_size=64", "train.steps=1"
+        sent, weights = site.join(*private, *whole, "model=linear", "algorithm=fedavg")
+        (matrix,) = (tensor for tensor in weights.values() if tensor.dim() == 2)
+        matrix[:, 0] = torch.tensor([3e38, -3e38])
+        said.append(site.ask(Kind.TRAIN, sent, Bundle({"shared": weights})))
+    assert said[0] == said[1]
