@@ -1,5 +1,6 @@
 """Answers a training message: runs the passes that the solver yields."""
 
+import logging
 from statistics import fmean
 
 from client_app.attacks import corrupt, is_hostile, poisoned_rows
@@ -8,8 +9,11 @@ from client_app.local_norms import keep_own_norms
 from client_app.passes import Pass, Trained
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle
+from sarto_core.data.rows import Rows
 from sarto_core.errors import UserError
 from sarto_core.messages import Receipt, Request
+
+log = logging.getLogger("sarto")
 
 
 def take_turn(
@@ -33,13 +37,24 @@ def take_turn(
             reply = end.value or Bundle()
         else:
             rows = poisoned_rows(client) if hostile and next_pass.leaves else None
-            trained = client.run(next_pass, request.round, client.config.rounds, rows)
+            trained = _run(client, next_pass, request.round, rows)
             done.append((next_pass, trained))
     receipt = _receipt(solver, request, done)
     if receipt.declined:
         return receipt, Bundle()
     reply = keep_own_norms(client, reply, state)
     return receipt, corrupt(client, request, received, reply) if hostile else reply
+
+
+def _run(client: Client, work: Pass, number: int, rows: Rows | None) -> Trained:
+    """At a real site under privacy, a failure of a model that stays at home stays there too."""
+    try:
+        return client.run(work, number, client.config.rounds, rows)
+    except Exception:
+        if work.leaves or client.noised_rows is None:
+            raise
+        log.exception("Could not train the site's own model. The server is not told.")
+        return Trained(work.start, work.optimizer or {}, 0, 0, 0, 0, diverged=True)
 
 
 def _receipt(solver: Solver, request: Request, done: list[tuple[Pass, Trained]]) -> Receipt:

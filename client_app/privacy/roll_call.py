@@ -13,13 +13,20 @@ from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
 from sarto_core.config.fields import Section
 from sarto_core.data.schema import RowCounts, Summary
+from sarto_core.errors import UserError
 from sarto_core.storage import read_record, write_json
 
 log = logging.getLogger("sarto")
 FILE = "roll_call.json"
+_WITHHELD = "withheld"
 _NOISE_FACTOR = 5
 """A count has 5 times the noise that would use the whole budget, and so takes 1/25 of it in RDP."""
-_MADE_FROM_ROWS = ("features-*.npy", "alone*.safetensors", "last-pass-*.safetensors")
+_MADE_FROM_ROWS = (
+    "features-*.npy",
+    "alone/features-*.npy",
+    "alone.safetensors",
+    "last-pass-*.safetensors",
+)
 
 
 class Registration(Section):
@@ -27,10 +34,10 @@ class Registration(Section):
 
     fingerprint: str
     """Of the rows that the run reads. Under privacy it stays at the site."""
-    sent_fingerprint: str = "withheld"
+    sent_fingerprint: str = _WITHHELD
     question: str | None = None
     """Under privacy, a digest of the settings that choose the rows."""
-    rows: float = 0
+    count: float = 0
     """Their number, with noise."""
     noise: float | None = None
     """The standard deviation of that noise, if the run paid for a count."""
@@ -43,7 +50,7 @@ class Registration(Section):
         """The noised total, divided by the shares of the split."""
         val, test = config.split.val, config.split.test
         shares = {"train": 1 - val - test, "val": val, "test": test}
-        return RowCounts(**{key: math.ceil(self.rows * share) for key, share in shares.items()})
+        return RowCounts(**{key: math.ceil(self.count * share) for key, share in shares.items()})
 
 
 def protect(summary: Summary, ledger: Ledger) -> Summary:
@@ -69,6 +76,8 @@ def register(exact: Summary, config: Config, policy: Policy, ledger: Ledger) -> 
     """
     path = Path(config.out, FILE) if config.out else None
     earlier = read_record(path, Registration) if path and path.exists() else None
+    if policy.max_epsilon and policy.holds_a_file:
+        _refuse_split_by_position(config)
     question, noise = _question(config, policy), _noise(config, policy)
     found = earlier or Registration(fingerprint=exact.fingerprint)
     if earlier and earlier.question is None:
@@ -77,9 +86,9 @@ def register(exact: Summary, config: Config, policy: Policy, ledger: Ledger) -> 
         total = sum(exact.rows.model_dump().values())
         noised = ledger.release_count(f"{question} {_version(policy)}", total, noise)
         # A count near 0 would make each step's gradient far too long.
-        rows = max(noise, ledger.last_count() if noised is None else noised)
+        count = max(noise, ledger.last_count() if noised is None else noised)
         paid = None if noised is None else noise
-        found = found.model_copy(update={"question": question, "rows": rows, "noise": paid})
+        found = found.model_copy(update={"question": question, "count": count, "noise": paid})
     if path and found.fingerprint != exact.fingerprint:
         log.warning("The run's rows have changed since it began. It goes on with the new ones.")
         for stale in (file for pattern in _MADE_FROM_ROWS for file in path.parent.glob(pattern)):
@@ -91,6 +100,18 @@ def register(exact: Summary, config: Config, policy: Policy, ledger: Ledger) -> 
     return found
 
 
+def _refuse_split_by_position(config: Config) -> None:
+    """Only a run that format 1 began, or one that starts from such a run, keeps that split."""
+    paths = [Path(folder, FILE) for folder in (config.out, config.init) if folder]
+    records = [read_record(path, Registration) for path in paths if path.exists()]
+    old = any(own.question is None or own.sent_fingerprint != _WITHHELD for own in records)
+    if config.split.follows == "position" and not old:
+        raise UserError(
+            "This site has --max-epsilon, and takes no split.follows=position, under which one row "
+            "moves others in or out of training. Leave it out, and start without init."
+        )
+
+
 def _continued(old: Registration, question: str, config: Config, ledger: Ledger) -> Registration:
     """Take up a run that format 1 began. Its server has the exact count and the sealed fingerprint.
 
@@ -100,7 +121,7 @@ def _continued(old: Registration, question: str, config: Config, ledger: Ledger)
     if rate := ledger.sampling_rate():
         train = (round(1 / rate) - 0.5) * config.train.batch_size
         share = 1 - config.split.val - config.split.test
-        changes |= {"question": question, "rows": train / share}
+        changes |= {"question": question, "count": train / share}
     return old.model_copy(update=changes)
 
 

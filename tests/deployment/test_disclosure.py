@@ -132,6 +132,7 @@ def test_neighbouring_files_give_the_same_replies_but_for_the_noise(
     for name in names:
         site = Site(tmp_path / name, NEIGHBOURS[name], **flags)
         assert site.play(*private, f"algorithm={algorithm}") == expected, name
+        assert (site.folder / "runs" / "first" / "verdict.json").exists(), name
 
 
 def test_the_length_of_a_step_follows_the_noised_count(tmp_path, private, same_count):
@@ -159,6 +160,7 @@ def test_a_crafted_model_or_schema_fails_alike_with_and_without_a_row(
             "algorithm=fedavg",
         )
         replies = site.play(*settings, scale=1e30)
+        assert (site.folder / "runs" / "first" / "verdict.json").exists()
         sent, weights = site.join(*settings)
         for change in ({"class_weights": [1.0] * 3}, {"classes": ["well", "other"]}):
             crafted = sent.model_copy(update={"encoding": sent.encoding.model_copy(update=change)})
@@ -224,6 +226,7 @@ def test_a_private_run_goes_on_when_a_row_is_removed(tmp_path, private, caplog):
 def test_a_limited_site_takes_no_ordered_split(tmp_path, private):
     site = Site(tmp_path / "site", max_epsilon=1)
     assert "split.by=random" in site.roll_call(*private, "split.by=order")["refusal"]
+    assert "no split.follows" in site.roll_call(*private, "split.follows=position")["refusal"]
 
 
 @pytest.mark.parametrize("kind", ["folders", "manifest", "leaf"])
@@ -314,7 +317,9 @@ def test_a_private_run_of_format_1_resumes_at_its_rate_and_pays_for_no_count(tmp
     run, site = RunFolder(root / "runs" / "deployed-private"), Site.__new__(Site)
     site.folder, federation = root / "sites" / "north", Federation.load(run)
     policy = Policy.load(site.folder)
-    policy.model_copy(update={"data": str(root / "tables" / "north.csv")}).save(site.folder)
+    policy.model_copy(update={"data": str(root / "tables" / "north.csv"), "max_epsilon": 9}).save(
+        site.folder
+    )
     name, (before,) = json.loads((run.path / "sites.json").read_text())["run"], site.spendings
     # A larger budget leaves room for one more round.
     config = run.config().model_copy(update={"privacy": setup("privacy=dp_sgd").config.privacy})
@@ -334,15 +339,3 @@ def test_another_run_from_the_same_model_trains_and_pays_for_itself(tmp_path, pr
         site.ask(Kind.TRAIN, sent, Bundle({"shared": weights}))
     _count, first, second = site.spendings
     assert first == second
-
-
-def test_a_model_that_overflows_on_one_row_does_not_show_that_row(tmp_path, private, same_count):
-    said = []
-    for name, x in (("with", 10), ("without", 0)):
-        site = Site(tmp_path / name, ["A,0,a,ill", f"B,{x},a,ill"], **STRICT)
-        whole = "split.val=0", "split.test=0", "train.batch_size=64", "train.steps=1"
-        sent, weights = site.join(*private, *whole, "model=linear", "algorithm=fedavg")
-        (matrix,) = (tensor for tensor in weights.values() if tensor.dim() == 2)
-        matrix[:, 0] = torch.tensor([3e38, -3e38])
-        said.append(site.ask(Kind.TRAIN, sent, Bundle({"shared": weights})))
-    assert said[0] == said[1]

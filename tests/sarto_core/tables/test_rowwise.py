@@ -51,14 +51,14 @@ def read(tmp_path):
     private = "privacy=dp_sgd", "data=table", "data.target=y", f"data.schema={tmp_path}/schema.yaml"
 
     def read(lines, *overrides, name="own.csv", **own):
-        """Each row that is used, as its inputs and its class."""
+        """Each row that is used, as its inputs, its class and its side."""
         if lines is not None:
             (tmp_path / name).write_bytes("\n".join(lines).encode(errors="surrogateescape"))
         config = compose(parse_overrides([*private, *overrides]))
         source = open_site_source(config, "north", tmp_path / name, own=own)
         source.summary("north")
         splits = source.rows("north", Tables({}, config.data).schema())
-        return Counter(tuple(row) for s in splits for row in np.c_[s.x, s.y].tolist())
+        return Counter((*row, n) for n, s in enumerate(splits) for row in np.c_[s.x, s.y].tolist())
 
     return read
 
@@ -74,7 +74,7 @@ def test_one_more_row_changes_no_other(read, odd):
 
 def test_what_does_not_fit_is_missing_or_left_out_and_the_sites_log_says_so(read, caplog):
     lines = [HEADER, "A;500;never;maybe;Bern;ill", "B;1,5;;yes;Zürich;well", "C;1;;no;Bern;cured"]
-    rows = sorted(read([*lines, "D;1"]))
+    rows = sorted(row[:-1] for row in read([*lines, "D;1"]))
     np.testing.assert_allclose(rows, [[0.0015, 0, 1, 1, 0, 0], [0.5, 0, 0, 0, 1, 1]], rtol=1e-6)
     for said in ("'never' is not a date", "'maybe' is neither", "'cured' is not a class", "out: 5"):
         assert said in caplog.text
