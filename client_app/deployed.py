@@ -119,11 +119,20 @@ class DeployedSite(Site):
 
     def _register(self) -> Summary:
         """Note the run's rows in its folder, and give what the server may know of them."""
-        summary = self._summary
+        own = sent = self._summary.fingerprint
+        if (
+            not self._policy.share_labels
+        ):  # of a table of few values, counts could be guessed from it
+            sent = self.ledger(self._policy.name).seal(own)
         if self.config.out:
-            (folder := Path(self.config.out)).mkdir(parents=True, exist_ok=True)
-            write_json(folder / ROLL_CALL_FILE, {"fingerprint": summary.fingerprint})
-        return summary if self._policy.share_labels else summary.model_copy(update={"labels": None})
+            (path := Path(self.config.out, ROLL_CALL_FILE)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            if path.exists() and (before := read_json(path))["fingerprint"] == own:
+                sent = before.get("sent_fingerprint", own)  # whatever the flags were then
+            write_json(path, {"fingerprint": own, "sent_fingerprint": sent})
+        labels = self._summary.labels if self._policy.share_labels else None
+        return self._summary.model_copy(update={"fingerprint": sent, "labels": labels})
 
     def _check_rows(self, record: Path) -> None:
         if read_json(record)["fingerprint"] != self._summary.fingerprint:

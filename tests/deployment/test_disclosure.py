@@ -339,3 +339,14 @@ def test_another_run_from_the_same_model_trains_and_pays_for_itself(tmp_path, pr
         site.ask(Kind.TRAIN, sent, Bundle({"shared": weights}))
     _count, first, second = site.spendings
     assert first == second
+
+
+def test_a_site_that_keeps_its_labels_sends_no_hash_to_test_a_guess_against(tmp_path):
+    plain = Site(tmp_path / "open").roll_call(*TABLE)["fingerprint"]
+    site = Site(tmp_path / "site", share_labels=False)
+    sealed = site.roll_call(*TABLE)["fingerprint"]
+    assert plain != sealed == site.roll_call(*TABLE, run="second")["fingerprint"]
+    site.write(NEIGHBOURS["another label"])
+    assert site.roll_call(*TABLE)["fingerprint"] != sealed
+    public = Site(tmp_path / "trial", data="digits", part="0", share_labels=False)
+    assert public.roll_call("data=digits")["labels"] is None
