@@ -5,8 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sarto_core.config import Config
+from sarto_core.config.mapping import ColumnRule, Rules
 from sarto_core.data.content_split import SplitRule
 from sarto_core.data.splits import SPLIT_NAMES
+from sarto_core.data.tables.spelling import column_key, label_key
+from sarto_core.errors import UserError
+from sarto_core.names import printable
 from sarto_core.run_folder import RunFolder
 from sarto_core.storage import read_json
 
@@ -42,6 +46,33 @@ class EarlierSplit:
             return None
         counts = [record["rows"][side] for side in SPLIT_NAMES] if "rows" in record else []
         return EarlierRows(record["fingerprint"], counts)
+
+    def check_mapping(self, client: str, rules: Rules) -> None:
+        """Refuse rules that change the cells by which the client's earlier rows were split."""
+        stored = self._own(client, "verdict.json")
+        inputs = stored.get("encoding", {}).get("inputs", {})
+        before, features, now = (
+            {column_key(name): own for name, own in part.items()}
+            for part in (inputs.get("rules", {}), inputs.get("features", {}), rules)
+        )
+        split = stored.get("split") or {}
+        for name in () if split.get("until") else split.get("columns") or ():
+            key = column_key(name)
+            old, new = ColumnRule(**before.get(key, {})), now.get(key, ColumnRule())
+            renamed = (old.values or {}).items() ^ (new.values or {}).items()
+            # New words for the same categories leave the earlier rows as they were.
+            feature = features.get(key, {})
+            words = [*feature.get("categories", ()), *feature.get("aliases", ())]
+            held = {label_key(word) for word in (*words, *(old.values or ()))}
+            if ((old.multiply or 1, old.add or 0) != (new.multiply or 1, new.add or 0)) or any(
+                not words or label_key(word) in held for word, _ in renamed
+            ):
+                raise UserError(
+                    printable(
+                        f"init: data.mapping changes the values of {name} at {client}, so rows "
+                        "that the earlier run trained on would become test rows. Start without init."
+                    )
+                )
 
     @cached_property
     def _members(self) -> dict[str, Any]:

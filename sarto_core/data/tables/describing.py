@@ -218,7 +218,7 @@ def _numbers(
     return {
         "codes": codes,
         "spikes": spikes,
-        "wild": bool(wild_cells(values, VERY_FAR).any()),
+        "wild": bool(wild_cells(values, 2 * reach).any()),
         "moments": scale_of(values[train], reach),
     }
 

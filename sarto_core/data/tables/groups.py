@@ -25,9 +25,10 @@ _OF_A_PERSON = re.compile(
 )
 _MAYBE_OF_A_PERSON = re.compile(
     rf"{_PERSON}|(.* )?({_UNIT}) ?({_TAG})|(anon |pseudo )?(id|pid|uid|uuid|guid)"
+    r"|case|pseudo|(full |last |sur)?name|e ?mail"
 )
 _OF_SOMETHING = re.compile(r"(.* )?(id|uuid|guid)|id .*")
-_SERIAL = re.compile(r"(\D*)\d{3,}|[0-9a-f-]{8,}")
+_SERIAL = re.compile(r"(\D*)\d+|[0-9a-f-]{8,}")
 _FEWEST_PEOPLE, _FEWEST_UNITS, _FEWEST_UNNAMED = 4, 10, 20
 _MOST_ROWS_EACH = 50
 
@@ -86,16 +87,29 @@ def looks_like_subjects(column: Column, owners: np.ndarray) -> bool:
 
 
 def fixes_the_target(column: Column, owners: np.ndarray, outcome: Outcome) -> bool:
-    """Whether a column has many values, and the rows of each nearly always share their target."""
-    if not _holds_labels(column) or len(column.labels[0]) < _FEWEST_UNNAMED:
+    """Whether a column has many values, and the rows of each mostly share their target."""
+    if not _holds_labels(column):
         return False
-    filled = np.flatnonzero(is_filled(column))
-    codes = owners[filled] * len(column.labels[0]) + column.labels[1][filled]
+    distinct, filled = len(column.labels[0]), np.flatnonzero(is_filled(column))
+    classes = 2 if outcome.classes is None else outcome.classes.max() + 1
+    if distinct <= max(3 * classes, _FEWEST_UNITS if column.kind == "number" else 0):
+        return False
+    if (
+        np.bincount(column.labels[1][filled], minlength=1).max() > len(filled) / 5
+    ):  # as with an amount of 0
+        return False
+    codes = owners[filled] * distinct + column.labels[1][filled]
     order = np.argsort(codes, kind="stable")
     same = np.diff(codes[order]) == 0
-    within, between = (outcome.disagreement(filled[order], pairs) for pairs in (same, ~same))
+    if same.sum() < 30:
+        return False
     # Neighbours in value are compared, so that a measurement that foretells the target passes.
-    return bool(same.sum() >= 30 and between > 0.5 and within <= 0.1 * between)
+    within, between = (outcome.disagreement(filled[order], pairs) for pairs in (same, ~same))
+    each = len(filled) / ((~same).sum() + 1)
+    small_groups = (
+        distinct >= _FEWEST_UNNAMED and 3 <= each <= _MOST_ROWS_EACH and same.sum() >= 150
+    )
+    return between > 0.5 and within <= (0.6 if small_groups else 0.1) * min(between, 1)
 
 
 def is_counter(column: Column) -> bool:

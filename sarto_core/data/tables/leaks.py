@@ -24,7 +24,10 @@ class Outcome(NamedTuple):
         """`target` has no missing cell."""
         if target.codes is None and not data.positive:
             distinct, codes = np.unique(target.values, return_inverse=True)
-            few = len(distinct) <= MOST_NUMBERED_CLASSES or data.task == "classification"
+            few = (
+                len(distinct) <= min(MOST_NUMBERED_CLASSES, len(codes) / 4)
+                or data.task == "classification"
+            )
             return cls(codes if few else None, target.values)
         labels, codes = target.labels
         keys = np.array(list(map(key_among(labels), labels)), dtype=object)
@@ -90,6 +93,8 @@ def _decides(cells: np.ndarray, classes: np.ndarray, *, ordered: bool) -> Leak |
     rows, levels, count = len(codes), codes.max() + 1, classes.max() + 1
     blind = rows - np.bincount(classes).max()
     few = levels <= min(3 * count, rows / 4) or (not ordered and levels <= rows / 10)
+    if rows < 4 * count:  # classes of a row or two fit any order
+        return None
     if blind < 3 or levels < 2 or not (few or ordered) or levels * count > 10**7:
         return None
     table = np.bincount(codes * count + classes, minlength=levels * count).reshape(levels, count)

@@ -18,7 +18,12 @@ def wild_cells(values: np.ndarray, reach: float = FAR) -> np.ndarray:
     """
     known = np.sort(values[np.isfinite(values)])
     if len(known) >= 5 and np.ptp(_bulk(known)) == 0:  # mostly one value: judge by the others
-        known = np.unique(known)
+        usual = values == known[len(known) // 2]
+        return (
+            wild_cells(np.where(usual, np.nan, values), reach)
+            if len(set(known)) > 5
+            else np.zeros(len(values), dtype=bool)
+        )
     if len(known) < 5:
         return np.zeros(len(values), dtype=bool)
     low, high = _bulk(known)
@@ -36,6 +41,27 @@ def wild_cells(values: np.ndarray, reach: float = FAR) -> np.ndarray:
 def find_codes(values: np.ndarray) -> tuple[list[float], list[float]]:
     """Values such as -999 that stand apart from all others, and those that are only too common."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    apart, common = _nines(distinct, counts)
+    return apart[:10], [*common, *_short_codes(distinct, counts)][:10]
+
+
+def _short_codes(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
+    """A 0 or -1 well below a measurement, or a 9 above a short scale. These may be true values."""
+    if len(distinct) < 3:
+        return []
+    if distinct[-1] == 9 and distinct[-2] <= 5 and counts[-1] >= 5 and not (distinct % 1).any():
+        return [9.0]
+    if distinct[0] in (0, -1) and len(distinct) > 20 and 5 <= counts[0] < counts.sum() / 2:
+        mean = np.average(distinct[1:], weights=counts[1:])
+        deviation = np.average((distinct[1:] - mean) ** 2, weights=counts[1:]) ** 0.5
+        if distinct[1] > 0 and mean - distinct[0] > 3.5 * deviation < 4 * (
+            distinct[1] - distinct[0]
+        ):
+            return [float(distinct[0])]
+    return []
+
+
+def _nines(distinct: np.ndarray, counts: np.ndarray) -> tuple[list[float], list[float]]:
     possible = np.flatnonzero(
         (np.abs(distinct) >= 9) & np.isin(np.abs(distinct) // 1 % 10, [7, 8, 9])
     )
@@ -58,7 +84,7 @@ def find_codes(values: np.ndarray) -> tuple[list[float], list[float]]:
             apart.append(code)
         elif long and rows >= max(5, 3 * np.sort(usual)[-2:].min()) and len(rest) > 20:
             common.append(code)
-    return apart[:10], common[:10]
+    return apart, common
 
 
 def _bulk(ordered: np.ndarray) -> np.ndarray:

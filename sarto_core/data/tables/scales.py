@@ -15,6 +15,7 @@ from sarto_core.data.tables.inputs import Adjustment
 from sarto_core.names import name_some
 
 _FEWEST_ROWS = 10
+_FEW_CLIENTS = 7
 _ROWS_FOR_CODING = 30
 _SMALLEST_FACTOR = 1.8
 _FACTORS = (
@@ -87,7 +88,10 @@ def find_oddities(name: str, own: Mapping[str, Oddities], pooled: Moments) -> li
 
     sure = {c: kept for c, f in own.items() if (kept := list(filter(is_code, f.codes)))}
     maybe = {c: [*f.codes, *f.spikes] for c, f in own.items() if c not in sure}
-    maybe = {client: codes for client, codes in maybe.items() if codes}
+    shortest = 0 if len(own) <= _FEW_CLIENTS else 10  # among many, some hold a 0 or a 9 by nature
+    maybe = {
+        c: kept for c, codes in maybe.items() if (kept := [v for v in codes if abs(v) >= shortest])
+    }
     found = []
     for codes, evidence in ((sure, "far from all its other values"), (maybe, "oddly often")):
         if not codes:
@@ -103,7 +107,10 @@ def find_oddities(name: str, own: Mapping[str, Oddities], pooled: Moments) -> li
             for client, listed in codes.items()
         }
         found.append(Difference(name, text, rules, mistake=codes is sure))
-    if wild := [client for client, facts in own.items() if facts.wild]:
+    wild = [client for client, facts in own.items() if facts.wild]
+    if wild and (
+        len(wild) <= 2 or len(own) <= _FEW_CLIENTS
+    ):  # at more clients, it is the column's nature
         text = (
             f"Column {name} has values far from all the others at {name_some(wild)}. They do not "
             "count in its scale, and are held within 10 deviations. If they are wrong, correct them."
@@ -133,7 +140,10 @@ def _spread(varied: Mapping[str, Moments], middle: Moments) -> _Spread:
         (own.mean - middle.mean, _log_size(own) - _log_size(middle), math.log(own.std / middle.std))
         for own in varied.values()
     ]
-    return _Spread(*(1.48 * median_low(map(abs, each)) for each in zip(*gaps, strict=True)))
+    scale = (
+        1.48 if len(varied) > _FEW_CLIENTS else 0.75
+    )  # of a few gaps, the median may well be a large one
+    return _Spread(*(scale * median_low(map(abs, each)) for each in zip(*gaps, strict=True)))
 
 
 def _adjustment(facts: ColumnFacts, centre: Moments, spread: _Spread) -> Adjustment | None:
@@ -147,6 +157,7 @@ def _adjustment(facts: ColumnFacts, centre: Moments, spread: _Spread) -> Adjustm
     chance = sum((m.std / math.exp(_log_size(m))) ** 2 / m.count for m in (own, centre)) ** 0.5
     # Another unit multiplies the mean and the deviation alike.
     alike = abs(size - deviation) < math.log(1.6) + 2 / own.count**0.5
+    alike |= abs(size) > math.log(4) and 0.5 < deviation / size < 2  # long tails are noisy
     clear = gap > own.std + centre.std or (abs(size) > math.log(5) and facts.categories is None)
     beyond_chance = max(math.log(_SMALLEST_FACTOR), 5 * spread.log_sizes + 4 * chance)
     if alike and clear and abs(size) > beyond_chance:

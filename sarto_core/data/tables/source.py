@@ -9,7 +9,7 @@ import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
-from sarto_core.config.mapping import EVERY_CLIENT
+from sarto_core.config.mapping import EVERY_CLIENT, rules_for
 from sarto_core.config.tables import CategoryFeature
 from sarto_core.data import partitions
 from sarto_core.data.content_split import SplitRule, moved_rows
@@ -81,6 +81,8 @@ class TableSource(Source):
         share, data = self._share(client), self._settings(client)
         if self._config.split.follows == "position" and not self._config.private:
             self._check_positions(share, client)
+        elif share.rule and not (share.rule.group or self._config.split.group_column):
+            self._earlier.check_mapping(client, rules_for(data.mapping, client))
         facts, labels = TableFacts(), None
         if data.declared:
             self.rows(client, Tables({}, data).schema())  # so that a wrong cell is found now

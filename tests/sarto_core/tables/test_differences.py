@@ -257,3 +257,18 @@ def test_init_finds_a_unit_that_has_changed_since(clinic, save, train):
     config = compose({"init": str(first.path)})
     warnings = review(summarise(config), config)["warnings"]
     assert len(warnings) == 2 and all("in the earlier run" in text for text in warnings)
+
+
+def test_init_takes_a_mapping_only_if_the_earlier_rows_stay_as_they_were(
+    clinic, three, train, mapping
+):
+    folder = three()
+    first = train(*TABLE, f"data.path={folder}", "rounds=1")
+    for rule in ("glucose: {multiply: 18}", "sex: {values: {M: F}}"):
+        with pytest.raises(UserError, match="rows that the earlier run trained on"):
+            train(f"init={first.path}", mapping(f"c: {{{rule}}}"))
+    renamed = recoded("sex", {"M": 1, "F": 2})(clinic(2)).rename(columns={"age": "Alter"})
+    renamed.to_csv(folder / "c.csv", index=False)
+    again = mapping("c: {sex: {values: {1: M, 2: F}}, age: {from: Alter}}")
+    second = train(f"init={first.path}", again, "rounds=1")
+    assert second.results["clients"]["c"]["rows"] == first.results["clients"]["c"]["rows"]
