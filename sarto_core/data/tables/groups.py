@@ -71,7 +71,7 @@ def find_grouping(columns: Iterable[Column], owners: np.ndarray) -> Grouping:
             enough &= words == "id" or rows <= _MOST_ROWS_EACH * levels
         else:
             rank, enough = 2, levels >= _FEWEST_UNNAMED and levels < rows <= 3 * levels
-        if enough and not is_counter(column):
+        if enough:
             ranked.append((rank, levels, words, column))
             private.add(column.name)
     best = min(ranked, key=lambda entry: entry[:3], default=None)
@@ -110,14 +110,6 @@ def fixes_the_target(column: Column, owners: np.ndarray, outcome: Outcome) -> bo
         distinct >= _FEWEST_UNNAMED and 3 <= each <= _MOST_ROWS_EACH and same.sum() >= 150
     )
     return between > 0.5 and within <= (0.6 if small_groups else 0.1) * min(between, 1)
-
-
-def is_counter(column: Column) -> bool:
-    """Whether a column holds each of 1, 2, 3… once, as an export numbers its rows."""
-    values = column.values
-    if column.kind != "number" or len(values) < 3 or values.min() not in (0, 1):
-        return False
-    return bool((np.sort(values) == values.min() + np.arange(len(values))).all())
 
 
 def _words(name: str) -> str:

@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from sarto_core.data.tables.columns import Column, is_filled
 from sarto_core.data.tables.groups import (
     Grouping,
     find_grouping,
-    is_counter,
     names_something,
     person_by_name,
 )
@@ -80,11 +80,7 @@ class Identity:
     @cached_property
     def content(self) -> np.ndarray:
         """The same in any order of columns, and however the cells are written."""
-        total = np.zeros(len(self.table), dtype=np.uint64)
-        for column in self._columns:
-            cells = hash_cells(column)
-            total += np.where(cells, mix(cells ^ hash_texts([column_key(column.name)])), 0)
-        return total
+        return _hash_rows(self._columns, len(self.table))
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -118,12 +114,18 @@ class Identity:
     def _units(
         self, places: np.ndarray, client: str, earlier: SplitRule | None
     ) -> tuple[np.ndarray, SplitRule]:
-        group, named = self.grouping.column, self.config.split.group
-        rule = earlier or SplitRule(
-            columns=[column.name for column in self._columns],
-            group=group.name if group and not named else None,
-            copies_together=self._has_copies(places),
-        )
+        group, named, rule = self.grouping.column, self.config.split.group_column, earlier
+        if rule is None:
+            together = self._has_copies(places)
+            # A number that each row has to itself may be dealt anew by the next export.
+            grouped = (
+                group and not named and (self.config.private or not together or self._recur(places))
+            )
+            rule = SplitRule(
+                columns=[column.name for column in self._columns],
+                group=group.name if group and grouped else None,
+                copies_together=together,
+            )
         if self.groups is not None and (rule.group or named):
             return self.groups[places], rule
         content, labels = self.content[places], self.labels[places]
@@ -134,12 +136,20 @@ class Identity:
         """Without those that a new export may fill anew: row numbers, pseudonyms and its date."""
         if self.earlier and self.earlier.columns is not None:
             return self._needed_again(self.earlier.columns)
-        return [
+        columns = [
             column
             for column in self.table.features.values()
             if not (names_something(column.name) or _ROW_NUMBER.fullmatch(column.name))
-            if self.config.private or not (is_counter(column) or _one_date(column))
         ]
+        if self.config.private:
+            return columns
+        different = cache(lambda: len(np.unique(_hash_rows(columns, len(self.table)))))
+        return [own for own in columns if not (_names_rows(own, different) or _one_date(own))]
+
+    def _recur(self, places: np.ndarray) -> bool:
+        """Whether some subject has several rows that are not copies."""
+        groups = np.asarray(self.groups)[places]
+        return len(np.unique(groups)) < len(np.unique(mix(groups) ^ self.content[places]))
 
     def _needed_again(self, names: list[str]) -> list[Column]:
         held, origin = self.table.spare | self.table.features, self.table.roles["target"].origin
@@ -171,6 +181,26 @@ def hash_cells(column: Column) -> np.ndarray:
     ]
     values = np.array(numbers, dtype=float)
     return np.where(np.isnan(values), hash_texts(keys), hash_numbers(values))[column.codes]
+
+
+def _hash_rows(columns: list[Column], rows: int) -> np.ndarray:
+    total = np.zeros(rows, dtype=np.uint64)
+    for column in columns:
+        cells = hash_cells(column)
+        total += np.where(cells, mix(cells ^ hash_texts([column_key(column.name)])), 0)
+    return total
+
+
+def _names_rows(column: Column, different_rows: Callable[[], int]) -> bool:
+    """Whether the column has a text for each row, or whole numbers too dense to be measurements."""
+    if column.kind == "category":
+        count = len(column.values)
+        return 10 <= count > len(column.rows) / 4 and count >= 0.9 * different_rows()
+    if column.kind != "number" or (column.values % 1 != 0).any():
+        return False
+    count = len(np.unique(column.values))
+    narrow = count >= 5 and np.ptp(column.values) <= max(count - 1, count**2 / 18)
+    return bool(narrow and 4 * count > len(column.values) and count == different_rows())
 
 
 def _one_date(column: Column) -> bool:

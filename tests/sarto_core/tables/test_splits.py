@@ -43,6 +43,8 @@ def test_the_hashes_are_the_published_ones():
     [
         lambda t: t.sort_values("age"),
         lambda t: t[::2],
+        lambda t: pd.concat([t, t[:50]]),
+        lambda t: t[::-1].assign(patient_id=range(1, 301), k=range(300)),
         lambda t: t[t.columns[::-1]][::-1],
         lambda t: t.assign(outcome="yes").assign(
             outcome=lambda t: t.outcome.mask(t.age > 70, "no")
@@ -51,7 +53,7 @@ def test_the_hashes_are_the_published_ones():
     ],
 )
 def test_a_row_keeps_its_side(patients, save, agreed, change):
-    table = patients(300)
+    table = patients(300).assign(patient_id=range(1, 301), k=range(300))
     before = side_of(agreed(save(a=table[:200])).source, table.index[:200])
     changed = change(table)
     after = side_of(agreed(save(a=changed), "data.known=age").source, changed.index)
