@@ -35,6 +35,7 @@ from sarto_core.data.tables.spelling import MISSING, NO_VALUE, column_key, has_t
 from sarto_core.data.tables.targets import merge_spellings
 from sarto_core.errors import UserError
 
+ROWS_TO_SHOW_A_LEAK = 20
 _FEW_VALUES = 20
 _ROWS_TO_JUDGE = 10
 _NO_RULE = ColumnRule()
@@ -60,7 +61,8 @@ class Describer:
         """All that the client says about its table."""
         table, train = share.table, np.flatnonzero(share.sides == TRAIN)
         rules = {column_key(n): rule for n, rule in rules_for(self.data.mapping, client).items()}
-        leaks = self._leaks(share.places[train]) | self._pooled_leaks
+        too_few = self.pooled is not None and len(train) < ROWS_TO_SHOW_A_LEAK
+        leaks = ({} if too_few else self._leaks(share.places[train])) | self._pooled_leaks
         columns = {}
         for name, whole in table.features.items():
             if doubt := self._subjects.get(name):

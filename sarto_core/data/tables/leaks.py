@@ -58,7 +58,8 @@ def find_leak(column: Column, outcome: Outcome) -> Leak | None:
     own = outcome.take(filled)
     cells = (column.values if column.codes is None else column.codes)[filled]
     found = [None if filled.all() else _filled_for_one_class(filled, outcome)]
-    if own.numbers is not None and column.codes is None:
+    two_classes = own.classes is not None and own.classes.max() < 2
+    if own.numbers is not None and column.codes is None and not two_classes:
         found.append(_correlated(cells, own.numbers))
     if own.classes is not None:
         found.append(_decides(cells, own.classes, ordered=column.codes is None))

@@ -17,7 +17,7 @@ def wild_cells(values: np.ndarray, reach: float = FAR) -> np.ndarray:
     A long tail, as of incomes or rainfall, has no such gap.
     """
     known = np.sort(values[np.isfinite(values)])
-    if len(known) >= 5 and np.ptp(_bulk(known)) == 0:  # mostly one value: judge by the others
+    if len(known) >= 5 and len(set(_bulk(known))) == 1:  # mostly one value: judge by the others
         usual = values == known[len(known) // 2]
         return (
             wild_cells(np.where(usual, np.nan, values), reach)
@@ -29,7 +29,9 @@ def wild_cells(values: np.ndarray, reach: float = FAR) -> np.ndarray:
     low, high = _bulk(known)
     margin = (high - low) * (reach if len(known) >= _ROWS_TO_JUDGE else 30 * reach)
     wild = np.zeros(len(values), dtype=bool)
-    for sign, edge in ((1, high), (-1, low)):
+    for sign, edge, end in ((1, high, known[-1]), (-1, low, known[0])):
+        if sign * (end - edge) <= margin:
+            continue
         beyond = np.sort(sign * (known - edge))
         far = np.append(0, beyond[beyond > 0]) + (high - low)
         gaps = (far[1:] > _GAP * far[:-1]) & (far[1:] > margin + high - low)
@@ -62,6 +64,8 @@ def _short_codes(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
 
 
 def _nines(distinct: np.ndarray, counts: np.ndarray) -> tuple[list[float], list[float]]:
+    if not len(distinct) or (distinct[0] > -9 and distinct[-1] < 99):
+        return [], []
     possible = np.flatnonzero(
         (np.abs(distinct) >= 9) & np.isin(np.abs(distinct) // 1 % 10, [7, 8, 9])
     )
@@ -87,6 +91,6 @@ def _nines(distinct: np.ndarray, counts: np.ndarray) -> tuple[list[float], list[
     return apart, common
 
 
-def _bulk(ordered: np.ndarray) -> np.ndarray:
+def _bulk(ordered: np.ndarray) -> tuple[float, float]:
     outer = max(1, len(ordered) // 40)
-    return ordered[[outer, -1 - outer]]
+    return ordered[outer], ordered[-1 - outer]

@@ -21,7 +21,7 @@ from sarto_core.data.tables import cache
 from sarto_core.data.tables.columns import BadCell, Column
 from sarto_core.data.tables.dealing import Share, deal_table, fingerprint, keep_a_sample, share_of
 from sarto_core.data.tables.declared import against_declared
-from sarto_core.data.tables.describing import Describer, count_labels
+from sarto_core.data.tables.describing import ROWS_TO_SHOW_A_LEAK, Describer, count_labels
 from sarto_core.data.tables.description import TableFacts
 from sarto_core.data.tables.encoding import encode_features, encode_labels
 from sarto_core.data.tables.files import find_files, name_clients
@@ -38,7 +38,6 @@ from sarto_core.errors import UserError, suggest
 from sarto_core.names import printable
 
 _SMALLEST_CACHED = 1 << 18
-_ROWS_TO_SHOW_A_LEAK = 20
 _LARGEST_ENCODED_WHOLE = 1 << 23
 
 
@@ -141,7 +140,7 @@ class TableSource(Source):
     @cached_property
     def _shared_describer(self) -> Describer:
         train = [share.places[share.sides == TRAIN] for share in self._shares.values()]
-        small = np.median([len(own) for own in train]) < _ROWS_TO_SHOW_A_LEAK
+        small = np.median([len(own) for own in train]) < ROWS_TO_SHOW_A_LEAK
         dealt = not isinstance(self._config.partition, Natural)
         pooled = np.concatenate(train) if small or dealt else None
         return Describer(self._identities[""], self._data, pooled)

@@ -47,6 +47,8 @@ def label_key(label: str) -> str:
 
 def cell_text(value: object) -> str:
     """A cell of any type as text that has one reading. A fourth decimal rules out thousands."""
+    if isinstance(value, str):
+        return tidy(value)
     if isinstance(value, float):
         text = "" if math.isnan(value) else repr(float(value) + 0.0).removesuffix(".0")
     elif isinstance(value, Decimal):
