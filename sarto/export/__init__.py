@@ -19,6 +19,7 @@ from sarto_core.storage import write_json, write_text
 log = logging.getLogger("sarto")
 _READERS = {
     "image": {"pixels.py": pixels},
+    "array": {"pixels.py": pixels},
     "text": {"words.py": words},
     "table": {"cell_spelling.py": spelling, "cell_numbers.py": numbers, "cell_dates.py": dates},
 }
@@ -40,13 +41,14 @@ def export(model: FinalModel, to: Path) -> Path:
     from sarto.export.graph import onnx_model
 
     graph = onnx_model(model)
+    tensors = {name: own.contiguous().clone() for name, own in model.module().state_dict().items()}
     try:
         to.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=to if to.exists() else to.parent, prefix=".export") as scratch:
             made = Path(scratch, "made")
             made.mkdir()
             (made / "model.onnx").write_bytes(graph.SerializeToString())
-            (made / "model.safetensors").write_bytes(safetensors.torch.save(model.all_weights))
+            (made / "model.safetensors").write_bytes(safetensors.torch.save(tensors))
             write_json(made / "model.json", describe(model))
             write_text(made / "README.md", readme(model))
             shutil.copyfile(Path(__file__).with_name("standalone.py"), made / "predict.py")

@@ -32,8 +32,7 @@ def predict(rows: Any, folder: Path = HERE) -> pd.DataFrame:
     elif "tokens" in about["inputs"]:
         feed = {"tokens": _tokens(rows, about["inputs"]["tokens"], about["encoding"], folder)}
     elif "values" in about["inputs"]:
-        shape = (len(rows), *about["inputs"]["values"])
-        feed = {"values": np.asarray(rows, dtype=np.float32).reshape(shape)}
+        feed = {"values": _arrays(rows, about["inputs"]["values"], folder)}
     else:
         feed = _table(rows, about, folder)
     prediction, *probabilities = session.run(None, feed)
@@ -43,8 +42,15 @@ def predict(rows: Any, folder: Path = HERE) -> pd.DataFrame:
     return pd.DataFrame(columns, index=rows.index if isinstance(rows, pd.DataFrame) else None)
 
 
+def _arrays(rows: Any, shape: list[int], folder: Path) -> np.ndarray:
+    if any(hasattr(row, "getbands") for row in rows):
+        read = runpy.run_path(os.fspath(folder / "pixels.py"))["unit_pixels"]
+        rows = [read(row, int(np.prod(shape)) // (row.width * row.height)) for row in rows]
+    return np.asarray(rows, dtype=np.float32).reshape(len(rows), *shape)
+
+
 def _images(rows: Any, shape: tuple[int, ...], encoding: dict, folder: Path) -> np.ndarray:
-    if any(isinstance(row, str | Path) for row in rows):
+    if any(isinstance(row, str | Path) or hasattr(row, "getbands") for row in rows):
         read = runpy.run_path(os.fspath(folder / "pixels.py"))["read_pixels"]
         rows = [read(file, *shape, encoding["fit"], encoding["bits"]) for file in rows]
     images = np.asarray(rows, dtype=np.float32)

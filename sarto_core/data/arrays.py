@@ -1,5 +1,6 @@
 """Tensors, tokens and texts as a model's input."""
 
+import math
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -16,10 +17,15 @@ if TYPE_CHECKING:
 Vocabulary = Annotated[int, Field(ge=2, le=MOST_TOKENS)]
 
 
-def as_array(value: Any) -> np.ndarray:
-    """Of a tensor, a list or an array. A PIL image becomes channels × height × width, in 0 to 1."""
+def as_array(value: Any, size: int = 0) -> np.ndarray:
+    """Of a tensor, a list or an array. A PIL image becomes channels × height × width, in 0 to 1.
+
+    Where `size` numbers are wanted, an image gets the channels that make up so many.
+    """
     if hasattr(value, "getbands"):
-        return np.atleast_3d(np.asarray(value)).transpose(2, 0, 1) / np.float32(255)
+        from sarto_core.data.image_files.pixels import unit_pixels
+
+        return unit_pixels(value, size // max(1, value.width * value.height) or None)
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() and value.itemsize < 4 else value
@@ -38,7 +44,7 @@ class _RowByRow(Section):
             data = data.to_numpy()
         rows = []
         try:
-            for value in [data] if isinstance(data, str) else data:
+            for value in [data] if isinstance(data, str) or hasattr(data, "getbands") else data:
                 rows.append(self.row(value))
         except (TypeError, ValueError) as error:
             raise UserError(f"Input {len(rows) + 1} does not fit this model: {error}.") from error
@@ -58,7 +64,7 @@ class ArrayInputs(_RowByRow):
 
     def row(self, value: Any) -> np.ndarray:
         with np.errstate(over="ignore"):
-            numbers = np.atleast_1d(as_array(value)).astype(np.float32)
+            numbers = np.atleast_1d(as_array(value, math.prod(self.shape))).astype(np.float32)
         if numbers.shape not in (self.shape, (np.prod(self.shape),), self.shape[1:]) or (
             numbers.size != np.prod(self.shape)
         ):

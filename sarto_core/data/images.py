@@ -37,6 +37,8 @@ class ImageInputs(Section):
         """New images, with the pixel values that the data set itself has."""
         stored = (self.height, self.width, self.channels)
         layouts = {stored, (int(np.prod(stored)),), stored[:2] if self.channels == 1 else stored}
+        if hasattr(data, "getbands") or isinstance(data, list | tuple):
+            data = [self._pixels(own) for own in ([data] if hasattr(data, "getbands") else data)]
         try:
             images = np.asarray(data, dtype=np.float32)
         except (TypeError, ValueError) as error:
@@ -47,3 +49,14 @@ class ImageInputs(Section):
                 f"{self.channels}), and got {images.shape}. Reshape or resize them."
             )
         return images.reshape(-1, *stored)
+
+    def _pixels(self, image: Any) -> Any:
+        """A PIL image is read as its file would be."""
+        if not hasattr(image, "getbands"):
+            return image
+        from sarto_core.data.image_files.pixels import BadImage, read_pixels
+
+        try:
+            return read_pixels(image, self.height, self.width, self.channels, self.fit, self.bits)
+        except BadImage as error:
+            raise UserError(f"An image {error}.") from error

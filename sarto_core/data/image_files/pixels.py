@@ -1,4 +1,4 @@
-"""From an image file to the pixels that a model takes.
+"""From an image file, or a PIL image, to the pixels that a model takes.
 
 An export carries a copy of this file, so it imports nothing of sarto.
 """
@@ -19,13 +19,16 @@ class BadImage(ValueError):
 
 
 def read_pixels(
-    path: str | Path, height: int, width: int, channels: int, fit: str, bits: int
+    source: str | Path | Image.Image, height: int, width: int, channels: int, fit: str, bits: int
 ) -> np.ndarray:
     """Bytes, as height × width × channels: upright, opaque and of the given size."""
     try:
-        with Path(path).open("rb") as file:
-            image = _opened(file, str(path).lower())
-            image = _eight_bits(ImageOps.exif_transpose(image), bits)
+        if isinstance(source, Image.Image):
+            image = _eight_bits(ImageOps.exif_transpose(source), bits)
+        else:
+            with Path(source).open("rb") as file:
+                image = _opened(file, str(source).lower())
+                image = _eight_bits(ImageOps.exif_transpose(image), bits)
     except BadImage:
         raise
     except UnidentifiedImageError as error:
@@ -35,10 +38,51 @@ def read_pixels(
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         cause = getattr(error, "strerror", None) or error
         raise BadImage(f"cannot be read ({cause}). Replace it, or leave it out") from error
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = _sized(image.convert("L" if channels == 1 else "RGB"), (width, height), fit)
+    image = _sized(_opaque(image).convert("L" if channels == 1 else "RGB"), (width, height), fit)
     return np.array(image).reshape(height, width, channels)
+
+
+def unit_pixels(image: Image.Image, channels: int | None = None) -> np.ndarray:
+    """Numbers from 0 to 1, as channels × height × width.
+
+    A palette and CMYK become RGB, and other modes keep their bands. An image is brought to another
+    number of `channels` only if it loses no colour by that.
+    """
+    if image.mode == "F" or image.mode.startswith("I"):
+        planes = _deep_pixels(image)[None]
+    else:
+        plain = {"1": "L", "La": "LA", "RGBa": "RGBA", "RGBX": "RGB"}.get(image.mode, image.mode)
+        image = image if plain == image.mode else image.convert(plain)
+        wanted = channels or (3 if plain == "CMYK" else len(image.getbands()))
+        if plain in ("P", "PA") or wanted != len(image.getbands()):
+            image = image.convert("RGBA") if channels in (2, 4) else _opaque(image).convert("RGB")
+        planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1) / np.float32(255)
+    if channels is None or channels == len(planes) or not 1 <= channels <= 4:
+        return planes
+    colours, alpha = planes[:3], planes[3:] if len(planes) == 4 else np.ones_like(planes[:1])
+    if channels < 3 and (colours != colours[0]).any():
+        raise BadImage("it is in colour, and should be grey. Convert all images to one mode")
+    colours = colours[:1] if channels < 3 else np.broadcast_to(colours, (3, *alpha.shape[1:]))
+    return np.concatenate([colours, alpha])[:channels]
+
+
+def _deep_pixels(image: Image.Image) -> np.ndarray:
+    values = np.asarray(image).astype(np.float32)
+    top = 1 if image.mode == "F" else 65535
+    if top == 1 and values.max() > 1 and (values == values.round()).all():
+        top = 255  # as `convert("F")` leaves a grey image
+    if not ((values >= 0) & (values <= top)).all():
+        raise BadImage(
+            f"its pixels, of mode {image.mode}, are not all from 0 to {top}. "
+            "Scale them, or give the image as an array"
+        )
+    return values / np.float32(top)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
 
 
 def _opened(file: io.BufferedReader, name: str) -> Image.Image:
