@@ -25,7 +25,6 @@ from sarto_core.data.rows import Rows, Source, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.metrics import Scores, row_losses, score
-from sarto_core.privacy import check_private
 from sarto_core.seeds import derive_seed
 
 _TIE_BREAK = 1e-3
@@ -108,7 +107,6 @@ class Client:
             raise UserError("Under privacy=dp_sgd a pass that leaves cannot choose its own rows.")
         if work.seconds:
             raise UserError("Under privacy=dp_sgd a pass that leaves cannot stop by the clock.")
-        check_private(self.trainer.model)
         count = self.noised_rows or len(rows)
         steps = self.trainer.steps(work, count)
         rate = 1 / batches_per_epoch(count, self.config.train.batch_size)

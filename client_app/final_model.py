@@ -19,6 +19,7 @@ from sarto_core.decisions import Decision
 from sarto_core.errors import UserError
 from sarto_core.models import build_model
 from sarto_core.models.coordination import WEIGHT
+from sarto_core.models.parts import constant_tensors
 from sarto_core.nested import label
 from sarto_core.storage import damaged
 
@@ -38,6 +39,8 @@ class FinalModel:
     decision: Decision = field(default_factory=Decision)
     body: Weights = field(default_factory=dict)
     """With `model.freeze`, the part that never trained. Clients in one folder share a file of it."""
+    plain_attention: bool = True
+    """A file without this was scored by torch's shortcut, which zeroes a transformer's padding."""
 
     @property
     def all_weights(self) -> Weights:
@@ -54,6 +57,7 @@ class FinalModel:
             "config": self.config.model_dump(mode="json"),
             "schema": self.schema.model_dump(mode="json"),
             "decision": self.decision.model_dump(mode="json"),
+            "plain_attention": self.plain_attention,
         }
         folder.mkdir(parents=True, exist_ok=True)
         if self.body:
@@ -74,14 +78,23 @@ class FinalModel:
                 stored.tensors["final"],
                 Decision.model_validate(stored.values["decision"]),
                 _load_body(folder, stored.values["body"]) if "body" in stored.values else {},
+                stored.values.get("plain_attention", False),
             )
         except (KeyError, ValidationError) as error:
             raise damaged(folder / file, "it is not a client's final model") from error
 
     def module(self) -> nn.Module:
         """On the CPU, in evaluation mode. It takes what `schema.inputs.prepare` gives."""
-        model = build_model(self.config.model, self.schema, self.config.seed, blank=True)
-        model.load_state_dict(self.all_weights)
+        model = build_model(
+            self.config.model,
+            self.schema,
+            self.config.seed,
+            blank=True,
+            plain_attention=self.plain_attention,
+        )
+        built = model.state_dict()
+        constants = {name: built[name] for name in constant_tensors(model)}
+        model.load_state_dict(constants | self.all_weights)
         return model.eval()
 
     def outputs(self, x: np.ndarray, peers: np.ndarray | None = None) -> np.ndarray:

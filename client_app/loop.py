@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,13 +18,15 @@ from client_app.feeding import Embedded, Feeder
 from client_app.machine import seed_layers
 from client_app.optimizers import Optimizer
 from client_app.passes import Batch, Pass, Trained
-from client_app.privacy.steps import Mechanism
+from client_app.privacy.clipping import Objective
+from client_app.privacy.steps import Clipper, Mechanism
 from client_app.stacks.layers import stacked_layers
 from sarto_core.bundle import Weights, is_finite
 from sarto_core.config.types import Train
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
 from sarto_core.models import trained_part, weights_of
+from sarto_core.models.adapting import CONTIGUOUS
 from sarto_core.models.coordination import ON_INPUTS, coordinated
 from sarto_core.models.parts import Frozen, example_inputs, with_features
 from sarto_core.models.widths import Shapes, narrow, shapes_of
@@ -46,16 +49,20 @@ class Trainer:
         self.initial = weights_of(model)
         self.body = model.body if isinstance(model, Frozen) else None
         """What `model.freeze` keeps fixed. To a pass it is part of preparing the inputs."""
-        self.model = trained_part(model.to(device))
-        for parameter in model.parameters():
-            if parameter.dim() == 4:
-                parameter.data = parameter.data.to(memory_format=torch.channels_last)
+        self._whole, self.model = model, trained_part(model.to(device))
+        if not any(hasattr(layer, CONTIGUOUS) for layer in model.modules()):
+            for parameter in model.parameters():
+                if parameter.dim() == 4:
+                    parameter.data = parameter.data.to(memory_format=torch.channels_last)
         self._schema, self.train, self.device = schema, train, device
         self.feeder = Feeder(schema, train, device, self.body)
         self._bf16 = precision == "bf16"
         # Not detached copies: on CUDA an LSTM moves its parameters into one block when it runs.
         self._tensors = self.model.state_dict(keep_vars=True)
-        self._trainable = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        self._has_buffers = any(True for _ in self.model.buffers())
+        self.trainable = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        """The parameters that the model's author has not frozen."""
+        self._clippers: dict[frozenset[str], Clipper] = {}
         self._norms = [
             m for m in self.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
         ]
@@ -68,8 +75,9 @@ class Trainer:
     def run(
         self, work: Pass, rows: Rows, lr: float, seed: int, private: Mechanism | None = None
     ) -> Trained:
-        self._load(work.start, training=True)
         moving = self._release(work)
+        clipper = self._clipper(moving) if private else Clipper()
+        self._load(work.start, training=True)
         optimizer = Optimizer(self.train, lr, moving, work.optimizer or {}, work.paces)
         descent = Descent(moving, optimizer, work.correct, self.train.max_grad_norm)
         seed_layers(seed, self.device)
@@ -79,9 +87,17 @@ class Trainer:
         steps = self.steps(work, max(len(rows), 1) if private else len(rows))
         record = torch.zeros(steps, device=self.device)  # filled in place, as in `_forward`
         batches = self.feeder.batches(rows, steps, seed, private, work.batches)
-        gradients = private.applied_to(self.model, moving, len(rows)) if private else nullcontext()
-        with gradients as private_backward:
-            taken = descent.run(self._losses(work, batches), record, work.seconds, private_backward)
+
+        def private_steps(mechanism: Mechanism) -> Iterator[None]:
+            for step, (x, y) in enumerate(batches):
+                losses = partial(self._row_losses, work, step)
+                objective = Objective(self.model, moving, losses, task_only=work.loss is None)
+                sums = clipper.sum(objective, x, y, mechanism.clip)
+                mechanism.set_gradients(moving, sums, len(rows))
+                yield
+
+        losses = private_steps(private) if private else self._losses(work, batches)
+        taken = descent.run(losses, record, work.seconds)
         weights, state = weights_of(self.model), optimizer.state()
         mean, first = (record[:taken].mean().item(), record[0].item()) if taken else (0.0, 0.0)
         diverged = not (abs(mean) < DIVERGED_LOSS and is_finite(weights) and is_finite(state))
@@ -90,7 +106,7 @@ class Trainer:
         return Trained(weights, state, mean, first, taken, lr, diverged)
 
     def moving(self, work: Pass) -> list[str]:
-        return [name for name in self._trainable if work.moves is None or name in work.moves]
+        return [name for name in self.trainable if work.moves is None or name in work.moves]
 
     def steps(self, work: Pass, rows: int) -> int:
         epoch = batches_per_epoch(rows, self.train.batch_size)
@@ -179,28 +195,42 @@ class Trainer:
     def _losses(
         self, work: Pass, batches: Iterator[tuple[Tensor, Tensor]]
     ) -> Iterator[Tensor | None]:
+        learning = [norm for norm in self._norms if norm.training]  # a model may hold some still
         for step, (x, y) in enumerate(batches):
-            for norm in self._norms:
+            for norm in learning:
                 norm.training = len(y) > 1  # one row has no variance
-            with self.in_its_precision():
-                if not len(y):
-                    each = None
-                elif work.loss:
-                    each = work.loss(self.model, Batch(x, y, self.task_loss, step))
-                else:
-                    each = self.task_loss(self.model(x), y)
-            yield each
+            yield self._row_losses(work, step, self.model, x, y) if len(y) else None
+
+    def _row_losses(
+        self, work: Pass, step: int, forward: Callable[[Tensor], Tensor], x: Tensor, y: Tensor
+    ) -> Tensor:
+        with self.in_its_precision():
+            if work.loss:
+                return work.loss(self.model, Batch(x, y, self.task_loss, step))
+            return self.task_loss(forward(x), y)
+
+    def _clipper(self, moving: dict[str, nn.Parameter]) -> Clipper:
+        """The check runs on the first weights, since a server could send some that hide a fault."""
+        if (key := frozenset(moving)) not in self._clippers:
+            self._load(self.initial, training=True)
+            # On a GPU, a made-up row that is a bad index would end the process.
+            self._whole.cpu()
+            self._clippers[key] = Clipper.fitted(self._whole, moving, self._schema)
+            self._whole.to(self.device)
+        return self._clippers[key]
 
     @torch.no_grad()
     def _load(self, weights: Weights, *, training: bool) -> None:
-        for name, tensor in self._tensors.items():
-            tensor.copy_(weights[name])
+        if self._has_buffers:  # a forward pass may have put new ones in their place
+            self._tensors = self.model.state_dict(keep_vars=True)
+        for name in self.initial:
+            self._tensors[name].copy_(weights[name])
         self.model.train(training)
 
     def _release(self, work: Pass) -> dict[str, nn.Parameter]:
         """Let the pass's parameters move, and hold the rest."""
-        moving = {name: self._trainable[name] for name in self.moving(work)}
-        for name, parameter in self._trainable.items():
+        moving = {name: self.trainable[name] for name in self.moving(work)}
+        for name, parameter in self.trainable.items():
             parameter.requires_grad_(name in moving)
             parameter.grad = None
         return moving

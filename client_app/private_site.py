@@ -22,7 +22,6 @@ from sarto_core.config.defences import DpSgd
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.messages import Header, Setup
-from sarto_core.privacy import check_private
 from sarto_core.verdicts import Validation
 
 if TYPE_CHECKING:
@@ -94,6 +93,5 @@ def _try_a_step(client: Client) -> None:
 
     Else a server could select one person's row, and learn from a failure that it is there.
     """
-    check_private(client.trainer.model)
     step, mechanism = Pass(client.initial, steps=1), Mechanism(noise=0, rate=1, clip=1)
     client.trainer.run(step, client.made_up_rows(), 0.0, 0, mechanism)

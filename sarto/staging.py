@@ -14,6 +14,7 @@ from sarto_core.config.own_data import CustomData
 from sarto_core.data.staged import CLIENTS, PREFIX, is_staged
 from sarto_core.errors import UserError
 from sarto_core.names import file_name, printable
+from sarto_core.seeds import seeded
 from sarto_core.storage import write_json
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class Stage:
                 _write_frame(frame, used | {*(own["key"] or ())}, files[name])
             write_json(self.folder / CLIENTS, {"clients": {n: f.name for n, f in files.items()}})
             return
-        from sarto_core.data.samples.custom import samples_of, seeded
+        from sarto_core.data.samples.custom import samples_of
         from sarto_core.data.samples.storing import store_samples
 
         assert isinstance(data, CustomData)

@@ -1,15 +1,11 @@
-"""What both sides know of differential privacy: a client's account of it, and the models it fits."""
+"""What both sides know of differential privacy: a client's account of it."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from sarto_core.config.fields import Section
-from sarto_core.errors import UserError
-
-if TYPE_CHECKING:
-    from torch import nn
 
 Epsilon = Annotated[float, Field(ge=0, le=1e12)]
 
@@ -34,22 +30,3 @@ def coverage(clients: Iterable[Mapping[str, Any]]) -> str:
         "ε covers each training row, in everything trained on it that left the client. It does not "
         "cover the scores and the choice of models shown here, or a simulation's exact row counts."
     )
-
-
-def check_private(model: "nn.Module") -> None:
-    """Refuse layers that mix rows, or that keep statistics of them without noise."""
-    from torch import nn
-
-    from sarto_core.models import trained_part
-
-    for name, layer in trained_part(model).named_modules():
-        if isinstance(layer, nn.modules.batchnorm._NormBase):
-            raise UserError(
-                f"privacy=dp_sgd cannot protect {name} ({type(layer).__name__}): it mixes rows and keeps "
-                "their statistics. Choose model=cnn or mlp, use GroupNorm, or set model.freeze=true."
-            )
-        if isinstance(layer, nn.RNNBase | nn.MultiheadAttention | nn.EmbeddingBag):
-            raise UserError(
-                f"privacy=dp_sgd cannot clip the rows of {name} ({type(layer).__name__}). "
-                "Use a model without it, or Opacus's own version of the layer."
-            )

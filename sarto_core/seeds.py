@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -13,3 +16,20 @@ def derive_seed(seed: int, *purpose: str | int) -> int:
 
 def stream(seed: int, *purpose: str | int) -> np.random.Generator:
     return np.random.default_rng(derive_seed(seed, *purpose))
+
+
+@contextmanager
+def seeded() -> Iterator[None]:
+    """Seed the global generators of Python, NumPy and torch, and put them back afterwards."""
+    import torch
+
+    before = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            random.seed(0)
+            np.random.seed(0)
+            torch.default_generator.manual_seed(0)
+            yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])

@@ -25,6 +25,7 @@ from sarto_core.data.schema import Schema
 from sarto_core.errors import RunError, UserError
 from sarto_core.messages import Kind, Malformed, Receipt, read_payload
 from sarto_core.models import build_model, trained_part
+from sarto_core.models.parts import frozen_tensors
 from sarto_core.seeds import stream
 from sarto_core.verdicts import Validation
 from strategies.aggregators import Aggregator
@@ -117,6 +118,11 @@ class FederatedStrategy(Strategy):
         config = self.config
         return trained_part(build_model(config.model, self.schema, config.seed, blank=True))
 
+    @cached_property
+    def frozen(self) -> set[str]:
+        """The parameters that must keep their values, whatever a client sends."""
+        return frozen_tensors(self.architecture)
+
     def weight(self, client: str) -> int:
         """What the run's aggregator lets a client count for."""
         rule, rows = self.config.aggregator, self.roster.rows[client].train
@@ -129,11 +135,14 @@ class FederatedStrategy(Strategy):
         names = list(models)
         self._warn_if_few(len(names))
         rows = [self.roster.rows[name].train if weighted else 1 for name in names]
-        merged, outcome = combine(list(models.values()), base, rows, self._aggregator)
+        free = {name: tensor for name, tensor in base.items() if name not in self.frozen}
+        if not free:
+            return base
+        merged, outcome = combine(list(models.values()), free, rows, self._aggregator)
         record = self.record
         for listed, found in (record.left_out, outcome.left_out), (record.far_off, outcome.far_off):
             listed += [names[row] for row in found if names[row] not in listed]
-        return merged
+        return base | merged
 
     # Flower's interface.
 

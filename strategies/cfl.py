@@ -27,7 +27,7 @@ class Cfl(FederatedStrategy):
     def round(self, number: int, cohort: Sequence[str]) -> Round:
         sent = self.deliver(cohort)
         updates = yield Exchange(sent, {name: sent[name].tensors for name in cohort})
-        parameters = [name for name, _ in self.architecture.named_parameters()]
+        parameters = [name for name, p in self.architecture.named_parameters() if p.requires_grad]
         for cluster, members in enumerate(self._clusters()):
             base = self.state.tensors[f"cluster {cluster}"]
             if trained := {n: updates[n].tensors["model"] for n in members if n in updates}:

@@ -70,7 +70,7 @@ class Dapa(FederatedStrategy):
             return sent
         models = [tensors[f"model {seat}"] for seat in range(len(sketched))]
         mixed = head_tensors(self.architecture) if self.settings.body == "shared" else models[0]
-        own = blend(models, sorted(mixed), tensors["mix"]["weights"][seats])
+        own = blend(models, sorted(set(mixed) - self.frozen), tensors["mix"]["weights"][seats])
         return sent | {
             sketched[seat]: Bundle({"model": tensors["shared"] | weights})
             for seat, weights in zip(seats, own, strict=True)

@@ -15,7 +15,9 @@ class FedSelect(FedAvg):
 
     def round(self, number: int, cohort: Sequence[str]) -> Round:
         w = self.state.tensors[self.group]
-        sizes = {name: w[name].numel() for name, _ in self.architecture.named_parameters()}
+        sizes = {
+            name: w[name].numel() for name, _ in self.architecture.named_parameters() if name in w
+        }
         bits = {name: torch.zeros(-(-size // 8), dtype=torch.uint8) for name, size in sizes.items()}
         sent, expect = Bundle({self.group: w}), {self.group: w, "personal": bits}
         updates = yield Exchange(dict.fromkeys(cohort, sent), dict.fromkeys(cohort, expect))

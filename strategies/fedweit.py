@@ -15,7 +15,9 @@ class FedWeIt(FederatedStrategy):
     def round(self, number: int, cohort: Sequence[str]) -> Round:
         base, seats = self.state.tensors["base"], self.state.values["seats"]
         matrices = {
-            name: base[name] for name, p in self.architecture.named_parameters() if p.dim() > 1
+            name: base[name]
+            for name, p in self.architecture.named_parameters()
+            if p.dim() > 1 and p.requires_grad
         }
         expect = {"base": base, "sparse": thinned(matrices, self.settings.density)}
         for name in cohort:

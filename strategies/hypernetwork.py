@@ -89,7 +89,8 @@ class Hypernetwork:
                 self._groups["basis"][f"{name} rows"],
                 torch.stack([c[name] for c in changes]),
             )
-            change = (change * free[name] if free and name in free else change).flatten(1)
+            change = change * free[name] if free and name in free else change
+            change = change.reshape(len(changes), -1)
             toward += change @ rows.T
             basis[f"{name} rows"] = torch.addmm(rows, to_basis, change).nan_to_num_()
             bias[name] = (b + (to_bias @ change).view(b.shape)).nan_to_num_()

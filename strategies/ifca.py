@@ -47,7 +47,7 @@ class Ifca(FederatedStrategy):
     def _seed_again(
         self, empty: str, trained: dict[str, dict[str, Weights]], bases: dict[str, Weights]
     ) -> None:
-        parameters = [name for name, _ in self.architecture.named_parameters()]
+        parameters = [name for name, p in self.architecture.named_parameters() if p.requires_grad]
         splits = {
             group: halves(
                 np.stack([folded_update(x, bases[group], parameters) for x in own.values()])

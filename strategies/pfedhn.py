@@ -47,7 +47,7 @@ class PFedHn(FederatedStrategy):
         # A tensor that a model holds under two names is generated once.
         first: dict[int, str] = {}
         tied = self.architecture.named_parameters(remove_duplicate=False)
-        return model | {name: model[first.setdefault(id(p), name)] for name, p in tied}
+        return model | {n: model[first.setdefault(id(p), n)] for n, p in tied if p.requires_grad}
 
     def common_model(self) -> Weights:
         """What no embedding adds to. A run with `init` starts from it."""
@@ -93,7 +93,8 @@ class PFedHn(FederatedStrategy):
             embeddings, changes, rows / rows.sum(), self.settings.rate, free=free
         )
         if rest := tensors["rest"]:
-            own = {name: {n: model[n] for n in rest} for name, model in trained.items()}
+            fixed = {n: rest[n] for n in rest if n in self.frozen}
+            own = {name: {n: model[n] for n in rest} | fixed for name, model in trained.items()}
             tensors |= {self.group_of(name, "own"): group for name, group in own.items()}
             tensors["rest"] = self.aggregate(own, rest)
         tensors["shared"] = self.common_model()

@@ -1,27 +1,19 @@
-"""The DP-SGD gradient (Abadi et al., 2016), by Opacus's ghost clipping.
+"""The DP-SGD gradient (Abadi et al., 2016): sample rows, clip each one's gradient, and add noise."""
 
-Rows are sampled, and noise is drawn, from the operating system's randomness: the server knows the
-run's seed, and could otherwise take the noise off again.
-"""
-
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from client_app.privacy.clipping import Method, Objective, agreeing_methods, clipped_sum
 from client_app.privacy.randomness import SecureRandom
-from sarto_core.accounting import load_opacus
-from sarto_core.errors import UserError
-
-_ROWS_AT_ONCE = 4
-"""So few rows' gradients stay in the processor's cache."""
-
-Backward = Callable[[Tensor | None], None]
-"""From each row's loss, or `None` for an empty batch, to a private gradient in `.grad`."""
+from sarto_core.bundle import Weights
+from sarto_core.data.schema import Schema
+from sarto_core.models import trained_part
+from sarto_core.models.checks import check_private
+from sarto_core.models.parts import Frozen
+from sarto_core.models.probing import changed_by, made_up_rows
 
 
 @dataclass(frozen=True)
@@ -39,68 +31,52 @@ class Mechanism:
         random = SecureRandom()
         return (random.sample(rows, self.rate) for _ in range(steps))
 
-    @contextmanager
-    def applied_to(
-        self, model: nn.Module, parameters: Mapping[str, nn.Parameter], rows: int
-    ) -> Iterator[Backward]:
-        load_opacus()
-        from opacus.grad_sample import GradSampleHooksFastGradientClipping
-
-        moving = list(parameters.values())
-        # The first backward pass is there to give the hooks each row's norm. It reaches them all if
-        # it asks for one parameter of each layer, and the smallest spares the weights' gradients.
-        layers = ([p for p in m.parameters(False) if p.requires_grad] for m in model.modules())
-        probes = [min(own, key=torch.numel) for own in layers if own]
+    def set_gradients(
+        self, parameters: Mapping[str, nn.Parameter], sums: Weights, rows: int
+    ) -> None:
+        """Give each parameter its noised mean gradient, also one that no row has reached."""
         random, size = SecureRandom(), self.expected_batch_size or self.rate * rows
-
-        def backward(losses: Tensor | None) -> None:
-            if losses is not None:
-                if losses.dim() != 1:
-                    raise UserError(
-                        "Under privacy=dp_sgd a pass's loss must give a value for each row."
-                    )
-                torch.autograd.grad(losses.sum(), probes, retain_graph=True, allow_unused=True)
-                hooks.disable_hooks()
-                losses.backward(hooks.get_clipping_coef().to(losses.dtype))
-                hooks.enable_hooks()
-            for parameter in moving:
-                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-                noised = random.noised(gradient, self.noise * self.clip) / size
-                parameter.grad = torch.empty_like(parameter).copy_(noised)
-
-        with ExitStack() as stack:
-            stack.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings("ignore", "Full backward hook is firing")
-            for layer in model.modules():
-                if getattr(layer, "inplace", False):  # backward hooks forbid these
-                    layer.inplace = False  # type: ignore[assignment]
-            hooks = GradSampleHooksFastGradientClipping(
-                model, loss_reduction="sum", max_grad_norm=self.clip
-            )
-            # Opacus unfolds a convolution's input by strides that assume it is not channels-last.
-            # It would get wrong norms, and clip too little, without a word.
-            hooks.NORM_SAMPLERS = hooks.NORM_SAMPLERS | {nn.Conv2d: _convolution_norms}
-            stack.callback(hooks.cleanup)
-            yield backward
+        for name, parameter in parameters.items():
+            noised = random.normal(parameter.numel(), self.noise * self.clip)
+            noised = noised.view(parameter.shape).to(parameter.device)
+            if name in sums:
+                noised += sums[name]
+            parameter.grad = torch.div(noised, size, out=torch.empty_like(parameter))
 
 
-def _convolution_norms(
-    layer: nn.Conv2d, inputs: list[Tensor], back: Tensor
-) -> dict[Tensor, Tensor]:
-    """The norm of each row's gradient, from the gradient `back` of the layer's outputs."""
-    mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
-    x = functional.pad(inputs[0].to(back.dtype), layer._reversed_padding_repeated_twice, mode)
-    for dim, size, stride, gap in zip(
-        (2, 3), layer.kernel_size, layer.stride, layer.dilation, strict=True
-    ):
-        x = x.unfold(dim, (size - 1) * gap + 1, stride)[..., ::gap]
-    norms = []
-    for patches, own in zip(x.split(_ROWS_AT_ONCE), back.split(_ROWS_AT_ONCE), strict=True):
-        # Rows × groups × places × (kernel, channels), and rows × groups × channels × places.
-        patches = patches.unflatten(1, (layer.groups, -1)).permute(0, 1, 3, 4, 5, 6, 2)
-        own = own.flatten(2).unflatten(1, (layer.groups, -1))
-        norms.append((own @ patches.flatten(4).flatten(2, 3)).flatten(1).float().norm(dim=1))
-    found: dict[Tensor, Tensor] = {layer.weight: torch.cat(norms)}
-    if layer.bias is not None:
-        found[layer.bias] = back.sum(dim=(2, 3)).float().norm(dim=1)
-    return found
+@dataclass(frozen=True)
+class Clipper:
+    """How the rows of one model are clipped, as found out on made-up rows."""
+
+    methods: tuple[Method, ...] = ()
+    """Those that may be tried before one row at a time."""
+    stand_in: Tensor | None = None
+    """Made-up rows, for a model whose forward pass updates tensors, as spectral norm does."""
+
+    @classmethod
+    def fitted(
+        cls, whole: nn.Module, parameters: Mapping[str, nn.Parameter], schema: Schema
+    ) -> "Clipper":
+        """`whole` is on the CPU, and may have a frozen body before the part that trains."""
+        check_private(whole, schema)
+        if (x := made_up_rows(whole, schema)) is None:
+            return cls()
+        if isinstance(whole, Frozen):
+            with torch.no_grad():
+                x = whole.body(x)
+        # Any loss gives the outputs some gradient, and this one gives each row another.
+        y = torch.randn(len(x), schema.outputs, generator=torch.Generator().manual_seed(0))
+        objective = Objective(
+            trained_part(whole), parameters, lambda forward, x, y: (forward(x) * y).sum(dim=1)
+        )
+        methods = agreeing_methods(objective, x, y)
+        return cls(tuple(methods), x if changed_by(objective.model, x) else None)
+
+    def sum(self, objective: Objective, x: Tensor, y: Tensor, clip: float) -> Weights:
+        if self.stand_in is not None:  # once a step, so that the update tells nothing of the batch
+            with torch.no_grad():
+                objective.model(self.stand_in.to(y.device, copy=True))
+        if not len(y) or not objective.parameters:
+            return {}
+        # The check knows only the task's own loss.
+        return clipped_sum(self.methods if objective.task_only else (), objective, x, y, clip)

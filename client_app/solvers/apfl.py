@@ -6,11 +6,11 @@ both descend the loss of that mix, with w as it was received.
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from client_app.passes import Batch, Pass
 from client_app.solvers.base import Solver, Work
 from sarto_core.bundle import Bundle, Weights
+from sarto_core.models.parts import call_with
 
 
 class Apfl(Solver):
@@ -25,8 +25,12 @@ class Apfl(Solver):
         anchor = {name: tensor.to(device) for name, tensor in w.items()}
 
         def loss(model: nn.Module, batch: Batch) -> Tensor:
-            mix = {name: anchor[name].lerp(p, learned) for name, p in model.named_parameters()}
-            return batch.task_loss(functional_call(model, mix, batch.x), batch.y)
+            mix = {
+                name: anchor[name].lerp(p, learned)
+                for name, p in model.named_parameters()
+                if name in w
+            }
+            return batch.task_loss(call_with(model, mix, batch.x), batch.y)
 
         def step_alpha() -> None:
             if learned.grad is not None:
@@ -47,7 +51,9 @@ class Apfl(Solver):
             return {"mix": w}
         # The BatchNorm statistics that v holds were measured on the mix.
         parameters = self.client.trainer.model.named_parameters(remove_duplicate=False)
-        return {"mix": v | {name: w[name].lerp(v[name], alpha) for name, _ in parameters}}
+        return {
+            "mix": v | {name: w[name].lerp(v[name], alpha) for name, _ in parameters if name in w}
+        }
 
     def _own(self, w: Weights, state: Bundle) -> tuple[Weights, float]:
         v = state.tensors.get("own") or self.client.own_start(w)

@@ -14,7 +14,7 @@ class FedSelect(Solver):
         trained = yield Pass(start, leaves=True)
         if trained.diverged:
             return Bundle()
-        names = [name for name, _ in self.client.trainer.model.named_parameters()]
+        names = [name for name, _ in self.client.trainer.model.named_parameters() if name in w]
         personal = state.tensors.get("personal") or {
             n: torch.zeros_like(w[n], dtype=torch.bool) for n in names
         }

@@ -6,13 +6,13 @@ other clients' parts. The loop steps B, and m, A and α follow by plain SGD.
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from client_app.optimizers import clip_gradients, learning_rate
 from client_app.passes import Batch, Pass
 from client_app.solvers.base import Solver, Work
 from sarto_core.bundle import Bundle, Weights, is_finite
 from sarto_core.gates import along
+from sarto_core.models.parts import call_with
 from sarto_core.sparse import spread, thinned
 
 _OPEN = 3.0
@@ -32,7 +32,7 @@ class FedWeIt(Solver):
 
         def loss(model: nn.Module, batch: Batch) -> Tensor:
             weights = _composed(dict(model.named_parameters()), own, sources)
-            return batch.task_loss(functional_call(model, weights, batch.x), batch.y)
+            return batch.task_loss(call_with(model, weights, batch.x), batch.y)
 
         def step_own() -> None:
             clip_gradients(own, config.train.max_grad_norm)
@@ -59,9 +59,7 @@ class FedWeIt(Solver):
         base, kept = received.tensors["base"], state.tensors.get("own", {})
         others = [group for name, group in received.tensors.items() if name != "base"]
         own, sources = {}, {}
-        for name in (
-            name for name, p in self.client.trainer.model.named_parameters() if p.dim() > 1
-        ):
+        for name in (name for name, p in self.client.trainer.trainable.items() if p.dim() > 1):
             matrix, attention = base[name], torch.zeros(self.settings.sources)
             rows = [spread(other, name, matrix).flatten() for other in others]
             sources[name] = torch.stack(rows) if rows else matrix.new_zeros(0, matrix.numel())

@@ -7,12 +7,12 @@ folded into the weights, and a finished slice is an ordinary model.
 from collections.abc import Mapping
 
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from client_app.passes import Batch, Pass
 from client_app.solvers.base import Work
 from client_app.solvers.sliced import Sliced
 from sarto_core.bundle import Bundle, Weights
+from sarto_core.models.parts import call_with
 from sarto_core.models.widths import input_gains
 
 
@@ -22,7 +22,7 @@ class HeteroFl(Sliced):
 
         def loss(model: nn.Module, batch: Batch) -> Tensor:
             scaled = _scaled(dict(model.named_parameters()), gains)
-            return batch.task_loss(functional_call(model, scaled, batch.x), batch.y)
+            return batch.task_loss(call_with(model, scaled, batch.x), batch.y)
 
         trained = yield Pass(self.own_slice(received), leaves=True, loss=loss if gains else None)
         return self.reply(trained.weights)
@@ -32,7 +32,9 @@ class HeteroFl(Sliced):
         return {name: own | _scaled(own, self._gains()) for name, own in slices.items()}
 
     def _gains(self) -> dict[str, float]:
-        return input_gains(self.client.trainer.model) if self.settings.scale else {}
+        trainer = self.client.trainer
+        gains = input_gains(trainer.model) if self.settings.scale else {}
+        return {name: gain for name, gain in gains.items() if name in trainer.trainable}
 
 
 def _scaled(weights: Mapping[str, Tensor], gains: Mapping[str, float]) -> Weights:

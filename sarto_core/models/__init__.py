@@ -12,7 +12,13 @@ from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.models import coordination
 from sarto_core.models.custom import custom_model
-from sarto_core.models.parts import Frozen, batchnorm_tensors, example_inputs, mark_head
+from sarto_core.models.parts import (
+    Frozen,
+    batchnorm_tensors,
+    constant_tensors,
+    example_inputs,
+    mark_head,
+)
 from sarto_core.models.pretrained import load_weights, timm_model
 from sarto_core.models.resnet import resnet18
 from sarto_core.models.small import cnn, mlp
@@ -24,10 +30,13 @@ _PLAIN_STARTS = "linear", "mlp", "cnn", "cnn_bn", "resnet18", "lstm"
 """Those whose layers start as torch's do."""
 
 
-def build_model(model: Model, schema: Schema, seed: int, *, blank: bool = False) -> nn.Module:
+def build_model(
+    model: Model, schema: Schema, seed: int, *, blank: bool = False, plain_attention: bool = True
+) -> nn.Module:
     """The same weights in every process, for the same seed.
 
     A `blank` model is about to be given all of its weights, so none are read or downloaded.
+    With `plain_attention`, a user's transformer predicts by the same steps as it trains.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "model"))
@@ -36,7 +45,10 @@ def build_model(model: Model, schema: Schema, seed: int, *, blank: bool = False)
             model.width < 1 and model.name in _PLAIN_STARTS and not (model.weights or model.head)
         )
         with torch.device("meta") if afresh else nullcontext():
-            built = _architecture(model, schema, download=not blank and not model.weights)
+            if isinstance(model, CustomModel):
+                built = custom_model(model.factory, schema, plain_attention=plain_attention)
+            else:
+                built = _architecture(model, schema, download=not blank and not model.weights)
         if model.head or isinstance(model, CustomModel | Timm):
             mark_head(built, example_inputs(schema), model.head)
         if model.weights and not blank:
@@ -58,8 +70,6 @@ def build_model(model: Model, schema: Schema, seed: int, *, blank: bool = False)
 
 def _architecture(model: Model, schema: Schema, *, download: bool) -> nn.Module:
     shape, outputs = schema.inputs.shape, schema.outputs
-    if isinstance(model, CustomModel):
-        return custom_model(model.factory, schema)
     if isinstance(model, Lstm):
         return lstm(schema, model.embedding, model.hidden, model.layers)
     if model.name == "text":
@@ -88,7 +98,10 @@ def trained_part(model: nn.Module) -> nn.Module:
 
 def weights_of(model: nn.Module) -> Weights:
     """A copy, on the CPU, of the parameters and buffers that train and travel."""
+    part = trained_part(model)
+    constants = constant_tensors(part)
     return {
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, tensor in trained_part(model).state_dict().items()
+        for name, tensor in part.state_dict().items()
+        if name not in constants
     }

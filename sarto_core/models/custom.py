@@ -1,19 +1,21 @@
 """A user's own model, checked against the data before any training."""
 
 import inspect
+import warnings
 
 import torch
 from torch import nn
 
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
-from sarto_core.models.parts import example_inputs
+from sarto_core.models.adapting import adapt, fitting, tensors_in
+from sarto_core.models.parts import example_inputs, mark_constants
 from sarto_core.user_code import resolve
 
 _HOW = "A factory takes nothing, or input_shape and outputs, and returns an nn.Module."
 
 
-def custom_model(reference: str, schema: Schema) -> nn.Module:
+def custom_model(reference: str, schema: Schema, *, plain_attention: bool) -> nn.Module:
     factory = resolve(reference, "model.factory")
     offered = {"input_shape": tuple(schema.inputs.shape), "outputs": schema.outputs}
     try:
@@ -35,18 +37,23 @@ def custom_model(reference: str, schema: Schema) -> nn.Module:
         raise UserError(f"model.factory returned a {type(model).__name__}. {_HOW}")
     example = example_inputs(schema)
     try:
-        with torch.no_grad():
-            shape = tuple(model.cpu().eval()(example).shape)  # this also sizes lazy layers
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            output = model.cpu().eval()(example.clone())  # this also sizes lazy layers
     except Exception as error:
         raise UserError(
             f"model.factory: its model cannot take rows of shape {tuple(example.shape[1:])} and type "
             f"{example.dtype} ({error}). {_HOW}"
         ) from error
-    if shape == (2,) and schema.outputs == 1:
-        return nn.Sequential(model, nn.Unflatten(0, (-1, 1)))
-    if shape != (2, schema.outputs):
+    if not (logits := fitting(output, len(example), schema.outputs)):
+        shapes = " and ".join(str(tuple(own.shape[1:])) for own in tensors_in(output).values())
         raise UserError(
-            f"model.factory: its model gives {shape[1:]} for a row, and the data needs "
-            f"({schema.outputs},): a logit for each class, or one value. {_HOW}"
+            f"model.factory: its model gives {shapes or f'a {type(output).__name__}'} for a row, "
+            f"and the data needs ({schema.outputs},): a logit for each class, or one value. {_HOW}"
         )
-    return model
+    for layer in model.modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            layer.sparse = False  # the gradient is the same, and optimisers want it dense
+    adapt(model, example, schema.outputs, plain_attention=plain_attention)
+    mark_constants(model, example)
+    # The stored tensors of a model that gives a bare number for a row are named `0.…`.
+    return nn.Sequential(model) if next(iter(logits.values())).dim() == 1 else model

@@ -1,15 +1,19 @@
 """A model's head, its body, and the features that pass between them."""
 
 from collections import OrderedDict
-from contextlib import ExitStack
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
+from sarto_core.bundle import is_finite
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError, suggest
+from sarto_core.models.probing import changed_by
 
-_HEAD = "sarto_head"
+_HEAD, _CONSTANTS = "sarto_head", "sarto_constants"
 _MAPS = nn.Linear, nn.modules.conv._ConvNd
 
 
@@ -69,7 +73,34 @@ def head_tensors(model: nn.Module) -> set[str]:
         for layer in _head_layers(model)
         for tensor in model.get_submodule(layer).state_dict(keep_vars=True).values()
     }
-    return {name for name, t in model.state_dict(keep_vars=True).items() if id(t) in held}
+    names = {name for name, t in model.state_dict(keep_vars=True).items() if id(t) in held}
+    return names - constant_tensors(model)
+
+
+def mark_constants(model: nn.Module, example: Tensor) -> None:
+    """Note the fixed tensors that hold infinity or NaN, such as a mask. They never travel."""
+    tensors = model.state_dict(keep_vars=True)
+    names = {n for n, t in tensors.items() if not t.requires_grad and not is_finite({n: t})}
+    with suppress(Exception):  # the check before training reports a model that cannot train
+        names -= changed_by(model, example) if names else set()
+    for path, _, own in (name.rpartition(".") for name in names):
+        layer = model.get_submodule(path)
+        setattr(layer, _CONSTANTS, {own, *getattr(layer, _CONSTANTS, ())})
+
+
+def constant_tensors(model: nn.Module) -> set[str]:
+    """The names of the tensors that `mark_constants` found."""
+    return {
+        f"{name}.{own}".lstrip(".")
+        for name, layer in model.named_modules(remove_duplicate=False)
+        for own in vars(layer).get(_CONSTANTS, ())
+    }
+
+
+def frozen_tensors(model: nn.Module) -> set[str]:
+    """The names of the parameters that the model's author has frozen."""
+    parameters = model.named_parameters(remove_duplicate=False)
+    return {name for name, parameter in parameters if not parameter.requires_grad}
 
 
 def batchnorm_tensors(model: nn.Module) -> set[str]:
@@ -87,7 +118,21 @@ def with_features(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
     head = model.get_submodule(head_name(model))
     with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
         outputs = model(x)
-    return outputs, seen[-1]
+    # A model may have squeezed a single row, or been given it twice.
+    return outputs, torch.atleast_2d(seen[-1])[:1] if len(x) == 1 else seen[-1]
+
+
+def call_with(model: nn.Module, parameters: Mapping[str, Tensor], x: Tensor) -> Tensor:
+    """The model's outputs, with other tensors in place of some of its parameters."""
+    given = {id(model.get_parameter(name)): tensor for name, tensor in parameters.items()}
+    # Torch's own tying swaps twice in a layer that is listed twice, and never swaps back.
+    places = {
+        f"{name}.{own}".lstrip("."): given[id(parameter)]
+        for name, layer in model.named_modules()
+        for own, parameter in layer._parameters.items()
+        if id(parameter) in given
+    }
+    return functional_call(model, places, x, tie_weights=False)
 
 
 def example_inputs(schema: Schema) -> Tensor:

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from sarto_core.bundle import Weights
 from sarto_core.errors import UserError
-from sarto_core.models.parts import output_layer
+from sarto_core.models.parts import constant_tensors, output_layer
 
 _WHOLE = "sarto_whole_shapes"
 _CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
@@ -88,10 +88,14 @@ def narrow(model: nn.Module, width: float, example: Tensor) -> nn.Module:
     entered = [""]
 
     def resize(name: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        again = name in entered[1:]
         entered.append(name)
         if isinstance(layer, _CUT):
+            before = shapes_of(layer)
             own = {key: whole[f"{name}.{key}".lstrip(".")] for key in layer.state_dict()}
             _resize(layer, own, inputs[0], 1.0 if name == last else width)
+            if again and shapes_of(layer) != before:
+                raise _refusal(model, name, "it runs twice, on inputs of different widths")
 
     with ExitStack() as stack, torch.no_grad():
         stack.callback(model.train, model.training)
@@ -150,7 +154,8 @@ def _why_not(layer: nn.Module) -> str | None:
         return "its channels are in groups"
     if isinstance(layer, nn.LSTM) and (layer.bidirectional or layer.proj_size):
         return "it is bidirectional or projected"
-    if not isinstance(layer, _CUT) and [*layer.parameters(False), *layer.buffers(False)]:
+    own = dict(layer.named_parameters(recurse=False)) | dict(layer.named_buffers(recurse=False))
+    if not isinstance(layer, _CUT) and own.keys() - constant_tensors(layer):
         return "there is no rule for its tensors"
     return None
 

@@ -1,20 +1,18 @@
 """`data=custom`: the datasets that a user's function returns, or that `sarto.run` was given."""
 
 import inspect
-import random
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sarto_core.config.own_data import CustomData
 from sarto_core.data.pools.pool import SIDE_NAMES, Pool
 from sarto_core.data.samples.storing import NO_SIDE, Sample, is_stored, open_samples, store_samples
 from sarto_core.errors import UserError
 from sarto_core.names import printable
+from sarto_core.seeds import seeded
 from sarto_core.user_code import resolve
 
 _FORMS = "a torch dataset of (input, label) pairs, or a pair of arrays (x, y)"
@@ -28,6 +26,7 @@ def custom_pool(data: CustomData, site: str | None = None, *, rowwise: bool = Fa
                 "data.factory=file.py:function or package.module:function."
             )
         return open_samples(Path(data.path), data, rowwise=rowwise)
+    # A random split or transform must give every process, and a later resume, the same rows.
     with tempfile.TemporaryDirectory(prefix="sarto-") as folder, seeded():
         given = _call(data.factory, data.path)
         if site and isinstance(given, Mapping) and not _is_split(given):
@@ -47,23 +46,6 @@ def samples_of(given: Any) -> Iterator[Sample]:
         raise UserError("Each client needs a name of its own, and none may be empty. Rename them.")
     for name, own in given.items():
         yield from _of_client(own, str(name), f"Client {name}")
-
-
-@contextmanager
-def seeded() -> Iterator[None]:
-    """A random split or transform must give every process, and a later resume, the same rows."""
-    import torch
-
-    before = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            random.seed(0)
-            np.random.seed(0)
-            torch.default_generator.manual_seed(0)
-            yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
 
 
 def _call(reference: str, path: str | None) -> Any:
