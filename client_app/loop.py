@@ -122,7 +122,11 @@ class Trainer:
         """The model at a lesser width, with no tensors of its own, ready to train on `rows` rows."""
         if width not in self._outlines:
             with torch.random.fork_rng(devices=[]):
-                small = narrow(copy.deepcopy(self.model).cpu(), width, example_inputs(self._schema))
+                # A model may keep its last activations, and torch will not copy those.
+                held = (own for layer in self.model.modules() for own in vars(layer).values())
+                memo = {id(t): t.detach() for t in held if isinstance(t, Tensor) and t.grad_fn}
+                whole = copy.deepcopy(self.model, memo).cpu()
+                small = narrow(whole, width, example_inputs(self._schema))
             self._outlines[width] = small.to("meta"), shapes_of(small)
         for layer in self._outlines[width][0].modules():
             layer.training = rows > 1 or not isinstance(layer, nn.modules.batchnorm._BatchNorm)

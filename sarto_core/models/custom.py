@@ -35,6 +35,11 @@ def custom_model(reference: str, schema: Schema, *, plain_attention: bool) -> nn
         raise UserError(f"model.factory raised {type(error).__name__}: {error}. {_HOW}") from error
     if not isinstance(model, nn.Module):
         raise UserError(f"model.factory returned a {type(model).__name__}. {_HOW}")
+    if any(isinstance(layer, torch.jit.RecursiveScriptModule) for layer in model.modules()):
+        raise UserError(
+            "model.factory: sarto cannot find the layers of a TorchScript model. "
+            "Return the model as it is before torch.jit.script."
+        )
     example = example_inputs(schema)
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):

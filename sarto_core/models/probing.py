@@ -25,7 +25,8 @@ class Snapshot:
         for layer in model.modules():
             if any(map(is_lazy, [*layer.parameters(False), *layer.buffers(False)])):
                 continue  # it has yet to take its size
-            self._tables += [(t, dict(t)) for t in (vars(layer), layer._buffers, layer._parameters)]
+            tables = vars(layer), layer._buffers, layer._parameters
+            self._tables += [(t, dict(t)) for t in tables if isinstance(t, dict)]  # not if traced
             held += [*vars(layer).values(), *layer._buffers.values()]
             # An embedding with `max_norm` rescales the vectors that it is asked for.
             if parameters or getattr(layer, "max_norm", None) is not None:

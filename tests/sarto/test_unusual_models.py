@@ -130,6 +130,28 @@ def test_a_pass_that_has_only_frozen_parameters_to_move_does_nothing(train, priv
     assert not torch.equal(run.model("a")[2].weight, build()[2].weight)
 
 
+def test_a_model_that_keeps_its_activations_can_be_cut():
+    def step(n, x):
+        n.hidden = n.first(x.flatten(1))
+        return n.head(n.hidden)
+
+    model = built(lambda: Net(step, first=square()), NUMBERS)
+    toy = classes("algorithm=fjord", "algorithm.tiers=[0,0,0,0,1]", model=model)
+    assert toy.play(2).strategy.record.dropped == {}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_traced_layer_trains_and_a_scripted_one_is_refused(train):
+    traced = train(
+        *QUICK,
+        data=two_sites(NUMBERS),
+        model=lambda: after(torch.jit.trace(square(), torch.ones(2, 4))),
+    )
+    assert traced.results["status"] == "finished"
+    with pytest.raises(sarto.UserError, match="TorchScript"):
+        built(lambda: after(torch.jit.script(square())), NUMBERS)
+
+
 class HeldNorm(nn.Sequential):
     def train(self, mode=True):
         super().train(mode)[0].eval()
