@@ -350,3 +350,15 @@ def test_a_site_that_keeps_its_labels_sends_no_hash_to_test_a_guess_against(tmp_
     assert site.roll_call(*TABLE)["fingerprint"] != sealed
     public = Site(tmp_path / "trial", data="digits", part="0", share_labels=False)
     assert public.roll_call("data=digits")["labels"] is None
+
+
+def test_a_model_that_overflows_on_one_row_does_not_show_that_row(tmp_path, private, same_count):
+    said = []
+    for name, x in (("with", 10), ("without", 0)):
+        site = Site(tmp_path / name, ["A,0,a,ill", f"B,{x},a,ill"], **STRICT)
+        whole = "split.val=0", "split.test=0", "train.batch_size=64", "train.steps=1"
+        sent, weights = site.join(*private, *whole, "model=linear", "algorithm=fedavg")
+        (matrix,) = (tensor for tensor in weights.values() if tensor.dim() == 2)
+        matrix[:, 0] = torch.tensor([3e38, -3e38])
+        said.append(site.ask(Kind.TRAIN, sent, Bundle({"shared": weights})))
+    assert said[0] == said[1]
