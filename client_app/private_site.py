@@ -94,4 +94,5 @@ def _try_a_step(client: Client) -> None:
     Else a server could select one person's row, and learn from a failure that it is there.
     """
     step, mechanism = Pass(client.initial, steps=1), Mechanism(noise=0, rate=1, clip=1)
-    client.trainer.run(step, client.made_up_rows(), 0.0, 0, mechanism)
+    for private in (None, mechanism):  # a private step leaves out a row that fails
+        client.trainer.run(step, client.made_up_rows(), 0.0, 0, private)
