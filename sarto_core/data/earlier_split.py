@@ -51,10 +51,11 @@ class EarlierSplit:
         """Refuse rules that change the cells by which the client's earlier rows were split."""
         stored = self._own(client, "verdict.json")
         inputs = stored.get("encoding", {}).get("inputs", {})
-        before, features, now = (
-            {column_key(name): own for name, own in part.items()}
-            for part in (inputs.get("rules", {}), inputs.get("features", {}), rules)
+        before, features = (
+            {column_key(name): own for name, own in inputs.get(part, {}).items()}
+            for part in ("rules", "features")
         )
+        now = {column_key(name): rule for name, rule in rules.items()}
         split = stored.get("split") or {}
         for name in () if split.get("until") else split.get("columns") or ():
             key = column_key(name)

@@ -3,7 +3,7 @@
 from sarto_core.config.data import TableData
 from sarto_core.config.tables import CategoryFeature, NumberFeature
 from sarto_core.data.tables.comparing import find_leaking
-from sarto_core.data.tables.description import Moments, TableFacts
+from sarto_core.data.tables.description import LONGEST_NAME, Moments, TableFacts
 from sarto_core.data.tables.differences import Difference, refuse_mistakes
 from sarto_core.data.tables.scales import find_oddities
 from sarto_core.data.tables.spelling import column_key, find_labels
@@ -13,7 +13,7 @@ _ROWS_TO_JUDGE = 20
 
 
 def against_declared(facts: TableFacts, data: TableData, client: str) -> list[str]:
-    """Warnings that hold no statistic. Raises `UserError` for what can only be a mistake."""
+    """What may be a true difference, in words. Raises `UserError` for what can only be a mistake."""
     assert data.declared and facts.target
     columns, found = {column_key(name): own for name, own in facts.columns.items()}, []
     if not data.declared.classes:
@@ -39,4 +39,4 @@ def against_declared(facts: TableFacts, data: TableData, client: str) -> list[st
             )
             found.append(Difference(name, text))
     refuse_mistakes(found)
-    return [printable(difference.text) for difference in found]
+    return [printable(difference.text)[:LONGEST_NAME] for difference in found[:100]]

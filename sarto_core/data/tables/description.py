@@ -79,13 +79,15 @@ class TargetFacts(Oddities):
 
 
 class TableFacts(Section):
-    """With a declared schema there is only the kind."""
+    """With a declared schema there are only the kind and the differences."""
 
     kind: Literal["table"] = "table"
     target: TargetFacts | None = None
     columns: Annotated[dict[Name, ColumnFacts], Field(max_length=MOST_COLUMNS)] = Field(
         default_factory=dict
     )
+    differences: Annotated[list[Name], Field(max_length=100)] = Field(default_factory=list)
+    """How the rows differ from a declared schema, in words."""
     unlabelled: Tally = 0
     """Rows that are left out for having no target."""
     ignored: Annotated[list[Name], Field(max_length=MOST_COLUMNS)] = Field(default_factory=list)

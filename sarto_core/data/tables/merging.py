@@ -139,7 +139,8 @@ class Tables:
 
     def differences(self) -> list[Difference]:
         """What is wrong with the target and with the columns that a model would use, or may be."""
-        found = list(self._target.differences)
+        found = [Difference("", text) for own in self._facts.values() for text in own.differences]
+        found += self._target.differences
         for name, settled in self._settled.items():
             if not self._earlier or column_key(name) in self._used_before:
                 found += settled.compared.differences
@@ -314,7 +315,7 @@ def _checked(client: str, summary: Summary, data: TableData) -> TableFacts:
         cause = error.errors()[0]["msg"]
     else:
         if data.declared or (facts.target and (facts.target.values or facts.target.moments)):
-            return TableFacts() if data.declared else facts
+            return TableFacts(differences=facts.differences) if data.declared else facts
         cause = "it has no target"
     raise UserError(
         f"Client {printable(client)} sent a description that is not of a table ({cause}). "

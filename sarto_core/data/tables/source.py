@@ -85,13 +85,16 @@ class TableSource(Source):
         facts, labels = TableFacts(), None
         if data.declared:
             self.rows(client, Tables({}, data).schema())  # so that a wrong cell is found now
+            if self.may_refuse_rows and TRAIN in share.sides:
+                found = against_declared(self._describer(client).facts(share, client), data, client)
+                facts = TableFacts(differences=found)
         else:
             facts = self._describer(client).facts(share, client)
             if facts.target and facts.target.values:
                 learnt = share.table.roles["target"].take(share.places[share.sides == TRAIN])
                 labels = count_labels(learnt, exact=facts.target.exact)
         train_rows, val, test = np.bincount(share.sides, minlength=3).tolist()
-        summary = Summary(
+        return Summary(
             rows=RowCounts(train=train_rows, val=val, test=test),
             fingerprint=fingerprint(share),
             labels=labels,
@@ -100,10 +103,6 @@ class TableSource(Source):
             key_mark=self._secret.mark if data.key else None,
             cuts=share.cuts,
         )
-        if data.declared and self.may_refuse_rows and train_rows:
-            found = against_declared(self._describer(client).facts(share, client), data, client)
-            summary = summary.model_copy(update={"warnings": [*found, *summary.warnings]})
-        return summary
 
     def local_schema(self, client: str, schema: Schema) -> Schema:
         known = self._local_schemas.get(client)

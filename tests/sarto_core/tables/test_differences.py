@@ -272,3 +272,19 @@ def test_init_takes_a_mapping_only_if_the_earlier_rows_stay_as_they_were(
     again = mapping("c: {sex: {values: {1: M, 2: F}}, age: {from: Alter}}")
     second = train(f"init={first.path}", again, "rounds=1")
     assert second.results["clients"]["c"]["rows"] == first.results["clients"]["c"]["rows"]
+
+
+def test_a_client_is_compared_with_a_declared_schema(three, train, tmp_path):
+    features = (
+        "{glucose: {type: number, mean: 110, std: 25}, sex: {type: category, categories: [F, M]}}"
+    )
+    schema = tmp_path / "schema.yaml"
+    schema.write_text(f"task: classification\nclasses: [well, ill]\nfeatures: {features}")
+    folder = three(lambda t: t.assign(glucose=t.glucose / 18, sex=(t.sex == "M") * 1))
+    run = train(
+        *TABLE, f"data.path={folder}", f"data.schema={schema}", "privacy=dp_sgd", "rounds=1"
+    )
+    assert [text.partition(" that")[0] for text in run.results["differences"]] == [
+        "Column glucose at c lies far from the mean",
+        "Column sex at c holds none of the categories",
+    ]
