@@ -13,6 +13,7 @@ from sarto_core.bundle import Bundle, Weights
 from sarto_core.data.own_schema import in_layout_of, own_schema, translated
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
+from sarto_core.verdicts import OwnVerdict
 
 _FEWEST_PASSES = 30
 
@@ -39,7 +40,8 @@ def stored_alone(client: Client) -> tuple[Client, Weights]:
 
 
 def train_alone(client: Client, rounds_trained: int) -> Alone:
-    passes, own = passes_alone(client.config.rounds, rounds_trained), _by_itself(client)
+    passes = passes_alone(client.config.rounds, rounds_trained) + _earlier_passes(client)
+    own = _by_itself(client)
 
     def step(number: int, weights: Weights, optimizer: Weights) -> Trained:
         return own.run(Pass(weights, optimizer=optimizer), number, passes)
@@ -50,6 +52,17 @@ def train_alone(client: Client, rounds_trained: int) -> Alone:
     weights, outputs = best_of_passes(own, "alone", plan, own.initial, step, prefer_last=True)
     comparable = translated(outputs, own.schema, client.schema)
     return Alone(own, weights, client.costs(comparable, client.rows.val.y, outputs))
+
+
+def _earlier_passes(client: Client) -> int:
+    """With `init` the other models have a head start, which would else show as a gain."""
+    if (folder := client.earlier_folder) is None:
+        return 0
+    if (folder / "alone.safetensors").is_file():
+        return Bundle.load(folder / "alone.safetensors").values["plan"]["passes"]
+    if (folder / "verdict.json").is_file():  # that run had no baseline
+        return min(OwnVerdict.load(folder).config.rounds, _FEWEST_PASSES)
+    return 0
 
 
 def _by_itself(client: Client) -> Client:

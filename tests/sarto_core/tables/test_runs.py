@@ -73,3 +73,10 @@ def test_regression_on_many_alike_columns_does_not_diverge(patients, save, train
         tables[name] = table.assign(**noisy)
     run = train("data=table", "data.target=income", f"data.path={save(**tables)}", "rounds=20")
     assert run.results["summary"]["final"]["rmse"]["mean"] < 2500  # the mean alone gives 26,000
+
+
+def test_a_short_run_from_an_earlier_one_shows_no_gain_that_is_only_its_head_start(three, train):
+    first = train(*TABLE, f"data.path={three()}", "rounds=10", "baseline=true")
+    second = train(f"init={first.path}", "rounds=1")
+    before, after = (run.results["summary"]["alone"]["loss"]["mean"] for run in (first, second))
+    assert after <= before
