@@ -26,7 +26,7 @@ from sarto_core.config import compose, parse_overrides
 from sarto_core.data.images import ImageInputs
 from sarto_core.data.schema import Schema
 from sarto_core.models import build_model
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 from tests.deployment.federations import Process
 from tests.processes import ROOT, SARTO
 from tests.ray_cluster import ADDRESS, RayCluster, has_namespaces

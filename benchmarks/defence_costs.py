@@ -13,10 +13,10 @@ import torch
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedMedian, Krum
 
-from client_app.loop import Trainer
-from client_app.machine import computing
 from client_app.passes import Pass
 from client_app.privacy.steps import Mechanism
+from client_app.training.device import computing
+from client_app.training.trainer import Trainer
 from sarto.engines.grid import claim_task_identity
 from sarto_core.config import compose
 from sarto_core.data.images import ImageInputs

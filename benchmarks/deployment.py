@@ -27,7 +27,7 @@ from sarto.deploy.kit import Kit
 from sarto.deploy.membership import initialise
 from sarto.deploy.status import await_server
 from sarto.engines.flower import free_port
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 
 SARTO = [sys.executable, "-m", "sarto"]
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

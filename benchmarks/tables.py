@@ -24,8 +24,8 @@ from sklearn.metrics import average_precision_score
 
 import sarto
 from sarto_core.data.sources import open_source
-from sarto_core.federation import Federation
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
 
 HEART = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"
 PENALTIES = (0.1, 1, 10, 100, 1000)

@@ -21,9 +21,9 @@ from torch.utils.data import DataLoader, TensorDataset
 import sarto
 from sarto.engines import cores
 from sarto_core.data.sources import open_source
-from sarto_core.federation import Federation
 from sarto_core.models import build_model
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
 
 SETTINGS = (
     "data=fashion_mnist data.limit=4000 partition.clients=20 partition.alpha=0.1 rounds=5 device=cpu "

@@ -9,23 +9,24 @@ from flwr.app import ArrayRecord, Context, Message
 from flwr.clientapp import ClientApp
 from pydantic import BaseModel
 
-from client_app import offers, verdict
-from client_app.deployed import SITE, DeployedSite
-from client_app.local_norms import with_own_norms
-from client_app.machine import computing, find_device
-from client_app.outbox import note_refusal, through_the_outbox
-from client_app.peers import show_peers
+from client_app.evaluation import model_updates, selection
 from client_app.policy import Policy
-from client_app.private_site import PrivateSite
-from client_app.site import Site, site_for
+from client_app.rounds.local_batchnorm import with_own_norms
+from client_app.rounds.train import run_solver
+from client_app.site.audit_log import note_refusal, through_the_outbox
+from client_app.site.deployed import SITE, DeployedSite
+from client_app.site.private import PrivateSite
+from client_app.site.simulated import Site, site_for
+from client_app.site.state import load_state, save_state
 from client_app.solvers.base import Solver
-from client_app.stacks.gathering import is_gathered
-from client_app.state import load_state, save_state
-from client_app.training import take_turn
+from client_app.solvers.cordial.peers import show_peers
+from client_app.training.device import computing, find_device
+from client_app.vectorised.scheduler import is_gathered
 from sarto_core import __version__
 from sarto_core.bundle import Bundle
 from sarto_core.errors import UserError
-from sarto_core.messages import (
+from sarto_core.evaluation.results import Comparison, FinalEvaluation, UpdateResponse, Validation
+from sarto_core.protocol.messages import (
     Header,
     Hello,
     Question,
@@ -38,7 +39,6 @@ from sarto_core.messages import (
     read_payload,
     read_setup,
 )
-from sarto_core.verdicts import Comparison, Response, Validation, Verdict
 
 
 def _under_the_runs_settings(
@@ -78,7 +78,7 @@ def roll_call(message: Message, context: Context) -> Message:
 @app.train(mods=[_under_the_runs_settings])
 def train(message: Message, context: Context) -> Message:
     solver, request, received, state = _open(message, context)
-    receipt, reply = take_turn(solver, request, received, state)
+    receipt, reply = run_solver(solver, request, received, state)
     for group in solver.client.withheld:
         reply.tensors.pop(group, None)
     durable = _site(message, context).durable
@@ -93,36 +93,40 @@ def train(message: Message, context: Context) -> Message:
 def validate(message: Message, context: Context) -> Message:
     solver, _, received, state = _open(message, context)
     return _evaluate(
-        message, context, Validation, partial(verdict.validate, solver, received, state)
+        message, context, Validation, partial(selection.validate, solver, received, state)
     )
 
 
 @app.evaluate("compare", mods=[_under_the_runs_settings])
 def compare(message: Message, context: Context) -> Message:
     return _evaluate(
-        message, context, Comparison, partial(verdict.compare, *_open(message, context))
+        message, context, Comparison, partial(selection.compare, *_open(message, context))
     )
 
 
 @app.evaluate("verdict", mods=[_under_the_runs_settings])
 def decide(message: Message, context: Context) -> Message:
-    return _conclude(message, context, Verdict, verdict.decide)
+    return _conclude(message, context, FinalEvaluation, selection.decide)
 
 
 @app.evaluate("preview", mods=[_under_the_runs_settings])
 def preview(message: Message, context: Context) -> Message:
     solver, _, received, state = _open(message, context)
-    return _evaluate(message, context, Validation, partial(offers.preview, solver, received, state))
+    return _evaluate(
+        message, context, Validation, partial(model_updates.preview, solver, received, state)
+    )
 
 
 @app.evaluate("offer", mods=[_under_the_runs_settings])
 def respond(message: Message, context: Context) -> Message:
-    return _conclude(message, context, Response, offers.respond)
+    return _conclude(message, context, UpdateResponse, model_updates.respond)
 
 
 @app.query("embed", mods=[_under_the_runs_settings])
 def embed(message: Message, context: Context) -> Message:
-    from client_app.new_rows import embed_file  # it loads pandas, which only tables need
+    from client_app.solvers.cordial.prediction import (
+        embed_file,  # it loads pandas, which only tables need
+    )
 
     answer, rows = embed_file(*_asked_about(message, context))
     return Message(pack(answer, encode(rows)), reply_to=message)
@@ -130,7 +134,7 @@ def embed(message: Message, context: Context) -> Message:
 
 @app.query("predict", mods=[_under_the_runs_settings])
 def predict(message: Message, context: Context) -> Message:
-    from client_app.new_rows import predict_file
+    from client_app.solvers.cordial.prediction import predict_file
 
     received = read_payload(message.content)
     answer, rows = predict_file(*_asked_about(message, context), received)

@@ -8,23 +8,23 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from client_app.batches import batches_per_epoch
-from client_app.embedding import embedded
-from client_app.final_model import FILE, START_FILE, FinalModel
-from client_app.loop import Trainer
-from client_app.optimizers import learning_rate
 from client_app.passes import Pass, Trained
 from client_app.privacy.ledger import Ledger, Release
 from client_app.privacy.randomness import secret_seed
-from client_app.stacks.gathering import carry_out
-from client_app.stacks.jobs import Job
+from client_app.saved_model import FILE, START_FILE, FinalModel
+from client_app.training.frozen_features import embedded
+from client_app.training.minibatches import batches_per_epoch
+from client_app.training.optimizers import learning_rate
+from client_app.training.trainer import Trainer
+from client_app.vectorised.jobs import Job
+from client_app.vectorised.scheduler import carry_out
 from sarto_core.bundle import Weights, digest
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
 from sarto_core.data.rows import Rows, Source, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
-from sarto_core.metrics import Scores, row_losses, score
+from sarto_core.evaluation.metrics import Scores, row_losses, score
 from sarto_core.seeds import derive_seed
 
 _TIE_BREAK = 1e-3

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from sarto_core.accounting import Spending
 from sarto_core.bundle import Weights
+from sarto_core.privacy import Spending
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class Nudge:
+class GradientCorrection:
     """Adds `strength·(p − tensors)` to each gradient or, without a strength, `tensors` themselves.
 
     Unlike any other correction it is plain data, so that several clients' can be stacked.
@@ -110,9 +110,9 @@ class Nudge:
 
 def pull(strength: float, anchor: Weights) -> Correction | None:
     """Adds `strength·(p − anchor)` to each gradient, without building the penalty in autograd."""
-    return Nudge(anchor, strength) if strength else None  # the anchor may be infinite
+    return GradientCorrection(anchor, strength) if strength else None  # the anchor may be infinite
 
 
 def shift(offsets: Weights) -> Correction:
     """Adds a constant to each gradient."""
-    return Nudge(offsets)
+    return GradientCorrection(offsets)

@@ -30,7 +30,7 @@ from sarto_core.names import file_name
 from sarto_core.storage import read_record, write_json
 
 if TYPE_CHECKING:
-    from sarto_core.messages import Setup
+    from sarto_core.protocol.messages import Setup
 
 FILE = "site.json"
 _ABOUT_COLUMNS_AND_CELLS = frozenset(

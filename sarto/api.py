@@ -8,15 +8,15 @@ from typing import Any
 from sarto.drafts import Draft
 from sarto.engines import Launch, engine_for
 from sarto.factories import model_settings, remember
-from sarto.progress import announcing, following
+from sarto.monitor.progress import announcing, following
 from sarto.runs import Run, open_run
 from sarto.staging import holds_rows, staging
 from sarto_core.config import Config, compose, flatten, parse_overrides, with_settings
 from sarto_core.config.settings import merge, read_settings
 from sarto_core.data.staged import is_staged, require_staged_data
 from sarto_core.errors import RunError, UserError
-from sarto_core.offers import note_offers, pending_offers
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
+from sarto_core.runs.pending_updates import note_offers, pending_offers
 
 RESUME_KEYS = (
     "rounds",

@@ -12,9 +12,9 @@ from rich.text import Text
 
 from sarto_core.config import Config
 from sarto_core.config.tables import DeclaredSchema
-from sarto_core.data.agreement import class_counts
 from sarto_core.data.alignment import common_cuts, settle
 from sarto_core.data.schema import Schema, Summary
+from sarto_core.data.schema_merging import class_counts
 from sarto_core.data.sources import open_source
 from sarto_core.data.tables.differences import draft_mapping
 from sarto_core.errors import UserError
@@ -31,9 +31,9 @@ _DRAFT_HEADING = """\
 def summarise(config: Config) -> dict[str, Summary]:
     """The roll call: of a deployment's sites, or of data that this process can read."""
     if config.engine.name == "deployment":
-        from sarto.engines.deployment import call_roll
+        from sarto.engines.deployment import register_clients
 
-        return call_roll(config)
+        return register_clients(config)
     source = open_source(config)
     summaries = {name: source.summary(name) for name in source.names}
     if not config.split.cuts and (cuts := common_cuts(summaries, config)):

@@ -13,9 +13,9 @@ from pydantic import ValidationError
 from sarto.copies import duplicate
 from sarto_core.config import Config, with_settings
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.complaints import complain
+from sarto_core.config.error_messages import format_error
 from sarto_core.errors import RunError, UserError
-from sarto_core.run_folder import RunFolder, rounds_played
+from sarto_core.runs.folder import RunFolder, rounds_played
 from sarto_core.storage import read_json, write_json
 
 _PURPOSE, _BATCHES = "draft.json", "onboarding.batches"
@@ -69,7 +69,7 @@ class Draft:
         return len(self._folder.history()) > self._played
 
     def _begin(self) -> None:
-        from server_app.batches import record_first_batch
+        from server_app.onboarding.records import record_first_batch
 
         path = self._folder.path
         if path.exists() and not (path / _PURPOSE).is_file():
@@ -134,7 +134,7 @@ def _move_all(names: list[Path], origin: Path, target: Path) -> None:
 def _config(
     run: RunFolder, settings: Mapping[str, Any], free: Collection[str], past: list[dict[str, Any]]
 ) -> Config:
-    from sarto_core.federation import Federation
+    from sarto_core.runs.federation import Federation
 
     before = run.config()
     algorithm = AlgorithmFile.named(before.algorithm.name)
@@ -150,7 +150,7 @@ def _config(
     try:
         typed = algorithm.settings_type.model_validate(config.algorithm.settings).model_dump()
     except ValidationError as error:
-        raise complain(error, config.model_dump(), within="algorithm") from error
+        raise format_error(error, config.model_dump(), within="algorithm") from error
     config = with_settings(
         config, {f"algorithm.{key}": typed[key] for key in algorithm.between_batches}
     )

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 from sarto_core.config import Config
 from sarto_core.errors import UserError, suggest
 from sarto_core.names import name_some, printable
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
 
-    from client_app.final_model import FinalModel
-    from sarto.predictions import Peer
+    from client_app.saved_model import FinalModel
+    from sarto.inference.predictions import Peer
 
 Name = str | int | None
 """A client's name, or `None` where there is only one."""
@@ -76,11 +76,11 @@ class Run:
         has the other clients' data for the same rows, by name.
         """
         if self._is_at_sites(width, peers):
-            from sarto.peer_rows import predict_at_sites
+            from sarto.inference.peer_rows import predict_at_sites
 
             return predict_at_sites(self._folder, self._name(client), data)
         model = self._final(client, width)
-        from sarto.predictions import predict
+        from sarto.inference.predictions import predict
 
         data, others = self._with_peers(model, data, peers)
         return predict(model, data, others)
@@ -96,7 +96,7 @@ class Run:
     ) -> dict[str, float | None]:
         """Scores on new rows. A table holds its own target; images come with `labels`."""
         model = self._final(client, width)
-        from sarto.predictions import evaluate
+        from sarto.inference.predictions import evaluate
 
         data, others = self._with_peers(model, data, peers)
         return evaluate(model, data, labels, others)
@@ -104,7 +104,7 @@ class Run:
     def export(self, client: Name, to: str | Path, *, width: float | None = None) -> Path:
         """Write the client's final model to a new folder, in forms that run without sarto."""
         model = self._final(client, width)
-        from sarto.export import export
+        from sarto.inference.export import export
 
         return export(model, Path(to).expanduser().absolute())
 
@@ -125,7 +125,7 @@ class Run:
 
     def _is_at_sites(self, width: float | None, peers: Peers) -> bool:
         """Whether only the live nodes can answer."""
-        from sarto_core.federation import Federation
+        from sarto_core.runs.federation import Federation
 
         if self.config.engine.name != "deployment" or width or peers or not self._clients():
             return False
@@ -134,7 +134,7 @@ class Run:
     def _with_peers(
         self, model: "FinalModel", data: Any, peers: Peers
     ) -> tuple[Any, dict[str, "Peer"]]:
-        from sarto.peer_rows import with_peers
+        from sarto.inference.peer_rows import with_peers
 
         return with_peers(
             model, data, peers or {}, lambda name: self._model_folder(self._name(name))
@@ -162,7 +162,7 @@ class Run:
 
     def _final(self, client: Name, width: float | None = None) -> "FinalModel":
         folder = self._model_folder(self._name(client))
-        from client_app.final_model import FinalModel, load_slice
+        from client_app.saved_model import FinalModel, load_slice
 
         return FinalModel.load(folder) if width is None else load_slice(folder, width)
 
@@ -174,10 +174,10 @@ class ClientRun(Run):
     """A run as one client holds it: its own model and scores, and nothing of the others."""
 
     def __init__(self, folder: Path) -> None:
-        from sarto_core.verdicts import OwnVerdict
+        from sarto_core.evaluation.results import ClientResult
 
         try:
-            own = OwnVerdict.load(folder)
+            own = ClientResult.load(folder)
         except FileNotFoundError as error:
             raise UserError(
                 f"{folder} has no verdict.json. Wait for the run to finish, or give its folder. "

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sarto_core.config import Config, with_settings
 from sarto_core.config.data import TableData
-from sarto_core.config.own_data import CustomData
+from sarto_core.config.user_data import CustomData
 from sarto_core.data.staged import CLIENTS, PREFIX, is_staged
 from sarto_core.errors import UserError
 from sarto_core.names import file_name, printable

@@ -1,8 +1,8 @@
 """What the server and the clients both need: configuration, messages, data, models and scores."""
 
-from sarto_core.switches import switch_off_calls_home
+from sarto_core.telemetry import disable_telemetry
 
 __version__ = "0.1.0"
 
 # Every other package imports this one before Flower, which reads the switches at import.
-switch_off_calls_home()
+disable_telemetry()

@@ -8,11 +8,11 @@ from flwr.serverapp import Grid, ServerApp
 
 from sarto_core.config import compose, parse_overrides, with_settings
 from sarto_core.config.data import BenchmarkData, Natural
-from sarto_core.deployment import SERVED
 from sarto_core.errors import UserError
-from sarto_core.run_folder import RunFolder
-from server_app.driver import drive
-from server_app.roll_call import count_nodes
+from sarto_core.runs.deployment import SERVED
+from sarto_core.runs.folder import RunFolder
+from server_app.clients.registration import count_nodes
+from server_app.run import run_server
 from server_app.served import serve_run
 
 app = ServerApp()
@@ -28,11 +28,11 @@ def main(grid: Grid, context: Context) -> None:
         return
     nodes = count_nodes(grid)
     if resume:
-        drive(grid, RunFolder.open(resume))
+        run_server(grid, RunFolder.open(resume))
         return
     folder = _new_run(overrides, nodes)
     print(f"Training {nodes} clients in {folder.path}", flush=True)
-    drive(grid, folder)
+    run_server(grid, folder)
     print(f"Finished: {folder.results_file}", flush=True)
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from sarto_core.bundle import Bundle
-from sarto_core.run_folder import RunFolder, state_file
+from sarto_core.runs.folder import RunFolder, state_file
 from sarto_core.storage import flush_all
 from strategies.base import FederatedStrategy
 

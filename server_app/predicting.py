@@ -11,8 +11,9 @@ from flwr.serverapp import Grid
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config.engines import Deployed
 from sarto_core.errors import RunError, UserError
-from sarto_core.federation import Federation
-from sarto_core.messages import (
+from sarto_core.methods.cordial import absences, is_sorted, side_by_side
+from sarto_core.names import printable
+from sarto_core.protocol.messages import (
     Answer,
     Kind,
     Malformed,
@@ -22,13 +23,12 @@ from sarto_core.messages import (
     pack,
     read_payload,
 )
-from sarto_core.names import printable
-from sarto_core.relay import absences, is_sorted, side_by_side
-from sarto_core.run_folder import RunFolder
-from server_app.attendance import Attendance
-from server_app.naming import name_at_sites
-from server_app.transport import exchange
-from strategies.roster import Roster
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
+from sarto_core.runs.site_names import name_at_sites
+from server_app.clients.remote import RemoteClients
+from server_app.transport.exchange import exchange
+from strategies.runtime.registry import ClientRegistry
 
 _SILENT, _REFUSED = "did not answer", "refused: "
 
@@ -38,7 +38,7 @@ def ask_sites(grid: Grid, run: RunFolder, client: str, file: str) -> dict[str, A
     config, federation = run.config(), Federation.load(run)
     assert isinstance(config.engine, Deployed)
     setup = Setup(start=uuid.uuid4().hex, config=config, run=name_at_sites(run))
-    nodes = Attendance(grid, config.engine).nodes_of(federation.clients)
+    nodes = RemoteClients(grid, config.engine).nodes_of(federation.clients)
     sites = _Sites(grid, setup, nodes, Question(file=file))
     found, uses_peers = {}, False
     for name, (answer, rows) in sites.ask(Kind.EMBED, dict.fromkeys(nodes, Bundle())).items():
@@ -77,7 +77,7 @@ def _are_embeddings(rows: Weights, size: int) -> bool:
 class _Sites:
     def __init__(self, grid: Grid, setup: Setup, nodes: dict[str, int], question: Question) -> None:
         self._grid, self._deadline, self._question = grid, setup.config.deadline, question
-        self._roster = Roster(setup.model_dump_json(), {}, nodes)
+        self._roster = ClientRegistry(setup.model_dump_json(), {}, nodes)
         self.faults: dict[str, str] = {}
         """In the words of `Roster.collect`."""
 

@@ -10,17 +10,17 @@ from typing import Any, get_args
 import numpy as np
 
 from sarto_core import __version__
-from sarto_core.attackers import attackers
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
-from sarto_core.federation import Federation
-from sarto_core.metrics import goodness, metrics_for
+from sarto_core.evaluation.metrics import goodness, metrics_for
+from sarto_core.evaluation.results import FinalEvaluation, Role
+from sarto_core.protocol.attackers import attackers
 from sarto_core.report import REPORT, write_report
-from sarto_core.run_folder import RunFolder
-from sarto_core.verdicts import Role, Verdict
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
 from server_app.checkpoints import Totals
 from server_app.widths import latency, scores_by_width
-from strategies.roster import Answers
+from strategies.runtime.registry import Replies
 
 log = logging.getLogger("sarto")
 
@@ -39,7 +39,7 @@ def write_results(
     folder: RunFolder,
     config: Config,
     federation: Federation,
-    verdicts: Answers[Verdict],
+    verdicts: Replies[FinalEvaluation],
     totals: Totals,
     details: Mapping[str, Any],
 ) -> None:

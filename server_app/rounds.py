@@ -9,14 +9,14 @@ from dataclasses import asdict, dataclass
 from flwr.app import ArrayRecord, ConfigRecord
 from flwr.serverapp import Grid
 
-from sarto_core.federation import Federation
-from sarto_core.messages import Setup
 from sarto_core.names import name_some
-from sarto_core.run_folder import RunFolder
-from server_app.admission import seat
-from server_app.attendance import Attendance
+from sarto_core.protocol.messages import Setup
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
 from server_app.checkpoints import Checkpoints, Totals
-from server_app.transport import exchange
+from server_app.clients.admission import seat
+from server_app.clients.remote import RemoteClients
+from server_app.transport.exchange import exchange
 from strategies.base import FederatedStrategy
 
 log = logging.getLogger("sarto")
@@ -27,7 +27,7 @@ class Rounds:
     grid: Grid
     folder: RunFolder
     setup: Setup
-    attendance: Attendance | None
+    remote_clients: RemoteClients | None
     federation: Federation
     strategy: FederatedStrategy
     checkpoints: Checkpoints
@@ -58,7 +58,9 @@ class Rounds:
 
     def seat_latecomers(self, batch: int | None) -> None:
         roster = self.strategy.roster
-        for late in self.attendance.latecomers(self.setup, roster.nodes) if self.attendance else ():
+        for late in (
+            self.remote_clients.latecomers(self.setup, roster.nodes) if self.remote_clients else ()
+        ):
             self.federation = seat(self.federation, roster, late, self.totals.round, batch)
             self.federation.save(self.folder)
 

@@ -13,16 +13,16 @@ from flwr.serverapp import Grid
 
 from sarto_core.config import Config, compose, parse_overrides
 from sarto_core.config.engines import Deployed
-from sarto_core.deployment import Submission, is_locked, refuse_server_paths
 from sarto_core.errors import RunError, UserError
-from sarto_core.messages import Setup
-from sarto_core.offers import note_offers
-from sarto_core.run_folder import RunFolder
-from server_app.attendance import Attendance
-from server_app.driver import drive
+from sarto_core.protocol.messages import Setup
+from sarto_core.runs.deployment import Submission, is_locked, refuse_server_paths
+from sarto_core.runs.folder import RunFolder
+from sarto_core.runs.pending_updates import note_offers
+from server_app.clients.registration import register_with_cuts
+from server_app.clients.remote import RemoteClients
 from server_app.predicting import ask_sites
-from server_app.remote import RemoteGrid
-from server_app.roll_call import first_roll
+from server_app.run import run_server
+from server_app.transport.remote_grid import RemoteGrid
 
 
 def serve_run(grid: Grid, served: str, run_config: Mapping[str, str]) -> None:
@@ -31,7 +31,7 @@ def serve_run(grid: Grid, served: str, run_config: Mapping[str, str]) -> None:
     else:
         folder = _new_run(run_config.get("overrides", ""), served)
         print(f"Training in {folder.path}", flush=True)
-    work: Callable[[Grid, RunFolder], object] = drive
+    work: Callable[[Grid, RunFolder], object] = run_server
     if run_config.get("check"):
         work = partial(_leave_answer, _call_roll)
     elif question := run_config.get("predict"):
@@ -86,7 +86,7 @@ def _leave_answer(
 def _call_roll(grid: Grid, config: Config) -> dict[str, Any]:
     assert isinstance(config.engine, Deployed)
     setup = Setup(start=uuid.uuid4().hex, config=config)
-    roll, _ = first_roll(Attendance(grid, config.engine).call_roll, setup)
+    roll, _ = register_with_cuts(RemoteClients(grid, config.engine).register_clients, setup)
     return {"summaries": {n: own.model_dump(mode="json") for n, own in roll.summaries.items()}}
 
 

@@ -9,9 +9,9 @@ import torch
 
 from sarto_core.config import Config
 from sarto_core.data.schema import Schema
+from sarto_core.methods.widths import label
 from sarto_core.models import build_model
 from sarto_core.models.parts import example_inputs
-from sarto_core.nested import label
 
 _REPEATS = 30
 

@@ -17,23 +17,23 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 from torch import nn
 
-from sarto_core.attackers import attackers
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config import Config
-from sarto_core.config.defences import Hostility, Robust
+from sarto_core.config.defences import AttackSettings, Robust
 from sarto_core.data.schema import Schema
 from sarto_core.errors import RunError, UserError
-from sarto_core.messages import Kind, Malformed, Receipt, read_payload
+from sarto_core.evaluation.results import Validation
 from sarto_core.models import build_model, trained_part
 from sarto_core.models.parts import frozen_tensors
+from sarto_core.protocol.attackers import attackers
+from sarto_core.protocol.messages import Kind, Malformed, TrainResult, read_payload
 from sarto_core.seeds import stream
-from sarto_core.verdicts import Validation
 from strategies.aggregators import Aggregator
 from strategies.aggregators.models import combine
-from strategies.collusion import collude
-from strategies.record import RoundRecord, means
-from strategies.roster import Roster, require_quorum
-from strategies.screening import Expected, screen
+from strategies.runtime.collusion import collude
+from strategies.runtime.history import RoundRecord, means
+from strategies.runtime.registry import ClientRegistry, require_quorum
+from strategies.runtime.screening import Expected, screen
 
 log = logging.getLogger("sarto")
 
@@ -57,7 +57,7 @@ Round = Generator[Exchange, dict[str, Bundle], None]
 
 class FederatedStrategy(Strategy):
     def __init__(
-        self, config: Config, schema: Schema, roster: Roster, aggregator: Aggregator
+        self, config: Config, schema: Schema, roster: ClientRegistry, aggregator: Aggregator
     ) -> None:
         self.config, self.schema, self.roster = config, schema, roster
         self.settings = SimpleNamespace(**config.algorithm.settings)
@@ -214,7 +214,7 @@ class FederatedStrategy(Strategy):
         }
         self._answered |= receipts.keys()
         self.record.note(receipts, faults)
-        if isinstance(attack := self.config.attack, Hostility) and attack.sees_honest_updates:
+        if isinstance(attack := self.config.attack, AttackSettings) and attack.sees_honest_updates:
             updates = collude(attack.name, self.attackers, exchange.payloads, updates)
         try:
             self._open = script, script.send(updates)
@@ -272,8 +272,8 @@ class FederatedStrategy(Strategy):
 
     def _screen(
         self, exchange: Exchange, replies: Iterable[Message]
-    ) -> tuple[dict[str, Receipt], dict[str, Bundle], dict[str, str]]:
-        answers = self.roster.collect(exchange.payloads, replies, Receipt)
+    ) -> tuple[dict[str, TrainResult], dict[str, Bundle], dict[str, str]]:
+        answers = self.roster.collect(exchange.payloads, replies, TrainResult)
         receipts, updates = {}, {}
         for name, receipt in answers.headers.items():
             try:

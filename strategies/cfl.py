@@ -14,7 +14,7 @@ import numpy as np
 
 from sarto_core.bundle import Bundle, Weights
 from strategies.base import Exchange, FederatedStrategy, Round
-from strategies.directions import folded_update, halves
+from strategies.clustering import folded_update, halves
 
 _PATIENCE = 5
 """A split waits to hear from all of a cluster, until they have had this many turns on average."""

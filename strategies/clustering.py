@@ -1,10 +1,15 @@
 """Clusters from distances, and how convincing they are."""
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.cluster.hierarchy import cut_tree, linkage
-from scipy.spatial.distance import squareform
+from scipy.spatial.distance import pdist, squareform
+
+from sarto_core.bundle import Weights
+from sarto_core.seeds import stream
 
 _MOST_CLUSTERS = 20
 
@@ -43,3 +48,33 @@ def best_cut(distance: np.ndarray) -> Cut:
                 np.where(grouped, np.searchsorted(groups, cut), nearest), scores.sum() / count
             )
     return best
+
+
+_BINS = 1 << 14
+"""Cosines of folded updates are off by about 1 / √bins, which is below 0.01."""
+
+
+def folded_update(trained: Weights, base: Weights, parameters: list[str]) -> torch.Tensor:
+    """`trained − base` as a count sketch: short, and with nearly the same inner products."""
+    update = torch.cat([(trained[n].double() - base[n]).flatten() for n in parameters if n in base])
+    if len(update) <= _BINS:
+        return update
+    padded = torch.nn.functional.pad(update, (0, -len(update) % _BINS))
+    signs = stream(0, "signs").integers(2, size=len(padded), dtype=np.int8) * 2 - 1
+    return torch.from_numpy((padded.numpy() * signs).reshape(-1, _BINS).sum(axis=0))
+
+
+def halves(updates: np.ndarray) -> tuple[list[int], float]:
+    """Of two or more rows, the smaller side of a split, and the silhouette of the groups in them.
+
+    Rows are compared by the cosine of what sets each apart from their mean. A side is made of whole
+    groups, of which there may be more than two.
+    """
+    apart = np.nan_to_num(pdist(updates - updates.mean(axis=0), "cosine"), nan=1).clip(min=0)
+    labels, silhouette = best_cut(distance := squareform(apart))
+    if not labels.any():
+        labels = np.arange(len(updates))
+    members = [labels == group for group in range(labels.max() + 1)]
+    between = [distance[a][:, b].mean() for a, b in combinations(members, 2)]
+    side = cut_tree(linkage(between, "average"), 2)[labels, 0]
+    return np.flatnonzero(side == np.bincount(side).argmin()).tolist(), silhouette

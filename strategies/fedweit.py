@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from sarto_core.bundle import Bundle, Weights
+from sarto_core.methods.fedweit import thinned
 from sarto_core.seeds import derive_seed
-from sarto_core.sparse import thinned
 from strategies.base import Exchange, FederatedStrategy, Round
 
 

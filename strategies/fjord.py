@@ -13,9 +13,9 @@ import numpy as np
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config.engines import Deployed
 from sarto_core.errors import UserError
+from sarto_core.methods.widths import WEIGHTS, label, parted, statistics_at
 from sarto_core.models.parts import example_inputs
-from sarto_core.models.widths import Shapes, check_nested, corner, cut, evened, narrow, shapes_of
-from sarto_core.nested import WEIGHTS, label, parted, statistics_at
+from sarto_core.models.slicing import Shapes, check_nested, corner, cut, evened, narrow, shapes_of
 from sarto_core.seeds import derive_seed
 from strategies.base import Exchange, FederatedStrategy, Round
 

@@ -1,7 +1,7 @@
 """HeteroFL (Diao, Ding and Tarokh, 2021). Its server is FjORD's, with a mean that ignores rows."""
 
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.nested import WEIGHTS, statistics_at
+from sarto_core.methods.widths import WEIGHTS, statistics_at
 from strategies.fjord import Fjord
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from sarto_core.bundle import Bundle, Weights
 from strategies.base import Exchange, FederatedStrategy, Round
-from strategies.directions import folded_update, halves
+from strategies.clustering import folded_update, halves
 
 
 class Ifca(FederatedStrategy):

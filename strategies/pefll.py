@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.encoder import new_encoder
+from sarto_core.methods.pefll import new_encoder
 from sarto_core.seeds import derive_seed
 from strategies.base import Exchange, Round
 from strategies.hypernetwork import EMBEDDING

@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 from sarto import api
-from sarto.comparison import comparing, running
 from sarto.deploy import joining, server
+from sarto.experiments import comparing, running
 from sarto_core.config import compose
 from sarto_core.config.data import BenchmarkData
 from sarto_core.config.settings import read_settings

@@ -12,9 +12,9 @@ from flwr.app import ArrayRecord, ConfigRecord, Message
 from torch import nn
 
 from client_app.client import Client
-from client_app.local_norms import with_own_norms
-from client_app.loop import Trainer
-from client_app.training import take_turn
+from client_app.rounds.local_batchnorm import with_own_norms
+from client_app.rounds.train import run_solver
+from client_app.training.trainer import Trainer
 from sarto.engines.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.config import compose, parse_overrides
@@ -22,12 +22,12 @@ from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.images import ImageInputs
 from sarto_core.data.rows import Rows, Source, Splits
 from sarto_core.data.schema import RowCounts, Schema, Summary
-from sarto_core.messages import Request, encode, pack, read_header, read_payload
 from sarto_core.models import weights_of
 from sarto_core.models.parts import batchnorm_tensors, example_inputs
-from sarto_core.models.widths import narrow
+from sarto_core.models.slicing import narrow
+from sarto_core.protocol.messages import Request, encode, pack, read_header, read_payload
 from strategies.aggregators import aggregator_for
-from strategies.roster import Roster
+from strategies.runtime.registry import ClientRegistry
 
 
 def schema(features=1, classes=0):
@@ -105,7 +105,7 @@ class Toy(Source):
         self.states = {name: Bundle() for name in clients}
         self.names = list(clients)
         counts = {n: RowCounts(train=len(r), val=len(r), test=len(r)) for n, r in clients.items()}
-        roster = Roster("", counts, {name: node for node, name in enumerate(clients, 10)})
+        roster = ClientRegistry("", counts, {name: node for node, name in enumerate(clients, 10)})
         self.algorithm = AlgorithmFile.named(self.config.algorithm.name)
         self.strategy = self.algorithm.load("strategy")(
             self.config, encoding, roster, aggregator_for(self.config.aggregator)
@@ -140,7 +140,7 @@ class Toy(Source):
         name = self.names[message.metadata.dst_node_id - 10]
         request, received = read_header(message.content, Request), read_payload(message.content)
         received = with_own_norms(self.clients[name], received, self.states[name])
-        receipt, reply = take_turn(self.solver(name), request, received, self.states[name])
+        receipt, reply = run_solver(self.solver(name), request, received, self.states[name])
         self.states[name] = Bundle.from_bytes(self.states[name].to_bytes())
         if tamper:
             receipt, reply = tamper(name, receipt, reply.copy()) or (receipt, reply)

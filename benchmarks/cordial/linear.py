@@ -11,8 +11,8 @@ import numpy as np
 import sarto
 from sarto_core.config import Config
 from sarto_core.data.sources import open_source
-from sarto_core.federation import Federation
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
 
 
 def least_squares(run: sarto.Run, config: Config) -> float:

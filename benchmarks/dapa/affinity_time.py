@@ -8,7 +8,7 @@ import time
 import numpy as np
 import torch
 
-from strategies import affinity
+from strategies.dapa import affinity
 
 CLIENTS, CLASSES, DIMENSIONS, NOISE = 500, 10, 16, 2.0
 random = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from pathlib import Path
 from sarto.engines import flower
 from sarto.engines.supervised import supervised
 from sarto_core.storage import cache_folder
-from sarto_core.switches import SWITCHES
+from sarto_core.telemetry import TELEMETRY_OFF
 
 PINS = {
     "flower": "flwr[simulation]==1.39.0",
@@ -21,7 +21,7 @@ PINS = {
     "pfl": "pfl[pytorch]==0.6.0",
 }
 _OFFLINE = {
-    **SWITCHES,
+    **TELEMETRY_OFF,
     "WANDB_MODE": "disabled",
     "CLEARML_OFFLINE_MODE": "1",
     "HF_HUB_OFFLINE": "1",

@@ -14,9 +14,9 @@ from workloads import LAM
 import sarto
 from sarto_core.config import Config
 from sarto_core.data.sources import open_source
-from sarto_core.federation import Federation
 from sarto_core.models import build_model
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
 from sarto_core.seeds import stream
 
 

@@ -15,17 +15,17 @@ import numpy as np
 import torch
 
 from client_app.client import Client
-from client_app.loop import Trainer
+from client_app.rounds.train import run_solver
 from client_app.solvers.fjord import Fjord
-from client_app.training import take_turn
+from client_app.training.trainer import Trainer
 from sarto_core.bundle import Bundle
 from sarto_core.config import compose
 from sarto_core.data.images import ImageInputs
 from sarto_core.data.rows import Rows, Splits
 from sarto_core.data.schema import Schema
-from sarto_core.messages import Request
+from sarto_core.methods.widths import WEIGHTS, parted, statistics_at
 from sarto_core.models import build_model, weights_of
-from sarto_core.nested import WEIGHTS, parted, statistics_at
+from sarto_core.protocol.messages import Request
 
 STEPS, BATCH = 3, 32
 
@@ -56,7 +56,7 @@ def measure(width: float) -> tuple[int, float, float]:
     )
     for _ in range(2):  # the first warms up
         began = time.perf_counter()
-        _, reply = take_turn(solver, Request(round=1), received, Bundle())
+        _, reply = run_solver(solver, Request(round=1), received, Bundle())
     return reply.nbytes, (time.perf_counter() - began) / STEPS, peak_megabytes() - before
 
 

@@ -13,10 +13,9 @@ from filelock import FileLock
 from client_app.passes import Trained
 from client_app.privacy.randomness import SecureRandom
 from client_app.privacy.steps import Mechanism
-from sarto_core.accounting import Spending, epsilon_of, noise_for
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config.defences import DpSgd
-from sarto_core.privacy import Spent
+from sarto_core.privacy import Spending, Spent, epsilon_of, noise_for
 
 FILE = "privacy.safetensors"
 _SUMMARY = " summary"

@@ -7,13 +7,13 @@ other clients' parts. The loop steps B, and m, A and α follow by plain SGD.
 import torch
 from torch import Tensor, nn
 
-from client_app.optimizers import clip_gradients, learning_rate
 from client_app.passes import Batch, Pass
 from client_app.solvers.base import Solver, Work
+from client_app.training.optimizers import clip_gradients, learning_rate
 from sarto_core.bundle import Bundle, Weights, is_finite
-from sarto_core.gates import along
+from sarto_core.methods.fedweit import spread, thinned
+from sarto_core.methods.masks import along
 from sarto_core.models.parts import call_with
-from sarto_core.sparse import spread, thinned
 
 _OPEN = 3.0
 

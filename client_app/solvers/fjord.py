@@ -14,8 +14,8 @@ from client_app.passes import Batch, Pass
 from client_app.solvers.base import Work
 from client_app.solvers.sliced import Sliced
 from sarto_core.bundle import Bundle
-from sarto_core.models.widths import cut
-from sarto_core.nested import statistics_at, widths_in
+from sarto_core.methods.widths import statistics_at, widths_in
+from sarto_core.models.slicing import cut
 
 
 class Fjord(Sliced):

@@ -13,7 +13,7 @@ from client_app.solvers.base import Work
 from client_app.solvers.sliced import Sliced
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.models.parts import call_with
-from sarto_core.models.widths import input_gains
+from sarto_core.models.slicing import input_gains
 
 
 class HeteroFl(Sliced):

@@ -6,7 +6,7 @@ from client_app.passes import Pass
 from client_app.solvers.base import Solver, Work
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.data.rows import Rows
-from sarto_core.metrics import row_losses
+from sarto_core.evaluation.metrics import row_losses
 from sarto_core.seeds import stream
 
 _MOST_ROWS = 512

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from client_app.solvers.given import TrainGiven
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.encoder import embed
+from sarto_core.methods.pefll import embed
 from sarto_core.seeds import stream
 
 _MOST_ROWS = 256

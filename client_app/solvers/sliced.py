@@ -2,8 +2,8 @@
 
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.models.widths import cut, shapes_of
-from sarto_core.nested import WEIGHTS, parted, statistics_at, widths_in
+from sarto_core.methods.widths import WEIGHTS, parted, statistics_at, widths_in
+from sarto_core.models.slicing import cut, shapes_of
 
 
 class Sliced(Solver):

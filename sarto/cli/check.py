@@ -36,7 +36,7 @@ def check(
     from rich.console import Console
 
     from sarto.check import print_report, review, summarise, write_draft
-    from sarto.progress import announcing
+    from sarto.monitor.progress import announcing
     from sarto_core.names import printable
 
     with announcing(shown=True):

@@ -45,7 +45,7 @@ def add(
 ) -> None:
     """Add clients, also while the server runs."""
     from sarto.deploy import membership
-    from sarto_core.deployment import DeploymentFolder
+    from sarto_core.runs.deployment import DeploymentFolder
 
     opened = DeploymentFolder.open(folder)
     membership.add(opened, _split(names), public_key)
@@ -57,7 +57,7 @@ def add(
 def revoke(folder: Folder, names: Names) -> None:
     """Shut clients out for good, also while the server runs."""
     from sarto.deploy import membership
-    from sarto_core.deployment import DeploymentFolder
+    from sarto_core.runs.deployment import DeploymentFolder
 
     membership.revoke(DeploymentFolder.open(folder), _split(names))
     print(f"Revoked {', '.join(_split(names))}.")
@@ -73,8 +73,8 @@ def status(
 ) -> None:
     """Show whether the server is up, and who is online."""
     from sarto.deploy.status import server_status
-    from sarto_core.deployment import DeploymentFolder
     from sarto_core.names import in_name_order
+    from sarto_core.runs.deployment import DeploymentFolder
 
     opened = DeploymentFolder.open(folder)
     registry, live = opened.registry(), server_status(opened)
@@ -115,8 +115,8 @@ def serve(
 ) -> None:
     """Run a federation's server, until it is stopped."""
     from sarto.deploy import server
-    from sarto.deploy.logs import logging_to_stderr
-    from sarto_core.deployment import DeploymentFolder
+    from sarto_core.runs.deployment import DeploymentFolder
+    from sarto_core.runs.events import logging_to_stderr
 
     with logging_to_stderr():
         server.serve(DeploymentFolder.open(folder), listen, insecure=insecure)

@@ -97,7 +97,7 @@ def join(
     from sarto.deploy import joining
     from sarto.deploy.holdings import holdings
     from sarto.deploy.kit import Kit
-    from sarto.deploy.logs import logging_to_stderr
+    from sarto_core.runs.events import logging_to_stderr
 
     opened = Kit.load(kit)
     policy = Policy.from_flags(

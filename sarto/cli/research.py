@@ -29,7 +29,7 @@ def compare(
     ] = None,
 ) -> None:
     """Run methods over settings and seeds, and rank them in one table."""
-    from sarto.comparison import comparing
+    from sarto.experiments import comparing
 
     try:
         done = comparing.compare(
@@ -51,7 +51,7 @@ def partition(
     to: Annotated[Path, typer.Option(metavar="FILE", help="A new .csv or .csv.gz.")],
 ) -> None:
     """Write which rows each client had, as a CSV for partition=file."""
-    from sarto.partitions import write_partition
+    from sarto.experiments.partitions import write_partition
 
     print(f"Wrote {write_partition(folder, to):,} rows to {to}")
 
@@ -64,6 +64,6 @@ def tensorboard(
     follow: Annotated[bool, typer.Option("--follow", help="Go on until the runs end.")] = False,
 ) -> None:
     """Write the history as TensorBoard events."""
-    from sarto.tensorboard import write_events
+    from sarto.monitor.tensorboard import write_events
 
     print(f"To see it: tensorboard --logdir {write_events(folder, follow=follow)}")

@@ -47,7 +47,7 @@ def onboard(folder: RunPath, overrides: Overrides = None) -> None:
 def _show(finished: "Run") -> None:
     from rich.console import Console
 
-    from sarto.outcome import print_outcome
+    from sarto.monitor.summary import print_outcome
 
     print_outcome(finished.results, Console(highlight=False))
     if (report := finished.path / "report.html").exists():

@@ -45,7 +45,7 @@ def predict(
     from sarto.runs import open_run
 
     predictions = open_run(run).predict(client, file, width=width, peers=_by_name(peer))
-    from sarto.predictions import write_csv
+    from sarto.inference.predictions import write_csv
 
     write_csv(predictions, sys.stdout.buffer)
 
@@ -66,7 +66,7 @@ def evaluate(
     if as_json:
         print(json.dumps(scores))
         return
-    from sarto_core.findings import Scale
+    from sarto_core.evaluation.summary import Scale
 
     for name, value in scores.items():
         print(f"{name:18} {value if name == 'rows' else Scale(name).plain(value)}")

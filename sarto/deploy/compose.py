@@ -8,8 +8,8 @@ import yaml
 from sarto.deploy.addresses import is_loopback
 from sarto.deploy.kit import Kit
 from sarto_core import __version__
-from sarto_core.deployment import DeploymentFolder, Registry
 from sarto_core.names import file_name, in_name_order
+from sarto_core.runs.deployment import DeploymentFolder, Registry
 from sarto_core.storage import write_text
 
 _HEADING = """\

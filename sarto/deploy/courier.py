@@ -5,14 +5,14 @@ import subprocess
 import sys
 from collections.abc import Collection
 
-from sarto_core.deployment import DeploymentFolder
 from sarto_core.names import name_some
-from sarto_core.offers import waiting_offers
+from sarto_core.runs.deployment import DeploymentFolder
+from sarto_core.runs.pending_updates import waiting_offers
 
 log = logging.getLogger("sarto")
 
 
-class Courier:
+class UpdateDelivery:
     """One delivery at a time, and one try for each offer and connection."""
 
     def __init__(self, folder: DeploymentFolder) -> None:

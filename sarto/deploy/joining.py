@@ -101,8 +101,8 @@ def join(route: "Route", policy: Policy, site: Path) -> None:
     with occupying(site, policy):
         # Imported before the first message, so that no round waits for it.
         import client_app.app  # noqa: F401
-        from client_app.machine import find_device
-        from client_app.outbox import FILE as SENT
+        from client_app.site.audit_log import FILE as SENT
+        from client_app.training.device import find_device
         from sarto.deploy.node import Node
 
         find_device(policy.device or "cpu")

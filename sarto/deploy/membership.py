@@ -13,9 +13,9 @@ from sarto.deploy import keys
 from sarto.deploy.compose import write_compose_file
 from sarto.deploy.kit import Kit
 from sarto.deploy.status import await_registration
-from sarto_core.deployment import DeploymentFolder, Registry
 from sarto_core.errors import UserError, suggest
 from sarto_core.names import printable
+from sarto_core.runs.deployment import DeploymentFolder, Registry
 from sarto_core.storage import write_secret
 
 

@@ -114,8 +114,8 @@ class Node:
 
     def _answer(self, message: Message, node: int) -> Message:
         from client_app.app import app
-        from client_app.deployed import SITE
-        from client_app.outbox import through_the_outbox
+        from client_app.site.audit_log import through_the_outbox
+        from client_app.site.deployed import SITE
 
         about = message.metadata
         if about.message_type == "train":

@@ -12,11 +12,11 @@ import httpx
 from filelock import FileLock, Timeout
 
 from sarto.deploy.addresses import is_loopback, join_address, split_address
-from sarto.deploy.courier import Courier
+from sarto.deploy.courier import UpdateDelivery
 from sarto.deploy.status import Status
 from sarto.engines import flower
-from sarto_core.deployment import DeploymentFolder, Registry
 from sarto_core.errors import RunError, UserError
+from sarto_core.runs.deployment import DeploymentFolder, Registry
 from sarto_core.storage import write_json
 
 log = logging.getLogger("sarto")
@@ -47,7 +47,7 @@ def _serve(folder: DeploymentFolder, listen: str, insecure: bool) -> None:
     started, before = uuid.uuid4().hex, None
     with (
         flower.served_superlink(folder, listen, insecure=insecure) as superlink,
-        closing(Courier(folder)) as courier,
+        closing(UpdateDelivery(folder)) as courier,
     ):
         nodes = Nodes(superlink.address, superlink.token, None if insecure else folder.ca_file)
         while superlink.process.poll() is None:

@@ -3,8 +3,8 @@
 import time
 
 from sarto_core.config.fields import Section
-from sarto_core.deployment import DeploymentFolder, is_locked
 from sarto_core.errors import RunError, UserError
+from sarto_core.runs.deployment import DeploymentFolder, is_locked
 from sarto_core.storage import read_json
 
 _GRACE_SECONDS = 3

@@ -149,7 +149,9 @@ class Nodes:
             control_address, ca is None, ca.read_bytes() if ca else None, interceptors=[self]
         )
 
-    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+    def intercept(
+        self, context: ProtobufRequestContext, call_next: ProtobufCall
+    ) -> httpx.UpdateResponse:
         """Add the owner's token to a request."""
         context.request.headers["Authorization"] = f"Bearer {self._token}"
         return call_next(context)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib import import_module
 
 from sarto_core.config import Config
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 
 Launch = Callable[[RunFolder], None]
 """Takes a run folder to its results, or raises."""

@@ -16,9 +16,9 @@ from sarto.engines.submitted import recording, wait_for_end
 from sarto_core.config import Config
 from sarto_core.config.engines import Deployed
 from sarto_core.data.schema import Summary
-from sarto_core.deployment import DeploymentFolder, Submission, is_locked, refuse_server_paths
 from sarto_core.errors import RunError
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.deployment import DeploymentFolder, Submission, is_locked, refuse_server_paths
+from sarto_core.runs.folder import RunFolder
 
 _SECONDS_TO_STOP = 30
 
@@ -27,7 +27,7 @@ def prepare(config: Config) -> Launch:
     return partial(_launch, served=_served(config))
 
 
-def call_roll(config: Config) -> dict[str, Summary]:
+def register_clients(config: Config) -> dict[str, Summary]:
     """What each site says of its rows, in name order. Nothing is trained."""
     summaries = _ask(config, check="roll call")["summaries"]
     return {name: Summary.model_validate(summary) for name, summary in summaries.items()}
@@ -42,7 +42,7 @@ def ask_sites(run: RunFolder, client: str, file: str) -> dict[str, Any]:
 
 
 def _ask(config: Config, **run_config: str) -> dict[str, Any]:
-    from sarto.progress import following
+    from sarto.monitor.progress import following
 
     served = _served(config)
     with tempfile.TemporaryDirectory(prefix="ask", dir=served.flower_home) as scratch:

@@ -19,8 +19,8 @@ import yaml
 
 from sarto.engines.supervised import supervised
 from sarto_core import __version__
-from sarto_core.deployment import SERVED, DeploymentFolder
 from sarto_core.errors import RunError, UserError
+from sarto_core.runs.deployment import SERVED, DeploymentFolder
 from sarto_core.storage import cache_folder, write_secret, write_text
 
 LOOPBACK = "127.0.0.1"

@@ -18,10 +18,10 @@ from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
 from client_app.app import app as client_app
-from client_app.stacks.gathering import gather, most_together
+from client_app.vectorised.scheduler import gather, most_together
 from sarto_core.errors import RunError
-from sarto_core.messages import read_setup
-from server_app.transport import exchange
+from sarto_core.protocol.messages import read_setup
+from server_app.transport.exchange import exchange
 
 log = logging.getLogger("sarto")
 SERVER_NODE = 1

@@ -7,7 +7,7 @@ from sarto.engines import Launch, cores, count_workers
 from sarto.engines.workers import importing, start_workers
 from sarto_core.config import Config
 from sarto_core.data.sources import open_source
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 
 # Processes take turns on a GPU. A few keep it fed, and more only make each other's stacks smaller.
 _WORKERS_ON_A_GPU = 4
@@ -28,7 +28,7 @@ def _launch(folder: RunFolder, config: Config, clients: int) -> None:
         with importing():
             from flwr.app import Context, RecordDict
 
-            from client_app.machine import computing
+            from client_app.training.device import computing
             from sarto.engines.grid import SERVER_NODE, LocalGrid
             from server_app.app import app
 

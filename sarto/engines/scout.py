@@ -18,8 +18,8 @@ from typing import IO, Any
 
 from sarto.engines.placement import Node, Placement, place
 from sarto_core.errors import RunError, UserError
-from sarto_core.run_folder import RunFolder
-from server_app.ray_nodes import LOST_WORKER, require_shared_files, working_nodes
+from sarto_core.runs.folder import RunFolder
+from server_app.transport.ray_nodes import LOST_WORKER, require_shared_files, working_nodes
 
 _JOIN_SECONDS = 60
 # The workers of a run that has just ended hold their CPUs for a moment longer.

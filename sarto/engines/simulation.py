@@ -15,8 +15,8 @@ from sarto_core.config import Config
 from sarto_core.config.engines import Simulated
 from sarto_core.data.sources import open_source
 from sarto_core.errors import RunError, UserError
-from sarto_core.run_folder import RunFolder
-from server_app.ray_nodes import LOST_WORKER
+from sarto_core.runs.folder import RunFolder
+from server_app.transport.ray_nodes import LOST_WORKER
 
 log = logging.getLogger("sarto")
 _LOG_FILE = "flower.log"

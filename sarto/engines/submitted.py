@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sarto.engines.flower import Control
 from sarto_core.errors import RunError, UserError
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 
 _ASK_FLOWER_EVERY = 20.0
 

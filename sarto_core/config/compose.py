@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.complaints import complain, unknown_key
+from sarto_core.config.compatibility import check_compatibility
+from sarto_core.config.error_messages import format_error, unknown_key
 from sarto_core.config.groups import choices, compose_groups, group_names, outline_groups
-from sarto_core.config.misfits import refuse_misfits
 from sarto_core.config.settings import merge, read_settings, upgraded
 from sarto_core.config.types import Config, OneClient
 from sarto_core.errors import UserError, suggest
@@ -115,7 +115,7 @@ def _compose_common(settings: Mapping[str, Any]) -> Config:
         for group in groups:
             defaults[group].pop("about", None)
         config = _check(_overlay(defaults, values), algorithm)
-        refuse_misfits(config, algorithm, defaults)
+        check_compatibility(config, algorithm, defaults)
     sizes = [size for size in config.onboarding.batches or () if isinstance(size, int)]
     if len(sizes) == config.batch_count and config.partition.clients:
         return with_settings(
@@ -129,7 +129,7 @@ def from_stored(tree: Mapping[str, Any]) -> Config:
     try:
         return Config.model_validate(upgraded(tree))
     except ValidationError as error:
-        raise complain(error, tree) from error
+        raise format_error(error, tree) from error
 
 
 def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
@@ -161,5 +161,5 @@ def _check(tree: dict[str, Any], algorithm: AlgorithmFile) -> Config:
     try:
         typed = algorithm.settings_type.model_validate(given).model_dump()
     except ValidationError as error:
-        raise complain(error, tree, within="algorithm") from error
+        raise format_error(error, tree, within="algorithm") from error
     return from_stored({**tree, "algorithm": {"name": algorithm.name, **typed}})

@@ -6,8 +6,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from sarto_core.config.fields import Count, Items, Location, Positive, Section, Share
 from sarto_core.config.mapping import DataMapping, read_mapping
-from sarto_core.config.own_data import CustomData, ImagesData, LeafData
 from sarto_core.config.tables import CellStyle, DeclaredSchema, read_declared
+from sarto_core.config.user_data import CustomData, ImagesData, LeafData
 
 _POSIX_LAST_YEAR = 2068
 NO_GROUP = "none"

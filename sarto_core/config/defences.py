@@ -61,7 +61,7 @@ class NoAttack(Section):
     name: Literal["none"] = "none"
 
 
-class Hostility(Section):
+class AttackSettings(Section):
     name: Literal["label_poison", "random_update", "replacement", "sign_flip", "ipm", "alie", "nan"]
     fraction: Annotated[float, Field(ge=0, lt=1)]
 
@@ -70,7 +70,7 @@ class Hostility(Section):
         return self.name in ("ipm", "alie")
 
 
-Attack = Annotated[NoAttack | Hostility, Field(discriminator="name")]
+Attack = Annotated[NoAttack | AttackSettings, Field(discriminator="name")]
 
 
 class NoPrivacy(Section):

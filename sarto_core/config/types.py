@@ -9,7 +9,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from sarto_core.config.data import Data, Partition, Split
-from sarto_core.config.defences import Aggregator, Attack, Hostility, NoAttack, NoPrivacy, Privacy
+from sarto_core.config.defences import (
+    Aggregator,
+    Attack,
+    AttackSettings,
+    NoAttack,
+    NoPrivacy,
+    Privacy,
+)
 from sarto_core.config.engines import Engine
 from sarto_core.config.fields import Count, Items, Location, Positive, Section, Share
 from sarto_core.config.models import Model
@@ -144,13 +151,13 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _defences_fit_the_rest(self) -> Self:
-        colluding = isinstance(self.attack, Hostility) and self.attack.sees_honest_updates
+        colluding = isinstance(self.attack, AttackSettings) and self.attack.sees_honest_updates
         if colluding and self.engine.name == "deployment":
             raise ValueError(
                 f"attack={self.attack.name} needs the honest clients' updates, so it exists only in a "
                 "simulation. Use engine=local."
             )
-        if self.onboarding.batches and isinstance(self.attack, Hostility):
+        if self.onboarding.batches and isinstance(self.attack, AttackSettings):
             raise ValueError(
                 "attack does not work with onboarding: who is hostile would change from batch to "
                 "batch. Leave one out."

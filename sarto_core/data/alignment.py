@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.data.agreement import adopt, agree, differences_among, warnings_about
 from sarto_core.data.schema import Schema, Summary
+from sarto_core.data.schema_merging import adopt, agree, differences_among, warnings_about
 from sarto_core.data.tables.differences import Difference
 from sarto_core.errors import UserError
-from sarto_core.federation import Federation
 from sarto_core.names import name_some, printable
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
 
 MOST_PEERS = 100
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from sarto_core.config.fields import Count, Section
-from sarto_core.config.own_data import MOST_TOKENS
+from sarto_core.config.user_data import MOST_TOKENS
 from sarto_core.data.words import hash_words, number_characters
 from sarto_core.errors import UserError
 

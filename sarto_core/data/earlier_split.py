@@ -11,7 +11,7 @@ from sarto_core.data.splits import SPLIT_NAMES
 from sarto_core.data.tables.spelling import column_key, label_key
 from sarto_core.errors import UserError
 from sarto_core.names import printable
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 from sarto_core.storage import read_json
 
 

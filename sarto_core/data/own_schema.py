@@ -8,9 +8,9 @@ import numpy as np
 from sarto_core.config import Config
 from sarto_core.config.data import TableData
 from sarto_core.config.tables import CategoryFeature, Feature
-from sarto_core.data.agreement import class_weights
 from sarto_core.data.rows import Source
 from sarto_core.data.schema import Schema, Summary
+from sarto_core.data.schema_merging import class_weights
 from sarto_core.data.tables.description import Moments
 from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.data.tables.merging import Tables

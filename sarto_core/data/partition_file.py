@@ -37,6 +37,6 @@ def read_partition(path: Path, pool_size: int) -> tuple[np.ndarray, np.ndarray, 
         (split, code < 0, "Use train, val or test"),
     ):
         if wrong.any():
-            raise column.complain(wrong, f"is wrong. {fix}")
+            raise column.format_error(wrong, f"is wrong. {fix}")
     order = np.argsort(number)
     return number.astype(np.int64)[order], owners[order], code[order]

@@ -13,9 +13,9 @@ from sarto_core.config.data import (
     ShakespeareData,
     TableData,
 )
-from sarto_core.config.own_data import CustomData, ImagesData, LeafData
-from sarto_core.data.benchmarks.source import BenchmarkSource
-from sarto_core.data.benchmarks.views import DigitSource, LinearSource
+from sarto_core.config.user_data import CustomData, ImagesData, LeafData
+from sarto_core.data.datasets.source import BenchmarkSource
+from sarto_core.data.datasets.views import DigitSource, LinearSource
 from sarto_core.data.pools.site import SitePool
 from sarto_core.data.pools.source import PoolSource
 from sarto_core.data.rows import Source
@@ -74,7 +74,7 @@ def _open_pool(config: Config, site: str | None = None) -> PoolSource:
 
             return ImageSource(config, site)
         case ShakespeareData():
-            from sarto_core.data.benchmarks.shakespeare import ShakespeareSource
+            from sarto_core.data.datasets.shakespeare import ShakespeareSource
 
             return ShakespeareSource(config, config.data)
         case LeafData():

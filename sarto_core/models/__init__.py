@@ -21,9 +21,9 @@ from sarto_core.models.parts import (
 )
 from sarto_core.models.pretrained import load_weights, timm_model
 from sarto_core.models.resnet import resnet18
+from sarto_core.models.slicing import narrow
 from sarto_core.models.small import cnn, mlp
 from sarto_core.models.text import lstm, text_model
-from sarto_core.models.widths import narrow
 from sarto_core.seeds import derive_seed
 
 _PLAIN_STARTS = "linear", "mlp", "cnn", "cnn_bn", "resnet18", "lstm"

@@ -12,23 +12,23 @@ from sarto_core.report import (
     clusters,
     data,
     defences,
+    gains,
+    history,
     onboarding,
     peers,
-    record,
     scores,
-    verdict,
     widths,
 )
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, page
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 from sarto_core.storage import write_text
 
 REPORT = "report.html"
 SECTIONS: tuple[Callable[[Facts], Section | None], ...] = (
     data.differences,
-    verdict.opening,
-    verdict.gain_by_client,
+    gains.opening,
+    gains.gain_by_client,
     scores.by_client,
     scores.by_model,
     scores.calibration,
@@ -37,14 +37,14 @@ SECTIONS: tuple[Callable[[Facts], Section | None], ...] = (
     onboarding.by_batch,
     onboarding.capacity,
     onboarding.synthetic_images,
-    record.learning_curves,
+    history.learning_curves,
     data.label_mix,
     clusters.alike,
     data.notices,
     defences.unused_updates,
     defences.privacy,
-    record.traffic,
-    record.settings,
+    history.traffic,
+    history.settings,
 )
 
 

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 from sarto_core.config import Config
 from sarto_core.data.schema import Schema
-from sarto_core.federation import Federation
-from sarto_core.findings import Findings
-from sarto_core.run_folder import RunFolder, rounds_played
-from sarto_core.verdicts import OwnVerdict
+from sarto_core.evaluation.results import ClientResult
+from sarto_core.evaluation.summary import ResultSummary
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder, rounds_played
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class Facts:
 
     @classmethod
     def of_client(cls, folder: Path) -> Self:
-        own = OwnVerdict.load(folder)
+        own = ClientResult.load(folder)
         return cls(
             own.as_results(), own.config, own.encoding, {own.client: own.labels}, (), own.client
         )
 
     @cached_property
-    def findings(self) -> Findings:
-        return Findings(self.results)
+    def findings(self) -> ResultSummary:
+        return ResultSummary(self.results)
 
     @property
     def title(self) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sarto_core.findings import Scale
+from sarto_core.evaluation.summary import Scale
 from sarto_core.names import name_some
 from sarto_core.report.charts import Line, line_chart
 from sarto_core.report.facts import Facts

@@ -1,6 +1,6 @@
 """The section on how much each peer helps each client."""
 
-from sarto_core.findings import Scale
+from sarto_core.evaluation.summary import Scale
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, folded, note, paragraph, table
 

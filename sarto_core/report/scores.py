@@ -4,12 +4,12 @@ from statistics import fmean
 
 import numpy as np
 
-from sarto_core.findings import Outcome, Scale
-from sarto_core.metrics import metrics_for
+from sarto_core.evaluation.metrics import metrics_for
+from sarto_core.evaluation.results import MOST_BINS
+from sarto_core.evaluation.summary import Outcome, Scale
 from sarto_core.report.charts import GREY, MOST_NAMED, Line, line_chart
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, folded, note, paragraph, side_by_side, table
-from sarto_core.verdicts import MOST_BINS
 
 _ROLES = {"alone": "alone", "global": "shared", "federated": "own", "final": "final"}
 _MEANINGS = {

@@ -2,7 +2,7 @@
 
 from markupsafe import Markup
 
-from sarto_core.findings import Scale
+from sarto_core.evaluation.summary import Scale
 from sarto_core.report.charts import Line, line_chart
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, note, side_by_side, table

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 import torch
 
-from client_app.alone import train_alone
-from client_app.early_stopping import best_of_passes
+from client_app.evaluation.early_stopping import best_of_passes
+from client_app.evaluation.local_baseline import train_alone
 from client_app.passes import Trained
 from sarto_core.data.rows import Splits
 from sarto_core.data.sources import open_source

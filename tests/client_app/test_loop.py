@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch import nn
 
-from client_app.batches import augment, minibatches
-from client_app.loop import Trainer
-from client_app.optimizers import learning_rate
 from client_app.passes import Pass, pull
+from client_app.training.minibatches import augment, minibatches
+from client_app.training.optimizers import learning_rate
+from client_app.training.trainer import Trainer
 from sarto_core.bundle import digest
 from sarto_core.computing import computing
 from sarto_core.config.models import FixedModel

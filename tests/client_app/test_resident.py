@@ -5,9 +5,9 @@ import weakref
 import numpy as np
 import torch
 
-from client_app import resident
 from client_app.passes import Pass
-from client_app.resident import HeldSource, Resident
+from client_app.training import device_cache as resident
+from client_app.training.device_cache import DeviceCache, HeldSource
 from sarto_core.bundle import digest
 from sarto_core.data.rows import Splits
 from tests.client_app.test_loop import PICTURES, pictures, trainer
@@ -17,16 +17,16 @@ from tests.toys import blobs, small_net
 def test_resident_rows_train_and_score_as_sent_ones_do(device):
     settings, rows = ("train.batch_size=4", "train.augment=shift_flip"), pictures(11)
     ends = []
-    for keeper in None, Resident(torch.device(device)):
+    for keeper in None, DeviceCache(torch.device(device)):
         loop = trainer(small_net(features=768), *settings, encoding=PICTURES, device=device)
-        loop.feeder.resident = keeper
+        loop.loader.resident = keeper
         weights = loop.run(Pass(loop.initial), rows, 0.05, 0).weights
         ends.append((digest(weights), loop.outputs(weights, rows.x).tolist()))
     assert ends[0] == ends[1]
 
 
 def test_a_copy_is_made_once_and_goes_with_its_array(device):
-    keeper, array = Resident(torch.device(device)), np.arange(6.0)[::2]
+    keeper, array = DeviceCache(torch.device(device)), np.arange(6.0)[::2]
     copy = weakref.ref(keeper.copy_of(array))
     assert keeper.copy_of(array) is copy()
     assert copy().tolist() == [0, 2, 4]

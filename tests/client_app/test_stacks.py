@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 from client_app.passes import Pass, pull, shift
-from client_app.stacks.gathering import carry_out, gather
-from client_app.stacks.jobs import Job, in_stacks
-from client_app.stacks.layers import stacked_layers
-from client_app.stacks.stack import train_stack
+from client_app.training.stacked_layers import stacked_layers
+from client_app.vectorised.jobs import Job, in_stacks
+from client_app.vectorised.scheduler import carry_out, gather
+from client_app.vectorised.step import train_stack
 from sarto_core.data.rows import Rows
 from tests.client_app.test_loop import PICTURES, pictures, trainer
 from tests.toys import blobs, one_weight, quadratic, schema, small_net, value

@@ -10,8 +10,8 @@ import psutil
 
 from sarto.deploy.status import server_status
 from sarto.engines.flower import free_port
-from sarto_core.deployment import DeploymentFolder
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.deployment import DeploymentFolder
+from sarto_core.runs.folder import RunFolder
 from tests.processes import SARTO, environment, heed_ctrl_c, loopback_only, wait_until
 
 # Longer than any start-up on a loaded machine. No test waits it out.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from flwr.serverapp import ServerApp
 
-from sarto_core.deployment import SERVED
+from sarto_core.runs.deployment import SERVED
 from server_app.served import serve_run
 
 app = ServerApp()

@@ -16,8 +16,8 @@ from sarto.deploy.kit import Kit
 from sarto.engines.flower import free_port
 from sarto_core import __version__
 from sarto_core.bundle import digest
-from sarto_core.federation import Federation
 from sarto_core.models import build_model, weights_of
+from sarto_core.runs.federation import Federation
 from sarto_core.storage import write_secret
 from tests.deployment.federations import federation, finished
 from tests.deployment.other_code import run_other_code

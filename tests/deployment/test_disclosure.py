@@ -12,23 +12,23 @@ from opacus.accountants import RDPAccountant
 from PIL import Image
 
 from client_app.app import app
-from client_app.deployed import SITE
 from client_app.policy import Policy
 from client_app.privacy.ledger import FILE, Ledger
 from client_app.privacy.randomness import SecureRandom
+from client_app.site.deployed import SITE
 from sarto.engines.grid import claim_task_identity
-from sarto_core.accounting import noise_for
 from sarto_core.bundle import Bundle
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import choices
-from sarto_core.data.agreement import agree
 from sarto_core.data.schema import Summary
+from sarto_core.data.schema_merging import agree
 from sarto_core.errors import UserError
-from sarto_core.federation import Federation
-from sarto_core.messages import Kind, Request, Setup, describe, encode, pack, read_payload
+from sarto_core.evaluation.results import ClientResult
 from sarto_core.models import build_model, weights_of
-from sarto_core.run_folder import RunFolder
-from sarto_core.verdicts import OwnVerdict
+from sarto_core.privacy import noise_for
+from sarto_core.protocol.messages import Kind, Request, Setup, describe, encode, pack, read_payload
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
 from tests.deployment.test_site import setup
 from tests.stored.archives import ARCHIVES, unpack
 
@@ -174,7 +174,7 @@ def test_scores_and_the_choice_stay_at_home_unless_the_site_shares_them(tmp_path
     site = Site(tmp_path / "site")
     verdict = site.play(*private)[-2]["header"]
     assert {key for key, value in verdict.items() if value} == {"privacy"}
-    own = OwnVerdict.load(site.folder / "runs" / "first")
+    own = ClientResult.load(site.folder / "runs" / "first")
     assert own.verdict.test["final"]["accuracy"] is not None
     assert (site.folder / "runs" / "first" / "report.html").exists()
     shared = Site(tmp_path / "open", share_scores=True).play(*private)[-2]["header"]
@@ -220,7 +220,7 @@ def test_a_private_run_goes_on_when_a_row_is_removed(tmp_path, private, caplog):
     site.write(ROWS[20:])
     assert site.play(*private) == before
     assert "rows have changed" in caplog.text
-    assert sum(OwnVerdict.load(site.folder / "runs" / "first").rows.model_dump().values()) == 44
+    assert sum(ClientResult.load(site.folder / "runs" / "first").rows.model_dump().values()) == 44
 
 
 def test_a_limited_site_takes_no_ordered_split(tmp_path, private):

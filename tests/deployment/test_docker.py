@@ -15,7 +15,7 @@ import yaml
 
 from sarto.deploy.membership import initialise
 from sarto_core import __version__
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 from tests.deployment.federations import PATIENT, Network, Process
 from tests.processes import ROOT, SARTO, digests, loopback_only, wait_until
 

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from strategies.roster import Roster
+from strategies.runtime.registry import ClientRegistry
 from tests.deployment.federations import await_round, federation
 from tests.processes import digests, wait_until
 
@@ -120,13 +120,13 @@ def test_clients_stop_return_and_arrive(fed, train, monkeypatch):
     # On one machine, with the same clients away in the same rounds, the models are the same: so
     # client 2 came back with its personal model, and client 3 began with a new one.
     away = {r["round"]: {*r["dropped"], *["3"] * (r["clients"] == 3)} for r in folder.history()}
-    address = Roster.address
+    address = ClientRegistry.address
 
     def without_those_away(roster, kind, payloads, ttl=None, **request):
         here = {n: payload for n, payload in payloads.items() if n not in away[request["round"]]}
         return address(roster, kind, here, ttl, **request)
 
-    monkeypatch.setattr(Roster, "address", without_those_away)
+    monkeypatch.setattr(ClientRegistry, "address", without_those_away)
     assert digests(folder.results()) == digests(train(*ENDLESS, f"rounds={rounds}").results)
     assert "unknown or revoked" in fed.clients["3"].ends_with(2)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 from tests.deployment.federations import federation
 from tests.deployment.other_code import run_other_code
 from tests.processes import ROOT, command, digests

@@ -9,15 +9,23 @@ from flwr.app import Context, Message, RecordDict
 from PIL import Image
 
 from client_app.app import app
-from client_app.deployed import SITE
 from client_app.policy import Policy, permitted
+from client_app.site.deployed import SITE
 from sarto.deploy.holdings import describe_data, holdings
 from sarto.deploy.joining import allowed_code
 from sarto.engines.grid import claim_task_identity
 from sarto_core.config import Config, compose, parse_overrides
-from sarto_core.data.agreement import agree
+from sarto_core.data.schema_merging import agree
 from sarto_core.errors import UserError
-from sarto_core.messages import Kind, Presence, Refusal, Request, Setup, pack, read_header
+from sarto_core.protocol.messages import (
+    ClientInfo,
+    Kind,
+    Refusal,
+    Request,
+    Setup,
+    pack,
+    read_header,
+)
 
 TABLE = ("data=table", "data.target=y")
 
@@ -44,7 +52,7 @@ class Site:
         return app(message, Context(1, 2, {SITE: str(self.folder)}, RecordDict(), {}))
 
     def roll_call(self, sent, **flags):
-        return read_header(self.answer(Kind.ROLL_CALL, sent, **flags).content, Presence)
+        return read_header(self.answer(Kind.ROLL_CALL, sent, **flags).content, ClientInfo)
 
     @property
     def log(self):
@@ -201,7 +209,7 @@ def test_an_exceptions_text_stays_at_the_site(site, caplog, monkeypatch):
     def fail(*arguments):
         raise KeyError("Patient7")
 
-    monkeypatch.setattr("client_app.deployed.open_site_source", fail)
+    monkeypatch.setattr("client_app.site.deployed.open_site_source", fail)
     reply = site.answer(Kind.ROLL_CALL, setup(*TABLE))
     assert reply.error.reason.startswith("KeyError;")
     assert "Patient7" in caplog.text

@@ -12,7 +12,7 @@ from torch.utils.data import TensorDataset
 
 import sarto
 from sarto.deploy.membership import initialise
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 from tests.manual.pages import blocks, file_name
 from tests.processes import ROOT
 from tests.views import saved, sides

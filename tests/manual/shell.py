@@ -12,11 +12,11 @@ import yaml
 
 from sarto.cli import app
 from sarto_core.config import compose, parse_overrides
-from sarto_core.switches import SWITCHES
+from sarto_core.telemetry import TELEMETRY_OFF
 from tests.processes import ROOT, command
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-VARIABLES = {*SWITCHES, "FLWR_HOME", "RAY_ADDRESS", "RAY_TMPDIR", "SARTO_CACHE"}
+VARIABLES = {*TELEMETRY_OFF, "FLWR_HOME", "RAY_ADDRESS", "RAY_TMPDIR", "SARTO_CACHE"}
 SYSTEM = {".", "cp", "install", "journalctl", "openssl", "systemctl", "useradd"}
 """Programs of which only the files that they take from a clone can be checked."""
 

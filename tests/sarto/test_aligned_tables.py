@@ -13,8 +13,8 @@ from sarto.cli import app
 from sarto_core.data.sources import open_source
 from sarto_core.data.tables.keys import Secret
 from sarto_core.errors import UserError
-from sarto_core.federation import Federation
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
 from tests.processes import digests
 from tests.views import SETTINGS, saved, sides
 

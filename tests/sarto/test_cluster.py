@@ -12,8 +12,8 @@ from sarto.engines.flower import free_port
 from sarto.engines.placement import Node, Placement
 from sarto_core.config import compose, parse_overrides
 from sarto_core.errors import RunError, UserError
-from sarto_core.run_folder import RunFolder
-from server_app.ray_nodes import stop_at_a_lost_worker
+from sarto_core.runs.folder import RunFolder
+from server_app.transport.ray_nodes import stop_at_a_lost_worker
 from tests.deployment.federations import Process
 from tests.processes import SARTO, digests, sarto_command, wait_until
 from tests.ray_cluster import ADDRESS, HEAD, RayCluster, has_namespaces

@@ -7,11 +7,11 @@ import subprocess
 import pytest
 
 import sarto
-from sarto.comparison.cells import expand
-from sarto.comparison.ranking import Row
-from sarto.comparison.running import plan
-from sarto.comparison.sweeps import read_sweep
-from sarto.comparison.tables import as_csv, as_latex, as_records
+from sarto.experiments.cells import expand
+from sarto.experiments.ranking import Row
+from sarto.experiments.running import plan
+from sarto.experiments.sweeps import read_sweep
+from sarto.experiments.tables import as_csv, as_latex, as_records
 from tests.processes import ROOT, SARTO, digests, environment, sarto_command, wait_until
 
 SMALL = "data.limit=300", "partition.clients=3", "rounds=3", "device=cpu", "threads=1"
@@ -179,7 +179,7 @@ def test_a_killed_comparison_resumes(train, tmp_path):
 
 
 def test_a_written_partition_gives_the_same_run(train, tmp_path):
-    from sarto.partitions import write_partition
+    from sarto.experiments.partitions import write_partition
 
     first = train(*SMALL)
     assert write_partition(first.path, tmp_path / "parts.csv.gz") == 300
@@ -198,7 +198,7 @@ def test_the_pfllib_preset(train):
 
 def test_tensorboard_reads_the_history(train):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    from sarto.tensorboard import write_events
+    from sarto.monitor.tensorboard import write_events
 
     run = train(*SMALL)
     read = events.EventAccumulator(str(write_events(run.path, follow=True))).Reload()

@@ -11,7 +11,7 @@ from flwr.app import Message, RecordDict
 
 import sarto
 from sarto.engines.grid import LocalGrid
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 from tests.processes import (
     ROOT,
     SARTO,

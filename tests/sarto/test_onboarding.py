@@ -12,10 +12,10 @@ import sarto
 from sarto import drafts
 from sarto_core.bundle import digest
 from sarto_core.errors import RunError, UserError
-from server_app import onboarding
+from server_app.onboarding import waves as onboarding
 from server_app.rounds import Rounds
 from strategies.base import FederatedStrategy
-from strategies.roster import Roster
+from strategies.runtime.registry import ClientRegistry
 from tests.processes import command, digests
 from tests.toys import slowly
 
@@ -56,14 +56,14 @@ def test_onboarding_later_equals_the_schedule_and_earlier_clients_never_train(
     algorithm, train, monkeypatch
 ):
     scheduled, run = train(*small(algorithm, "[3,2]")).results, train(*small(algorithm, "[3]"))
-    before, asked, address = run.results, set(), Roster.address
+    before, asked, address = run.results, set(), ClientRegistry.address
     assert before["skipped"] == dict.fromkeys("34", "it waits for a later batch")
 
     def note(roster, kind, payloads, *rest, **request):
         asked.update((kind.name, name) for name in payloads)
         return address(roster, kind, payloads, *rest, **request)
 
-    monkeypatch.setattr(Roster, "address", note)
+    monkeypatch.setattr(ClientRegistry, "address", note)
     after = sarto.onboard(run.path, progress=False).results
     assert {kind for kind, name in asked if name in "012"} == {"OFFER"}
     for key in "clients", "details", "traffic", "skipped":

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 
 import sarto
 from sarto_core.bundle import digest
-from sarto_core.data.benchmarks.source import BenchmarkSource
+from sarto_core.data.datasets.source import BenchmarkSource
 from sarto_core.data.rows import Rows
 from sarto_core.data.sources import open_source
 from tests.processes import digests
@@ -172,7 +172,7 @@ def test_a_missing_device_is_refused(train):
 
 @pytest.mark.slow
 def test_memory_and_stored_state_level_off_over_200_rounds(train, monkeypatch):
-    from sarto_core.run_folder import RunFolder
+    from sarto_core.runs.folder import RunFolder
 
     resident, append = [], RunFolder.append_history
 

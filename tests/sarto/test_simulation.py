@@ -14,7 +14,7 @@ import sarto
 from sarto.engines import flower
 from sarto.engines.grid import SERVER_NODE, LocalGrid
 from sarto.engines.supervised import supervised
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 from server_app.app import app as server
 from tests.processes import (
     ROOT,

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import sarto
-from client_app import resident
-from client_app.descent import Descent
-from client_app.stacks import gathering
+from client_app.training import device_cache as resident
+from client_app.training.sgd_loop import SgdLoop
+from client_app.vectorised import scheduler as gathering
 from sarto_core.config.groups import choices
 from tests.sarto.test_every_algorithm import settings
 
@@ -81,7 +81,7 @@ def test_every_algorithm_trains_on_cuda_as_on_a_cpu(algorithm, train):
     ],
 )
 def test_on_cuda_rows_are_sent_once_and_no_step_waits(threads, extra, train, stacks, monkeypatch):
-    run, copy_of, copies = Descent.run, resident.Resident.copy_of, []
+    run, copy_of, copies = SgdLoop.run, resident.DeviceCache.copy_of, []
 
     def without_waiting(losses):
         torch.cuda.set_sync_debug_mode("error")
@@ -90,9 +90,9 @@ def test_on_cuda_rows_are_sent_once_and_no_step_waits(threads, extra, train, sta
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(Descent, "run", lambda s, own, *rest: run(s, without_waiting(own), *rest))
+    monkeypatch.setattr(SgdLoop, "run", lambda s, own, *rest: run(s, without_waiting(own), *rest))
     monkeypatch.setattr(
-        resident.Resident, "copy_of", lambda *own: copies.append(copy_of(*own)) or copies[-1]
+        resident.DeviceCache, "copy_of", lambda *own: copies.append(copy_of(*own)) or copies[-1]
     )
     done = train(*settings("ditto", 3), "device=cuda", f"threads={threads}", *extra)
     assert not any(record["dropped"] for record in done.history)

@@ -17,12 +17,12 @@ from PIL import Image
 from sklearn import metrics
 
 import sarto
-from client_app.final_model import FinalModel
+from client_app.saved_model import FinalModel
 from sarto.runs import open_run
 from sarto_core.data.sources import open_source
 from sarto_core.errors import UserError
 from sarto_core.names import spreadsheet_text
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 from tests.processes import command
 
 QUICK = ("engine.workers=1", "threads=1", "device=cpu", "rounds=4", "algorithm=fedavg")

@@ -16,9 +16,9 @@ import pyarrow.parquet
 import pytest
 from PIL import Image
 
-from sarto_core.data.benchmarks.cache import load_pool
-from sarto_core.data.benchmarks.catalogue import BENCHMARKS
-from sarto_core.data.benchmarks.download import Remote, fetch
+from sarto_core.data.datasets.cache import load_pool
+from sarto_core.data.datasets.catalogue import BENCHMARKS
+from sarto_core.data.datasets.download import Remote, fetch
 from sarto_core.data.sources import open_source
 from sarto_core.errors import UserError
 from tests.toys import settings

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sarto_core.choosing import Gap, choose, expected_gap, typical_gaps
+from sarto_core.evaluation.selection import Gap, choose, expected_gap, typical_gaps
 
 
 def gap(mean, rows=10, error=1.0):

@@ -3,14 +3,14 @@ import pytest
 from scipy import stats
 from scipy.special import logit
 
-from sarto_core import evidence
-from sarto_core.decisions import Decision
-from sarto_core.evidence import calibration, gain_between
+from sarto_core.evaluation import intervals as evidence
+from sarto_core.evaluation.calibration import Calibration
+from sarto_core.evaluation.intervals import calibration, gain_between
 from tests import toys
 
 
 def model(margins):
-    return evidence.Tested(np.stack([np.zeros(len(margins)), margins], axis=1), Decision())
+    return evidence.Tested(np.stack([np.zeros(len(margins)), margins], axis=1), Calibration())
 
 
 def schema(metric, classes=2, **values):
@@ -43,7 +43,7 @@ def test_finding_two_positives_among_many_rows_proves_nothing():
 
 def test_errors_have_the_paired_t_interval_in_the_targets_units():
     ours, theirs, y = np.random.default_rng(0).normal(size=(3, 30))
-    models = [evidence.Tested(own[:, None], Decision()) for own in (ours, theirs)]
+    models = [evidence.Tested(own[:, None], Calibration()) for own in (ours, theirs)]
     gain = gain_between(*models, y, schema("mae", 0, target_std=7.0))
     paired = stats.ttest_rel(7 * abs(theirs - y), 7 * abs(ours - y))
     assert (gain.low, gain.high) == pytest.approx(tuple(paired.confidence_interval()))

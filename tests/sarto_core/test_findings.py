@@ -1,6 +1,6 @@
 import pytest
 
-from sarto_core.findings import Findings, Outcome, Scale
+from sarto_core.evaluation.summary import Outcome, ResultSummary, Scale
 
 
 def client(value, margin, alone=0.7, metric="accuracy", **fields):
@@ -12,7 +12,7 @@ def client(value, margin, alone=0.7, metric="accuracy", **fields):
 
 
 def findings(*clients, metric="accuracy"):
-    return Findings({"metric": metric, "clients": dict(enumerate(clients))})
+    return ResultSummary({"metric": metric, "clients": dict(enumerate(clients))})
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,11 @@ from PIL import Image
 
 import sarto
 from sarto.check import review, summarise
-from sarto.partitions import write_partition
-from sarto.predictions import write_csv
-from sarto_core.data.agreement import agree
+from sarto.experiments.partitions import write_partition
+from sarto.inference.predictions import write_csv
 from sarto_core.data.image_files.pixels import BadImage, read_pixels
 from sarto_core.data.pools import source as pools
+from sarto_core.data.schema_merging import agree
 from sarto_core.data.sources import open_site_source, open_source
 from sarto_core.errors import UserError
 from tests.toys import settings

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from sarto.check import review, summarise
-from sarto_core.data.agreement import agree
+from sarto_core.data.schema_merging import agree
 from sarto_core.data.sources import open_source
 from sarto_core.data.words import hash_words
 from sarto_core.errors import UserError

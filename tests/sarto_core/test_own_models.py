@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import sarto
-from client_app.loop import Trainer
+from client_app.training.trainer import Trainer
 from sarto_core.bundle import Bundle
 from sarto_core.data.sources import open_source
 from sarto_core.models import build_model

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sarto_core.data.benchmarks.shakespeare import ALPHABET
+from sarto_core.data.datasets.shakespeare import ALPHABET
 from sarto_core.data.sources import open_source
 from sarto_core.errors import UserError
 from tests.toys import settings

@@ -11,7 +11,7 @@ from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.models import build_model
 from sarto_core.models.parts import example_inputs
-from sarto_core.models.widths import check_nested, corner, cut, kept, narrow, shapes_of
+from sarto_core.models.slicing import check_nested, corner, cut, kept, narrow, shapes_of
 from tests.toys import settings
 
 

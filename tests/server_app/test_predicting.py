@@ -6,7 +6,7 @@ from flwr.app import Error, Message, RecordDict
 from sarto.engines.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.errors import RunError, UserError
-from sarto_core.messages import Answer, Kind, Question, Setup, pack, pack_refusal
+from sarto_core.protocol.messages import Answer, Kind, Question, Setup, pack, pack_refusal
 from server_app import predicting
 from tests.toys import settings
 

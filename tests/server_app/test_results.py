@@ -3,12 +3,12 @@ import json
 import pytest
 from rich.console import Console
 
-from client_app import verdict as client_side
-from sarto.outcome import print_outcome
+from client_app.evaluation import selection as client_side
+from sarto.monitor.summary import print_outcome
+from sarto_core.evaluation.results import ClientResult, FinalEvaluation, Gain
 from sarto_core.privacy import COVERS
 from sarto_core.report import SECTIONS, write_client_report
-from sarto_core.run_folder import RunFolder
-from sarto_core.verdicts import Gain, OwnVerdict, Verdict
+from sarto_core.runs.folder import RunFolder
 
 SMALL = ("rounds=1", "data.limit=400", "partition=iid", "model=linear", "algorithm=fedavg")
 MALFORMED = [
@@ -35,7 +35,7 @@ def test_no_verdict_of_one_client_breaks_the_results_or_the_report(train, monkey
 
     def altered(solver, *arguments):
         honest = decide(solver, *arguments)
-        return Verdict.model_construct(**dict(honest) | changes[int(solver.client.name)])
+        return FinalEvaluation.model_construct(**dict(honest) | changes[int(solver.client.name)])
 
     monkeypatch.setattr(client_side, "decide", altered)
     run = train(*SMALL, f"partition.clients={len(changes)}", "quorum=0.3")
@@ -84,7 +84,7 @@ def test_under_privacy_epsilon_is_reported_and_the_rest_stays_at_the_client(trai
     run = train(*SMALL, "partition.clients=2", "privacy=dp_sgd", "privacy.epsilon=4")
     sent, folder = run.results["clients"]["0"], RunFolder(run.path).client("0")
     assert (sent["digest"], sent["threshold"], sent["calibration"]) == (None, None, [])
-    assert OwnVerdict.load(folder).verdict.calibration
+    assert ClientResult.load(folder).verdict.calibration
     assert 3.8 < sent["privacy"]["epsilon"] <= run.results["details"]["privacy"]["epsilon"] <= 4
     print_outcome(run.results, Console())
     pages = (run.path / "report.html", write_client_report(folder))

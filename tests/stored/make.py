@@ -28,7 +28,7 @@ from PIL import Image
 import sarto
 from sarto.deploy import keys
 from sarto.deploy.membership import initialise
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 from sarto_core.storage import FORMAT
 from tests.deployment.federations import federation
 from tests.processes import command

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.folder import RunFolder
 from tests.deployment.federations import federation
 from tests.processes import ROOT
 from tests.stored.archives import ARCHIVES, unpack

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from sarto_core.bundle import digest
-from strategies.directions import folded_update
+from strategies.clustering import folded_update
 from tests.toys import Toy, blobs, classes, groups_of, planted, schema, small_net
 
 

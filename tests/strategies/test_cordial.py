@@ -4,16 +4,16 @@ import torch
 from scipy.stats import kurtosis
 
 import sarto.engines.grid
-from client_app.loop import Trainer
-from client_app.solvers.cordial_rules import innovations
+from client_app.solvers.cordial.rules import innovations
+from client_app.training.trainer import Trainer
 from sarto_core.bundle import Bundle
 from sarto_core.data.sources import open_source
 from sarto_core.errors import UserError
-from sarto_core.federation import Federation
-from sarto_core.messages import describe, read_payload
+from sarto_core.methods.cordial import side_by_side
 from sarto_core.models.coordination import ON_OWN, WEIGHT, coordinated
-from sarto_core.relay import side_by_side
-from sarto_core.run_folder import RunFolder
+from sarto_core.protocol.messages import describe, read_payload
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
 from tests.toys import settings
 
 NAN = float("nan")

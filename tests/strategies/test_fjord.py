@@ -8,14 +8,14 @@ import torch
 from torch import nn
 
 import sarto
-from client_app.loop import Trainer
+from client_app.training.trainer import Trainer
 from sarto_core.bundle import Bundle, digest
 from sarto_core.errors import UserError
-from sarto_core.federation import Federation
-from sarto_core.run_folder import RunFolder
-from server_app.admission import seat
-from server_app.roll_call import RollCall
-from strategies.roster import Roster
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
+from server_app.clients.admission import seat
+from server_app.clients.registration import Registrations
+from strategies.runtime.registry import ClientRegistry
 from tests.toys import THREE, Toy, blobs, classes, rows, schema, sent_by, small_net
 
 TWO = "algorithm.widths=[0.5,1]"
@@ -109,8 +109,8 @@ def test_a_site_that_comes_back_with_another_limit_gets_that_width(train):
     federation = Federation.load(RunFolder.open(train("algorithm=fjord", "rounds=1").path))
     name, member = next(iter(federation.clients.items()))
     summary = SimpleNamespace(rows=member.rows, fingerprint=member.fingerprint)
-    roster = Roster("", {}, {})
-    seat(federation, roster, RollCall({name: summary}, {name: 7}, {name: 0.4}), played=1)
+    roster = ClientRegistry("", {}, {})
+    seat(federation, roster, Registrations({name: summary}, {name: 7}, {name: 0.4}), played=1)
     assert roster.max_widths == dict.fromkeys(federation.clients, 1.0) | {name: 0.4}
 
 

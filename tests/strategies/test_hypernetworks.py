@@ -11,16 +11,16 @@ from PIL import Image
 from torch import nn
 
 import sarto
-from sarto_core import gates
 from sarto_core.bundle import digest
 from sarto_core.data.rows import Rows
 from sarto_core.errors import UserError
+from sarto_core.methods import masks as gates
 from sarto_core.models import weights_of
 from sarto_core.models.resnet import resnet18
 from sarto_core.models.small import cnn
-from strategies import masks
 from strategies.hypernetwork import EMBEDDING, Hypernetwork, _trunk
-from strategies.inversion import invert
+from strategies.pfeddsh import mask_learning as masks
+from strategies.pfeddsh.inversion import invert
 from tests.toys import THREE, Toy, blobs, classes, one_weight, quadratic, sent_by, small_net, value
 
 FIVE = THREE | {"d": blobs(30, 4), "e": blobs(30, 5)}

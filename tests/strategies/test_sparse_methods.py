@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sarto_core.bundle import Bundle
-from sarto_core.sparse import spread, thinned
+from sarto_core.methods.fedweit import spread, thinned
 from tests.toys import THREE, Toy, blobs, classes, one_weight, quadratic, sent_by, small_net, value
 
 

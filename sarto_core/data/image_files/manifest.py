@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sarto_core.config.data import NO_GROUP, Split, TableData
-from sarto_core.config.own_data import ImagesData
+from sarto_core.config.user_data import ImagesData
 from sarto_core.data.image_files.folders import Listing
 from sarto_core.data.pools.pool import SIDE_NAMES
 from sarto_core.data.tables.columns import BadCell, Column, cell_style, column_of, is_filled
@@ -51,7 +51,7 @@ class Manifest:
         files = [self._locate(str(cell)) for cell in cells]
         if not all(files):
             problem = f"is not a file. Give its path from {self._path.parent}, or delete the row"
-            raise self._text(name).complain(np.array(files) == "", problem)
+            raise self._text(name).format_error(np.array(files) == "", problem)
         return files
 
     def labels(self, task: str) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +69,7 @@ class Manifest:
         several = [_is_several(own, keys) and label_key(own) not in declared for own in names]
         if any(several):
             problem = f"looks like a list. {_SEVERAL}: keep one, or name it in data.classes"
-            raise column.complain(np.array(several)[codes], problem)
+            raise column.format_error(np.array(several)[codes], problem)
         return np.array(names)[codes], places
 
     def listing(self, split: Split) -> Listing:
@@ -86,7 +86,7 @@ class Manifest:
         files, (labels, places) = self.files(), self.labels(self._data.task)
         if (again := pd.Series(files).duplicated().to_numpy()).any():
             column = self._text(self._name("data.path_column", self._data.path_column))
-            raise column.complain(again, f"is listed twice. {_SEVERAL}: keep one row")
+            raise column.format_error(again, f"is listed twice. {_SEVERAL}: keep one row")
         if unlabelled := len(files) - len(places):
             self.warnings.append(f"Images with no label are left out: {unlabelled:,}.")
         owners = self._filled("data.client_column", self._data.client_column, places)
@@ -119,7 +119,7 @@ class Manifest:
             return None
         column = self._text(name).take(places)
         if (blank := ~is_filled(column)).any():
-            raise column.complain(blank, f"is missing, and {key} needs it. Fill it in")
+            raise column.format_error(blank, f"is missing, and {key} needs it. Fill it in")
         names, codes = column.identities()
         return np.array(names)[codes]
 
@@ -144,7 +144,7 @@ class Manifest:
         style = cell_style(self._table)
         dates = column.floats("number" if column.recognise(style) == "number" else "date", style)
         if (blank := np.isnan(dates)).any():
-            raise column.complain(blank, "is missing, and split.by needs it. Fill it in")
+            raise column.format_error(blank, "is missing, and split.by needs it. Fill it in")
         return dates
 
     def _sides(self, places: np.ndarray) -> np.ndarray | None:
@@ -153,7 +153,7 @@ class Manifest:
         names, codes = (column := self._text(name).take(places)).labels
         sides = np.array([SIDE_NAMES.get(text_key(own), -1) for own in names], np.int8)[codes]
         if (sides < 0).any():
-            raise column.complain(sides < 0, "is not train, val or test. Correct it")
+            raise column.format_error(sides < 0, "is not train, val or test. Correct it")
         return sides if len(set(sides)) > 1 else None
 
     def _locate(self, cell: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sarto_core.config import Config
-from sarto_core.config.own_data import ImagesData
+from sarto_core.config.user_data import ImagesData
 from sarto_core.data.image_files.folders import Listing, list_folders
 from sarto_core.data.image_files.pixels import BadImage, read_pixels
 from sarto_core.data.images import ImageInputs

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sarto_core.config.own_data import OwnData
 from sarto_core.config.tables import MOST_CLASSES
+from sarto_core.config.user_data import OwnData
 from sarto_core.data.tables.description import MOST_NUMBERED_CLASSES
 from sarto_core.data.tables.spelling import label_key
 from sarto_core.errors import UserError, suggest

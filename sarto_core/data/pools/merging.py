@@ -7,8 +7,8 @@ from pydantic import Field, ValidationError
 
 from sarto_core.config import Config
 from sarto_core.config.fields import Section
-from sarto_core.config.own_data import OwnData
 from sarto_core.config.tables import MOST_CLASSES
+from sarto_core.config.user_data import OwnData
 from sarto_core.data.arrays import TokenInputs
 from sarto_core.data.pools.labels import class_places
 from sarto_core.data.pools.pool import PoolInputs

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from sarto_core.config import Config
-from sarto_core.config.own_data import OwnData
+from sarto_core.config.user_data import OwnData
 from sarto_core.data.content_split import SplitRule
 from sarto_core.data.pools.source import PoolSource
 from sarto_core.data.rows import Source, Splits

@@ -12,7 +12,7 @@ import numpy as np
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, PartitionFile, Rotation, Split
 from sarto_core.config.groups import outline_groups
-from sarto_core.config.own_data import OwnData
+from sarto_core.config.user_data import OwnData
 from sarto_core.data import partitions
 from sarto_core.data.content_split import (
     Marks,

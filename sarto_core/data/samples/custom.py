@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sarto_core.config.own_data import CustomData
+from sarto_core.config.user_data import CustomData
 from sarto_core.data.pools.pool import SIDE_NAMES, Pool
 from sarto_core.data.samples.storing import NO_SIDE, Sample, is_stored, open_samples, store_samples
 from sarto_core.errors import UserError

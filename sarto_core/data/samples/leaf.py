@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sarto_core.config.own_data import LeafData
+from sarto_core.config.user_data import LeafData
 from sarto_core.data.pools.pool import SIDE_NAMES, Pool
 from sarto_core.data.pools.row_file import cache_entry
 from sarto_core.data.samples.storing import NO_SIDE, Sample, is_stored, open_samples, store_samples

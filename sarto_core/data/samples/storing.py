@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import TypeAdapter
 
-from sarto_core.config.own_data import MOST_TOKENS, SampleData
+from sarto_core.config.user_data import MOST_TOKENS, SampleData
 from sarto_core.data.arrays import ArrayInputs, TextInputs, TokenInputs, as_array
 from sarto_core.data.pools.labels import settle_labels
 from sarto_core.data.pools.pool import Pool

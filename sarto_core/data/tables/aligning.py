@@ -38,7 +38,7 @@ def align(table: Table, places: np.ndarray, config: Config, secret: Secret) -> A
     if column := table.roles.get("moment") or table.roles.get("group"):
         column = column.take(places)
         if (blank := ~is_filled(column)).any():
-            raise column.complain(blank, "is missing, and the split needs it. Fill it in")
+            raise column.format_error(blank, "is missing, and the split needs it. Fill it in")
         if split.group_column:
             units = [label_key(column.labels[0][code]) for code in column.labels[1]]
         else:

@@ -134,7 +134,7 @@ class Column:
             origin, row = self.files[row // FILE_STRIDE], row % FILE_STRIDE
         return f"{origin}, row {row}"
 
-    def complain(self, wrong: np.ndarray, problem: str) -> BadCell:
+    def format_error(self, wrong: np.ndarray, problem: str) -> BadCell:
         """About the first of the rows that are `wrong`."""
         place, (labels, codes) = int(wrong.argmax()), self.labels
         where = printable(f"{self.where(place)}, column {self.name}")
@@ -155,7 +155,7 @@ class Column:
         }
         for problem, cells in faults.items():
             if cells.any():
-                error = self.complain(cells[codes], problem)
+                error = self.format_error(cells[codes], problem)
                 if not self.rowwise:
                     raise error
                 log.warning("%s Such cells count as missing: %d.", error, cells[codes].sum())

@@ -69,7 +69,7 @@ def share_of(
     for role, whole in own.items():
         if (blank := ~is_filled(column := whole.take(places)) & labelled & counted).any():
             key = "split.by" if role == "moment" else "split.group"
-            raise column.complain(blank, f"is missing, and {key} needs it. Fill it in")
+            raise column.format_error(blank, f"is missing, and {key} needs it. Fill it in")
     order, rule, units = np.arange(len(places)), None, None
     if split.follows == "position":
         # At random, a row without a target keeps its turn, so that filling it in moves no other.
@@ -211,7 +211,7 @@ def _by_client_column(table: Table, clients: int | None, seed: int) -> dict[str,
     column = table.roles["client"]
     named = is_filled(column)
     if (stray := ~named & is_filled(table.roles["target"])).any():
-        raise column.complain(stray, "names no client. Fill it in, or delete the row")
+        raise column.format_error(stray, "names no client. Fill it in, or delete the row")
     names, owners = column.identities()
     if len(names) > MOST_CLIENTS:
         raise UserError(

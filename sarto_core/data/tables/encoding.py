@@ -133,7 +133,7 @@ def encode_labels(column: Column, schema: Schema) -> np.ndarray:
     y = np.array(class_numbers(labels, schema), dtype=np.int64)[codes]
     if (y < 0).any():
         classes = name_some(schema.classes, 12)
-        raise column.complain(y < 0, f"is not one of the model's classes. Use one of {classes}")
+        raise column.format_error(y < 0, f"is not one of the model's classes. Use one of {classes}")
     return y
 
 

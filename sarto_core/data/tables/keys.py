@@ -60,7 +60,7 @@ def keys_of(columns: Sequence[Column]) -> list[Key]:
     parts = []
     for column in columns:
         if (blank := ~is_filled(column)).any():
-            raise column.complain(blank, "is missing, and data.key needs it. Fill it in")
+            raise column.format_error(blank, "is missing, and data.key needs it. Fill it in")
         labels, codes = column.labels
         parts.append(list(map([_ordered(label) for label in labels].__getitem__, codes.tolist())))
     keys: list[Key] = list(zip(*parts, strict=True))

@@ -192,7 +192,7 @@ def _leave_out(target: Column, wrong: np.ndarray, cause: Column, problem: str) -
     """Take the label off the rows that are `wrong`, and tell the site's operator."""
     if not (wrong := wrong & is_filled(target)).any():
         return target
-    log.warning("%s Such rows are left out: %d.", cause.complain(wrong, problem), wrong.sum())
+    log.warning("%s Such rows are left out: %d.", cause.format_error(wrong, problem), wrong.sum())
     if target.codes is None:
         return replace(target, values=np.where(wrong, np.nan, target.values))
     codes = np.where(wrong, len(target.values), target.codes)

@@ -4,7 +4,7 @@ import pytest
 
 from sarto.check import review, write_draft
 from sarto_core.config import Config, compose
-from sarto_core.data.agreement import agree
+from sarto_core.data.schema_merging import agree
 from sarto_core.data.sources import open_site_source
 from sarto_core.data.tables.encoding import encode_target
 from sarto_core.data.tables.merging import Tables

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sarto_core.choosing import Gap, choose
+from sarto_core.evaluation.selection import Gap, choose
 from tests.toys import Toy, one_weight, quadratic, value
 
 ALONE = Gap(mean=0, error=0, rows=16)

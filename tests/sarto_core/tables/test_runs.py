@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import sarto
-from sarto_core.federation import Federation
-from sarto_core.run_folder import RunFolder
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
 from tests.processes import digests
 
 TABLE = ("data=table", "data.target=outcome", "eval_every=0")

@@ -1,0 +1,168 @@
+"""Scores a client's models, and chooses the one that it should use."""
+
+import numpy as np
+
+from client_app.client import Client
+from client_app.evaluation.fine_tuning import last_pass
+from client_app.evaluation.local_baseline import train_alone
+from client_app.evaluation.scored_model import ScoredModel
+from client_app.rounds.attacks import is_hostile, lie
+from client_app.saved_model import EMBEDDING_FILE, START_FILE, file_at
+from client_app.solvers.base import Solver
+from client_app.solvers.cordial.peers import help_from_peers
+from sarto_core.bundle import Bundle, Weights, digest
+from sarto_core.config.defences import DpSgd
+from sarto_core.data.schema import RowCounts
+from sarto_core.evaluation.intervals import calibration, gain_between
+from sarto_core.evaluation.metrics import Scores, goodness
+from sarto_core.evaluation.results import (
+    Choice,
+    ClientResult,
+    Comparison,
+    FinalEvaluation,
+    Role,
+    Validation,
+)
+from sarto_core.evaluation.selection import Gap, choose
+from sarto_core.methods.widths import label, widths_in
+from sarto_core.privacy import Spent
+from sarto_core.protocol.messages import Request
+
+_VARIANT = "federated:"
+
+
+def validate(solver: Solver, received: Bundle, state: Bundle) -> Validation:
+    """A point on the learning curves. Of several candidates, the one with the least loss counts."""
+    client, shared = solver.client, received.tensors.get("shared")
+    candidates = list(solver.candidates(received, state).values())
+    scored = {id(w): w for w in (*candidates, shared) if w is not None}
+    scores = {key: client.score(weights, client.rows.val) for key, weights in scored.items()}
+    best = max((scores[id(w)] for w in candidates), key=lambda s: goodness("loss", s["loss"]))
+    if shared is None:
+        return Validation(scores={"federated": best})
+    return Validation(scores={"federated": best, "global": scores[id(shared)]})
+
+
+def compare(solver: Solver, request: Request, received: Bundle, state: Bundle) -> Comparison:
+    """Under DP the client still trains alone now, but its gaps stay at home."""
+    _, gaps = _contest(solver, request, received, state)
+    if solver.client.config.private:
+        return Comparison(gaps={})
+    return Comparison(gaps=lie(gaps) if is_hostile(solver.client, request) else gaps)
+
+
+def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) -> FinalEvaluation:
+    """Choose on validation rows, store the choice, and only then look at the test rows."""
+    client = solver.client
+    contenders, gaps = _contest(solver, request, received, state)
+    variant = choose(
+        [name for name in contenders if name.startswith(_VARIANT)], gaps, request.priors
+    )
+    roles: dict[str, Choice] = {variant: "federated", "global": "global", "alone": "alone"}
+    roles = {name: role for name, role in roles.items() if name in contenders}
+    chosen = roles[choose(list(roles), gaps, request.priors)]
+    schema, y = client.schema, client.rows.test.y
+    trials: dict[Role, ScoredModel] = {
+        role: ScoredModel(*contenders[name], schema) for name, role in roles.items()
+    }
+    final, federated = trials[chosen], trials["federated"]
+    store_final(final, federated)
+    if schema.peers:
+        federated.model().save(client.folder, EMBEDDING_FILE)
+    trials = {"final": final, **trials}
+    verdict = FinalEvaluation(
+        chosen=chosen,
+        variant=variant.removeprefix(_VARIANT),
+        digest=digest(federated.weights),
+        val={role: trial.val for role, trial in trials.items()},
+        test={role: trial.test for role, trial in trials.items()},
+        gain=gain_between(
+            final.comparable, trials["alone"].comparable, y, schema, client.rows.test.groups
+        )
+        if "alone" in trials
+        else None,
+        threshold=final.decision.threshold,
+        calibration=calibration(final.tested, y, schema),
+        privacy=_spent(client),
+        widths=_at_each_width(solver, received, state),
+        peers=help_from_peers(client, federated.weights, federated.decision),
+    )
+    _keep(client, verdict)
+    return disclosed(client, verdict)
+
+
+def store_final(final: ScoredModel, federated: ScoredModel) -> None:
+    """Store `final` and, if a later run could not start from it, `federated` for that purpose."""
+    folder, own, run = final.client.folder, final.client.schema, federated.client.schema
+    if own.model_copy(update={"class_weights": run.class_weights}) == run:
+        (folder / START_FILE).unlink(missing_ok=True)
+    else:
+        federated.model().save(folder, START_FILE)
+    final.model().save(folder)
+
+
+def disclosed(client: Client, verdict: FinalEvaluation) -> FinalEvaluation:
+    if client.config.private:
+        return verdict.model_copy(update={"digest": None, "threshold": None, "calibration": []})
+    return verdict
+
+
+def _at_each_width(solver: Solver, received: Bundle, state: Bundle) -> dict[str, Scores]:
+    """Scores a nested model's slices, and stores those that are within the client's own width."""
+    scores = {}
+    for width in widths_in(received.tensors):
+        client = solver.client.at_width(width)
+        (weights,) = type(solver)(client).candidates(received, state).values()
+        trial = ScoredModel(client, weights)
+        scores[label(width)] = trial.test
+        if width <= solver.client.config.model.width:
+            trial.model().save(client.folder, file_at(width))
+    return scores
+
+
+def _spent(client: Client) -> Spent | None:
+    privacy = client.config.privacy
+    return client.ledger.spent(privacy.delta) if isinstance(privacy, DpSgd) else None
+
+
+def _keep(client: Client, verdict: FinalEvaluation) -> None:
+    train, val, test = client.rows
+    classes = client.schema.classes
+    counts = np.bincount(train.y, minlength=len(classes)).tolist() if classes else []
+    ClientResult(
+        client=client.name,
+        config=client.config,
+        encoding=client.schema,
+        rows=RowCounts(train=len(train), val=len(val), test=len(test)),
+        labels=dict(zip(classes, counts, strict=True)),
+        verdict=verdict,
+        split=client.source.split_rule(client.name),
+    ).save(client.folder)
+
+
+def _contest(
+    solver: Solver, request: Request, received: Bundle, state: Bundle
+) -> tuple[dict[str, tuple[Client, Weights]], dict[str, Gap]]:
+    """The contenders, and their gaps to `alone` or, without a baseline, to the first of them.
+
+    Each comes with the client whose schema it takes.
+    """
+    client, val = solver.client, solver.client.rows.val
+    models = {_VARIANT + name: w for name, w in solver.candidates(received, state).items()}
+    outputs = {}
+    if client.config.algorithm.last_epochs:
+        for slot, name in enumerate(models):
+            models[name], outputs[name] = last_pass(client, models[name], slot)
+    if "shared" in received.tensors:
+        models["global"] = received.tensors["shared"]
+    for name, weights in models.items():
+        if name not in outputs:
+            outputs[name] = client.outputs(weights, val)
+    contenders = {name: (client, weights) for name, weights in models.items()}
+    losses = {name: client.costs(own, val.y) for name, own in outputs.items()}
+    if client.config.baseline:
+        alone = train_alone(client, request.rounds_trained)
+        contenders["alone"], losses["alone"] = (alone.client, alone.weights), alone.val_costs
+    reference = losses.get("alone", next(iter(losses.values())))
+    gaps = {name: Gap.between(own, reference) for name, own in losses.items()}
+    return contenders, {name: gap for name, gap in gaps.items() if gap is not None}

@@ -1,0 +1,140 @@
+"""The model that a client ends with, in one file with all that is needed to use it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import ValidationError
+from torch import nn
+
+from client_app.training.trainer import Trainer
+from sarto_core.bundle import Bundle, Weights, digest
+from sarto_core.config import Config, from_stored
+from sarto_core.config.data import TableData
+from sarto_core.data.schema import Schema
+from sarto_core.data.tables.inputs import TableInputs
+from sarto_core.errors import UserError
+from sarto_core.evaluation.calibration import Calibration
+from sarto_core.methods.widths import label
+from sarto_core.models import build_model
+from sarto_core.models.coordination import WEIGHT
+from sarto_core.models.parts import constant_tensors
+from sarto_core.storage import damaged
+
+FILE = "model.safetensors"
+EMBEDDING_FILE = "embedding.safetensors"
+"""The model whose outputs the peers have learned to read, even if the client itself uses another."""
+START_FILE = "start.safetensors"
+"""What `init` starts from in place of a final model that encodes rows in its own way."""
+
+
+@dataclass(frozen=True)
+class FinalModel:
+    client: str
+    config: Config
+    schema: Schema
+    weights: Weights
+    decision: Calibration = field(default_factory=Calibration)
+    body: Weights = field(default_factory=dict)
+    """With `model.freeze`, the part that never trained. Clients in one folder share a file of it."""
+    plain_attention: bool = True
+    """A file without this was scored by torch's shortcut, which zeroes a transformer's padding."""
+
+    @property
+    def all_weights(self) -> Weights:
+        return {f"body.{name}": tensor for name, tensor in self.body.items()} | self.weights
+
+    @property
+    def uses_peers(self) -> bool:
+        """Not if it is the model that was trained alone."""
+        return WEIGHT in self.weights and bool(self.weights[WEIGHT].any())
+
+    def save(self, folder: Path, file: str = FILE) -> None:
+        values: dict[str, Any] = {
+            "client": self.client,
+            "config": self.config.model_dump(mode="json"),
+            "schema": self.schema.model_dump(mode="json"),
+            "decision": self.decision.model_dump(mode="json"),
+            "plain_attention": self.plain_attention,
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        if self.body:
+            values["body"] = digest(self.body)[:16]
+            if not (path := _body_file(folder, values["body"])).exists():
+                Bundle({"body": self.body}).save(path)
+        Bundle({"final": self.weights}, values).save(folder / file)
+
+    @classmethod
+    def load(cls, folder: Path, file: str = FILE) -> Self:
+        stored = Bundle.load(folder / file)
+        try:
+            config = from_stored(stored.values["config"])
+            return cls(
+                stored.values["client"],
+                config,
+                _with_styles(Schema.model_validate(stored.values["schema"]), config),
+                stored.tensors["final"],
+                Calibration.model_validate(stored.values["decision"]),
+                _load_body(folder, stored.values["body"]) if "body" in stored.values else {},
+                stored.values.get("plain_attention", False),
+            )
+        except (KeyError, ValidationError) as error:
+            raise damaged(folder / file, "it is not a client's final model") from error
+
+    def module(self) -> nn.Module:
+        """On the CPU, in evaluation mode. It takes what `schema.inputs.prepare` gives."""
+        model = build_model(
+            self.config.model,
+            self.schema,
+            self.config.seed,
+            blank=True,
+            plain_attention=self.plain_attention,
+        )
+        built = model.state_dict()
+        constants = {name: built[name] for name in constant_tensors(model)}
+        model.load_state_dict(constants | self.all_weights)
+        return model.eval()
+
+    def outputs(self, x: np.ndarray, peers: np.ndarray | None = None) -> np.ndarray:
+        """Logits or standardised values, for what `schema.inputs.encode` gives."""
+        trainer = Trainer(self.module(), self.schema, self.config.train, torch.device("cpu"))
+        x = np.require(x, None, ["C", "W"]) if isinstance(x, np.ndarray) else x
+        return trainer.outputs(self.weights, x, peers)
+
+
+def file_at(width: float) -> str:
+    """Of a nested model's slice."""
+    return f"width-{label(width)}.safetensors"
+
+
+def load_slice(folder: Path, width: float) -> FinalModel:
+    if (folder / file_at(width)).is_file():
+        return FinalModel.load(folder, file_at(width))
+    held = sorted(path.stem.removeprefix("width-") for path in folder.glob("width-*.safetensors"))
+    fix = (
+        f"Choose from {', '.join(held)}" if held else "Leave it out, or train with algorithm=fjord"
+    )
+    raise UserError(f"--width {width:g}: this client has no model of that width. {fix}.")
+
+
+def _with_styles(schema: Schema, config: Config) -> Schema:
+    """Format 1 stored no style for a table's columns. Its settings say what they can."""
+    inputs, data = schema.inputs, config.data
+    if not (isinstance(inputs, TableInputs) and isinstance(data, TableData)) or inputs.styles:
+        return schema
+    styles = dict.fromkeys([*inputs.features, str(data.target)], data.style)
+    return schema.model_copy(update={"inputs": inputs.model_copy(update={"styles": styles})})
+
+
+def _body_file(folder: Path, name: str) -> Path:
+    return folder.parent / f"body-{name}.safetensors"
+
+
+def _load_body(folder: Path, name: str) -> Weights:
+    if not (path := _body_file(folder, name)).is_file():
+        raise UserError(
+            f"{path} is missing. Copy it along with {folder.name}: it is the model's body."
+        )
+    return Bundle.load(path).tensors["body"]

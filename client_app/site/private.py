@@ -1,0 +1,98 @@
+"""A real site in a run with differential privacy: no reply depends on its rows outside ε."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from flwr.app import Context
+
+from client_app.client import Client
+from client_app.passes import Pass
+from client_app.policy import Policy
+from client_app.privacy.ledger import Ledger
+from client_app.privacy.steps import Mechanism
+from client_app.site.deployed import DeployedSite
+from client_app.site.gate import blank
+from client_app.site.private_registration import Registration, private_summary, register
+from client_app.training.trainer import Trainer
+from sarto_core.config.defences import DpSgd
+from sarto_core.data.schema import Schema, Summary
+from sarto_core.errors import UserError
+from sarto_core.evaluation.results import Validation
+from sarto_core.protocol.messages import Header, Setup
+
+if TYPE_CHECKING:
+    from sarto_core.data.tables.keys import Secret
+
+log = logging.getLogger("sarto")
+
+
+class PrivateSite(DeployedSite):
+    """Its row count is noised, and its scores, its choices and the faults in its rows stay at home."""
+
+    def __init__(self, setup: Setup, policy: Policy, folder: Path) -> None:
+        super().__init__(setup, policy, folder)
+        self._tried: set[Trainer] = set()
+
+    def ledger(self, name: str) -> Ledger:
+        return replace(super().ledger(name), count_cost=self._registration.cost)
+
+    def client(
+        self, context: Context, width: float | None = None, encoding: Schema | None = None
+    ) -> Client:
+        if encoding is not None:
+            raise UserError(
+                "Under privacy=dp_sgd all clients share one schema. Choose another algorithm."
+            )
+        client = super().client(context, width)
+        client.noised_rows = self._registration.counts(self.config).train
+        if client.trainer not in self._tried:
+            _try_a_step(client)
+            self._tried.add(client.trainer)
+        return client
+
+    def evaluate(self, kind: type[Header], work: Callable[[], Header]) -> Header:
+        if self._policy.share_scores:
+            return work()
+        try:
+            if kind is not Validation:  # which only the server would see
+                work()
+        except Exception:  # a server could craft a model that fails on one row
+            log.exception("Could not evaluate the run's models. The server is not told.")
+        assert isinstance(self.config.privacy, DpSgd)
+        spent = self.ledger(self._policy.name).spent(self.config.privacy.delta)
+        return cast(Header, blank(kind, spent))
+
+    def new_rows(self, name: str) -> tuple[Path, Path, "Secret"]:
+        raise UserError(
+            "it answers for no new rows under privacy=dp_sgd, which does not cover them."
+        )
+
+    def _register(self) -> Summary:
+        summary = private_summary(self._summary, self._registration, self.config)
+        if self._registration.noise is None and not self.ledger(self._policy.name).sampling_rate():
+            summary.warnings.append(
+                f"{self._policy.name} has too little privacy budget left to count its rows."
+            )
+        return summary
+
+    def _check_rows(self, record: Path) -> None:
+        """Changed rows are no reason to refuse: see `register`."""
+
+    @cached_property
+    def _registration(self) -> Registration:
+        ledger = super().ledger(self._policy.name)
+        return register(self._summary, self.config, self._policy, ledger)
+
+
+def _try_a_step(client: Client) -> None:
+    """Train on made-up rows, so that settings which cannot work fail whatever rows the site has.
+
+    Else a server could select one person's row, and learn from a failure that it is there.
+    """
+    step, mechanism = Pass(client.initial, steps=1), Mechanism(noise=0, rate=1, clip=1)
+    for private in (None, mechanism):  # a private step leaves out a row that fails
+        client.trainer.run(step, client.made_up_rows(), 0.0, 0, private)

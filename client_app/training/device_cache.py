@@ -1,0 +1,62 @@
+"""Keeps clients' rows on an accelerator, so that a step copies nothing to it but row numbers."""
+
+import weakref
+
+import numpy as np
+import torch
+
+from sarto_core.data.content_split import SplitRule
+from sarto_core.data.rows import Source, Splits
+from sarto_core.data.schema import Schema, Summary
+
+MOST_BYTES = 1 << 30
+"""For each process. Rows beyond this are sent for each message, or batch by batch."""
+
+
+class DeviceCache:
+    """Copies of arrays on a device. Each lasts as long as its array."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._copies: dict[int, torch.Tensor] = {}
+
+    def copy_of(self, array: np.ndarray) -> torch.Tensor | None:
+        """`None` for rows that are too many or that stay in a file."""
+        if not _fits(array):
+            return None
+        if (key := id(array)) not in self._copies:
+            own = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+            self._copies[key] = own.to(self._device, non_blocking=self._device.type == "cuda")
+            weakref.finalize(array, self._copies.pop, key)
+        return self._copies[key]
+
+
+class HeldSource(Source):
+    """Gives the same arrays in every round, and so keeps their copies alive."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._room = source, MOST_BYTES
+        self._held: dict[str, tuple[Schema, Splits]] = {}
+        self.names = source.names
+
+    def local_schema(self, client: str, schema: Schema) -> Schema:
+        return self._source.local_schema(client, schema)
+
+    def split_rule(self, client: str) -> SplitRule | None:
+        return self._source.split_rule(client)
+
+    def summary(self, client: str) -> Summary:
+        return self._source.summary(client)
+
+    def rows(self, client: str, schema: Schema) -> Splits:
+        if client in self._held:
+            held_as, rows = self._held[client]
+            return rows if held_as == schema else self._source.rows(client, schema)
+        rows = self._source.rows(client, schema)
+        if (size := sum(own.x.nbytes for own in rows if _fits(own.x))) <= self._room:
+            self._held[client], self._room = (schema, rows), self._room - size
+        return rows
+
+
+def _fits(array: object) -> bool:
+    return isinstance(array, np.ndarray) and array.nbytes <= MOST_BYTES

@@ -1,0 +1,107 @@
+"""Expands a sweep into cells, and says what each swept key means for the table."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from sarto.experiments.sweeps import MOST_CELLS, Grid, Sweep
+from sarto_core.config import Config, compose
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.groups import choices, group_names, read_choice
+from sarto_core.errors import UserError
+
+_NAMES_A_METHOD = ("algorithm", "aggregator")
+_TUNED = ("algorithm.", "aggregator.", "train.")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run. Cells that differ only in `setting` compete, on validation rows, for one row."""
+
+    scenario: str
+    method: str
+    setting: str
+    config: Config
+
+    def __str__(self) -> str:
+        parts = self.scenario, self.method, self.setting, f"seed={self.config.seed}"
+        return ", ".join(filter(None, parts))
+
+
+def expand(sweep: Sweep, tune: Collection[str], show: Collection[str]) -> list[Cell]:
+    """Every cell's configuration is checked here, before any of them runs."""
+    grids = {
+        (scenario, method): sweep.common | setting | own | sweep.given
+        for scenario, setting in sweep.scenarios.items()
+        for method, own in sweep.methods.items()
+    }
+    if (count := sum(math.prod(map(len, grid.values())) for grid in grids.values())) > MOST_CELLS:
+        raise UserError(
+            f"This sweep has {count:,} cells, and the limit is {MOST_CELLS:,}. Divide it."
+        )
+    if idle := {*tune, *show} - {key for grid in grids.values() for key in grid}:
+        raise UserError(f"{min(idle)} is to be tuned or shown, but is not swept. Give it values.")
+    cells: dict[tuple[str, str, str], Cell] = {}
+    used: set[str] = set()
+    for (scenario, method), grid in grids.items():
+        for settings in _combinations(grid, sweep.methods[method].keys()):
+            used |= settings.keys()
+            config = compose(settings)
+            swept = {k: v for k, v in settings.items() if len(grid[k]) > 1 and k != "seed"}
+            cell = _place(config, swept, scenario, method, tune, show)
+            if cell.setting and not config.split.val:
+                raise UserError(
+                    f"{cell.setting} would be picked on validation rows, and split.val=0 leaves none. "
+                    "Raise split.val, or give each value a row with --show KEY."
+                )
+            cells.setdefault((cell.scenario, cell.method, config.model_dump_json()), cell)
+    for grid in grids.values():
+        if grid.keys() - used:  # no cell takes some key: have that refused in the usual words
+            compose({key: values[0] for key, values in grid.items()})
+    return list(cells.values())
+
+
+def _combinations(grid: Grid, own: Collection[str]) -> Iterator[dict[str, Any]]:
+    """Each without the keys that are there for other cells, as `algorithm.lam` is beside FedAvg."""
+    for values in product(*grid.values()):
+        settings = dict(zip(grid, values, strict=True))
+        yield {
+            key: value for key, value in settings.items() if key in own or _applies(key, settings)
+        }
+
+
+def _applies(key: str, settings: Mapping[str, Any]) -> bool:
+    group, _, leaf = key.partition(".")
+    algorithm = AlgorithmFile.named(str(settings["algorithm"])) if "algorithm" in settings else None
+    if algorithm and group == "aggregator" and group in algorithm.refuses:
+        return False
+    if not leaf or group not in settings or group not in group_names():
+        return True
+    if algorithm and group == "algorithm":
+        return leaf in algorithm.defaults
+    return settings[group] not in choices(group) or leaf in read_choice(group, settings[group])
+
+
+def _place(
+    config: Config,
+    swept: Mapping[str, Any],
+    scenario: str,
+    method: str,
+    tune: Collection[str],
+    show: Collection[str],
+) -> Cell:
+    scenarios, methods, settings = [scenario], [method or Path(config.algorithm.name).stem], []
+    for key, value in swept.items():
+        if key in tune or (key.startswith(_TUNED) and key not in show):
+            settings.append(f"{key}={value}")
+        elif key == "algorithm":
+            methods.append(Path(value).stem if method else "")
+        elif key.startswith(_NAMES_A_METHOD):
+            methods.append(f"{key}={value}")
+        else:
+            scenarios.append(f"{key}={value}")
+    labels = (" ".join(filter(None, parts)) for parts in (scenarios, methods, settings))
+    return Cell(next(labels), next(labels), next(labels), config)

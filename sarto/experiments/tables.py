@@ -1,0 +1,122 @@
+"""A comparison's one table, as text, CSV and LaTeX."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich.filesize import decimal
+
+from sarto.experiments.ranking import Row
+from sarto_core.evaluation.metrics import LOWER_IS_BETTER
+from sarto_core.names import printable, spreadsheet_text
+
+TITLES = (
+    "method",
+    "federated",
+    "final",
+    "worst decile",
+    "worse than alone",
+    "bytes",
+    "seconds",
+    "seeds",
+    "picked",
+)
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+
+def by_scenario(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """Under a heading that names the scenario and its score."""
+    blocks: dict[str, list[Row]] = {}
+    for row in rows:
+        score = f"test {row.metric.replace('_', ' ')}" + ", %" * (row.metric not in LOWER_IS_BETTER)
+        parts = printable(row.scenario), score if row.metric else ""
+        blocks.setdefault(": ".join(filter(None, parts)), []).append(row)
+    return blocks
+
+
+def cells(row: Row) -> list[str]:
+    def score(value: float | None, spread: float | None = None) -> str:
+        error = row.metric in LOWER_IS_BETTER
+        shown = [
+            f"{v:.{digits}g}" if error else f"{100 * v:.1f}"
+            for v, digits in ((value, 4), (spread, 2))
+            if v is not None
+        ]
+        return " ± ".join(shown) or "-"
+
+    return [
+        printable(row.method),
+        score(row.federated, row.federated_spread) if row.seeds else "failed",
+        score(row.final, row.final_spread),
+        score(row.worst_decile),
+        "-" if row.worse_than_alone is None else f"{row.worse_than_alone:.0%}",
+        "-" if row.bytes is None else decimal(round(row.bytes)).removesuffix(" bytes"),
+        "-" if row.seconds is None else f"{row.seconds:.1f}",
+        str(row.seeds),
+        printable(row.setting),
+    ]
+
+
+def _columns(rows: Sequence[Row]) -> int:
+    return len(TITLES) - (not any(row.setting for row in rows))
+
+
+def as_text(rows: Sequence[Row]) -> str:
+    count = _columns(rows)
+    widths = [max(map(len, column)) for column in zip(TITLES, *map(cells, rows), strict=True)]
+
+    def line(texts: Sequence[str]) -> str:
+        words = (0, len(TITLES) - 1)
+        padded = (
+            text.ljust(widths[n]) if n in words else text.rjust(widths[n])
+            for n, text in enumerate(texts[:count])
+        )
+        return "  ".join(padded).rstrip()
+
+    blocks = [
+        "\n".join([heading, line(TITLES), *(line(cells(row)) for row in block)])
+        for heading, block in by_scenario(rows).items()
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def as_records(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    return [{key: value for key, value in asdict(row).items() if key != "runs"} for row in rows]
+
+
+def as_csv(records: Sequence[dict[str, Any]]) -> str:
+    file = io.StringIO()
+    writer = csv.DictWriter(file, list(records[0]), lineterminator="\n")
+    writer.writeheader()
+    for record in records:
+        writer.writerow(
+            {k: spreadsheet_text(v) if isinstance(v, str) else v for k, v in record.items()}
+        )
+    return file.getvalue()
+
+
+def as_latex(rows: Sequence[Row]) -> str:
+    """A `tabular` for the booktabs package."""
+    count, escapes = _columns(rows), str.maketrans(_LATEX)
+
+    def line(texts: Sequence[str]) -> str:
+        return " & ".join(text.translate(escapes) for text in texts[:count]) + r" \\"
+
+    lines = [rf"\begin{{tabular}}{{{'lrrrrrrrl'[:count]}}}", r"\toprule", line(TITLES)]
+    for heading, block in by_scenario(rows).items():
+        title = rf"\multicolumn{{{count}}}{{l}}{{\emph{{{heading.translate(escapes)}}}}} \\"
+        lines += [r"\midrule", title, *(line(cells(row)) for row in block)]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])

@@ -1,0 +1,64 @@
+"""Writes a client's final model in forms that run without sarto."""
+
+import logging
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import safetensors.torch
+
+from client_app.saved_model import FinalModel
+from sarto.inference.export.description import describe, readme
+from sarto_core.data import words
+from sarto_core.data.image_files import pixels
+from sarto_core.data.tables import dates, numbers, spelling
+from sarto_core.errors import UserError
+from sarto_core.storage import write_json, write_text
+
+log = logging.getLogger("sarto")
+_READERS = {
+    "image": {"pixels.py": pixels},
+    "array": {"pixels.py": pixels},
+    "text": {"words.py": words},
+    "table": {"cell_spelling.py": spelling, "cell_numbers.py": numbers, "cell_dates.py": dates},
+}
+
+
+def export(model: FinalModel, to: Path) -> Path:
+    if missing := [name for name in ("onnx", "onnxscript") if find_spec(name) is None]:
+        raise UserError(f"Exporting needs {missing[0]}. Install it: pip install 'sarto[export]'")
+    if to.exists() and (not to.is_dir() or any(to.iterdir())):
+        raise UserError(f"--to: {to} already exists and is never overwritten. Choose a new folder.")
+    if model.schema.values > 1:
+        raise UserError(
+            "An export predicts one number for a row. Use `sarto predict`, or data.outputs=1."
+        )
+    if model.uses_peers:
+        log.warning(
+            "Warning: an export answers without the peers, so less well than in the report."
+        )
+    from sarto.inference.export.graph import onnx_model
+
+    graph = onnx_model(model)
+    tensors = {name: own.contiguous().clone() for name, own in model.module().state_dict().items()}
+    try:
+        to.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=to if to.exists() else to.parent, prefix=".export") as scratch:
+            made = Path(scratch, "made")
+            made.mkdir()
+            (made / "model.onnx").write_bytes(graph.SerializeToString())
+            (made / "model.safetensors").write_bytes(safetensors.torch.save(tensors))
+            write_json(made / "model.json", describe(model))
+            write_text(made / "README.md", readme(model))
+            shutil.copyfile(Path(__file__).with_name("standalone.py"), made / "predict.py")
+            for name, reader in _READERS.get(model.schema.inputs.kind, {}).items():
+                shutil.copyfile(str(reader.__file__), made / name)
+            # An empty folder may be a mount or someone's working directory, so it is filled.
+            for path in sorted(made.iterdir()) if to.exists() else [made]:
+                shutil.move(path, to)
+    except OSError as error:
+        raise UserError(
+            f"--to: cannot write {to} ({error.strerror}). Choose a place that you can write to."
+        ) from error
+    return to

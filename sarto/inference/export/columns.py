@@ -1,0 +1,77 @@
+"""A table's encoding as ONNX steps: scaling, missing values, seasons and one-hot categories."""
+
+import numpy as np
+from onnx import TensorProto, ValueInfoProto, helper
+
+from sarto.inference.export.nodes import Nodes
+from sarto_core.config.tables import CategoryFeature, DateFeature
+from sarto_core.data.tables.inputs import TableInputs
+from sarto_core.data.tables.spelling import find_labels, key_among
+
+Block = tuple[str, list[int]]
+"""A matrix, and where in the network's input each of its columns belongs."""
+
+
+def encode_columns(nodes: Nodes, inputs: TableInputs, out: str) -> list[ValueInfoProto]:
+    """Add the steps from `numbers` and `categories` to `out`, and return those two inputs."""
+    features = list(inputs.features.values())
+    starts = np.cumsum([0, *(feature.width for feature in features)]).tolist()
+    numbers, categories = [], []
+    for feature, start in zip(features, starts, strict=False):
+        if isinstance(feature, CategoryFeature):
+            categories.append((feature, start))
+        else:
+            numbers.append((feature, start))
+    blocks = _scaled(nodes, numbers, inputs.clip) if numbers else []
+    blocks += [_one_hot(nodes, column, *placed) for column, placed in enumerate(categories)]
+    floats = [nodes("Cast", matrix, to=TensorProto.FLOAT) for matrix, _ in blocks]
+    order = np.argsort([place for _, places in blocks for place in places])
+    nodes("Gather", nodes("Concat", *floats, axis=1), order, axis=1, out=out)
+    given: dict[str, tuple[int, list]] = {
+        "numbers": (TensorProto.DOUBLE, numbers),
+        "categories": (TensorProto.STRING, categories),
+    }
+    return [
+        helper.make_tensor_value_info(name, kind, ["rows", len(columns)])
+        for name, (kind, columns) in given.items()
+        if columns
+    ]
+
+
+def _scaled(nodes: Nodes, placed: list, clip: float) -> list[Block]:
+    def zero_where_missing(matrix: str) -> str:
+        return nodes("Where", nodes("IsNaN", matrix), 0.0, matrix)
+
+    centred = nodes("Sub", "numbers", [feature.mean for feature, _ in placed])
+    scaled = zero_where_missing(nodes("Div", centred, [feature.std for feature, _ in placed]))
+    blocks = [(nodes("Clip", scaled, -clip, clip), [start for _, start in placed])]
+    for column, (feature, start) in enumerate(placed):
+        cycles = feature.cycles if isinstance(feature, DateFeature) else []
+        if feature.flag_missing or cycles:
+            values = nodes("Gather", "numbers", [column], axis=1)
+        if feature.flag_missing:
+            blocks.append((nodes("IsNaN", values), [start + 1]))
+        if cycles:
+            # A cosine is a later sine; some runtimes have no Cos for doubles.
+            angles = nodes("Mul", values, np.repeat(2 * np.pi / np.array(cycles), 2))
+            waves = nodes("Sin", nodes("Add", angles, [0, np.pi / 2] * len(cycles)))
+            end = start + feature.width
+            blocks.append((zero_where_missing(waves), list(range(end - 2 * len(cycles), end))))
+    return blocks
+
+
+def _one_hot(nodes: Nodes, column: int, feature: CategoryFeature, start: int) -> Block:
+    names, key = feature.categories, key_among(feature.categories, exact=feature.exact)
+    spellings = [own for name in (*names, *feature.aliases) for own in (name, key(name))]
+    found = find_labels(spellings, names, feature.aliases, exact=feature.exact)
+    places = dict(zip(spellings, found, strict=True))
+    number = nodes(
+        "LabelEncoder",
+        nodes("Gather", "categories", [column], axis=1),
+        domain="ai.onnx.ml",
+        keys_strings=list(places),
+        values_int64s=list(places.values()),
+        default_int64=-1,
+    )
+    each = np.arange(feature.width)
+    return nodes("Equal", number, each), (start + each).tolist()

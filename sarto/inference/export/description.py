@@ -1,0 +1,96 @@
+"""The `model.json` and the `README.md` of an export."""
+
+from typing import Any
+
+from client_app.saved_model import FinalModel
+from sarto_core import __version__
+from sarto_core.data.images import ImageInputs
+from sarto_core.data.schema import Schema
+from sarto_core.data.tables.inputs import TableInputs
+from sarto_core.names import spreadsheet_text
+
+_README = """\
+# A model exported by sarto
+
+    pip install onnxruntime pandas{extra}
+    python predict.py {example}
+
+| file | holds |
+| --- | --- |
+| `predict.py` | the command above, and a function `predict` that you can import |
+| `model.onnx` | preprocessing, network, calibration and threshold, for any ONNX runtime |
+| `model.json` | the client, the inputs in order, the classes, and every constant of the graph's own steps |
+| `model.safetensors` | the network's weights alone, by their names in PyTorch |
+
+## `model.onnx`
+
+| name | type | holds |
+| --- | --- | --- |
+{rows}
+"""
+_TENSORS = {
+    "images": "float, rows × height × width × channels | pixels, as the data set stores them; "
+    "`pixels.py` makes them of an image file",
+    "values": "float, rows × the shape of `inputs.values` in `model.json` | as in training",
+    "tokens": "int64, rows × the shape of `inputs.tokens` in `model.json` | as in training, filled "
+    "up with 0; for a model of texts, `words.py` makes them",
+    "numbers": "double, rows × columns | the columns of `inputs.numbers` in `model.json`, in their "
+    "own units, after `encoding.rules`; 1 for yes and 0 for no; dates as days since 1970-01-01 "
+    "UTC; NaN where missing",
+    "categories": "string, rows × columns | the columns of `inputs.categories`, spelled as in "
+    "`encoding` or in lower case; any other text counts as missing",
+}
+_EXAMPLES = {"table": "rows.csv", "image": "image.png    # or images.npy", "text": "lines.txt"}
+_OUTPUTS = {
+    "regression": ["| `prediction` (out) | double, rows | in the target's own units |"],
+    "classification": [
+        "| `prediction` (out) | string, rows | the predicted class |",
+        "| `probabilities` (out) | double, rows × classes | in the order of `classes` |",
+    ],
+}
+
+
+def describe(model: FinalModel) -> dict[str, Any]:
+    schema = model.schema
+    about: dict[str, Any] = {
+        "version": __version__,
+        "client": model.client,
+        "task": schema.task,
+        "target": schema.target and schema.target.column,
+        "classes": schema.classes,
+        "classes_in_csv": {name: spreadsheet_text(name) for name in schema.classes},
+        "inputs": graph_inputs(schema),
+        "encoding": schema.inputs.model_dump(mode="json"),
+        "model": model.config.model.model_dump(mode="json", exclude={"weights"}),
+    }
+    if schema.task == "regression":
+        about |= {"target_mean": schema.target_mean, "target_std": schema.target_std}
+    else:
+        about |= model.decision.model_dump(mode="json")
+    if isinstance(schema.inputs, TableInputs):
+        about["text_encoding"] = getattr(model.config.data, "encoding", None) or "utf-8-sig"
+    return about
+
+
+def readme(model: FinalModel) -> str:
+    inputs = graph_inputs(model.schema)
+    rows = [f"| `{name}` (in) | {_TENSORS[name]} |" for name in inputs]
+    kind = model.schema.inputs.kind
+    example, extra = _EXAMPLES.get(kind, "rows.npy"), " pillow" if kind == "image" else ""
+    return _README.format(
+        example=example, extra=extra, rows="\n".join(rows + _OUTPUTS[model.schema.task])
+    )
+
+
+def graph_inputs(schema: Schema) -> dict[str, list]:
+    inputs = schema.inputs
+    if isinstance(inputs, ImageInputs):
+        return {"images": [inputs.height, inputs.width, inputs.channels]}
+    if not isinstance(inputs, TableInputs):
+        return {"values" if inputs.kind == "array" else "tokens": list(inputs.shape)}
+    columns: dict[str, list] = {}
+    for name, feature in inputs.features.items():
+        columns.setdefault("categories" if feature.type == "category" else "numbers", []).append(
+            name
+        )
+    return columns

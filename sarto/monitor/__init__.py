@@ -1,0 +1,1 @@
+"""What a user sees of a run: progress, the closing summary and TensorBoard events."""

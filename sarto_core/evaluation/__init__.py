@@ -1,0 +1,1 @@
+"""Metrics, calibration, model selection, confidence intervals and the result types."""

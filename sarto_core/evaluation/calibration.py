@@ -1,0 +1,113 @@
+"""From a classifier's outputs to calibrated probabilities and a predicted class.
+
+Training with class weights w multiplies each class's odds by its w. So the probabilities are
+
+    softmax(scale · outputs − log w + offset),
+
+where `scale` is fitted on validation rows, since a model is too sure of its training rows. Two
+classes also get an `offset`, fitted on both: a few validation rows say little about how rare a class is.
+"""
+
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field
+
+from sarto_core.config.fields import Positive, Section
+from sarto_core.data.schema import Schema
+
+Seen = tuple[np.ndarray, np.ndarray]
+"""A model's outputs for some rows, and their labels."""
+
+# Standard deviations of the normal priors, in logits.
+_LOG_SCALE_PRIOR = 0.5
+_OFFSET_PRIOR = 0.5
+_CUT_PRIOR = 0.5
+
+
+def log_softmax(outputs: np.ndarray) -> np.ndarray:
+    shifted = outputs.astype(np.float64) - outputs.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+class Calibration(Section):
+    """The default is the model as it was trained: a plain softmax, and its largest output."""
+
+    scale: Positive = 1.0
+    shift: list[float] = Field(default_factory=lambda: [0.0])
+    """Added to each class's scaled output."""
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Of two classes, the second is predicted where its probability is above this."""
+
+    def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return log_softmax(self.scale * outputs.astype(np.float64) + self.shift)
+
+    def predicted(self, outputs: np.ndarray) -> np.ndarray:
+        if self.threshold is None:
+            return outputs.argmax(axis=1)
+        return (np.exp(self.log_probabilities(outputs)[:, 1]) > self.threshold).astype(np.int64)
+
+    @classmethod
+    def fit(cls, val: Seen, train: Seen, schema: Schema) -> Self:
+        """There may be no validation rows. `train` is used only for two classes."""
+        if schema.task == "regression" or not all(
+            np.isfinite(own[0]).all() for own in (val, train)
+        ):
+            return cls()
+        outputs, y = val[0].astype(np.float64), val[1]
+        unweight = -np.log(schema.class_weights or np.ones(schema.outputs))
+        scale, shift = _calibrate(outputs, y, unweight)
+        if schema.outputs != 2:
+            return cls(scale=scale, shift=shift.tolist())
+        both = np.concatenate([outputs, train[0]]), np.concatenate([y, train[1]])
+        scale, shift = _calibrate(*both, unweight, scale)
+        threshold = 0.5
+        if schema.metric not in ("accuracy", "loss"):
+            # For true probabilities, the best balanced accuracy is at the positives' own share.
+            odds = (np.sum(train[1] == 1) + 1) / (np.sum(train[1] == 0) + 1)
+            log_odds = scale * (outputs[:, 1] - outputs[:, 0]) + shift[1] - shift[0]
+            threshold = float(1 / (1 + np.exp(-_balanced_cut(log_odds, y, np.log(odds)))))
+        return cls(scale=scale, shift=shift.tolist(), threshold=threshold)
+
+
+def _calibrate(
+    outputs: np.ndarray, y: np.ndarray, base: np.ndarray, scale: float | None = None
+) -> tuple[float, np.ndarray]:
+    """Platt scaling for two classes and temperature scaling for more, at the posterior's mode."""
+    from scipy.optimize import minimize
+
+    positive = np.array([0.0, 1.0]) if len(base) == 2 else np.zeros(len(base))
+    # A model that fits its rows closely feels its class weights less than the formula says.
+    spread = np.array([_LOG_SCALE_PRIOR, _OFFSET_PRIOR + np.ptp(base) / 4])
+    rows = np.arange(len(y))
+
+    def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = np.exp(point[0]) * outputs
+        fitted = log_softmax(scaled + base + point[1] * positive)
+        residual = np.exp(fitted)
+        residual[rows, y] -= 1
+        gradient = np.array([(residual * scaled).sum(), (residual * positive).sum()])
+        prior = ((point / spread) ** 2).sum() / 2
+        return prior - fitted[rows, y].sum(), gradient + point / spread**2
+
+    bounds = [(-8, 3) if scale is None else (np.log(scale),) * 2, (-20, 20)]
+    best = minimize(cost, np.zeros(2), jac=True, method="L-BFGS-B", bounds=bounds).x
+    return float(np.exp(best[0])), base + best[1] * positive
+
+
+def _balanced_cut(margins: np.ndarray, y: np.ndarray, expected: float) -> float:
+    """The mean of all cuts, each weighted by `prior · exp(−its mistakes)`.
+
+    Mistakes are counted as if both classes had the harmonic mean of their rows. The best cut would
+    hug the lowest of a handful of positives; this stays near `expected` until there are dozens.
+    """
+    negatives, positives = np.sort(margins[y == 0]), np.sort(margins[y == 1])
+    if not len(negatives) or not len(positives):
+        return expected
+    steps = np.linspace(-12, 12, 961)
+    cuts = expected + _CUT_PRIOR * steps
+    missed = np.searchsorted(positives, cuts, side="right") / len(positives)
+    false_alarms = 1 - np.searchsorted(negatives, cuts, side="right") / len(negatives)
+    rows = 2 / (1 / len(positives) + 1 / len(negatives))
+    weights = log_softmax((-rows * (missed + false_alarms) - steps**2 / 2)[None])
+    return float(np.exp(weights[0]) @ cuts)

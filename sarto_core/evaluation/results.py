@@ -1,0 +1,159 @@
+"""What a client reports about its models: scores, never rows.
+
+The server trusts none of it, so every field is bounded: no sum or square of them overflows.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from sarto_core.config import Config, from_stored
+from sarto_core.config.fields import Section
+from sarto_core.data.content_split import SplitRule
+from sarto_core.data.schema import RowCounts, Schema
+from sarto_core.evaluation.metrics import LOWER_IS_BETTER, Scores, metrics_for
+from sarto_core.evaluation.selection import Gap
+from sarto_core.privacy import Spent
+from sarto_core.storage import read_record, write_json
+
+RESULT_FILE = "verdict.json"
+MOST_BINS = 10
+_LARGEST = 1e140
+_METRICS = frozenset({*metrics_for(0), *metrics_for(2)})
+
+
+def _possible(scores: Scores) -> Scores:
+    for metric, value in scores.items():
+        if metric not in _METRICS:
+            raise ValueError("a score has an unknown name")
+        if not 0 <= (value or 0) <= (_LARGEST if metric in LOWER_IS_BETTER else 1 + 1e-9):
+            raise ValueError(f"{metric} cannot be {value}")
+    return scores
+
+
+Choice = Literal["federated", "global", "alone"]
+Role = Literal["final", Choice]
+ScoresByRole = dict[Role, Annotated[Scores, AfterValidator(_possible)]]
+Label = Annotated[str, Field(max_length=200)]
+Amount = Annotated[float, Field(ge=-_LARGEST, le=_LARGEST)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+class Validation(Section):
+    scores: ScoresByRole
+
+
+class Comparison(Section):
+    gaps: Annotated[dict[Label, Gap], Field(max_length=1000)]
+
+
+class Gain(Section):
+    """How much better `final` scores than `alone`, with a 95% interval if the rows allow one."""
+
+    value: Amount
+    low: Amount | None = None
+    high: Amount | None = None
+
+    @model_validator(mode="after")
+    def _lies_in_its_interval(self) -> Self:
+        if self.low is None and self.high is None:
+            return self
+        if self.low is None or self.high is None or not self.low <= self.value <= self.high:
+            raise ValueError("a gain must lie between low and high")
+        return self
+
+
+class Bin(Section):
+    """Test rows of like probability: their mean probability, and the share that came true."""
+
+    rows: Annotated[int, Field(ge=1, le=10**12)]
+    predicted: Probability
+    observed: Probability
+
+
+class PeerContribution(Section):
+    """What one peer's embeddings add to the federated model's test score. Above 0 is better."""
+
+    only: Amount
+    """With this peer only, against with none."""
+    added: Amount
+    """With all peers, against with all but this one."""
+    rows: Annotated[int, Field(ge=0, le=10**12)]
+    """The test rows that the peer has too."""
+
+
+class FinalEvaluation(Section):
+    """A client that keeps its scores to itself sends only `chosen`, `variant` and `privacy`.
+
+    A real site in a private run sends only `privacy`.
+    """
+
+    chosen: Choice | None = None
+    variant: Label | None = None
+    """Which of the solver's candidates is the federated model."""
+    digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    val: ScoresByRole = Field(default_factory=dict)
+    test: ScoresByRole = Field(default_factory=dict)
+    gain: Gain | None = None
+    threshold: Probability | None = None
+    calibration: Annotated[list[Bin], Field(max_length=MOST_BINS, default_factory=list)]
+    privacy: Spent | None = None
+    widths: Annotated[
+        dict[Label, Annotated[Scores, AfterValidator(_possible)]],
+        Field(max_length=1000, default_factory=dict),
+    ]
+    """Of a nested model, the test scores at each width that the client could run."""
+    peers: Annotated[
+        dict[Annotated[str, Field(max_length=1000)], PeerContribution],
+        Field(max_length=1000, default_factory=dict),
+    ]
+
+
+class UpdateResponse(Section):
+    """An earlier client's answer to the model that a later batch offers it."""
+
+    taken: bool | None = None
+    """`None` from a real site in a private run."""
+    offered: Annotated[Scores, AfterValidator(_possible)] = Field(default_factory=dict)
+    """That model's test scores, taken or not."""
+    verdict: FinalEvaluation
+    """As it now stands."""
+
+
+class ClientResult(Section):
+    """What a client keeps beside its model: enough for a report, with no server."""
+
+    client: str
+    config: Config
+    encoding: Schema
+    rows: RowCounts
+    labels: dict[str, int]
+    verdict: FinalEvaluation
+    split: SplitRule | None = None
+    taken_after: int | None = None
+    """The run's round at which it last took an offered model."""
+
+    @field_validator("config", mode="before")
+    @classmethod
+    def _as_stored(cls, value: object) -> object:
+        return from_stored(value) if isinstance(value, dict) else value
+
+    def as_results(self) -> dict[str, Any]:
+        """The part of `results.json` that is this client's."""
+        entry = {"rows": self.rows.model_dump(), "honest": True, **self.verdict.model_dump()}
+        return {
+            "status": "finished",
+            "algorithm": Path(self.config.algorithm.name).stem,
+            "seed": self.config.seed,
+            "rounds": self.config.rounds,
+            "metric": self.encoding.metric,
+            "clients": {self.client: entry},
+        }
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / RESULT_FILE, self.model_dump(mode="json"))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return read_record(folder / RESULT_FILE, cls)

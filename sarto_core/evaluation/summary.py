@@ -1,0 +1,197 @@
+"""Says what the clients' gains amount to. The terminal and the report use the same words."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from statistics import fmean, stdev
+from typing import Any
+
+from sarto_core.evaluation.intervals import FEWEST_ROWS, t_margin
+from sarto_core.evaluation.metrics import LOWER_IS_BETTER
+from sarto_core.evaluation.results import Gain
+
+_TOO_WIDE = 0.1
+"""An interval tells nothing if it reaches this far each way: 10 points, or a tenth of the error."""
+_NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "rmse": "RMSE", "mae": "MAE"}
+
+
+class Outcome(Enum):
+    BETTER = "better"
+    UNCLEAR = "no clear gain"
+    TOO_FEW = "too few rows to tell"
+    KEPT = "kept alone"
+    WORSE = "worse"
+    UNKNOWN = "no scores"
+
+
+_PHRASES = {
+    Outcome.UNCLEAR: ("shows no clear gain", "show no clear gain"),
+    Outcome.TOO_FEW: ("has too few rows to tell", "have too few rows to tell"),
+    Outcome.KEPT: (
+        "keeps the model that it trained alone",
+        "keep the model that they trained alone",
+    ),
+    Outcome.WORSE: ("does clearly worse", "do clearly worse"),
+    Outcome.UNKNOWN: ("reported no scores", "reported no scores"),
+}
+_ABOUT_ONE = {
+    Outcome.BETTER: "This client clearly gains over training alone.",
+    Outcome.UNCLEAR: "This client shows no clear gain over training alone.",
+    Outcome.TOO_FEW: "This client has too few rows to tell whether it gains over training alone.",
+    Outcome.KEPT: "This client keeps the model that it trained alone.",
+    Outcome.WORSE: "This client does clearly worse than by training alone.",
+    Outcome.UNKNOWN: "This client reported no scores.",
+}
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How one metric's numbers are written: shares as percentages, errors in their own units."""
+
+    metric: str
+
+    @property
+    def name(self) -> str:
+        return _NAMES.get(self.metric, self.metric.replace("_", " "))
+
+    @property
+    def is_error(self) -> bool:
+        return self.metric in LOWER_IS_BETTER
+
+    @property
+    def factor(self) -> int:
+        return 1 if self.is_error else 100
+
+    def plain(self, value: float | None) -> str:
+        """As in `results.json`."""
+        if value is None:
+            return "-"
+        if not self.is_error:
+            return f"{value:.3f}"
+        return f"{value:,.0f}" if 1e4 <= value < 1e12 else f"{value:.4g}"
+
+    def score(self, value: float | None) -> str:
+        return self.plain(value) if self.is_error or value is None else f"{value:.1%}"
+
+    def gain(self, value: float) -> str:
+        size = abs(value) * self.factor
+        text = f"{size:.1f}" if not self.is_error else self.plain(float(f"{size:.3g}"))
+        return text if not text.strip("0.") else f"{'+' if value > 0 else '-'}{text}"
+
+    def interval(self, gain: Gain) -> str:
+        if gain.low is None or gain.high is None:
+            return ""
+        return f"{self.gain(gain.low)} to {self.gain(gain.high)}"
+
+
+class ResultSummary:
+    """Over the honest clients of some results."""
+
+    def __init__(self, results: Mapping[str, Any]) -> None:
+        self.scale = Scale(results["metric"])
+        self.clients = {name: c for name, c in results["clients"].items() if c["honest"]}
+        self.compared = any("alone" in client["test"] for client in self.clients.values())
+        self.gains = {
+            name: Gain.model_validate(client["gain"])
+            for name, client in self.clients.items()
+            if client.get("gain")
+            and None not in (self.score(name, "final"), self.score(name, "alone"))
+        }
+        self.outcomes = {name: self._judge(name) for name in self.clients}
+        self.counts = Counter(self.outcomes.values())
+
+    def score(self, client: str, role: str) -> Any:
+        return self.clients[client]["test"].get(role, {}).get(self.scale.metric)
+
+    def mean(self, role: str) -> float:
+        """Over the clients that have a gain, so that all roles cover the same ones."""
+        return fmean(self.score(name, role) for name in self.gains)
+
+    @property
+    def mean_gain(self) -> Gain | None:
+        """Clients' test rows are independent, so their margins add in squares."""
+        if not (gains := list(self.gains.values())):
+            return None
+        value, count = fmean(gain.value for gain in gains), len(gains)
+        widths = [g.high - g.low for g in gains if g.high is not None and g.low is not None]
+        if count == 1:
+            return gains[0]
+        if len(widths) == count:
+            margin = math.hypot(*widths) / 2 / count
+        elif count >= FEWEST_ROWS:
+            margin = t_margin(stdev(gain.value for gain in gains) / math.sqrt(count), count)
+        else:
+            return Gain(value=value)
+        return Gain.model_construct(value=value, low=value - margin, high=value + margin)
+
+    @property
+    def lead(self) -> str:
+        """The first sentence: who clearly gains."""
+        if not any(client["test"] for client in self.clients.values()):
+            return "No client reported its scores, so there is no gain to report."
+        if not self.compared:
+            return "No client was trained alone (baseline=false), so there is no gain to report."
+        if len(self.clients) == 1:
+            return _ABOUT_ONE[next(iter(self.counts))]
+        better, count = self.counts[Outcome.BETTER], len(self.clients)
+        mean, verb = self.mean_gain, "gains" if better == 1 else "gain"
+        if mean and (mean.low or 0) > 0:
+            who = f"{better:,} of {count:,} clearly {verb}" if better else "no single gain is clear"
+            return f"On average, clients gain over training alone; {who}."
+        if mean and (mean.high or 0) < 0:
+            return (
+                f"On average, clients do worse than alone; {better:,} of {count:,} clearly {verb}."
+            )
+        if not better:
+            return f"None of the {count:,} clients shows a clear gain over training alone."
+        return f"{better:,} of {count:,} clients clearly {verb} over training alone."
+
+    @property
+    def headline(self) -> str:
+        rest = [
+            f"{count:,} {phrases[count > 1]}"
+            for outcome, phrases in _PHRASES.items()
+            if (count := self.counts[outcome])
+        ]
+        if not self.compared or len(self.clients) == 1 or not rest:
+            return self.lead
+        if len(self.counts) == 1:
+            return f"{self.lead} All {rest[0]}."
+        others = "the rest" if self.counts[Outcome.BETTER] else "them"
+        return f"{self.lead} Of {others}, {'; '.join(rest)}."
+
+    @property
+    def average(self) -> str:
+        if (gain := self.mean_gain) is None:
+            return ""
+        scale = self.scale
+        if all(self.outcomes[name] is Outcome.KEPT for name in self.gains):
+            return "On validation rows, the federation's models did no better than training alone."
+        subject = "Its" if len(self.clients) == 1 else "Mean"
+        among = f" at the {len(self.gains):,} with a score" * (len(self.gains) < len(self.clients))
+        start = (
+            f"{subject} {scale.name}{among} goes from {scale.score(self.mean('alone'))} alone to "
+        )
+        start += f"{scale.score(self.mean('final'))}: a gain of {scale.gain(gain.value)}"
+        start += "" if scale.is_error else " points"
+        if gain.low is None or gain.high is None:
+            return f"{start}, on too few rows for an interval."
+        chance = ", which could be chance" * (gain.low <= 0 <= gain.high and gain.low < gain.high)
+        return f"{start} (95% interval {scale.interval(gain)}){chance}."
+
+    def _judge(self, name: str) -> Outcome:
+        client, gain = self.clients[name], self.gains.get(name)
+        if client["chosen"] == "alone":
+            return Outcome.KEPT
+        if "alone" not in client["test"]:
+            return Outcome.UNKNOWN
+        if gain is None or gain.low is None or gain.high is None:
+            return Outcome.TOO_FEW
+        if gain.low > 0:
+            return Outcome.BETTER
+        if gain.high < 0:
+            return Outcome.WORSE
+        reach = _TOO_WIDE * (self.score(name, "alone") if self.scale.is_error else 1)
+        return Outcome.TOO_FEW if (gain.high - gain.low) / 2 > reach else Outcome.UNCLEAR

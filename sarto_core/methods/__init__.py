@@ -1,0 +1,1 @@
+"""Code that both the strategy and the solver of one method need."""

@@ -1,0 +1,174 @@
+"""What travels between the server and a client: a typed JSON header, and at most one bundle."""
+
+import json
+from enum import StrEnum
+from typing import Annotated, Any, TypeVar
+
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from pydantic import BaseModel, Field, ValidationError
+
+from sarto_core.bundle import Bundle
+from sarto_core.config import Config
+from sarto_core.config.fields import Section
+from sarto_core.data.schema import Schema, Summary
+from sarto_core.errors import UserError
+from sarto_core.evaluation.calibration import Calibration
+
+Header = TypeVar("Header", bound=BaseModel)
+
+
+class Kind(StrEnum):
+    """Flower's message types, in the order in which a run uses them."""
+
+    HELLO = "query.hello"
+    ROLL_CALL = "query.roll_call"
+    PREVIEW = "evaluate.preview"
+    TRAIN = "train"
+    VALIDATE = "evaluate"
+    COMPARE = "evaluate.compare"
+    VERDICT = "evaluate.verdict"
+    OFFER = "evaluate.offer"
+    EMBED = "query.embed"
+    PREDICT = "query.predict"
+
+
+class Setup(Section):
+    """Sent with every message, so that a client needs no memory of earlier ones to answer."""
+
+    start: str
+    """Differs at each start or resume: a process must not reuse data that it read before."""
+    config: Config
+    encoding: Schema | None = None
+    run: str | None = None
+    """What real sites call this run. It stays the same across resumes."""
+    earlier_run: str | None = None
+    """What they call the run that `init` names."""
+
+    def with_cuts(self, cuts: str | None) -> "Setup":
+        return self.model_copy(update={"config": self.config.with_cuts(cuts)})
+
+
+class Request(Section):
+    round: int = 0
+    exchange: str = "train"
+    turn: int = 0
+    """Counts the run's training exchanges. A client's state has the number of the one that made it."""
+    accepted: int = 0
+    """The last turn whose reply the server accepted: the client starts from that state."""
+    saved: int = 0
+    """`accepted` as of the last checkpoint: the client keeps that state too."""
+    settled: int = 0
+    """`accepted` as of the last whole round, which a stop in mid-round saves: it is kept too."""
+    rounds_trained: int = 0
+    cohort: int = 1
+    """How many clients this exchange has."""
+    width: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of a nested model that the client runs."""
+    encoding: Schema | None = None
+    """The client's own, in place of the setup's."""
+    attackers: list[str] = Field(default_factory=list)
+    """In a study of attacks, the clients that are to misbehave."""
+    priors: dict[str, float] = Field(default_factory=dict)
+    """For the verdict: the federation's typical gap for each candidate model."""
+
+
+class Hello(Section):
+    version: str
+    nodes: int | None
+    """How many nodes there are, where a simulation knows."""
+
+
+class ClientInfo(Section):
+    name: Annotated[str, Field(min_length=1, max_length=1000)]
+    summary: Summary
+    max_width: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+
+class TrainResult(Section):
+    turn: int
+    loss: float | None = None
+    declined: str | None = None
+    """Why the reply holds no update. It still counts toward the quorum."""
+    diverged: bool = False
+    """Every model that the client trained this turn diverged."""
+    numbers: dict[str, float] = Field(default_factory=dict)
+    stateless: bool = False
+    """The client has never had anything to remember, so it stored no version of its state."""
+
+
+class Question(Section):
+    """About a table of new rows, which each site has under this name."""
+
+    file: Annotated[str, Field(max_length=255)]
+
+
+class Answer(Section):
+    uses_peers: bool
+    decision: Calibration = Field(default_factory=Calibration)
+
+
+class Refusal(UserError):
+    """A client's own account of what is wrong with its data or the configuration."""
+
+
+class Malformed(ValueError):
+    """A message that this protocol cannot have made."""
+
+
+def encode(payload: Bundle) -> ArrayRecord:
+    """One array for all tensors. Encode a broadcast once and use the record for every client."""
+    data = payload.to_bytes()
+    return ArrayRecord({"bundle": Array("uint8", (len(data),), "safetensors", data)})
+
+
+def pack(header: BaseModel, payload: ArrayRecord | None = None, setup: str = "") -> RecordDict:
+    content = RecordDict(
+        {"header": ConfigRecord({"json": header.model_dump_json(), "setup": setup})}
+    )
+    if payload is not None:
+        content["payload"] = payload
+    return content
+
+
+def pack_refusal(error: UserError) -> RecordDict:
+    return RecordDict({"header": ConfigRecord({"refusal": str(error)})})
+
+
+def read_header(content: RecordDict, expected: type[Header]) -> Header:
+    if not isinstance(header := content.get("header"), ConfigRecord):
+        header = ConfigRecord()
+    if "refusal" in header:
+        raise Refusal(str(header["refusal"])[:2000])
+    try:
+        return expected.model_validate_json(str(header.get("json")))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))[:200]
+        raise Malformed(f"a malformed header ({place}: {problem['msg']})") from error
+
+
+def read_setup(content: RecordDict) -> str:
+    return str(content["header"]["setup"])
+
+
+def describe(content: RecordDict) -> dict[str, Any]:
+    """All that a reply holds, with each group of tensors as a count of its numbers."""
+    header = content.config_records["header"]
+    if "refusal" in header:
+        return {"refusal": header["refusal"]}
+    payload = read_payload(content)
+    counts = {
+        name: sum(t.numel() for t in group.values()) for name, group in payload.tensors.items()
+    }
+    return {"header": json.loads(str(header["json"])), "tensors": counts, "values": payload.values}
+
+
+def read_payload(content: RecordDict) -> Bundle:
+    if "payload" not in content:
+        return Bundle()
+    if not isinstance(payload := content["payload"], ArrayRecord):
+        raise Malformed("tensors that cannot be read")
+    try:
+        return Bundle.from_bytes(payload["bundle"].data)
+    except (KeyError, UserError) as error:
+        raise Malformed("tensors that cannot be read") from error

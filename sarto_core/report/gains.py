@@ -1,0 +1,90 @@
+"""The sections that a report opens with: who gains, and by how much."""
+
+from sarto_core.evaluation.summary import Outcome
+from sarto_core.names import name_some
+from sarto_core.report.charts import GREY, MOST_NAMED, Interval, interval_chart
+from sarto_core.report.facts import Facts
+from sarto_core.report.page import Section, note, paragraph, render
+
+COLOURS = {
+    Outcome.BETTER: "#0a7d55",
+    Outcome.UNCLEAR: "#1f63b0",
+    Outcome.TOO_FEW: GREY,
+    Outcome.KEPT: "#8c6239",
+    Outcome.WORSE: "#c2410c",
+    Outcome.UNKNOWN: "#c3cad2",
+}
+
+_OPENING = """<div class="verdict">
+<p class="lead">{{ lead }}</p>
+{% for sentence in sentences if sentence %}<p>{{ sentence }}</p>{% endfor %}
+{% if tally %}<ul class="tally">{% for count, words, colour in tally %}
+<li style="border-color:{{ colour }}"><b>{{ count }}</b> {{ words }}</li>
+{% endfor %}</ul>{% endif %}
+</div>"""
+
+
+def opening(facts: Facts) -> Section:
+    findings, sentences, tally = facts.findings, [facts.findings.average], []
+    if findings.compared and len(findings.clients) > 1:
+        tally = [
+            (f"{count:,}", outcome.value, COLOURS[outcome])
+            for outcome in Outcome
+            if (count := findings.counts[outcome])
+        ]
+        named = [
+            f"Clearly {outcome.value}: {name_some(map(_called, names))}."
+            for outcome in (Outcome.BETTER, Outcome.WORSE)
+            if (names := [name for name, own in findings.outcomes.items() if own is outcome])
+        ]
+        sentences.append(" ".join(named))
+    if attackers := len(facts.results["clients"]) - len(findings.clients):
+        sentences.append(f"Simulated attackers ({attackers:,}) are left out of every score.")
+    if skipped := facts.results.get("skipped"):
+        sentences.append(f"No result from {name_some(skipped)}: see the notices below.")
+    body = render(_OPENING, lead=findings.lead, sentences=sentences, tally=tally)
+    return Section("verdict", "", body)
+
+
+def gain_by_client(facts: Facts) -> Section | None:
+    findings, scale = facts.findings, facts.findings.scale
+    if all(findings.outcomes[name] is Outcome.KEPT for name in findings.gains):
+        return None
+    many = len(findings.clients) > MOST_NAMED
+    rows = []
+    for name, outcome in findings.outcomes.items():
+        gain, remark = findings.gains.get(name), outcome.value
+        if gain and outcome is not Outcome.KEPT:
+            remark = f"{scale.gain(gain.value)}, {remark}"
+        ends = (gain.value, gain.low, gain.high) if gain else (None,) * 3
+        value, low, high = (None if end is None else end * scale.factor for end in ends)
+        if (gain and outcome is not Outcome.KEPT) or not many:
+            rows.append(Interval(name, value, low, high, COLOURS[outcome], remark))
+    rows.sort(key=lambda row: (row.value is None, -(row.value or 0)))
+    label = f"Fall in {scale.name}" if scale.is_error else f"Gain in {scale.name}, in points"
+    drawn = {row.colour for row in rows}
+    legend = {outcome.value: colour for outcome, colour in COLOURS.items() if colour in drawn}
+    body = paragraph(
+        "The final model is compared with one trained on the client's own rows alone, on test rows "
+        "that neither has seen. The dot is the measured gain, and the line its 95% interval."
+        + (" Each line is a client, from the largest gain to the smallest." if many else "")
+    )
+    body += interval_chart(rows, label, ("← worse", "better →"), legend)
+    reach = "a tenth of the error" if scale.is_error else "10 points"
+    meanings = {
+        Outcome.BETTER: "“Better”: the whole interval is above zero.",
+        Outcome.UNCLEAR: "“No clear gain”: the interval includes zero.",
+        Outcome.TOO_FEW: "“Too few rows to tell”: the interval includes zero and reaches more than "
+        f"{reach} each way, or the test rows allow none.",
+        Outcome.KEPT: "“Kept alone”: the model trained alone did best on validation rows, so it is "
+        "the final one" + (" and the client is not drawn." if many else "."),
+        Outcome.WORSE: "“Worse”: the whole interval is below zero.",
+    }
+    said = [text for outcome, text in meanings.items() if findings.counts[outcome]]
+    if len(findings.gains) >= 20:
+        said.append("By chance alone, up to 1 client in 40 would look better, and as many worse.")
+    return Section("gains", "Gain" if facts.own else "Gain by client", body + note(" ".join(said)))
+
+
+def _called(name: str) -> str:
+    return f"client {name}" if name.isdigit() else name

@@ -1,0 +1,49 @@
+"""What the roll call settled: the clients and the schema. Only newcomers change it."""
+
+from typing import Self
+
+from pydantic import Field
+
+from sarto_core.config.fields import Section
+from sarto_core.data.schema import RowCounts, Schema
+from sarto_core.runs.folder import RunFolder
+from sarto_core.storage import read_record, write_json
+
+
+class Member(Section):
+    rows: RowCounts
+    fingerprint: str
+    labels: dict[str, int] | None = None
+    max_width: float = 1.0
+    joined: int = 0
+    """How many rounds had been played when the client came."""
+    batch: int = 0
+    encoding: Schema | None = None
+    """Its own, where clients differ in their columns and targets."""
+
+
+class Federation(Section):
+    encoding: Schema
+    clients: dict[str, Member]
+    skipped: dict[str, str]
+    """Clients that answered but cannot train, each with the reason."""
+    warnings: list[str]
+    differences: list[str] = Field(default_factory=list)
+    """Those of the warnings that say how the clients' tables disagree."""
+    cuts: str | None = None
+    """What `split.cuts` is for every client."""
+
+    def schema_of(self, client: str) -> Schema:
+        return self.clients[client].encoding or self.encoding
+
+    @property
+    def batches(self) -> list[list[str]]:
+        count = 1 + max(member.batch for member in self.clients.values())
+        return [[n for n, m in self.clients.items() if m.batch == batch] for batch in range(count)]
+
+    def save(self, folder: RunFolder) -> None:
+        write_json(folder.federation_file, self.model_dump(mode="json"))
+
+    @classmethod
+    def load(cls, folder: RunFolder) -> Self:
+        return read_record(folder.federation_file, cls)

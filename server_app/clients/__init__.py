@@ -1,0 +1,1 @@
+"""Client registration, and the admission of clients to a run."""

@@ -1,0 +1,1 @@
+"""Training clients who join in waves."""

@@ -1,0 +1,130 @@
+"""What is kept of each batch of clients, and the gains that follow from it.
+
+PA is a newcomer's test score at the end of its batch, less that of its `alone` model. RI is an
+earlier client's score now, less that at the end of its own batch.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from pydantic import Field
+
+from sarto_core.bundle import Bundle
+from sarto_core.config.fields import Section
+from sarto_core.evaluation.metrics import Scores
+from sarto_core.evaluation.results import FinalEvaluation, Role, UpdateResponse
+from sarto_core.evaluation.summary import Scale
+from sarto_core.runs.federation import Federation
+from sarto_core.runs.folder import RunFolder
+from strategies.runtime.registry import Replies
+
+ByClient = Mapping[str, float | None]
+
+
+class Batch(Section):
+    rounds: int
+    arrivals: dict[str, Scores] = Field(default_factory=dict)
+    verdicts: dict[str, FinalEvaluation]
+    faults: dict[str, str] = Field(default_factory=dict)
+    responses: dict[str, UpdateResponse] = Field(default_factory=dict)
+    """Of earlier clients, to the offers that followed this batch."""
+    seconds: float
+    closing_seconds: float = 0.0
+
+
+def record_first_batch(folder: RunFolder) -> None:
+    """Make a finished run that had no batches the first of them."""
+    results, stored = folder.results(), Bundle.load(folder.checkpoint_file)
+    verdicts = {
+        name: FinalEvaluation.model_validate(
+            {key: own[key] for key in FinalEvaluation.model_fields if key in own}
+        )
+        for name, own in results["clients"].items()
+    }
+    members = Federation.load(folder).clients
+    faults = {name: why for name, why in results.get("skipped", {}).items() if name in members}
+    first = Batch(
+        rounds=results["rounds"],
+        verdicts=verdicts,
+        faults=faults,
+        seconds=results["seconds"]["total"],
+    )
+    stored.values["totals"] |= {
+        "batches": [first.model_dump(mode="json")],
+        "seconds": first.seconds,
+    }
+    stored.save(folder.checkpoint_file)
+
+
+def unanswered(batches: Sequence[Batch]) -> list[str]:
+    """The earlier clients who have yet to see the newest offer."""
+    earlier = (name for batch in batches[:-1] for name in batch.verdicts)
+    return [name for name in earlier if name not in batches[-1].responses]
+
+
+def standing(batches: Sequence[Batch], federation: Federation) -> Replies[FinalEvaluation]:
+    """Each client's latest verdict."""
+    latest: dict[str, FinalEvaluation] = {}
+    for batch in batches:
+        latest |= batch.verdicts | {name: own.verdict for name, own in batch.responses.items()}
+    return Replies(
+        {name: latest[name] for name in federation.clients if name in latest},
+        faults={name: why for batch in batches for name, why in batch.faults.items()},
+    )
+
+
+def describe(batches: Sequence[Batch], federation: Federation) -> dict[str, Any]:
+    """`details.onboarding`."""
+    metric = federation.encoding.metric
+
+    def tested(verdicts: Mapping[str, FinalEvaluation], role: Role) -> ByClient:
+        return {name: own.test.get(role, {}).get(metric) for name, own in verdicts.items()}
+
+    first: dict[str, float | None] = {}
+    held, offered, alone = dict(first), dict(first), dict(first)
+    entries: list[dict[str, Any]] = []
+    for batch, names in zip(batches, federation.batches, strict=True):
+        earlier, own, responses = list(first), tested(batch.verdicts, "federated"), batch.responses
+        first |= own
+        alone |= tested(batch.verdicts, "alone")
+        held |= {**own, **tested({n: r.verdict for n, r in responses.items()}, "federated")}
+        offered |= {**own, **{name: r.offered.get(metric) for name, r in responses.items()}}
+        untold = [name for name, own in responses.items() if own.taken is None]
+        entries.append(
+            {
+                "clients": names,
+                "rounds": batch.rounds,
+                "arrival": _mean(scores.get(metric) for scores in batch.arrivals.values()),
+                "scores": [],
+                "pa": _gain(first, alone, names, metric),
+                "ri": _gain(held, first, earlier, metric),
+                "ri_without_veto": _gain(offered, first, earlier, metric),
+                "taken": [name for name in earlier if name in responses and responses[name].taken],
+                **({"untold": untold} if untold else {}),
+            }
+        )
+        for entry in entries:
+            entry["scores"].append(_mean(map(held.get, entry["clients"])))
+    newcomers = [name for entry in entries[1:] or entries for name in entry["clients"]]
+    return {
+        "pa": _gain(first, alone, newcomers, metric),
+        **{key: entries[-1][key] for key in ("ri", "ri_without_veto")},
+        "batches": entries,
+        "pending": unanswered(batches),
+    }
+
+
+def _gain(after: ByClient, before: ByClient, names: Iterable[str], metric: str) -> float | None:
+    """In points, or for an error in its own units. Above 0 is better."""
+    pairs, scale = ((after.get(name), before.get(name)) for name in names), Scale(metric)
+    gains = (
+        None if a is None or b is None else (b - a if scale.is_error else a - b) for a, b in pairs
+    )
+    mean = _mean(gains)
+    return None if mean is None else scale.factor * mean
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,1 @@
+"""Sending messages over a Flower grid, and waiting for the replies."""

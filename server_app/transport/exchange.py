@@ -1,0 +1,37 @@
+"""Sends messages over any Flower `Grid` and waits for the replies."""
+
+import time
+from collections.abc import Iterable
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from server_app.transport.ray_nodes import stop_at_a_lost_worker
+from server_app.transport.remote_grid import RemoteGrid
+
+_POLL = 0.05
+
+
+def exchange(grid: Grid, messages: Iterable[Message], deadline: float | None) -> list[Message]:
+    """The replies that come within `deadline` seconds.
+
+    Flower's own `send_and_receive` would do, but it sleeps between looks, for up to 3 s.
+    """
+    if isinstance(grid, RemoteGrid):
+        return list(grid.send_and_receive(messages, timeout=deadline))
+    outgoing = list(messages)
+    waiting = set(grid.push_messages(outgoing)) if outgoing else set()
+    began = time.monotonic()
+    replies: list[Message] = []
+    while waiting:
+        looked = time.monotonic()
+        # Flower's own error reply for a dead node comes from the SuperLink, so match on the id.
+        arrived = list(grid.pull_messages(waiting))
+        stop_at_a_lost_worker(reply.error.reason for reply in arrived if reply.has_error())
+        waiting -= {reply.metadata.reply_to_message_id for reply in arrived}
+        replies += arrived
+        if deadline is not None and time.monotonic() - began > deadline:
+            break
+        if not arrived:
+            time.sleep(max(0.0, looked + _POLL - time.monotonic()))
+    return replies

@@ -1,0 +1,1 @@
+"""The code that runs a strategy: addressing clients, screening replies, keeping history."""
