@@ -3,10 +3,9 @@ import json
 import pytest
 from rich.console import Console
 
-from client_app.evaluation import selection as client_side
+from client_app.evaluation import selection
 from sarto.monitor.summary import print_outcome
 from sarto_core.evaluation.results import ClientResult, FinalEvaluation, Gain
-from sarto_core.privacy import COVERS
 from sarto_core.report import SECTIONS, write_client_report
 from sarto_core.runs.folder import RunFolder
 
@@ -31,13 +30,13 @@ SPARSE = [
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_no_verdict_of_one_client_breaks_the_results_or_the_report(train, monkeypatch, capsys):
-    changes, decide = MALFORMED + SPARSE, client_side.decide
+    changes, decide = MALFORMED + SPARSE, selection.decide
 
     def altered(solver, *arguments):
         honest = decide(solver, *arguments)
         return FinalEvaluation.model_construct(**dict(honest) | changes[int(solver.client.name)])
 
-    monkeypatch.setattr(client_side, "decide", altered)
+    monkeypatch.setattr(selection, "decide", altered)
     run = train(*SMALL, f"partition.clients={len(changes)}", "quorum=0.3")
     assert list(run.results["skipped"]) == [str(number) for number in range(len(MALFORMED))]
     assert all("malformed" in why for why in run.results["skipped"].values())
@@ -89,4 +88,4 @@ def test_under_privacy_epsilon_is_reported_and_the_rest_stays_at_the_client(trai
     print_outcome(run.results, Console())
     pages = (run.path / "report.html", write_client_report(folder))
     for text in (capsys.readouterr().out, *(page.read_text() for page in pages)):
-        assert COVERS in text
+        assert "ε covers each training row" in text
