@@ -29,7 +29,7 @@ from sarto_core.evaluation.results import Comparison, FinalEvaluation, UpdateRes
 from sarto_core.protocol.messages import (
     Header,
     Hello,
-    Question,
+    PredictionRequest,
     Request,
     Setup,
     encode,
@@ -68,7 +68,7 @@ def hello(message: Message, context: Context) -> Message:
     return Message(pack(header), reply_to=message)
 
 
-@app.query("roll_call", mods=[_under_the_runs_settings])
+@app.query("register", mods=[_under_the_runs_settings])
 def roll_call(message: Message, context: Context) -> Message:
     site = _site(message, context)
     find_device(site.config.device)
@@ -104,7 +104,7 @@ def compare(message: Message, context: Context) -> Message:
     )
 
 
-@app.evaluate("verdict", mods=[_under_the_runs_settings])
+@app.evaluate("final", mods=[_under_the_runs_settings])
 def decide(message: Message, context: Context) -> Message:
     return _conclude(message, context, FinalEvaluation, selection.decide)
 
@@ -117,7 +117,7 @@ def preview(message: Message, context: Context) -> Message:
     )
 
 
-@app.evaluate("offer", mods=[_under_the_runs_settings])
+@app.evaluate("model_update", mods=[_under_the_runs_settings])
 def respond(message: Message, context: Context) -> Message:
     return _conclude(message, context, UpdateResponse, model_updates.respond)
 
@@ -166,7 +166,7 @@ def _evaluate(
 def _asked_about(message: Message, context: Context) -> tuple[Path, Path, "Secret"]:
     if not isinstance(site := _site(message, context), DeployedSite):
         raise UserError("Only a real site is asked about new rows. Use `sarto predict --peer`.")
-    return site.new_rows(read_header(message.content, Question).file)
+    return site.new_rows(read_header(message.content, PredictionRequest).file)
 
 
 def _reply(
@@ -192,7 +192,7 @@ def _real_site(setup: str, folder: str) -> DeployedSite:
 def _open(message: Message, context: Context) -> tuple[Solver, Request, Bundle, Bundle]:
     site, request = _site(message, context), read_header(message.content, Request)
     site.vet(request)
-    client = site.client(context, request.width, request.encoding)
+    client = site.client(context, request.width, request.data_schema)
     state = load_state(client.folder, request)
     received = with_own_norms(client, read_payload(message.content), state)
     show_peers(client, received)

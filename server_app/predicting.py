@@ -14,10 +14,10 @@ from sarto_core.errors import RunError, UserError
 from sarto_core.methods.cordial import absences, is_sorted, side_by_side
 from sarto_core.names import printable
 from sarto_core.protocol.messages import (
-    Answer,
-    Kind,
-    Malformed,
-    Question,
+    MalformedMessage,
+    MessageType,
+    PredictionInfo,
+    PredictionRequest,
     Setup,
     encode,
     pack,
@@ -39,9 +39,11 @@ def ask_sites(grid: Grid, run: RunFolder, client: str, file: str) -> dict[str, A
     assert isinstance(config.engine, Deployed)
     setup = Setup(start=uuid.uuid4().hex, config=config, run=name_at_sites(run))
     nodes = RemoteClients(grid, config.engine).nodes_of(federation.clients)
-    sites = _Sites(grid, setup, nodes, Question(file=file))
+    sites = _Sites(grid, setup, nodes, PredictionRequest(file=file))
     found, uses_peers = {}, False
-    for name, (answer, rows) in sites.ask(Kind.EMBED, dict.fromkeys(nodes, Bundle())).items():
+    for name, (answer, rows) in sites.ask(
+        MessageType.EMBED, dict.fromkeys(nodes, Bundle())
+    ).items():
         if _are_embeddings(rows, federation.schema_of(name).outputs):
             found[name] = rows["embeddings"], rows["keys"]
             uses_peers |= name == client and answer.uses_peers
@@ -51,7 +53,9 @@ def ask_sites(grid: Grid, run: RunFolder, client: str, file: str) -> dict[str, A
         raise sites.fault_of(client)
     schema, keys = federation.schema_of(client), found[client][1]
     peers = side_by_side(schema.peers, found, keys)
-    answers = sites.ask(Kind.PREDICT, {client: Bundle({"rows": {"keys": keys, "peers": peers}})})
+    answers = sites.ask(
+        MessageType.PREDICT, {client: Bundle({"rows": {"keys": keys, "peers": peers}})}
+    )
     if client not in answers:
         raise sites.fault_of(client)
     answer, rows = answers[client]
@@ -75,24 +79,30 @@ def _are_embeddings(rows: Weights, size: int) -> bool:
 
 
 class _Sites:
-    def __init__(self, grid: Grid, setup: Setup, nodes: dict[str, int], question: Question) -> None:
+    def __init__(
+        self, grid: Grid, setup: Setup, nodes: dict[str, int], question: PredictionRequest
+    ) -> None:
         self._grid, self._deadline, self._question = grid, setup.config.deadline, question
         self._roster = ClientRegistry(setup.model_dump_json(), {}, nodes)
         self.faults: dict[str, str] = {}
         """In the words of `Roster.collect`."""
 
-    def ask(self, kind: Kind, sent: Mapping[str, Bundle]) -> dict[str, tuple[Answer, Weights]]:
+    def ask(
+        self, kind: MessageType, sent: Mapping[str, Bundle]
+    ) -> dict[str, tuple[PredictionInfo, Weights]]:
         roster, found = self._roster, {}
         messages = [
             Message(pack(self._question, encode(own), roster.setup), roster.nodes[name], kind.value)
             for name, own in sent.items()
         ]
-        answers = roster.collect(sent, exchange(self._grid, messages, self._deadline), Answer)
+        answers = roster.collect(
+            sent, exchange(self._grid, messages, self._deadline), PredictionInfo
+        )
         self.faults |= answers.faults
         for name, content in answers.contents.items():
             try:
                 found[name] = answers.headers[name], read_payload(content).tensors.get("rows", {})
-            except Malformed as fault:
+            except MalformedMessage as fault:
                 self.faults[name] = f"sent {fault}"
         return found
 

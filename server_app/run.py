@@ -57,7 +57,7 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
         names = {"run": name_at_sites(folder), "earlier_run": named_before(config.init)}
         setup, remote_clients = setup.model_copy(update=names), RemoteClients(grid, config.engine)
     federation, nodes = find_participants(grid, folder, setup, remote_clients)
-    setup = setup.with_cuts(federation.cuts).model_copy(update={"encoding": federation.encoding})
+    setup = setup.with_cuts(federation.cuts).model_copy(update={"data_schema": federation.encoding})
     strategy = _strategy(setup, federation, nodes)
     checkpoints = Checkpoints(folder, strategy)
     if resumed:

@@ -26,7 +26,7 @@ from sarto_core.evaluation.results import Validation
 from sarto_core.models import build_model, trained_part
 from sarto_core.models.parts import frozen_tensors
 from sarto_core.protocol.attackers import attackers
-from sarto_core.protocol.messages import Kind, Malformed, TrainResult, read_payload
+from sarto_core.protocol.messages import MalformedMessage, MessageType, TrainResult, read_payload
 from sarto_core.seeds import stream
 from strategies.aggregators import Aggregator
 from strategies.aggregators.models import combine
@@ -186,7 +186,7 @@ class FederatedStrategy(Strategy):
             if name in self.roster.nodes
         )
         return self.roster.address(
-            Kind.TRAIN,
+            MessageType.TRAIN,
             exchange.payloads,
             self.config.deadline,
             width_of=self.width_of,
@@ -233,7 +233,7 @@ class FederatedStrategy(Strategy):
         honest = (name for name in self._cohort if name not in self.attackers)
         scored = [name for name in honest if self.roster.rows[name].val]
         return self.roster.address(
-            Kind.VALIDATE,
+            MessageType.VALIDATE,
             self.deliver(scored),
             self.config.deadline,
             width_of=self.width_of,
@@ -277,13 +277,13 @@ class FederatedStrategy(Strategy):
         receipts, updates = {}, {}
         for name, receipt in answers.headers.items():
             try:
-                if receipt.turn != self.roster.turn:
-                    raise Malformed("the reply to another round")
+                if receipt.state_version != self.roster.turn:
+                    raise MalformedMessage("the reply to another round")
                 if receipt.declined is None:
                     payload = read_payload(answers.contents[name])
                     self.record.up_bytes += payload.nbytes
                     updates[name] = screen(payload, exchange.expect[name])
                 receipts[name] = receipt
-            except Malformed as fault:
+            except MalformedMessage as fault:
                 answers.faults[name] = f"sent {fault}"
         return receipts, updates, answers.faults

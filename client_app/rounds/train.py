@@ -65,11 +65,11 @@ def _receipt(solver: Solver, request: Request, done: list[tuple[Pass, Trained]])
     elif any(trained.diverged for trained in leaving):
         declined = "its training diverged"
     if solver.client.config.private:  # the rest comes from the rows, without noise
-        return TrainResult(turn=request.turn, declined=declined)
+        return TrainResult(state_version=request.state_version, declined=declined)
     losses = [trained.loss for _, trained in done if trained.steps and not trained.diverged]
     all_diverged = bool(done) and all(trained.diverged for _, trained in done)
     return TrainResult(
-        turn=request.turn,
+        state_version=request.state_version,
         loss=fmean(losses) if losses else None,
         declined=declined,
         diverged=all_diverged and _rate_is_too_high(solver.client),

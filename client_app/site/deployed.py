@@ -52,8 +52,8 @@ class DeployedSite(Site):
 
     def presence(self, context: Context) -> ClientInfo:
         policy = self._policy
-        if self._setup.encoding is not None:  # a latecomer's rows must fit what was agreed
-            self.source.rows(policy.name, self._setup.encoding)
+        if self._setup.data_schema is not None:  # a latecomer's rows must fit what was agreed
+            self.source.rows(policy.name, self._setup.data_schema)
         summary = self._register()
         if self.config.out:
             flush(Path(self.config.out).parent)

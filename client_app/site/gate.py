@@ -42,7 +42,7 @@ def _without_scores(header: BaseModel) -> BaseModel:
     if isinstance(header, Comparison):
         return Comparison(gaps={})
     kept = {
-        TrainResult: {"turn", "declined", "diverged"},
+        TrainResult: {"state_version", "declined", "diverged"},
         FinalEvaluation: {"chosen", "variant", "privacy"},
     }
     return type(header).model_validate(header.model_dump(include=kept[type(header)]))

@@ -89,7 +89,7 @@ class Site:
     def client(
         self, context: Context, width: float | None = None, encoding: Schema | None = None
     ) -> Client:
-        schema = encoding or self._setup.encoding
+        schema = encoding or self._setup.data_schema
         assert schema is not None, "the roll call comes first"
         name = self.name(context)
         schema = self.source.local_schema(name, schema)

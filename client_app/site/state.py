@@ -21,8 +21,8 @@ def load_state(folder: Path, request: Request) -> Bundle:
 def save_state(folder: Path, request: Request, state: Bundle, *, durable: bool) -> None:
     """Write this turn's version, and delete those that the server can no longer ask for."""
     folder.mkdir(parents=True, exist_ok=True)
-    state.save(state_file(folder, request.turn), durable=durable)
-    turns = request.turn, request.accepted, request.settled, request.saved
+    state.save(state_file(folder, request.state_version), durable=durable)
+    turns = request.state_version, request.accepted, request.settled, request.saved
     kept = {state_file(folder, turn) for turn in turns}
     for path in folder.iterdir():
         if path not in kept and (path.name.startswith("state-") or path.suffix == ".partial"):

@@ -37,12 +37,12 @@ def most_together(setup: str) -> int:
     may wait for another.
     """
     parsed = Setup.model_validate_json(setup) if setup else None
-    if parsed is None or parsed.encoding is None:
+    if parsed is None or parsed.data_schema is None:
         return 1
     config = parsed.config
-    if config.threads != "auto" or config.deadline or config.clients or parsed.encoding.peers:
+    if config.threads != "auto" or config.deadline or config.clients or parsed.data_schema.peers:
         return 1
-    model = trained_part(build_model(config.model, parsed.encoding, config.seed, blank=True))
+    model = trained_part(build_model(config.model, parsed.data_schema, config.seed, blank=True))
     if not stacked_layers(model, find_device(config.device)):
         return 1
     count = sum(parameter.numel() for parameter in model.parameters())

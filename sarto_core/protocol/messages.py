@@ -17,17 +17,17 @@ from sarto_core.evaluation.calibration import Calibration
 Header = TypeVar("Header", bound=BaseModel)
 
 
-class Kind(StrEnum):
+class MessageType(StrEnum):
     """Flower's message types, in the order in which a run uses them."""
 
     HELLO = "query.hello"
-    ROLL_CALL = "query.roll_call"
+    REGISTER = "query.register"
     PREVIEW = "evaluate.preview"
     TRAIN = "train"
     VALIDATE = "evaluate"
     COMPARE = "evaluate.compare"
-    VERDICT = "evaluate.verdict"
-    OFFER = "evaluate.offer"
+    FINAL_EVALUATION = "evaluate.final"
+    MODEL_UPDATE = "evaluate.model_update"
     EMBED = "query.embed"
     PREDICT = "query.predict"
 
@@ -38,7 +38,7 @@ class Setup(Section):
     start: str
     """Differs at each start or resume: a process must not reuse data that it read before."""
     config: Config
-    encoding: Schema | None = None
+    data_schema: Schema | None = None
     run: str | None = None
     """What real sites call this run. It stays the same across resumes."""
     earlier_run: str | None = None
@@ -51,7 +51,7 @@ class Setup(Section):
 class Request(Section):
     round: int = 0
     exchange: str = "train"
-    turn: int = 0
+    state_version: int = 0
     """Counts the run's training exchanges. A client's state has the number of the one that made it."""
     accepted: int = 0
     """The last turn whose reply the server accepted: the client starts from that state."""
@@ -64,7 +64,7 @@ class Request(Section):
     """How many clients this exchange has."""
     width: Annotated[float, Field(gt=0, le=1)] | None = None
     """The share of a nested model that the client runs."""
-    encoding: Schema | None = None
+    data_schema: Schema | None = None
     """The client's own, in place of the setup's."""
     attackers: list[str] = Field(default_factory=list)
     """In a study of attacks, the clients that are to misbehave."""
@@ -85,7 +85,7 @@ class ClientInfo(Section):
 
 
 class TrainResult(Section):
-    turn: int
+    state_version: int
     loss: float | None = None
     declined: str | None = None
     """Why the reply holds no update. It still counts toward the quorum."""
@@ -96,13 +96,13 @@ class TrainResult(Section):
     """The client has never had anything to remember, so it stored no version of its state."""
 
 
-class Question(Section):
+class PredictionRequest(Section):
     """About a table of new rows, which each site has under this name."""
 
     file: Annotated[str, Field(max_length=255)]
 
 
-class Answer(Section):
+class PredictionInfo(Section):
     uses_peers: bool
     decision: Calibration = Field(default_factory=Calibration)
 
@@ -111,7 +111,7 @@ class Refusal(UserError):
     """A client's own account of what is wrong with its data or the configuration."""
 
 
-class Malformed(ValueError):
+class MalformedMessage(ValueError):
     """A message that this protocol cannot have made."""
 
 
@@ -144,7 +144,7 @@ def read_header(content: RecordDict, expected: type[Header]) -> Header:
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))[:200]
-        raise Malformed(f"a malformed header ({place}: {problem['msg']})") from error
+        raise MalformedMessage(f"a malformed header ({place}: {problem['msg']})") from error
 
 
 def read_setup(content: RecordDict) -> str:
@@ -167,8 +167,8 @@ def read_payload(content: RecordDict) -> Bundle:
     if "payload" not in content:
         return Bundle()
     if not isinstance(payload := content["payload"], ArrayRecord):
-        raise Malformed("tensors that cannot be read")
+        raise MalformedMessage("tensors that cannot be read")
     try:
         return Bundle.from_bytes(payload["bundle"].data)
     except (KeyError, UserError) as error:
-        raise Malformed("tensors that cannot be read") from error
+        raise MalformedMessage("tensors that cannot be read") from error

@@ -18,7 +18,7 @@ from sarto_core.protocol.messages import (
     ClientInfo,
     Header,
     Hello,
-    Kind,
+    MessageType,
     Request,
     Setup,
     pack,
@@ -52,7 +52,7 @@ class Registrations:
 def count_nodes(grid: Grid) -> int:
     """Wait until every node of a simulation is up. They register while the ServerApp starts."""
     first = _wait_for_nodes(grid, 1)[0]
-    hello = _ask(grid, [first], Kind.HELLO, "", Hello)[first]
+    hello = _ask(grid, [first], MessageType.HELLO, "", Hello)[first]
     if hello.version != __version__:
         raise UserError(
             f"The server runs sarto {__version__} and a node runs {hello.version}. "
@@ -65,7 +65,9 @@ def register_clients(grid: Grid, setup: Setup) -> Registrations:
     if spans_machines(setup.config):
         require_shared_files(setup.config)
     nodes = list(grid.get_node_ids())
-    return Registrations.of(_ask(grid, nodes, Kind.ROLL_CALL, setup.model_dump_json(), ClientInfo))
+    return Registrations.of(
+        _ask(grid, nodes, MessageType.REGISTER, setup.model_dump_json(), ClientInfo)
+    )
 
 
 def register_with_cuts(
@@ -90,7 +92,7 @@ def _wait_for_nodes(grid: Grid, count: int) -> list[int]:
 
 
 def _ask(
-    grid: Grid, nodes: list[int], kind: Kind, setup: str, expected: type[Header]
+    grid: Grid, nodes: list[int], kind: MessageType, setup: str, expected: type[Header]
 ) -> dict[int, Header]:
     messages = [Message(pack(Request(), setup=setup), node, kind.value) for node in nodes]
     answers = {}

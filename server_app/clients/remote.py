@@ -18,8 +18,8 @@ from sarto_core.protocol.messages import (
     ClientInfo,
     Header,
     Hello,
-    Kind,
-    Malformed,
+    MalformedMessage,
+    MessageType,
     Refusal,
     Request,
     Setup,
@@ -132,7 +132,7 @@ class RemoteClients:
         self, nodes: Mapping[str, int], setup: Setup
     ) -> tuple[Registrations, dict[str, Exception]]:
         faults: dict[str, Exception] = {}
-        hellos = self._ask(nodes, Kind.HELLO, "", Hello, faults)
+        hellos = self._ask(nodes, MessageType.HELLO, "", Hello, faults)
         for name, hello in hellos.items():
             if hello.version != __version__:
                 faults[name] = UserError(
@@ -140,7 +140,7 @@ class RemoteClients:
                     "Install the same version on both."
                 )
         able = {name: nodes[name] for name in hellos if name not in faults}
-        present = self._ask(able, Kind.ROLL_CALL, setup.model_dump_json(), ClientInfo, faults)
+        present = self._ask(able, MessageType.REGISTER, setup.model_dump_json(), ClientInfo, faults)
         for name, presence in present.items():
             if presence.name != name:
                 faults[name] = UserError(
@@ -153,7 +153,7 @@ class RemoteClients:
     def _ask(
         self,
         nodes: Mapping[str, int],
-        kind: Kind,
+        kind: MessageType,
         setup: str,
         expected: type[Header],
         faults: dict[str, Exception],
@@ -169,6 +169,6 @@ class RemoteClients:
                 answers[name] = read_header(reply.content, expected)
             except Refusal as refusal:
                 faults[name] = UserError(str(refusal))
-            except Malformed as fault:
+            except MalformedMessage as fault:
                 faults[name] = RunError(f"it sent {fault}")
         return answers

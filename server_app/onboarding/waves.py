@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sarto_core.evaluation.results import UpdateResponse, Validation
 from sarto_core.names import name_some
-from sarto_core.protocol.messages import Header, Kind
+from sarto_core.protocol.messages import Header, MessageType
 from server_app.clients.admission import enrol
 from server_app.evaluation import run_final_evaluation
 from server_app.onboarding.records import Batch, unanswered
@@ -45,7 +45,7 @@ def _play_batch(rounds: Rounds, batch: int, before: int) -> Batch:
             strategy.open_batch()
         if strategy.in_mid_round:
             rounds.train(0)
-        previews = _ask(rounds, Kind.PREVIEW, newcomers, Validation)
+        previews = _ask(rounds, MessageType.PREVIEW, newcomers, Validation)
         totals.arrivals |= {name: own.scores.get("federated", {}) for name, own in previews.items()}
         totals.opened += 1
         rounds.remember()
@@ -70,13 +70,13 @@ def _make_offers(rounds: Rounds, batches: list[Batch]) -> None:
     enrol(roster, rounds.federation, last)
     rounds.seat_latecomers(last)
     present = [name for name in unanswered(batches) if name in roster.nodes]
-    batches[-1].responses.update(_ask(rounds, Kind.OFFER, present, UpdateResponse))
+    batches[-1].responses.update(_ask(rounds, MessageType.MODEL_UPDATE, present, UpdateResponse))
     if absent := unanswered(batches):
         log.info("An offered model waits for %s", name_some(absent))
 
 
 def _ask(
-    rounds: Rounds, kind: Kind, clients: Sequence[str], expected: type[Header]
+    rounds: Rounds, kind: MessageType, clients: Sequence[str], expected: type[Header]
 ) -> dict[str, Header]:
     if not clients:
         return {}

@@ -14,8 +14,8 @@ from sarto_core.errors import RunError
 from sarto_core.names import name_some
 from sarto_core.protocol.messages import (
     Header,
-    Kind,
-    Malformed,
+    MalformedMessage,
+    MessageType,
     Refusal,
     Request,
     encode,
@@ -62,7 +62,7 @@ class ClientRegistry:
 
     def address(
         self,
-        kind: Kind,
+        kind: MessageType,
         payloads: Mapping[str, Bundle],
         ttl: float | None = None,
         width_of: Callable[[str], float | None] = lambda _: None,
@@ -78,13 +78,13 @@ class ClientRegistry:
             if id(payload) not in records and (payload.tensors or payload.values):
                 records[id(payload)] = encode(payload)
             header = Request(
-                turn=self.turn,
+                state_version=self.turn,
                 accepted=self.accepted.get(name, 0),
                 saved=self.saved.get(name, 0),
                 settled=self.settled.get(name, 0),
                 rounds_trained=self.rounds_trained.get(name, 0),
                 width=width_of(name),
-                encoding=self.encodings.get(name),
+                data_schema=self.encodings.get(name),
                 **request,
             )
             content = pack(header, records.get(id(payload)), self.setup)
@@ -119,7 +119,7 @@ class ClientRegistry:
                     answers.contents[name] = own[0].content
                 except Refusal as refusal:
                     answers.faults[name] = f"refused: {refusal}"
-                except Malformed as fault:
+                except MalformedMessage as fault:
                     answers.faults[name] = f"sent {fault}"
         return answers
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sarto_core.bundle import Bundle, Weights, is_finite
 from sarto_core.names import name_some
-from sarto_core.protocol.messages import Malformed
+from sarto_core.protocol.messages import MalformedMessage
 
 Expected = Mapping[str, Weights]
 
@@ -16,16 +16,18 @@ def screen(reply: Bundle, expected: Expected | Sequence[Expected]) -> Bundle:
     found = {f"{g}/{name}": t for g, group in reply.tensors.items() for name, t in group.items()}
     wanted = {f"{g}/{name}": t for g, group in expected.items() for name, t in group.items()}
     if missing := wanted.keys() - found.keys():
-        raise Malformed(f"no tensor {name_some(sorted(missing), 3)}")
+        raise MalformedMessage(f"no tensor {name_some(sorted(missing), 3)}")
     if extra := found.keys() - wanted.keys():
-        raise Malformed(f"an unexpected tensor {name_some(sorted(extra), 3)[:200]}")
+        raise MalformedMessage(f"an unexpected tensor {name_some(sorted(extra), 3)[:200]}")
     for name, like in wanted.items():
         tensor = found[name]
         if tensor.shape != like.shape:
-            raise Malformed(f"{name} of shape {tuple(tensor.shape)}, not {tuple(like.shape)}")
+            raise MalformedMessage(
+                f"{name} of shape {tuple(tensor.shape)}, not {tuple(like.shape)}"
+            )
         if tensor.dtype != like.dtype:
-            raise Malformed(f"{name} of type {tensor.dtype}, not {like.dtype}")
+            raise MalformedMessage(f"{name} of type {tensor.dtype}, not {like.dtype}")
         if not is_finite({name: tensor}):
-            raise Malformed(f"NaN or infinity in {name}")
+            raise MalformedMessage(f"NaN or infinity in {name}")
     ordered = {g: {name: found[f"{g}/{name}"] for name in group} for g, group in expected.items()}
     return Bundle(ordered, reply.values)

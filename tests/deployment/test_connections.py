@@ -148,7 +148,7 @@ def test_private_runs_add_up_to_the_sites_limit(fed):
     assert spent[0]["epsilon"] < spent[1]["epsilon"] <= 2.5
     assert 0 < spent[1]["steps"] < spent[0]["steps"]
     assert folders["second"].history()[-1]["declined"] == {"0": "its privacy budget is spent"}
-    roll_calls = [record for record in fed.sent("0") if record["kind"] == "query.roll_call"]
+    roll_calls = [record for record in fed.sent("0") if record["kind"] == "query.register"]
     assert roll_calls[-1]["header"]["summary"]["labels"] is None
     told = folders["first"].results()["clients"]["0"]
     assert {key for key, value in told.items() if value} == {"rows", "honest", "privacy"}

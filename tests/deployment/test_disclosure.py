@@ -26,7 +26,15 @@ from sarto_core.errors import UserError
 from sarto_core.evaluation.results import ClientResult
 from sarto_core.models import build_model, weights_of
 from sarto_core.privacy import noise_for
-from sarto_core.protocol.messages import Kind, Request, Setup, describe, encode, pack, read_payload
+from sarto_core.protocol.messages import (
+    MessageType,
+    Request,
+    Setup,
+    describe,
+    encode,
+    pack,
+    read_payload,
+)
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
 from tests.deployment.test_site import setup
@@ -65,7 +73,7 @@ class Site:
 
     def ask(self, kind, sent, payload=None, **request):
         claim_task_identity()
-        header = Request(turn=1, round=1, **request)
+        header = Request(state_version=1, round=1, **request)
         content = pack(header, payload and encode(payload), sent.model_dump_json())
         context = Context(1, 2, {SITE: str(self.folder)}, RecordDict(), {})
         reply = app(Message(content, 2, kind.value), context)
@@ -75,7 +83,7 @@ class Site:
         return describe(reply.content)
 
     def roll_call(self, *overrides, **fields):
-        said = self.ask(Kind.ROLL_CALL, setup(*overrides, **fields))
+        said = self.ask(MessageType.REGISTER, setup(*overrides, **fields))
         return said["header"]["summary"] if "header" in said else said
 
     def join(self, *overrides):
@@ -83,16 +91,22 @@ class Site:
         self.summary, sent = self.roll_call(*overrides), setup(*overrides)
         schema = agree({"north": Summary.model_validate(self.summary)}, sent.config)
         weights = weights_of(build_model(sent.config.model, schema, 0))
-        return sent.model_copy(update={"encoding": schema}), weights
+        return sent.model_copy(update={"data_schema": schema}), weights
 
     def play(self, *overrides, scale=1.0):
         """All the replies of a run of one round."""
         sent, weights = self.join(*overrides)
         weights = {name: scale * tensor for name, tensor in weights.items()}
         model = Bundle({"shared": weights, "model": weights}, {"sketch": True})
-        said = [self.summary, self.ask(Kind.TRAIN, sent, model)]
+        said = [self.summary, self.ask(MessageType.TRAIN, sent, model)]
         self.update = self.payload
-        kinds = Kind.PREVIEW, Kind.VALIDATE, Kind.COMPARE, Kind.VERDICT, Kind.OFFER
+        kinds = (
+            MessageType.PREVIEW,
+            MessageType.VALIDATE,
+            MessageType.COMPARE,
+            MessageType.FINAL_EVALUATION,
+            MessageType.MODEL_UPDATE,
+        )
         return said + [self.ask(kind, sent, model, accepted=1) for kind in kinds]
 
     @property
@@ -141,7 +155,7 @@ def test_the_length_of_a_step_follows_the_noised_count(tmp_path, private, same_c
     settings = "train.batch_size=64", "train.steps=1", "privacy.clip=0.01", "train.lr=1"
     plain = "split.val=0", "split.test=0", "train.schedule=constant", "train.optimizer=sgd"
     sent, start = site.join(*private, *settings, *plain, "train.weight_decay=0", "algorithm=fedavg")
-    site.ask(Kind.TRAIN, sent, Bundle({"shared": start}))
+    site.ask(MessageType.TRAIN, sent, Bundle({"shared": start}))
     moved = torch.cat([(site.payload.tensors["shared"][n] - start[n]).flatten() for n in start])
     assert moved.norm().item() == pytest.approx(3 * 0.01 / 64, rel=0.01)
 
@@ -163,8 +177,10 @@ def test_a_crafted_model_or_schema_fails_alike_with_and_without_a_row(
         assert (site.folder / "runs" / "first" / "verdict.json").exists()
         sent, weights = site.join(*settings)
         for change in ({"class_weights": [1.0] * 3}, {"classes": ["well", "other"]}):
-            crafted = sent.model_copy(update={"encoding": sent.encoding.model_copy(update=change)})
-            replies.append(site.ask(Kind.TRAIN, crafted, Bundle({"shared": weights})))
+            crafted = sent.model_copy(
+                update={"data_schema": sent.data_schema.model_copy(update=change)}
+            )
+            replies.append(site.ask(MessageType.TRAIN, crafted, Bundle({"shared": weights})))
         said.append(replies)
     assert said[0] == said[1]
     assert not any("header" in reply for reply in said[0][-2:])
@@ -323,11 +339,11 @@ def test_a_private_run_of_format_1_resumes_at_its_rate_and_pays_for_no_count(tmp
     name, (before,) = json.loads((run.path / "sites.json").read_text())["run"], site.spendings
     # A larger budget leaves room for one more round.
     config = run.config().model_copy(update={"privacy": setup("privacy=dp_sgd").config.privacy})
-    sent = Setup(start="again", config=config, run=name, encoding=federation.encoding)
-    summary = site.ask(Kind.ROLL_CALL, sent)["header"]["summary"]
+    sent = Setup(start="again", config=config, run=name, data_schema=federation.encoding)
+    summary = site.ask(MessageType.REGISTER, sent)["header"]["summary"]
     assert summary["fingerprint"] == federation.clients["north"].fingerprint
     weights = weights_of(build_model(config.model, federation.encoding, 0))
-    assert site.ask(Kind.TRAIN, sent, Bundle({"shared": weights}), accepted=2)["tensors"]
+    assert site.ask(MessageType.TRAIN, sent, Bundle({"shared": weights}), accepted=2)["tensors"]
     assert site.spendings == [[*before[:2], 1.5 * before[2]]]
 
 
@@ -335,8 +351,8 @@ def test_another_run_from_the_same_model_trains_and_pays_for_itself(tmp_path, pr
     site = Site(tmp_path / "site")
     sent, weights = site.join(*private)
     for run in ("first", "second"):
-        site.ask(Kind.ROLL_CALL, sent := sent.model_copy(update={"run": run}))
-        site.ask(Kind.TRAIN, sent, Bundle({"shared": weights}))
+        site.ask(MessageType.REGISTER, sent := sent.model_copy(update={"run": run}))
+        site.ask(MessageType.TRAIN, sent, Bundle({"shared": weights}))
     _count, first, second = site.spendings
     assert first == second
 
@@ -360,5 +376,5 @@ def test_a_model_that_overflows_on_one_row_does_not_show_that_row(tmp_path, priv
         sent, weights = site.join(*private, *whole, "model=linear", "algorithm=fedavg")
         (matrix,) = (tensor for tensor in weights.values() if tensor.dim() == 2)
         matrix[:, 0] = torch.tensor([3e38, -3e38])
-        said.append(site.ask(Kind.TRAIN, sent, Bundle({"shared": weights})))
+        said.append(site.ask(MessageType.TRAIN, sent, Bundle({"shared": weights})))
     assert said[0] == said[1]

@@ -60,10 +60,10 @@ def test_a_site_has_its_report_and_a_log_of_all_that_left(fed, finished):
     sent = [record for record in fed.sent(NAMES[2]) if record["run"] == run]
     # A table is scored every second round.
     kinds = [
-        "query.roll_call",
+        "query.register",
         *["train", "train", "evaluate"] * 2,
         "evaluate.compare",
-        "evaluate.verdict",
+        "evaluate.final",
     ]
     assert [record["kind"] for record in sent] == kinds
     numbers = sum(sum(record["tensors"].values()) for record in sent)

@@ -42,4 +42,4 @@ def test_an_earlier_site_picks_up_its_offer_when_it_next_connects(tmp_path):
             != digests(before)["1"]
         )
         kinds = [own["kind"] for own in fed.sent("1")]
-        assert "train" not in kinds[kinds.index("evaluate.verdict") :]
+        assert "train" not in kinds[kinds.index("evaluate.final") :]

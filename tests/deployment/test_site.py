@@ -19,7 +19,7 @@ from sarto_core.data.schema_merging import agree
 from sarto_core.errors import UserError
 from sarto_core.protocol.messages import (
     ClientInfo,
-    Kind,
+    MessageType,
     Refusal,
     Request,
     Setup,
@@ -48,11 +48,11 @@ class Site:
         self.policy(**flags).save(self.folder)
         claim_task_identity()
         text = sent if isinstance(sent, str) else sent.model_dump_json()
-        message = Message(pack(request or Request(turn=1), setup=text), 2, kind.value)
+        message = Message(pack(request or Request(state_version=1), setup=text), 2, kind.value)
         return app(message, Context(1, 2, {SITE: str(self.folder)}, RecordDict(), {}))
 
     def roll_call(self, sent, **flags):
-        return read_header(self.answer(Kind.ROLL_CALL, sent, **flags).content, ClientInfo)
+        return read_header(self.answer(MessageType.REGISTER, sent, **flags).content, ClientInfo)
 
     @property
     def log(self):
@@ -78,7 +78,7 @@ def test_a_path_in_place_of_a_schema_is_never_opened(site, tmp_path):
     sent = setup(*TABLE, f"data.schema={tmp_path}/schema.yaml").model_dump(mode="json")
     assert site.roll_call(json.dumps(sent)).summary.description == {"kind": "table"}
     sent["config"]["data"]["schema"] = f"{tmp_path}/schema.yaml"
-    assert site.answer(Kind.ROLL_CALL, json.dumps(sent)).has_error()
+    assert site.answer(MessageType.REGISTER, json.dumps(sent)).has_error()
 
 
 @pytest.mark.parametrize("run", ["../../outside", "/etc", "..", "a\0b", "x" * 5000])
@@ -139,7 +139,7 @@ def test_it_attacks_only_if_its_operator_agrees(site):
     sent = setup(*TABLE, "attack=sign_flip")
     assert permitted(sent, site.policy(), site.folder).attack.name == "none"
     assert permitted(sent, site.policy(allow_attacks=True), site.folder).attack.name == "sign_flip"
-    reply = site.answer(Kind.TRAIN, sent, Request(turn=1, attackers=["north"]))
+    reply = site.answer(MessageType.TRAIN, sent, Request(state_version=1, attackers=["north"]))
     assert "--allow-attacks" in reply.content["header"]["refusal"]
 
 
@@ -152,8 +152,8 @@ def test_its_flags_decide_the_device_the_threads_and_the_width(site):
         permitted(sent, site.policy(max_width=0.5), site.folder)
     with pytest.raises(UserError, match=r"trains no width below 0.2.*--max-width 0.1"):
         permitted(setup(*TABLE, "algorithm=fjord"), site.policy(max_width=0.1), site.folder)
-    too_wide = setup(*TABLE, "algorithm=fjord"), Request(turn=1, width=0.6)
-    reply = site.answer(Kind.TRAIN, *too_wide, max_width=0.5)
+    too_wide = setup(*TABLE, "algorithm=fjord"), Request(state_version=1, width=0.6)
+    reply = site.answer(MessageType.TRAIN, *too_wide, max_width=0.5)
     assert "asks for width 0.6" in reply.content["header"]["refusal"]
     with pytest.raises(UserError, match="--max-width 2"):
         Policy.from_flags(name="north", data="digits", max_width=2)
@@ -210,7 +210,7 @@ def test_an_exceptions_text_stays_at_the_site(site, caplog, monkeypatch):
         raise KeyError("Patient7")
 
     monkeypatch.setattr("client_app.site.deployed.open_site_source", fail)
-    reply = site.answer(Kind.ROLL_CALL, setup(*TABLE))
+    reply = site.answer(MessageType.REGISTER, setup(*TABLE))
     assert reply.error.reason.startswith("KeyError;")
     assert "Patient7" in caplog.text
     assert "Patient7" not in reply.error.reason + site.log
@@ -221,8 +221,8 @@ def test_it_does_not_train_on_rows_that_changed_after_the_roll_call(site):
     schema = agree({"north": site.roll_call(sent).summary}, sent.config)
 
     def after_a_restart():
-        again = sent.model_copy(update={"encoding": schema, "start": uuid.uuid4().hex})
-        return site.answer(Kind.TRAIN, again).content["header"]
+        again = sent.model_copy(update={"data_schema": schema, "start": uuid.uuid4().hex})
+        return site.answer(MessageType.TRAIN, again).content["header"]
 
     assert "refusal" not in after_a_restart()
     site.file.write_text(site.file.read_text() + "\nPatient40,3,1")
@@ -234,7 +234,7 @@ def test_a_latecomer_whose_columns_do_not_fit_says_so(site):
     schema = agree({"north": site.roll_call(sent).summary}, sent.config)
     site.file.write_text(site.file.read_text().replace("name,x,y", "name,other,y"))
     with pytest.raises(Refusal, match="no column 'x'"):
-        site.roll_call(setup(*TABLE, encoding=schema))
+        site.roll_call(setup(*TABLE, data_schema=schema))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,14 @@ from flwr.app import Error, Message, RecordDict
 from sarto.engines.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.errors import RunError, UserError
-from sarto_core.protocol.messages import Answer, Kind, Question, Setup, pack, pack_refusal
+from sarto_core.protocol.messages import (
+    MessageType,
+    PredictionInfo,
+    PredictionRequest,
+    Setup,
+    pack,
+    pack_refusal,
+)
 from server_app import predicting
 from tests.toys import settings
 
@@ -22,7 +29,7 @@ from tests.toys import settings
 )
 def test_a_site_that_gives_no_answer_is_named_with_the_cause(content, kind, said, monkeypatch):
     def exchange(grid, messages, deadline):
-        contents = pack(Answer(uses_peers=True)), content
+        contents = pack(PredictionInfo(uses_peers=True)), content
         return [
             Message(own, reply_to=message)
             for own, message in zip(contents, messages, strict=True)
@@ -32,7 +39,7 @@ def test_a_site_that_gives_no_answer_is_named_with_the_cause(content, kind, said
     claim_task_identity()
     monkeypatch.setattr(predicting, "exchange", exchange)
     setup = Setup(start="now", config=settings())
-    sites = predicting._Sites(None, setup, {"a": 10, "b": 11}, Question(file="today.csv"))
-    assert list(sites.ask(Kind.EMBED, dict.fromkeys("ab", Bundle()))) == ["a"]
+    sites = predicting._Sites(None, setup, {"a": 10, "b": 11}, PredictionRequest(file="today.csv"))
+    assert list(sites.ask(MessageType.EMBED, dict.fromkeys("ab", Bundle()))) == ["a"]
     assert type(fault := sites.fault_of("b")) is kind
     assert str(fault).startswith(f"Client b: {said}")

@@ -46,8 +46,8 @@ def test_a_bad_update_is_named_and_dropped_and_the_rest_aggregate(tensors, named
     ("key", "record", "named"),
     [
         ("header", ConfigRecord({"json": "{"}), "malformed header"),
-        ("header", ConfigRecord({"json": '{"turn": 1, "loss": NaN}'}), "malformed header"),
-        ("header", ConfigRecord({"json": '{"turn": 7}'}), "another round"),
+        ("header", ConfigRecord({"json": '{"state_version": 1, "loss": NaN}'}), "malformed header"),
+        ("header", ConfigRecord({"json": '{"state_version": 7}'}), "another round"),
         ("header", ArrayRecord(), "malformed header"),
         ("payload", ArrayRecord({"bundle": Array("uint8", (3,), "x", b"abc")}), "cannot be read"),
         ("payload", ConfigRecord(), "cannot be read"),

@@ -16,7 +16,7 @@ from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.data.tables.keys import Secret, key_columns, keys_of
 from sarto_core.data.tables.mapping import mapped
 from sarto_core.errors import UserError
-from sarto_core.protocol.messages import Answer
+from sarto_core.protocol.messages import PredictionInfo
 
 
 class Keyed(NamedTuple):
@@ -45,23 +45,23 @@ def embedded(model: FinalModel, rows: Keyed) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(model.outputs(rows.x)).float()[order], keys
 
 
-def embed_file(folder: Path, file: Path, secret: Secret) -> tuple[Answer, Bundle]:
+def embed_file(folder: Path, file: Path, secret: Secret) -> tuple[PredictionInfo, Bundle]:
     model = FinalModel.load(folder, EMBEDDING_FILE)
     embeddings, keys = embedded(model, _read(model, file, secret))
-    answer = Answer(uses_peers=FinalModel.load(folder).uses_peers)
+    answer = PredictionInfo(uses_peers=FinalModel.load(folder).uses_peers)
     return answer, Bundle({"rows": {"embeddings": embeddings, "keys": keys}})
 
 
 def predict_file(
     folder: Path, file: Path, secret: Secret, received: Bundle
-) -> tuple[Answer, Bundle]:
+) -> tuple[PredictionInfo, Bundle]:
     """`received` has the peers' embeddings of the rows that `embed_file` gave, in that order."""
     model = FinalModel.load(folder)
     rows, sent = _read(model, file, secret), received.tensors["rows"]
     if not torch.equal(rows.keys.sort().values, sent["keys"]):
         raise UserError(f"{file.name} changed while it was being read. Ask again.")
     outputs = model.outputs(rows.x, sent["peers"].numpy()[rows.keys.argsort().argsort().numpy()])
-    answer = Answer(uses_peers=model.uses_peers, decision=model.decision)
+    answer = PredictionInfo(uses_peers=model.uses_peers, decision=model.decision)
     return answer, Bundle({"rows": {"outputs": torch.from_numpy(outputs).float()}})
 
 
