@@ -23,7 +23,7 @@ from scipy.optimize import nnls
 
 from sarto.engines.grid import claim_task_identity
 from sarto_core.config import compose, parse_overrides
-from sarto_core.data.images import ImageInputs
+from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.schema import Schema
 from sarto_core.models import build_model
 from sarto_core.runs.folder import RunFolder

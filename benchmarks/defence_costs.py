@@ -19,7 +19,7 @@ from client_app.training.device import computing
 from client_app.training.trainer import Trainer
 from sarto.engines.grid import claim_task_identity
 from sarto_core.config import compose
-from sarto_core.data.images import ImageInputs
+from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
 from sarto_core.models import build_model

@@ -23,7 +23,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import average_precision_score
 
 import sarto
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
 
@@ -64,7 +64,7 @@ def measure(predict, rows, metric, schema):
 
 def scores(run, metric):
     """A row for each client, and a column for each model."""
-    schema, source = Federation.load(RunFolder(run.path)).encoding, open_source(run.config)
+    schema, source = Federation.load(RunFolder(run.path)).encoding, open_dataset(run.config)
     rows = {name: source.rows(name, schema) for name in run.results["clients"]}
     pooled = fit([own.train for own in rows.values()], [own.val for own in rows.values()], schema)
     return pd.DataFrame(

@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import sarto
 from sarto.engines import cores
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from sarto_core.models import build_model
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
@@ -62,7 +62,7 @@ def textbook(folder: str) -> tuple[list[float], float]:
     torch.manual_seed(0)
     run = sarto.load(folder)
     device = run.config.device
-    schema, source = Federation.load(RunFolder(run.path)).encoding, open_source(run.config)
+    schema, source = Federation.load(RunFolder(run.path)).encoding, open_dataset(run.config)
 
     def dataset(rows):
         x = schema.inputs.prepare(torch.from_numpy(rows.x))

@@ -21,7 +21,7 @@ from client_app.vectorised.scheduler import carry_out
 from sarto_core.bundle import Weights, digest
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
-from sarto_core.data.rows import Rows, Source, Splits
+from sarto_core.data.rows import FederatedDataset, Rows, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.evaluation.metrics import Scores, row_losses, score
@@ -36,7 +36,7 @@ class Client:
     folder: Path
     config: Config
     schema: Schema
-    source: Source
+    source: FederatedDataset
     trainer: Trainer
     earlier_folder: Path | None = None
     """Its folder in the run that `init` names."""

@@ -24,7 +24,7 @@ from sarto_core.config.mapping import (
     rules_for,
     source_name,
 )
-from sarto_core.data.tables.spelling import column_key
+from sarto_core.data.normalisation import column_key
 from sarto_core.errors import UserError
 from sarto_core.names import file_name
 from sarto_core.storage import read_record, write_json

@@ -13,8 +13,8 @@ from client_app.training.trainer import Trainer
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.config import Config, from_stored
 from sarto_core.config.data import TableData
+from sarto_core.data.inputs import TableInputs
 from sarto_core.data.schema import Schema
-from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.errors import UserError
 from sarto_core.evaluation.calibration import Calibration
 from sarto_core.methods.widths import label

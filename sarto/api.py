@@ -13,7 +13,7 @@ from sarto.runs import Run, open_run
 from sarto.staging import holds_rows, staging
 from sarto_core.config import Config, compose, flatten, parse_overrides, with_settings
 from sarto_core.config.settings import merge, read_settings
-from sarto_core.data.staged import is_staged, require_staged_data
+from sarto_core.data.staging import is_staged, require_staged_data
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.folder import RunFolder
 from sarto_core.runs.pending_updates import note_offers, pending_offers

@@ -13,10 +13,10 @@ from rich.text import Text
 from sarto_core.config import Config
 from sarto_core.config.tables import DeclaredSchema
 from sarto_core.data.alignment import common_cuts, settle
+from sarto_core.data.merging.differences import draft_mapping
+from sarto_core.data.merging.schemas import class_counts
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.data.schema_merging import class_counts
-from sarto_core.data.sources import open_source
-from sarto_core.data.tables.differences import draft_mapping
+from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
 from sarto_core.names import name_some, printable
 from sarto_core.storage import FORMAT, write_text
@@ -34,7 +34,7 @@ def summarise(config: Config) -> dict[str, Summary]:
         from sarto.engines.deployment import register_clients
 
         return register_clients(config)
-    source = open_source(config)
+    source = open_dataset(config)
     summaries = {name: source.summary(name) for name in source.names}
     if not config.split.cuts and (cuts := common_cuts(summaries, config)):
         return summarise(config.with_cuts(cuts))

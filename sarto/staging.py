@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sarto_core.config import Config, with_settings
 from sarto_core.config.data import TableData
 from sarto_core.config.user_data import CustomData
-from sarto_core.data.staged import CLIENTS, PREFIX, is_staged
+from sarto_core.data.staging import CLIENTS, PREFIX, is_staged
 from sarto_core.errors import UserError
 from sarto_core.names import file_name, printable
 from sarto_core.seeds import seeded
@@ -125,7 +125,7 @@ def _write_frame(frame: "pd.DataFrame", used: set[str | None], file: Path) -> No
     import pyarrow
     import pyarrow.parquet
 
-    from sarto_core.data.pools.row_file import writing_to
+    from sarto_core.data.samples.row_file import writing_to
 
     if levels := [n for n in frame.index.names if n and n in used and n not in frame.columns]:
         frame = frame.reset_index(levels)

@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
-from sarto_core.data.arrays import ArrayInputs, TokenInputs
+from sarto_core.data.inputs import ArrayInputs, TokenInputs
 from sarto_core.data.schema import Schema
 
 NUMBERS, STEPS, IMAGE = (ArrayInputs(shape=shape) for shape in [(4,), (7, 4), (2, 4, 4)])

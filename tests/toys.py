@@ -19,8 +19,8 @@ from sarto.engines.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.config import compose, parse_overrides
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.data.images import ImageInputs
-from sarto_core.data.rows import Rows, Source, Splits
+from sarto_core.data.inputs import ImageInputs
+from sarto_core.data.rows import FederatedDataset, Rows, Splits
 from sarto_core.data.schema import RowCounts, Schema, Summary
 from sarto_core.models import weights_of
 from sarto_core.models.parts import batchnorm_tensors, example_inputs
@@ -79,7 +79,7 @@ def settings(*overrides):
     return compose(parse_overrides(["train.schedule=constant", *overrides]))
 
 
-class Toy(Source):
+class Toy(FederatedDataset):
     """`clients` maps names to training rows, which serve as validation and test rows too."""
 
     def __init__(self, clients, model, *overrides, encoding=None, device="cpu", folder=Path()):

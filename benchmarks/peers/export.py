@@ -13,7 +13,7 @@ from workloads import LAM
 
 import sarto
 from sarto_core.config import Config
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from sarto_core.models import build_model
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
@@ -45,7 +45,7 @@ def main(folder: str, *settings: str) -> None:
     )
     federation = Federation.load(RunFolder(run.path))
     config, schema = run.config, federation.encoding
-    source, random = open_source(config), torch.Generator().manual_seed(config.seed)
+    source, random = open_dataset(config), torch.Generator().manual_seed(config.seed)
 
     def tensors(rows) -> Rows:
         # pfl takes a client's rows in the order given.

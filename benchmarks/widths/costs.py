@@ -20,7 +20,7 @@ from client_app.solvers.fjord import Fjord
 from client_app.training.trainer import Trainer
 from sarto_core.bundle import Bundle
 from sarto_core.config import compose
-from sarto_core.data.images import ImageInputs
+from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.rows import Rows, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.methods.widths import WEIGHTS, parted, statistics_at

@@ -10,7 +10,7 @@ from client_app.client import Client
 from client_app.evaluation.early_stopping import best_of_passes
 from client_app.passes import Pass, Trained
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.data.own_schema import in_layout_of, own_schema, translated
+from sarto_core.data.baseline_schema import baseline_schema, in_layout_of, translated
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.evaluation.results import ClientResult
@@ -66,7 +66,7 @@ def _earlier_passes(client: Client) -> int:
 
 
 def _by_itself(client: Client) -> Client:
-    schema = own_schema(client.source, client.name, client.schema, client.config)
+    schema = baseline_schema(client.source, client.name, client.schema, client.config)
     # Stored weights, and some factories' models, take only the run's inputs.
     if not client.config.model.weights:
         with suppress(UserError):

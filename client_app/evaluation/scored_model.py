@@ -7,7 +7,7 @@ import numpy as np
 from client_app.client import Client
 from client_app.saved_model import FinalModel
 from sarto_core.bundle import Weights
-from sarto_core.data.own_schema import translated
+from sarto_core.data.baseline_schema import translated
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
 from sarto_core.evaluation.calibration import Calibration

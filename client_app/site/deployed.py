@@ -16,9 +16,9 @@ from client_app.site.gate import disclosed
 from client_app.site.private_registration import FILE as ROLL_CALL_FILE
 from client_app.site.simulated import Site
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.data.rows import Source, Splits
+from sarto_core.data.rows import FederatedDataset, Splits
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.data.sources import open_site_source, open_source
+from sarto_core.data.sources import open_dataset, open_site_dataset
 from sarto_core.errors import UserError, suggest
 from sarto_core.evaluation.results import ClientResult
 from sarto_core.evaluation.summary import ResultSummary
@@ -43,7 +43,7 @@ class DeployedSite(Site):
         self._policy, self._folder = policy, folder
 
     @cached_property
-    def source(self) -> Source:
+    def source(self) -> FederatedDataset:
         roll_call = Setup(start=self._setup.start, config=self.config)
         return _source(roll_call.model_dump_json(), self._policy.model_dump_json())
 
@@ -147,10 +147,10 @@ class DeployedSite(Site):
         return self.source.summary(self._policy.name)
 
 
-class _OnePart(Source):
+class _OnePart(FederatedDataset):
     """One client's rows of a public data set, under the site's name."""
 
-    def __init__(self, whole: Source, policy: Policy) -> None:
+    def __init__(self, whole: FederatedDataset, policy: Policy) -> None:
         self._whole, self._part, self.names = whole, policy.part or policy.name, [policy.name]
         if self._part not in whole.names:
             raise UserError(
@@ -166,10 +166,10 @@ class _OnePart(Source):
 
 
 @lru_cache(maxsize=1)
-def _source(setup: str, flags: str) -> Source:
+def _source(setup: str, flags: str) -> FederatedDataset:
     config, policy = Setup.model_validate_json(setup).config, Policy.model_validate_json(flags)
     if policy.holds_a_file:
-        return open_site_source(
+        return open_site_dataset(
             config,
             policy.name,
             policy.data,
@@ -177,4 +177,4 @@ def _source(setup: str, flags: str) -> Source:
             policy.own_data,
             policy.share_labels,
         )
-    return _OnePart(open_source(config), policy)
+    return _OnePart(open_dataset(config), policy)

@@ -17,9 +17,9 @@ from client_app.training.device_cache import HeldSource
 from client_app.training.trainer import Trainer
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.data.rows import Source
+from sarto_core.data.rows import FederatedDataset
 from sarto_core.data.schema import Schema
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
 from sarto_core.models import build_model
 from sarto_core.protocol.messages import ClientInfo, Header, Request, Setup
@@ -40,7 +40,7 @@ class Site:
         self._clients_folder = lru_cache(1024)(RunFolder(str(self.config.out)).client)
 
     @cached_property
-    def source(self) -> Source:
+    def source(self) -> FederatedDataset:
         return _source(Setup(start=self._setup.start, config=self.config).model_dump_json())
 
     @cached_property
@@ -103,7 +103,7 @@ class Site:
         return client
 
     @cached_property
-    def _held_source(self) -> Source:
+    def _held_source(self) -> FederatedDataset:
         return HeldSource(self.source)
 
     def _trainer(self, config: Config, schema: Schema, owner: str) -> Trainer:
@@ -131,6 +131,6 @@ def site_for(setup: str) -> Site:
 
 
 @lru_cache(maxsize=1)
-def _source(setup: str) -> Source:
+def _source(setup: str) -> FederatedDataset:
     """Kept apart from the site, so that data read for the roll call serves the rounds too."""
-    return open_source(Setup.model_validate_json(setup).config)
+    return open_dataset(Setup.model_validate_json(setup).config)

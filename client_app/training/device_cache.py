@@ -5,8 +5,8 @@ import weakref
 import numpy as np
 import torch
 
-from sarto_core.data.content_split import SplitRule
-from sarto_core.data.rows import Source, Splits
+from sarto_core.data.pipeline.content_split import SplitRule
+from sarto_core.data.rows import FederatedDataset, Splits
 from sarto_core.data.schema import Schema, Summary
 
 MOST_BYTES = 1 << 30
@@ -31,10 +31,10 @@ class DeviceCache:
         return self._copies[key]
 
 
-class HeldSource(Source):
+class HeldSource(FederatedDataset):
     """Gives the same arrays in every round, and so keeps their copies alive."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: FederatedDataset) -> None:
         self._source, self._room = source, MOST_BYTES
         self._held: dict[str, tuple[Schema, Splits]] = {}
         self.names = source.names

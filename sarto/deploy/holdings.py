@@ -50,8 +50,8 @@ def holdings(data: str, part: str | None, overrides: list[str], name: str = "") 
 
 def describe_data(policy: Policy) -> str:
     """Raises `UserError` for data that cannot be read."""
-    from sarto_core.data.sources import open_site_source
-    from sarto_core.data.tables.reading import parse_table, read_file
+    from sarto_core.data.sources import open_site_dataset
+    from sarto_core.data.tables.reading.formats import parse_table, read_file
 
     if policy.kind == "custom":
         return f"{policy.data} exists. Only a run's data.factory can read it."
@@ -66,7 +66,7 @@ def describe_data(policy: Policy) -> str:
         if config.data.target is None:
             return f"{found[0]} Add data.target=COLUMN to check every cell."
     try:
-        summary = open_site_source(config, policy.name, policy.data, policy.secret).summary(
+        summary = open_site_dataset(config, policy.name, policy.data, policy.secret).summary(
             policy.name
         )
     except UserError as discreet:  # worded for a server

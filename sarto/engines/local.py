@@ -6,7 +6,7 @@ from functools import partial
 from sarto.engines import Launch, cores, count_workers
 from sarto.engines.workers import importing, start_workers
 from sarto_core.config import Config
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from sarto_core.runs.folder import RunFolder
 
 # Processes take turns on a GPU. A few keep it fed, and more only make each other's stacks smaller.
@@ -14,7 +14,7 @@ _WORKERS_ON_A_GPU = 4
 
 
 def prepare(config: Config) -> Launch:
-    clients = len(open_source(config).names)
+    clients = len(open_dataset(config).names)
     return partial(_launch, config=config, clients=clients)
 
 

@@ -13,7 +13,7 @@ from sarto.engines.scout import scouting
 from sarto.engines.submitted import recording, wait_for_end
 from sarto_core.config import Config
 from sarto_core.config.engines import Simulated
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.folder import RunFolder
 from server_app.transport.ray_nodes import LOST_WORKER
@@ -31,7 +31,7 @@ def prepare(config: Config) -> Launch:
         )
     assert isinstance(config.engine, Simulated)
     address = cluster_address(config.engine)
-    clients = len(open_source(config).names)
+    clients = len(open_dataset(config).names)
     if address:
         return partial(_launch_on_a_cluster, address=address, clients=clients)
     workers = count_workers(config, clients)

@@ -9,7 +9,7 @@ from pathlib import Path
 from sarto_core import __version__
 from sarto_core.config import Config, with_settings
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 
 _PACKAGES = Path(__file__).resolve().parents[2]
 _NO_BEARING = {"out", "engine", "preset"}
@@ -52,7 +52,7 @@ class Identities:
     def _rows(self, config: Config) -> str:
         key = config.model_dump_json(include={"data", "partition", "split", "seed"})
         if key not in self._data:
-            source = open_source(config)
+            source = open_dataset(config)
             self._data[key] = _hash(*(n + source.summary(n).fingerprint for n in source.names))
         return self._data[key]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from sarto_core.config.data import Rotation
-from sarto_core.data.sources import open_source
-from sarto_core.data.splits import SPLIT_NAMES
+from sarto_core.data.pipeline.position_split import SPLIT_NAMES
+from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
@@ -23,7 +23,7 @@ def write_partition(run: Path, file: Path) -> int:
         raise UserError(
             "A partition file cannot say that images are turned. Share the run's config.yaml."
         )
-    source = open_source(config) if config.engine.name != "deployment" else None
+    source = open_dataset(config) if config.engine.name != "deployment" else None
     if source is None or not hasattr(source, "row_numbers"):
         raise UserError(
             "This run's clients brought their own rows, so there is no partition to write."

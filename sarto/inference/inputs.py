@@ -11,18 +11,17 @@ from torch.utils.data import Dataset, IterableDataset
 
 from sarto_core.config import Config
 from sarto_core.config.user_data import ImagesData
-from sarto_core.data.arrays import TextInputs, as_array
-from sarto_core.data.image_files.folders import image_names
-from sarto_core.data.image_files.manifest import Manifest
-from sarto_core.data.image_files.source import decode
-from sarto_core.data.images import ImageInputs
-from sarto_core.data.pools.labels import find_classes
-from sarto_core.data.pools.row_file import RowView
+from sarto_core.data.images.folders import image_names
+from sarto_core.data.images.manifest import Manifest
+from sarto_core.data.images.source import decode
+from sarto_core.data.inputs import ImageInputs, TextInputs, as_array
+from sarto_core.data.normalisation import column_key, label_key
+from sarto_core.data.samples.labels import find_classes
 from sarto_core.data.samples.leaf import read_leaf
+from sarto_core.data.samples.row_file import RowView
 from sarto_core.data.schema import Schema
-from sarto_core.data.tables.layout import find_columns
-from sarto_core.data.tables.reading import read_table
-from sarto_core.data.tables.spelling import column_key, label_key
+from sarto_core.data.tables.reading.formats import read_table
+from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError, suggest
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".csv.gz", ".tsv.gz")

@@ -11,8 +11,8 @@ import pandas as pd
 
 from client_app.saved_model import EMBEDDING_FILE, FinalModel
 from sarto.inference.predictions import Peer, as_table, check_finite
-from sarto_core.data.tables.files import find_files, name_clients
-from sarto_core.data.tables.inputs import TableInputs
+from sarto_core.data.inputs import TableInputs
+from sarto_core.data.tables.reading.files import find_files, name_clients
 from sarto_core.errors import UserError, suggest
 from sarto_core.evaluation.calibration import Calibration
 from sarto_core.names import printable

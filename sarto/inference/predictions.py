@@ -15,9 +15,9 @@ from client_app.saved_model import FinalModel
 from client_app.solvers.cordial.prediction import Keyed, embedded, keyed
 from sarto.inference.inputs import read_new, targets
 from sarto_core.config.data import TableData
+from sarto_core.data.inputs import TableInputs
 from sarto_core.data.schema import Schema
 from sarto_core.data.tables.encoding import encode_target, read_new_table
-from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.data.tables.keys import Secret
 from sarto_core.errors import UserError
 from sarto_core.evaluation.calibration import Calibration

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationInfo, field_valid
 
 from sarto_core.config.fields import Items, Section
 from sarto_core.config.tables import read_checked
-from sarto_core.data.tables.spelling import column_key
+from sarto_core.data.normalisation import column_key
 
 EVERY_CLIENT = "*"
 UNDECIDED = "CHOOSE"

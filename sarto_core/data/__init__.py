@@ -1,1 +1,1 @@
-"""Rows: where they come from, whose they are, and how they are encoded."""
+"""Data: its schema, its sources, and the pipeline that partitions and splits their rows."""

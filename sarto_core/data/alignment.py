@@ -5,9 +5,14 @@ from typing import NamedTuple
 
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.data.merging.differences import Difference
+from sarto_core.data.merging.schemas import (
+    differences_among,
+    merge_schema,
+    reuse_schema,
+    warnings_about,
+)
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.data.schema_merging import adopt, agree, differences_among, warnings_about
-from sarto_core.data.tables.differences import Difference
 from sarto_core.errors import UserError
 from sarto_core.names import name_some, printable
 from sarto_core.runs.federation import Federation
@@ -59,7 +64,11 @@ def settle(summaries: Mapping[str, Summary], config: Config) -> Settled:
             differences += differences_among(
                 alone, own, earlier.schema_of(name) if earlier else None
             )
-            schema = adopt(earlier.schema_of(name), alone, own) if earlier else agree(alone, own)
+            schema = (
+                reuse_schema(earlier.schema_of(name), alone, own)
+                if earlier
+                else merge_schema(alone, own)
+            )
         except UserError as error:
             raise UserError(f"Client {printable(name)}: {error}") from error
         schemas[name] = schema
@@ -78,10 +87,10 @@ def settle(summaries: Mapping[str, Summary], config: Config) -> Settled:
 def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
     """For clients that have the same columns."""
     if not config.init:
-        return agree(summaries, config)
+        return merge_schema(summaries, config)
     if (earlier := _earlier(config.init).encoding).peers:
         raise UserError("init: the earlier run's models need their peers. Keep its algorithm.")
-    return adopt(earlier, summaries, config)
+    return reuse_schema(earlier, summaries, config)
 
 
 def _settled(schemas: dict[str, Schema], warnings: list[str], found: list[Difference]) -> Settled:

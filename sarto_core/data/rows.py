@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from sarto_core.data.content_split import SplitRule
+from sarto_core.data.pipeline.content_split import SplitRule
 from sarto_core.data.schema import Schema, Summary
 
 
@@ -35,7 +35,7 @@ class Splits(NamedTuple):
     test: Rows
 
 
-class Source(Protocol):
+class FederatedDataset(Protocol):
     """The clients whose rows this process can reach."""
 
     names: list[str]

@@ -7,9 +7,14 @@ from pydantic import Field
 from sarto_core.config.data import Sealed
 from sarto_core.config.fields import Count, Positive, Section
 from sarto_core.config.types import Metric
-from sarto_core.data.arrays import ArrayInputs, TextInputs, TokenInputs
-from sarto_core.data.images import ImageInputs
-from sarto_core.data.tables.inputs import TableInputs, TableTarget
+from sarto_core.data.inputs import (
+    ArrayInputs,
+    ImageInputs,
+    TableInputs,
+    TableTarget,
+    TextInputs,
+    TokenInputs,
+)
 
 RowCount = Annotated[int, Field(ge=0, le=10**15)]
 Inputs = Annotated[

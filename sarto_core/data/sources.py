@@ -16,14 +16,14 @@ from sarto_core.config.data import (
 from sarto_core.config.user_data import CustomData, ImagesData, LeafData
 from sarto_core.data.datasets.source import BenchmarkSource
 from sarto_core.data.datasets.views import DigitSource, LinearSource
-from sarto_core.data.pools.site import SitePool
-from sarto_core.data.pools.source import PoolSource
-from sarto_core.data.rows import Source
-from sarto_core.data.staged import require_staged_data, staged_tables
+from sarto_core.data.rows import FederatedDataset
+from sarto_core.data.samples.site import SitePool
+from sarto_core.data.samples.source import PoolSource
+from sarto_core.data.staging import require_staged_data, staged_tables
 from sarto_core.errors import UserError
 
 
-def open_source(config: Config) -> Source:
+def open_dataset(config: Config) -> FederatedDataset:
     require_staged_data(config)
     if isinstance(config.data, TableData):
         from sarto_core.data.tables.source import TableSource
@@ -36,14 +36,14 @@ def open_source(config: Config) -> Source:
     return _open_pool(config)
 
 
-def open_site_source(
+def open_site_dataset(
     config: Config,
     name: str,
     path: str | Path,
     secret: str | None = None,
     own: Mapping[str, Any] | None = None,
     share_labels: bool = True,
-) -> Source:
+) -> FederatedDataset:
     """The one client `name`, whose rows are at `path`. `config.data.path` is never opened.
 
     `secret` is the file of `sarto join --secret`, and `own` has that command's `data.*` settings.
@@ -70,7 +70,7 @@ def _open_pool(config: Config, site: str | None = None) -> PoolSource:
     rowwise = site is not None and config.private
     match config.data:
         case ImagesData():
-            from sarto_core.data.image_files.source import ImageSource
+            from sarto_core.data.images.source import ImageSource
 
             return ImageSource(config, site)
         case ShakespeareData():

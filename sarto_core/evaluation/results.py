@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from sarto_core.config import Config, from_stored
 from sarto_core.config.fields import Section
-from sarto_core.data.content_split import SplitRule
+from sarto_core.data.pipeline.content_split import SplitRule
 from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.evaluation.metrics import LOWER_IS_BETTER, Scores, metrics_for
 from sarto_core.evaluation.selection import Gap

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sarto_core.bundle import Weights
 from sarto_core.config.models import Timm
-from sarto_core.data.images import ImageInputs
+from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError, suggest
 from sarto_core.models.parts import head_name

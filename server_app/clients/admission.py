@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from sarto_core.config import Config
 from sarto_core.data.alignment import settle
+from sarto_core.data.merging.schemas import class_counts, differences_among, reuse_schema
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.data.schema_merging import adopt, class_counts, differences_among
 from sarto_core.errors import UserError, suggest
 from sarto_core.names import in_name_order, name_some, printable
 from sarto_core.runs.federation import Federation, Member
@@ -83,7 +83,7 @@ def _with_newcomers_tables(
     texts = [printable(own.text) for own in differences_among(newcomers, config, schema)]
     for text in texts:
         log.warning("Warning: %s", text)
-    adopted = adopt(schema, newcomers, config)
+    adopted = reuse_schema(schema, newcomers, config)
     return federation.model_copy(
         update={
             "encoding": schema.model_copy(

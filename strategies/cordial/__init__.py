@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.data.splits import SPLIT_NAMES
+from sarto_core.data.pipeline.position_split import SPLIT_NAMES
 from sarto_core.errors import RunError, UserError
 from sarto_core.methods.cordial import is_sorted, ranks_in, side_by_side
 from sarto_core.names import name_some

@@ -9,7 +9,7 @@ from client_app.evaluation.early_stopping import best_of_passes
 from client_app.evaluation.local_baseline import train_alone
 from client_app.passes import Trained
 from sarto_core.data.rows import Splits
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from tests import toys
 
 
@@ -107,7 +107,7 @@ def test_alone_as_the_final_model_is_used_with_its_own_scaling(task, train, tmp_
     run = train(*settings, "algorithm=fedavg")
     client = run.results["clients"]["a"]
     assert client["chosen"] == "alone"
-    rows = site(0).iloc[open_source(run.config).row_numbers("a")[2]]
+    rows = site(0).iloc[open_dataset(run.config).row_numbers("a")[2]]
     scores = run.evaluate("a", rows)
     assert scores.pop("rows") == client["rows"]["test"]
     assert without_loss(scores) == pytest.approx(without_loss(client["test"]["alone"]), rel=1e-5)

@@ -20,8 +20,8 @@ from sarto.engines.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import choices
+from sarto_core.data.merging.schemas import merge_schema
 from sarto_core.data.schema import Summary
-from sarto_core.data.schema_merging import agree
 from sarto_core.errors import UserError
 from sarto_core.evaluation.results import ClientResult
 from sarto_core.models import build_model, weights_of
@@ -89,7 +89,7 @@ class Site:
     def join(self, *overrides):
         """The run's setup after the roll call, and its first model."""
         self.summary, sent = self.roll_call(*overrides), setup(*overrides)
-        schema = agree({"north": Summary.model_validate(self.summary)}, sent.config)
+        schema = merge_schema({"north": Summary.model_validate(self.summary)}, sent.config)
         weights = weights_of(build_model(sent.config.model, schema, 0))
         return sent.model_copy(update={"data_schema": schema}), weights
 

@@ -15,7 +15,7 @@ from sarto.deploy.holdings import describe_data, holdings
 from sarto.deploy.joining import allowed_code
 from sarto.engines.grid import claim_task_identity
 from sarto_core.config import Config, compose, parse_overrides
-from sarto_core.data.schema_merging import agree
+from sarto_core.data.merging.schemas import merge_schema
 from sarto_core.errors import UserError
 from sarto_core.protocol.messages import (
     ClientInfo,
@@ -194,7 +194,7 @@ def test_label_counts_stay_if_the_site_says_so(site):
     kept = site.roll_call(sent, share_labels=False).summary
     assert kept.labels is None
     assert kept.description["target"] == {"name": "y", "values": ["0", "1"], "moments": {}}
-    assert agree({"north": kept}, sent.config).classes == ["0", "1"]
+    assert merge_schema({"north": kept}, sent.config).classes == ["0", "1"]
 
 
 def test_a_wrong_cell_is_shown_at_the_site_and_not_to_the_server(site, caplog):
@@ -209,7 +209,7 @@ def test_an_exceptions_text_stays_at_the_site(site, caplog, monkeypatch):
     def fail(*arguments):
         raise KeyError("Patient7")
 
-    monkeypatch.setattr("client_app.site.deployed.open_site_source", fail)
+    monkeypatch.setattr("client_app.site.deployed.open_site_dataset", fail)
     reply = site.answer(MessageType.REGISTER, setup(*TABLE))
     assert reply.error.reason.startswith("KeyError;")
     assert "Patient7" in caplog.text
@@ -218,7 +218,7 @@ def test_an_exceptions_text_stays_at_the_site(site, caplog, monkeypatch):
 
 def test_it_does_not_train_on_rows_that_changed_after_the_roll_call(site):
     sent = setup(*TABLE, "algorithm=local")
-    schema = agree({"north": site.roll_call(sent).summary}, sent.config)
+    schema = merge_schema({"north": site.roll_call(sent).summary}, sent.config)
 
     def after_a_restart():
         again = sent.model_copy(update={"data_schema": schema, "start": uuid.uuid4().hex})
@@ -231,7 +231,7 @@ def test_it_does_not_train_on_rows_that_changed_after_the_roll_call(site):
 
 def test_a_latecomer_whose_columns_do_not_fit_says_so(site):
     sent = setup(*TABLE)
-    schema = agree({"north": site.roll_call(sent).summary}, sent.config)
+    schema = merge_schema({"north": site.roll_call(sent).summary}, sent.config)
     site.file.write_text(site.file.read_text().replace("name,x,y", "name,other,y"))
     with pytest.raises(Refusal, match="no column 'x'"):
         site.roll_call(setup(*TABLE, data_schema=schema))

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import sarto
 from sarto.cli import app
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from sarto_core.data.tables.keys import Secret
 from sarto_core.errors import UserError
 from sarto_core.runs.federation import Federation
@@ -68,7 +68,7 @@ def test_with_rows_missing_a_key_is_on_the_same_side_everywhere(split, on):
     tables["air"], tables["road"] = tables["air"][100:], tables["road"].drop(range(0, 600, 5))
     run = on(tables, split)
     federation = Federation.load(RunFolder(run.path))
-    source = open_source(run.config.with_cuts(federation.cuts))
+    source = open_dataset(run.config.with_cuts(federation.cuts))
     air, road, sea = (source.rows(name, federation.schema_of(name)) for name in tables)
     for first, second, whole in zip(air, road, sea, strict=True):
         assert set(first.keys) | set(second.keys) <= set(whole.keys)

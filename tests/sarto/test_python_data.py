@@ -15,7 +15,7 @@ import sarto
 from sarto.check import summarise
 from sarto.staging import holds_rows, staging
 from sarto_core.config import compose
-from sarto_core.data.sources import open_site_source
+from sarto_core.data.sources import open_site_dataset
 from tests.processes import environment
 from tests.toys import settings
 
@@ -155,7 +155,7 @@ def test_a_factory_gives_every_process_the_same_rows_and_a_site_its_own(tmp_path
     assert torch.equal(torch.get_rng_state(), state)
     torch.rand(1)
     assert summarise(config) == first and first["a"].fingerprint != first["b"].fingerprint
-    assert open_site_source(config, "b", "/ab").summary("b") == first["b"]
+    assert open_site_dataset(config, "b", "/ab").summary("b") == first["b"]
     with pytest.raises(sarto.UserError, match="takes data.path if that is set"):
         summarise(settings("data=custom", f"data.factory={tmp_path}/mine.py:clients"))
 

@@ -10,7 +10,7 @@ import sarto
 from sarto_core.bundle import digest
 from sarto_core.data.datasets.source import BenchmarkSource
 from sarto_core.data.rows import Rows
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from tests.processes import digests
 
 FEW = "partition.clients=4", "data.limit=600"
@@ -54,7 +54,7 @@ def test_the_stored_model_gives_the_reported_score_and_digest(train):
     assert client["test"].keys() == {"final", "federated"}
     assert run.results["traffic"] == {"up_bytes": 0, "down_bytes": 0}
     assert digest(run.model("2").state_dict()) == client["digest"]
-    test = open_source(run.config).row_numbers("2")[2]
+    test = open_dataset(run.config).row_numbers("2")[2]
     right = run.predict("2", digits.data[test])["prediction"] == digits.target[test].astype(str)
     assert right.mean() == client["test"]["final"]["accuracy"]
     with pytest.raises(sarto.UserError, match="no client 22. Did you mean 2"):

@@ -19,7 +19,7 @@ from sklearn import metrics
 import sarto
 from client_app.saved_model import FinalModel
 from sarto.runs import open_run
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
 from sarto_core.names import spreadsheet_text
 from sarto_core.runs.folder import RunFolder
@@ -67,7 +67,7 @@ def on_table(folder, *overrides):
 
 
 def held_out(run):
-    return patients(600, 0).iloc[open_source(run.config).row_numbers(CLIENT)[2]]
+    return patients(600, 0).iloc[open_dataset(run.config).row_numbers(CLIENT)[2]]
 
 
 @pytest.fixture(scope="module")
@@ -196,7 +196,7 @@ def test_report_writes_the_same_page_again_and_a_model_elsewhere_is_explained(ru
 
 def test_images_come_from_arrays_and_files(digits, tmp_path):
     schema = FinalModel.load(RunFolder(digits.path).client("0")).schema
-    test = open_source(digits.config).rows("0", schema).test
+    test = open_dataset(digits.config).rows("0", schema).test
     np.savez(tmp_path / "new.npz", x=test.x, y=test.y)
     reported = {"rows": len(test), **digits.results["clients"]["0"]["test"]["final"]}
     assert digits.evaluate(0, tmp_path / "new.npz") == pytest.approx(reported)

@@ -16,10 +16,10 @@ import pyarrow.parquet
 import pytest
 from PIL import Image
 
-from sarto_core.data.datasets.cache import load_pool
 from sarto_core.data.datasets.catalogue import BENCHMARKS
 from sarto_core.data.datasets.download import Remote, fetch
-from sarto_core.data.sources import open_source
+from sarto_core.data.datasets.loading import load_pool
+from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
 from tests.toys import settings
 
@@ -175,14 +175,14 @@ def test_a_hubs_stated_checksum_is_checked_across_its_redirect(server, tmp_path)
 def test_a_local_copy_may_be_unzipped_and_a_wrong_one_is_named(tmp_path):
     config = settings("data=mnist", f"data.path={tmp_path}", "partition.clients=1")
     with pytest.raises(UserError, match="does not hold mnist. It needs train-images"):
-        open_source(config)
+        open_dataset(config)
     (raw := tmp_path / "MNIST" / "raw").mkdir(parents=True)
     for remote, content in zip(BENCHMARKS["mnist"].remotes, idx_files(), strict=True):
         (raw / remote.name).with_suffix("").write_bytes(gzip.decompress(content))
-    assert sum(map(len, open_source(config).rows("0", None))) == 3
+    assert sum(map(len, open_dataset(config).rows("0", None))) == 3
     (raw / "t10k-images-idx3-ubyte").write_bytes(gzip.decompress(idx_files()[2])[:-5])
     with pytest.raises(UserError, match="Cannot read mnist"):
-        open_source(config)
+        open_dataset(config)
 
 
 @pytest.mark.parametrize("name", ["mnist", "fashion_mnist"])

@@ -12,10 +12,10 @@ import sarto
 from sarto.check import review, summarise
 from sarto.experiments.partitions import write_partition
 from sarto.inference.predictions import write_csv
-from sarto_core.data.image_files.pixels import BadImage, read_pixels
-from sarto_core.data.pools import source as pools
-from sarto_core.data.schema_merging import agree
-from sarto_core.data.sources import open_site_source, open_source
+from sarto_core.data.images.pixels import BadImage, read_pixels
+from sarto_core.data.merging.schemas import merge_schema
+from sarto_core.data.samples import source as pools
+from sarto_core.data.sources import open_dataset, open_site_dataset
 from sarto_core.errors import UserError
 from tests.toys import settings
 
@@ -139,7 +139,7 @@ def test_a_set_that_is_read_batch_by_batch_trains_the_same_models(sites, train, 
     held = train(*given)
     monkeypatch.setattr(pools, "MOST_BYTES_HELD", 0)
     config = settings(*given)
-    x = open_source(config).rows("north", agree(summarise(config), config)).train.x
+    x = open_dataset(config).rows("north", merge_schema(summarise(config), config)).train.x
     assert not isinstance(x, np.ndarray) and x[np.array([1, 0])].shape == (2, 4, 4, 3)
     assert train(*given).results["clients"] == held.results["clients"]
 
@@ -158,7 +158,7 @@ def test_broken_files_are_named_and_a_mended_one_is_read_again(sites):
 
 
 def held_out(config):
-    source = open_source(config)
+    source = open_dataset(config)
     files = source._pool.x.files
     return {files[row] for name in source.names for row in source.row_numbers(name)[2]}
 
@@ -173,7 +173,7 @@ def test_new_images_move_no_old_one_into_test(sites):
 
 @pytest.mark.parametrize("partition", [(), ("partition=iid", "partition.clients=2")])
 def test_a_patients_images_stay_with_one_client_and_on_one_side(sites, partition):
-    source = open_source(settings(*SMALL, manifest(sites), *partition))
+    source = open_dataset(settings(*SMALL, manifest(sites), *partition))
     places = {}
     for name in source.names:
         for side, rows in enumerate(source.row_numbers(name)):
@@ -214,14 +214,14 @@ def test_folders_may_hold_groups_or_a_split_of_their_own(tmp_path):
 )
 def test_a_wrong_row_of_a_manifest_is_named(sites, change, message):
     with pytest.raises(UserError, match=message):
-        open_source(settings(*SMALL, manifest(sites, change)))
+        open_dataset(settings(*SMALL, manifest(sites, change)))
 
 
 @pytest.mark.parametrize(("task", "classes"), [("auto", 32), ("regression", 0)])
 def test_whole_numbers_in_a_manifest_are_classes_unless_told_otherwise(sites, task, classes):
     listed = manifest(sites, lambda rows: [[r[0], n, *r[2:]] for n, r in enumerate(rows)])
     config = settings(*SMALL, listed, f"data.task={task}")
-    assert agree(summarise(config), config).classes == [str(n) for n in range(classes)]
+    assert merge_schema(summarise(config), config).classes == [str(n) for n in range(classes)]
 
 
 def test_a_manifest_from_a_spreadsheet_gives_the_same_rows(sites):
@@ -255,23 +255,23 @@ def test_a_dealt_partition_is_written_and_gives_the_same_run(sites, train, tmp_p
 def test_a_site_has_the_rows_that_a_simulation_gives_it_and_keeps_file_names(sites):
     config = settings(*SMALL, f"data.path={sites}")
     assert (
-        open_site_source(config, "north", sites / "north").summary("north")
+        open_site_dataset(config, "north", sites / "north").summary("north")
         == summarise(config)["north"]
     )
     (sites / "north" / "red" / "Ann Smith.png").touch()
     with pytest.raises(UserError, match="own log") as refusal:
-        open_site_source(config, "north", sites / "north").summary("north")
+        open_site_dataset(config, "north", sites / "north").summary("north")
     assert "Smith" not in str(refusal.value) and "Smith" in str(refusal.value.__cause__)
 
 
 def test_privacy_needs_declared_classes_and_then_tells_none(sites):
     given = (*SMALL, f"data.path={sites}", "privacy=dp_sgd", "privacy.epsilon=8")
     with pytest.raises(UserError, match="needs data.classes"):
-        open_source(settings(*given))
+        open_dataset(settings(*given))
     north, south = summarise(settings(*given, "data.classes=red,green,blue")).values()
     assert north.description == south.description
     with pytest.raises(UserError, match="'blue' is not a class that data.classes lists"):
-        open_source(settings(*given, "data.classes=red,green"))
+        open_dataset(settings(*given, "data.classes=red,green"))
 
 
 def test_next_months_run_refuses_a_new_class(sites, train):

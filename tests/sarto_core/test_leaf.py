@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from sarto.check import review, summarise
-from sarto_core.data.schema_merging import agree
-from sarto_core.data.sources import open_source
-from sarto_core.data.words import hash_words
+from sarto_core.data.merging.schemas import merge_schema
+from sarto_core.data.sources import open_dataset
+from sarto_core.data.tokenisation import hash_words
 from sarto_core.errors import UserError
 from sarto_core.models.text import BagOfTokens
 from tests.toys import settings
@@ -31,7 +31,7 @@ def write(file, users, **changes):
 
 def rows_of(*overrides):
     config = settings(*overrides)
-    source, schema = open_source(config), agree(summarise(config), config)
+    source, schema = open_dataset(config), merge_schema(summarise(config), config)
     return {name: source.rows(name, schema) for name in source.names}, schema
 
 
@@ -50,7 +50,7 @@ def test_leafs_own_split_is_kept_across_shards(tmp_path):
 def test_an_accent_may_be_stored_in_either_form(tmp_path):
     write(file := tmp_path / "0.json", {"zo\u00eb": ([[1], [2]], [0, 1])})
     file.write_text(file.read_text().replace("\\u00eb", "e\\u0308", 1))
-    assert open_source(settings("data=leaf", f"data.path={file}")).names == ["zo\u00eb"]
+    assert open_dataset(settings("data=leaf", f"data.path={file}")).names == ["zo\u00eb"]
 
 
 def test_a_split_by_user_is_made_afresh(tmp_path):
@@ -79,7 +79,7 @@ def test_a_split_by_user_is_made_afresh(tmp_path):
 def test_a_wrong_file_is_named_with_its_row(tmp_path, users, changes, message):
     write(tmp_path / "0.json", users, **changes)
     with pytest.raises(UserError, match=message):
-        open_source(settings("data=leaf", f"data.path={tmp_path}"))
+        open_dataset(settings("data=leaf", f"data.path={tmp_path}"))
 
 
 def test_words_are_hashed_whatever_their_case():

@@ -12,7 +12,7 @@ from torch import nn
 import sarto
 from client_app.training.trainer import Trainer
 from sarto_core.bundle import Bundle
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from sarto_core.models import build_model
 from tests.client_app.test_loop import PICTURES, pictures
 from tests.toys import settings
@@ -123,7 +123,7 @@ def test_a_frozen_body_does_not_move_travel_or_get_stored_twice_and_sees_each_ro
     model = sarto.load(run.path).model("1")
     torch.testing.assert_close(model.body[:4].state_dict(), donor[:4].state_dict(), rtol=0, atol=0)
 
-    test, digits = open_source(run.config).row_numbers("1")[2], load_digits()
+    test, digits = open_dataset(run.config).row_numbers("1")[2], load_digits()
     right = run.predict("1", digits.data[test])["prediction"].astype(int) == digits.target[test]
     assert right.mean() == pytest.approx(run.results["clients"]["1"]["test"]["final"]["accuracy"])
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from sarto_core.config import data as kinds
-from sarto_core.data.partitions import deal
-from sarto_core.data.sources import open_source
-from sarto_core.data.splits import TEST, TRAIN, VAL, assign_splits
+from sarto_core.data.pipeline.partitions import deal
+from sarto_core.data.pipeline.position_split import TEST, TRAIN, VAL, assign_splits
+from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
 from tests.toys import settings
 
@@ -61,11 +61,11 @@ def test_each_client_gets_its_number_of_classes():
 )
 def test_an_impossible_request_is_refused(overrides, message):
     with pytest.raises(UserError, match=message):
-        open_source(settings(*overrides.split()))
+        open_dataset(settings(*overrides.split()))
 
 
 def test_rotation_turns_client_i_by_its_group():
-    source = open_source(settings("partition=rotation", "partition.clients=6", "data.limit=60"))
+    source = open_dataset(settings("partition=rotation", "partition.clients=6", "data.limit=60"))
     images = load_digits().images
     for client, turns in (("0", 0), ("1", 1), ("3", 3), ("5", 1)):
         first = source.row_numbers(client)[0][0]
@@ -111,7 +111,7 @@ def test_a_partition_file_is_followed_and_validation_rows_come_from_train(tmp_pa
     lines += ["1796,007,train", "100,007,val"]
     file = tmp_path / "parts.csv.gz"
     file.write_bytes(gzip.compress("\n".join(["index,client,split", *lines]).encode()))
-    source = open_source(settings("partition=file", f"partition.path={file}", f"split.val={val}"))
+    source = open_dataset(settings("partition=file", f"partition.path={file}", f"split.val={val}"))
     assert source.names == ["007", "north"]
     assert [rows.tolist() for rows in source.row_numbers("007")] == [[1796], [100], []]
     assert [len(rows) for rows in source.row_numbers("north")] == sizes
@@ -130,4 +130,4 @@ def test_a_wrong_partition_file_is_named_by_row_and_column(tmp_path, line, messa
     file = tmp_path / "parts.csv"
     file.write_text(f"index,client,split\n0,a,train\n{line}\n")
     with pytest.raises(UserError, match=message):
-        open_source(settings("partition=file", f"partition.path={file}"))
+        open_dataset(settings("partition=file", f"partition.path={file}"))

@@ -8,8 +8,7 @@ from PIL import Image
 from torch import nn
 
 import sarto
-from sarto_core.data.arrays import ArrayInputs, as_array
-from sarto_core.data.images import ImageInputs
+from sarto_core.data.inputs import ArrayInputs, ImageInputs, as_array
 
 
 def palette(colour, **info):

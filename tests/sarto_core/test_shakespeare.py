@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from sarto_core.data.datasets.shakespeare import ALPHABET
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
 from tests.toys import settings
 
@@ -31,7 +31,7 @@ def speeches(tmp_path):
 
 def texts(overrides, client):
     """Each row's window and next character, for each split."""
-    splits = open_source(settings(*overrides)).rows(client, None)
+    splits = open_dataset(settings(*overrides)).rows(client, None)
     spell = np.array(list(ALPHABET))
     return [
         ["".join(spell[[*(x - 1), y]]) for x, y in zip(own.x, own.y, strict=True)] for own in splits
@@ -55,13 +55,13 @@ def test_leafs_windows_give_the_same_rows_and_short_roles_are_left_out(speeches,
     pd.DataFrame(rows, columns=["character_id", "x", "y"]).to_csv(tmp_path / "shakespeare.csv")
     leaf = *speeches, f"data.path={tmp_path / 'shakespeare.csv'}"
     assert texts(leaf, "play/FIRST") == texts(speeches, "play/FIRST")
-    assert open_source(settings(*speeches)).names == list(LINES)
+    assert open_dataset(settings(*speeches)).names == list(LINES)
 
 
 @pytest.mark.parametrize("setting", ["split.by=random", "partition=iid"])
 def test_a_split_that_would_leak_is_refused(speeches, setting):
     with pytest.raises(UserError, match="its windows overlap"):
-        open_source(settings(*speeches, setting))
+        open_dataset(settings(*speeches, setting))
 
 
 @pytest.mark.slow
@@ -75,7 +75,7 @@ def test_a_nested_lstm_learns_the_next_character(speeches, train):
 
 @pytest.mark.slow
 def test_the_real_plays(real_data):
-    source = open_source(settings("data=shakespeare", f"data.path={real_data}", "data.stride=100"))
+    source = open_dataset(settings("data=shakespeare", f"data.path={real_data}", "data.stride=100"))
     assert "hamlet/HAMLET" in source.names
     assert 400 < len(source.names) < 634
 

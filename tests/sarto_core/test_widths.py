@@ -5,8 +5,7 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from sarto_core.data.arrays import TextInputs
-from sarto_core.data.images import ImageInputs
+from sarto_core.data.inputs import ImageInputs, TextInputs
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.models import build_model

@@ -7,7 +7,7 @@ import sarto.engines.grid
 from client_app.solvers.cordial.rules import innovations
 from client_app.training.trainer import Trainer
 from sarto_core.bundle import Bundle
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
 from sarto_core.methods.cordial import side_by_side
 from sarto_core.models.coordination import ON_OWN, WEIGHT, coordinated
@@ -21,7 +21,7 @@ LINEAR = "algorithm=cordial", "data=cordial_linear", "partition.clients=2", "eva
 
 
 def rows_of(run, name):
-    return open_source(run.config).rows(name, Federation.load(RunFolder(run.path)).schema_of(name))
+    return open_dataset(run.config).rows(name, Federation.load(RunFolder(run.path)).schema_of(name))
 
 
 def test_a_peer_adds_what_was_not_expected_of_it_and_an_absent_one_nothing():
@@ -49,7 +49,7 @@ def test_the_covariance_leaves_a_row_out_and_comes_again_from_a_second_batch():
 def test_the_made_up_targets_need_all_inputs_and_then_leave_only_the_noise(distribution):
     def fit(*more):
         own = "data.inputs=2", f"data.distribution={distribution}"
-        train = open_source(settings(*LINEAR, *own, *more)).rows("0", None).train
+        train = open_dataset(settings(*LINEAR, *own, *more)).rows("0", None).train
         return np.linalg.lstsq(train.x, train.y)[1].mean() / len(train), kurtosis(train.x).mean()
 
     (alone, tails), (central, _) = fit(), fit("data.central=true")
@@ -134,7 +134,7 @@ def test_neighbours_digits_help_networks_that_differ(train, real_data):
 
 
 def test_a_common_cause_agrees_as_often_as_asked(real_data):
-    source = open_source(settings("data=common_cause", f"data.path={real_data}"))
+    source = open_dataset(settings("data=common_cause", f"data.path={real_data}"))
     first, second = (source.rows(name, None).train.y for name in "01")
     assert (first == second).mean() == pytest.approx(0.8**2 + 0.2**2 / 9, abs=0.02)
 

@@ -10,11 +10,11 @@ from torch import Tensor
 from client_app.saved_model import EMBEDDING_FILE, FinalModel
 from sarto_core.bundle import Bundle
 from sarto_core.config.data import TableData
-from sarto_core.data.tables.columns import BadCell
+from sarto_core.data.inputs import TableInputs
+from sarto_core.data.tables.cells.columns import BadCell
+from sarto_core.data.tables.cells.mapping import mapped
 from sarto_core.data.tables.encoding import read_new_table
-from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.data.tables.keys import Secret, key_columns, keys_of
-from sarto_core.data.tables.mapping import mapped
 from sarto_core.errors import UserError
 from sarto_core.protocol.messages import PredictionInfo
 

@@ -10,9 +10,9 @@ import safetensors.torch
 
 from client_app.saved_model import FinalModel
 from sarto.inference.export.description import describe, readme
-from sarto_core.data import words
-from sarto_core.data.image_files import pixels
-from sarto_core.data.tables import dates, numbers, spelling
+from sarto_core.data import normalisation, tokenisation
+from sarto_core.data.images import pixels
+from sarto_core.data.tables.cells import dates, numbers
 from sarto_core.errors import UserError
 from sarto_core.storage import write_json, write_text
 
@@ -20,8 +20,12 @@ log = logging.getLogger("sarto")
 _READERS = {
     "image": {"pixels.py": pixels},
     "array": {"pixels.py": pixels},
-    "text": {"words.py": words},
-    "table": {"cell_spelling.py": spelling, "cell_numbers.py": numbers, "cell_dates.py": dates},
+    "text": {"words.py": tokenisation},
+    "table": {
+        "cell_spelling.py": normalisation,
+        "cell_numbers.py": numbers,
+        "cell_dates.py": dates,
+    },
 }
 
 

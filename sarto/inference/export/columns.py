@@ -5,8 +5,8 @@ from onnx import TensorProto, ValueInfoProto, helper
 
 from sarto.inference.export.nodes import Nodes
 from sarto_core.config.tables import CategoryFeature, DateFeature
-from sarto_core.data.tables.inputs import TableInputs
-from sarto_core.data.tables.spelling import find_labels, key_among
+from sarto_core.data.inputs import TableInputs
+from sarto_core.data.normalisation import find_labels, key_among
 
 Block = tuple[str, list[int]]
 """A matrix, and where in the network's input each of its columns belongs."""

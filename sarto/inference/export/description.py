@@ -4,9 +4,8 @@ from typing import Any
 
 from client_app.saved_model import FinalModel
 from sarto_core import __version__
-from sarto_core.data.images import ImageInputs
+from sarto_core.data.inputs import ImageInputs, TableInputs
 from sarto_core.data.schema import Schema
-from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.names import spreadsheet_text
 
 _README = """\

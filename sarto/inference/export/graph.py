@@ -17,7 +17,7 @@ from client_app.saved_model import FinalModel
 from sarto.inference.export.columns import encode_columns
 from sarto.inference.export.description import graph_inputs
 from sarto.inference.export.nodes import Nodes
-from sarto_core.data.tables.inputs import TableInputs
+from sarto_core.data.inputs import TableInputs
 from sarto_core.errors import UserError
 from sarto_core.models.adapting import Forward
 

@@ -1,1 +1,1 @@
-"""The public image data sets: their sources, their file formats and their cache."""
+"""The public data sets: where they are published, their file formats and their sources."""

@@ -9,15 +9,15 @@ import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, ShakespeareData
-from sarto_core.data.arrays import TextInputs
-from sarto_core.data.datasets.cache import load_pool
 from sarto_core.data.datasets.catalogue import Benchmark, Layout
 from sarto_core.data.datasets.download import Remote
 from sarto_core.data.datasets.formats import Decoded
+from sarto_core.data.datasets.loading import load_pool
 from sarto_core.data.datasets.source import PublishedSource
-from sarto_core.data.partitions import sample_clients
-from sarto_core.data.pools.pool import Pool
-from sarto_core.data.words import number_characters
+from sarto_core.data.inputs import TextInputs
+from sarto_core.data.pipeline.partitions import sample_clients
+from sarto_core.data.samples.sample_set import Pool
+from sarto_core.data.tokenisation import number_characters
 from sarto_core.errors import UserError
 
 ALPHABET = " " + string.ascii_letters + string.digits + "!\"&'(),-.:;?[]"

@@ -8,22 +8,21 @@ import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.config.data import CommonCause, DigitViews, LinearViews, Natural
-from sarto_core.data.arrays import ArrayInputs
-from sarto_core.data.datasets.cache import load_pool
 from sarto_core.data.datasets.catalogue import BENCHMARKS
-from sarto_core.data.images import ImageInputs
-from sarto_core.data.pools.merging import PoolFacts
-from sarto_core.data.pools.row_file import RowView
-from sarto_core.data.rows import Rows, Source, Splits
+from sarto_core.data.datasets.loading import load_pool
+from sarto_core.data.inputs import ArrayInputs, ImageInputs
+from sarto_core.data.merging.samples import PoolFacts
+from sarto_core.data.pipeline.position_split import TEST, TRAIN, VAL, assign_splits
+from sarto_core.data.rows import FederatedDataset, Rows, Splits
+from sarto_core.data.samples.row_file import RowView
 from sarto_core.data.schema import RowCounts, Schema, Summary
-from sarto_core.data.splits import TEST, TRAIN, VAL, assign_splits
 from sarto_core.errors import UserError
 from sarto_core.seeds import stream
 
 MOST_CLIENTS = 32
 
 
-class _Views(Source):
+class _Views(FederatedDataset):
     """A row's key is its number."""
 
     def __init__(self, config: Config, data: LinearViews | DigitViews) -> None:

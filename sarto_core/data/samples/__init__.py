@@ -1,1 +1,1 @@
-"""Pairs of an input and a label: from torch datasets, arrays, or LEAF's JSON."""
+"""Data whose rows are numbered pairs of an input and a label: arrays, tokens, texts and images."""

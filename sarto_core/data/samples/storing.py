@@ -10,10 +10,10 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from sarto_core.config.user_data import MOST_TOKENS, SampleData
-from sarto_core.data.arrays import ArrayInputs, TextInputs, TokenInputs, as_array
-from sarto_core.data.pools.labels import settle_labels
-from sarto_core.data.pools.pool import Pool
-from sarto_core.data.pools.row_file import RowFile, mark_of, writing_to
+from sarto_core.data.inputs import ArrayInputs, TextInputs, TokenInputs, as_array
+from sarto_core.data.samples.labels import settle_labels
+from sarto_core.data.samples.row_file import RowFile, mark_of, writing_to
+from sarto_core.data.samples.sample_set import Pool
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 from sarto_core.storage import flush, read_json, write_json

@@ -1,1 +1,1 @@
-"""Tables: files as people save them, in one encoding that the clients agree."""
+"""Tables, from the files that people save to encoded rows."""

@@ -12,21 +12,21 @@ import pandas as pd
 from sarto_core.config.data import TableData
 from sarto_core.config.mapping import source_name
 from sarto_core.config.tables import CategoryFeature, CellStyle, DateFeature
-from sarto_core.data.schema import Schema
-from sarto_core.data.tables.columns import PLAIN, Column, cell_style, column_of, is_filled
-from sarto_core.data.tables.description import MOST_NUMBERED_CLASSES
-from sarto_core.data.tables.inputs import TableInputs
-from sarto_core.data.tables.layout import check_names, find_columns
-from sarto_core.data.tables.mapping import mapped
-from sarto_core.data.tables.reading import marks_in, read_table
-from sarto_core.data.tables.spelling import (
+from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES
+from sarto_core.data.inputs import TableInputs
+from sarto_core.data.merging.targets import class_numbers
+from sarto_core.data.normalisation import (
     column_key,
     find_labels,
     has_twins,
     label_key,
     missing_keys,
 )
-from sarto_core.data.tables.targets import class_numbers
+from sarto_core.data.schema import Schema
+from sarto_core.data.tables.cells.columns import PLAIN, Column, cell_style, column_of, is_filled
+from sarto_core.data.tables.cells.mapping import mapped
+from sarto_core.data.tables.reading.formats import marks_in, read_table
+from sarto_core.data.tables.reading.layout import check_names, find_columns
 from sarto_core.errors import UserError
 from sarto_core.names import name_some
 

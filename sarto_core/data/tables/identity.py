@@ -11,17 +11,24 @@ import numpy as np
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
 from sarto_core.config.tables import CategoryFeature, DeclaredSchema, Feature
-from sarto_core.data.content_split import Marks, SplitRule, numbered_copies, tells_apart
-from sarto_core.data.hashing import hash_numbers, hash_texts, mix
-from sarto_core.data.tables.columns import Column, is_filled
-from sarto_core.data.tables.groups import (
+from sarto_core.data.normalisation import BOOLEANS, MISSING, column_key, label_key, text_key
+from sarto_core.data.pipeline.content_split import (
+    Marks,
+    SplitRule,
+    hash_numbers,
+    hash_texts,
+    mix,
+    numbered_copies,
+    tells_apart,
+)
+from sarto_core.data.tables.cells.columns import Column, is_filled
+from sarto_core.data.tables.profiling.groups import (
     Grouping,
     find_grouping,
     names_something,
     person_by_name,
 )
-from sarto_core.data.tables.layout import find_columns
-from sarto_core.data.tables.spelling import BOOLEANS, MISSING, column_key, label_key, text_key
+from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.data.tables.table import Table
 
 _ROW_NUMBER = re.compile(

@@ -7,14 +7,14 @@ import numpy as np
 from sarto_core.config.data import TableData
 from sarto_core.config.mapping import rules_for
 from sarto_core.config.tables import CellStyle, NumberFeature
+from sarto_core.data.inputs import Adjustment, TableInputs
+from sarto_core.data.normalisation import column_key
+from sarto_core.data.pipeline.position_split import TRAIN
 from sarto_core.data.schema import Schema
-from sarto_core.data.splits import TRAIN
-from sarto_core.data.tables.columns import Column
-from sarto_core.data.tables.dealing import Share
-from sarto_core.data.tables.describing import scale_of
-from sarto_core.data.tables.inputs import Adjustment, TableInputs
-from sarto_core.data.tables.outliers import VERY_FAR
-from sarto_core.data.tables.spelling import column_key
+from sarto_core.data.tables.cells.columns import Column
+from sarto_core.data.tables.partitioning import Share
+from sarto_core.data.tables.profiling.outliers import VERY_FAR
+from sarto_core.data.tables.profiling.profiler import scale_of
 
 _UNUSED = 1e200
 """A deviation under which every value is an input of 0."""

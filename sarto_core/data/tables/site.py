@@ -14,24 +14,24 @@ import numpy as np
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
 from sarto_core.config.mapping import rules_for, source_name
+from sarto_core.data.merging.tables import Tables
+from sarto_core.data.merging.targets import class_numbers
+from sarto_core.data.normalisation import column_key, missing_keys
 from sarto_core.data.rows import Splits
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.data.tables.columns import BadCell, Column, column_of, is_filled
+from sarto_core.data.tables.cells.columns import BadCell, Column, column_of, is_filled
+from sarto_core.data.tables.cells.mapping import mapped, mapped_file
 from sarto_core.data.tables.keys import Secret
-from sarto_core.data.tables.label_counts import (
+from sarto_core.data.tables.profiling.label_counts import (
     refuse_dropped_labels,
     refuse_split_by_labels,
     without_label_counts,
 )
-from sarto_core.data.tables.layout import NoSuchColumn, find_columns
-from sarto_core.data.tables.mapping import mapped, mapped_file
-from sarto_core.data.tables.merging import Tables
-from sarto_core.data.tables.reading import parse_rowwise, read_file, read_table
-from sarto_core.data.tables.rowwise import NoHeader
+from sarto_core.data.tables.reading.formats import parse_rowwise, read_file, read_table
+from sarto_core.data.tables.reading.layout import NoSuchColumn, find_columns
+from sarto_core.data.tables.reading.rowwise import NoHeader
 from sarto_core.data.tables.source import TableSource
-from sarto_core.data.tables.spelling import column_key, missing_keys
 from sarto_core.data.tables.table import Table, typed_table
-from sarto_core.data.tables.targets import class_numbers
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 

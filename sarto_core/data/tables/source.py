@@ -11,28 +11,38 @@ from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
 from sarto_core.config.mapping import EVERY_CLIENT, rules_for
 from sarto_core.config.tables import CategoryFeature
-from sarto_core.data import partitions
-from sarto_core.data.content_split import SplitRule, moved_rows
-from sarto_core.data.earlier_split import EarlierSplit
-from sarto_core.data.rows import Rows, Source, Splits
+from sarto_core.data import cache
+from sarto_core.data.descriptions import TableFacts
+from sarto_core.data.inputs import TableInputs
+from sarto_core.data.merging.tables import Tables
+from sarto_core.data.normalisation import text_key
+from sarto_core.data.pipeline import partitions
+from sarto_core.data.pipeline.content_split import SplitRule, moved_rows
+from sarto_core.data.pipeline.earlier_split import EarlierSplit
+from sarto_core.data.pipeline.position_split import TEST, TRAIN, VAL
+from sarto_core.data.rows import FederatedDataset, Rows, Splits
 from sarto_core.data.schema import RowCounts, Schema, Summary
-from sarto_core.data.splits import TEST, TRAIN, VAL
-from sarto_core.data.tables import cache
-from sarto_core.data.tables.columns import BadCell, Column
-from sarto_core.data.tables.dealing import Share, deal_table, fingerprint, keep_a_sample, share_of
-from sarto_core.data.tables.declared import against_declared
-from sarto_core.data.tables.describing import ROWS_TO_SHOW_A_LEAK, Describer, count_labels
-from sarto_core.data.tables.description import TableFacts
+from sarto_core.data.tables.cells.columns import BadCell, Column
 from sarto_core.data.tables.encoding import encode_features, encode_labels
-from sarto_core.data.tables.files import find_files, name_clients
 from sarto_core.data.tables.identity import Identity
-from sarto_core.data.tables.inputs import TableInputs
 from sarto_core.data.tables.keys import Secret
-from sarto_core.data.tables.layout import find_columns
 from sarto_core.data.tables.local_schema import local_schema
-from sarto_core.data.tables.merging import Tables
-from sarto_core.data.tables.outliers import VERY_FAR, wild_cells
-from sarto_core.data.tables.spelling import text_key
+from sarto_core.data.tables.partitioning import (
+    Share,
+    deal_table,
+    fingerprint,
+    keep_a_sample,
+    share_of,
+)
+from sarto_core.data.tables.profiling.outliers import VERY_FAR, wild_cells
+from sarto_core.data.tables.profiling.profiler import (
+    ROWS_TO_SHOW_A_LEAK,
+    Describer,
+    against_declared,
+    count_labels,
+)
+from sarto_core.data.tables.reading.files import find_files, name_clients
+from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.data.tables.table import Table, join_tables, load_table
 from sarto_core.errors import UserError, suggest
 from sarto_core.names import printable
@@ -41,7 +51,7 @@ _SMALLEST_CACHED = 1 << 18
 _LARGEST_ENCODED_WHOLE = 1 << 23
 
 
-class TableSource(Source):
+class TableSource(FederatedDataset):
     """With a file for each client, a file is read only when its client is asked for."""
 
     may_refuse_rows = True

@@ -14,15 +14,15 @@ import pandas as pd
 from sarto_core.config.data import Split, TableData
 from sarto_core.config.mapping import rules_for, source_name
 from sarto_core.config.tables import CellStyle
-from sarto_core.data.tables import cache
-from sarto_core.data.tables.columns import FILE_STRIDE, Column, cell_style, column_of
+from sarto_core.data import cache
+from sarto_core.data.normalisation import column_key, label_key, missing_keys
+from sarto_core.data.tables.cells.columns import FILE_STRIDE, Column, cell_style, column_of
+from sarto_core.data.tables.cells.mapping import mapped_file
 from sarto_core.data.tables.encoding import read_target
-from sarto_core.data.tables.groups import names_something
 from sarto_core.data.tables.keys import key_columns
-from sarto_core.data.tables.layout import find_columns
-from sarto_core.data.tables.mapping import mapped_file
-from sarto_core.data.tables.reading import parse_table, read_file
-from sarto_core.data.tables.spelling import column_key, label_key, missing_keys
+from sarto_core.data.tables.profiling.groups import names_something
+from sarto_core.data.tables.reading.formats import parse_table, read_file
+from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError
 
 _SMALLEST_CACHED = 1 << 18

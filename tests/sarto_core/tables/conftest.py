@@ -7,7 +7,7 @@ import pytest
 from sarto.check import review
 from sarto_core.config import compose, parse_overrides, with_settings
 from sarto_core.data.schema import Schema
-from sarto_core.data.sources import open_source
+from sarto_core.data.sources import open_dataset
 
 
 @pytest.fixture(scope="session")
@@ -62,7 +62,7 @@ def agreed(defaults):
             config = compose({"data": "table", "data.target": "outcome"} | settings)
         else:
             config = with_settings(defaults, settings)
-        source = open_source(config)
+        source = open_dataset(config)
         summaries = {name: source.summary(name) for name in source.names}
         report = review(summaries, config)
         schema = Schema.model_validate(report["encoding"])

@@ -4,10 +4,10 @@ import pytest
 
 from sarto.check import review, write_draft
 from sarto_core.config import Config, compose
-from sarto_core.data.schema_merging import agree
-from sarto_core.data.sources import open_site_source
+from sarto_core.data.merging.schemas import merge_schema
+from sarto_core.data.merging.tables import Tables
+from sarto_core.data.sources import open_site_dataset
 from sarto_core.data.tables.encoding import encode_target
-from sarto_core.data.tables.merging import Tables
 from sarto_core.errors import UserError
 
 ALL_TRAIN = ("split.val=0", "split.test=0")
@@ -172,7 +172,7 @@ def test_summaries_are_not_trusted(patients, save, agreed):
 
     for wrong in ({"count": -1}, {"mean": float("nan")}, {"std": "wide"}, {"mean": 1e300}):
         with pytest.raises(UserError, match="Client c sent a description"):
-            agree(claiming(**wrong), found.config)
+            merge_schema(claiming(**wrong), found.config)
     lies = claiming(count=10**9, mean=1e30, std=1e50)
     age = Tables(lies, found.config.data, robust=True).schema().inputs.features["age"]
     assert 40 < age.mean < 60
@@ -196,7 +196,7 @@ def test_a_declared_schema_encodes_alike_and_nothing_leaves(
     assert (declared.schema, declared.content) == (learnt.schema, learnt.content)
     draft.unlink()
     sent = Config.model_validate_json(declared.config.model_dump_json())
-    summary = open_site_source(sent, "north", folder / "a.csv").summary("north")
+    summary = open_site_dataset(sent, "north", folder / "a.csv").summary("north")
     assert (summary.description, summary.labels) == ({"kind": "table"}, None)
 
 
@@ -227,7 +227,7 @@ def test_a_site_tells_its_server_where_a_wrong_cell_is_but_not_what(patients, sa
     table = patients().astype({"age": str})
     table.loc[3, "age"] = "ask Ms Keller"
     with pytest.raises(UserError, match="row 5, column age") as refusal:
-        open_site_source(defaults, "north", save(a=table) / "a.csv").summary("north")
+        open_site_dataset(defaults, "north", save(a=table) / "a.csv").summary("north")
     assert "Keller" not in str(refusal.value)
 
 
@@ -242,4 +242,4 @@ def test_a_robust_run_takes_no_class_weights_from_one_clients_claim(
         "c": found.summaries["c"].model_copy(update={"labels": {"no": 10**9}})
     }
     config = compose({"data": "table", "data.target": "outcome", "aggregator": aggregator})
-    assert agree(lies, config).metric == metric
+    assert merge_schema(lies, config).metric == metric

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sarto_core.data.tables.columns import cell_style, column_of
-from sarto_core.data.tables.reading import read_table
-from sarto_core.data.tables.spelling import MISSING
+from sarto_core.data.normalisation import MISSING
+from sarto_core.data.tables.cells.columns import cell_style, column_of
+from sarto_core.data.tables.reading.formats import read_table
 from sarto_core.errors import UserError
 
 THIS_YEAR = datetime.date.today().year

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sarto_core.data.tables import cache
+from sarto_core.data import cache
 from sarto_core.errors import UserError
 
 

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sarto_core.config.data import TableData
-from sarto_core.data.partition_file import read_partition
-from sarto_core.data.tables import reading
-from sarto_core.data.tables.columns import cell_style, column_of
-from sarto_core.data.tables.reading import parse_table
-from sarto_core.data.tables.spelling import MISSING
+from sarto_core.data.normalisation import MISSING
+from sarto_core.data.pipeline.partition_file import read_partition
+from sarto_core.data.tables.cells.columns import cell_style, column_of
+from sarto_core.data.tables.reading import formats
+from sarto_core.data.tables.reading.formats import parse_table
 from sarto_core.errors import UserError
 
 
@@ -165,7 +165,7 @@ def test_a_wrong_file_is_named_with_its_row_and_column(change, message, patients
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(reading, "MOST_BYTES", 1000)
+    monkeypatch.setattr(formats, "MOST_BYTES", 1000)
     with pytest.raises(UserError, match="the limit for one file"):
         parse_table(gzip.compress(b"1,2\n" * 1000), "f.csv.gz", TableData())
 

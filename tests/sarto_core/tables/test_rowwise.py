@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from sarto_core.config import compose, parse_overrides
-from sarto_core.data.sources import open_site_source
-from sarto_core.data.tables.merging import Tables
+from sarto_core.data.merging.tables import Tables
+from sarto_core.data.sources import open_site_dataset
 from sarto_core.errors import UserError
 
 SCHEMA = """
@@ -55,7 +55,7 @@ def read(tmp_path):
         if lines is not None:
             (tmp_path / name).write_bytes("\n".join(lines).encode(errors="surrogateescape"))
         config = compose(parse_overrides([*private, *overrides]))
-        source = open_site_source(config, "north", tmp_path / name, own=own)
+        source = open_site_dataset(config, "north", tmp_path / name, own=own)
         source.summary("north")
         splits = source.rows("north", Tables({}, config.data).schema())
         return Counter((*row, n) for n, s in enumerate(splits) for row in np.c_[s.x, s.y].tolist())

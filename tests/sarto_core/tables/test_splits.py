@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import sarto
-from sarto_core.data.hashing import hash_numbers, hash_texts, mix
-from sarto_core.data.sources import open_source
+from sarto_core.data.pipeline.content_split import hash_numbers, hash_texts, mix
+from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
 
 TABLE = ("data=table", "data.target=outcome", "algorithm=fedavg", "rounds=1", "baseline=false")
@@ -166,10 +166,10 @@ def test_init_never_tests_on_a_row_that_trained(patients, save, train, case):
     table = patients(200).assign(patient_id=range(1, 201))
     folder = save(a=table)
     first = train(*TABLE, f"data.path={folder}", *settings)
-    before = side_of(open_source(first.config), table.patient_id)
+    before = side_of(open_dataset(first.config), table.patient_id)
     (changed := change(table)).to_csv(folder / "a.csv", index=False)
     second = train(f"init={first.path}")
-    held_out = np.concatenate(open_source(second.config).row_numbers("a")[1:])
+    held_out = np.concatenate(open_dataset(second.config).row_numbers("a")[1:])
     assert len(held_out) > 5
     assert all(before[patient] for patient in changed.patient_id.iloc[held_out])
 

@@ -1,0 +1,89 @@
+"""The schema that one client's rows give by themselves, for the model that it trains alone."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from sarto_core.config import Config
+from sarto_core.config.data import TableData
+from sarto_core.config.tables import CategoryFeature, Feature
+from sarto_core.data.descriptions import Moments
+from sarto_core.data.inputs import TableInputs
+from sarto_core.data.merging.schemas import class_weights
+from sarto_core.data.merging.tables import Tables
+from sarto_core.data.normalisation import column_key
+from sarto_core.data.rows import FederatedDataset
+from sarto_core.data.schema import Schema, Summary
+from sarto_core.errors import UserError
+
+
+def baseline_schema(
+    source: FederatedDataset, client: str, schema: Schema, config: Config
+) -> Schema:
+    """The run's `schema`, with the client's own columns, scaling and class weights.
+
+    The task, the classes and the metric stay the run's, so that scores can be compared.
+    """
+    if schema.peers:  # each client has its own schema already
+        return schema
+    data, changes = config.data, dict[str, Any]()
+    is_table = isinstance(data, TableData)
+    if is_table or not schema.classes:
+        summary = source.summary(client)
+        if isinstance(data, TableData):
+            # With no usable column of its own, the client gets those of the run.
+            with suppress(UserError):
+                features = Tables({client: summary}, data).features()
+                changes["inputs"] = schema.inputs.model_copy(update={"features": features})
+        if not schema.classes and (moments := _target_moments(summary)):
+            changes |= {"target_mean": moments.mean, "target_std": moments.std or 1.0}
+    if schema.classes and not (isinstance(data, TableData) and data.declared):
+        changes["class_weights"] = _own_class_weights(source, client, schema, config)
+    return source.local_schema(client, schema.model_copy(update=changes))
+
+
+def in_layout_of(schema: Schema, own: Schema) -> Schema:
+    """`own` with the inputs of `schema` in their places, for a model that can take no others."""
+    if not (isinstance(schema.inputs, TableInputs) and isinstance(own.inputs, TableInputs)):
+        return own
+    known = {column_key(name): feature for name, feature in own.inputs.features.items()}
+    features = {
+        name: _scaled_like(known.get(column_key(name)), feature)
+        for name, feature in schema.inputs.features.items()
+    }
+    return own.model_copy(update={"inputs": own.inputs.model_copy(update={"features": features})})
+
+
+def translated(outputs: np.ndarray, own: Schema, schema: Schema) -> np.ndarray:
+    """The outputs of a model trained under `own`, as one trained under `schema` would give them."""
+    if not schema.classes:
+        if (own.target_mean, own.target_std) == (schema.target_mean, schema.target_std):
+            return outputs
+        values = outputs.astype(np.float64) * own.target_std + own.target_mean
+        return (values - schema.target_mean) / schema.target_std
+    if own.class_weights == schema.class_weights:
+        return outputs
+    # Training with class weights multiplies each class's odds by its weight.
+    return outputs + np.log(schema.class_weights or 1.0) - np.log(own.class_weights or 1.0)
+
+
+def _scaled_like(own: Feature | None, feature: Feature) -> Feature:
+    if own is None or own.type != feature.type or isinstance(feature, CategoryFeature):
+        return feature
+    return own.model_copy(update=feature.model_dump(include={"flag_missing", "cycles"}))
+
+
+def _target_moments(summary: Summary) -> Moments | None:
+    stored = (summary.description.get("target") or summary.description).get("moments")
+    return Moments.model_validate(stored) if stored else None
+
+
+def _own_class_weights(
+    source: FederatedDataset, client: str, schema: Schema, config: Config
+) -> list[float] | None:
+    # Only a prediction between two classes undoes the weights. Among more, they cost accuracy.
+    if config.train.class_weight == "auto" and schema.outputs > 2 and schema.metric == "accuracy":
+        return None
+    labels = source.rows(client, schema).train.y
+    return class_weights(np.bincount(labels, minlength=schema.outputs).tolist(), schema, config)

@@ -1,0 +1,81 @@
+"""Keeps large tables, parsed and encoded, in private files that every process can map.
+
+The cache only saves time: if it cannot be read or written, the work is done again.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sarto_core import __version__
+from sarto_core.data.staging import is_staged
+from sarto_core.storage import FORMAT, cache_folder, flush
+
+Arrays = Mapping[str, np.ndarray]
+MOST_BYTES = 4 << 30
+_KEPT_SECONDS = 7 * 24 * 3600
+_SMALLEST_MAPPED = 1 << 22
+"""A mapping holds a file open, and a process may serve thousands of clients."""
+
+
+def cached(key: Any, make: Callable[[], Arrays], source: str | None = None) -> Arrays:
+    """What `make` returns. `key` is JSON, and holds all that the arrays depend on.
+
+    Where `source`, the data's path, is a staged folder, the entry goes there and is removed with it.
+    """
+    name = hashlib.sha256(json.dumps([FORMAT, __version__, key]).encode()).hexdigest()[:32]
+    entry = (Path(str(source)) if is_staged(source) else cache_folder()) / "tables" / name
+    with suppress(OSError, ValueError, EOFError):
+        return _load(entry)
+    arrays = make()
+    with suppress(OSError, ValueError, EOFError):
+        _store(arrays, entry)
+        return _load(entry)
+    return arrays
+
+
+def _load(entry: Path) -> Arrays:
+    os.utime(entry)
+    return {
+        name: np.load(file, mmap_mode="c" if file.stat().st_size >= _SMALLEST_MAPPED else None)
+        for name in json.loads((entry / "arrays.json").read_bytes())
+        for file in [entry / f"{name}.npy"]
+    }
+
+
+def _store(arrays: Arrays, entry: Path) -> None:
+    entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    shutil.rmtree(entry, ignore_errors=True)
+    _make_room(entry.parent, sum(array.nbytes for array in arrays.values()))
+    with tempfile.TemporaryDirectory(dir=entry.parent, ignore_cleanup_errors=True) as partial:
+        for name, array in arrays.items():
+            path = Path(partial, f"{name}.npy")
+            path.touch(mode=0o600)
+            np.save(path, array)
+            flush(path)
+        listing = Path(partial, "arrays.json")
+        listing.touch(mode=0o600)
+        listing.write_text(json.dumps(list(arrays)))
+        Path(partial).rename(entry)
+
+
+def _make_room(folder: Path, needed: int) -> None:
+    """Delete what was not used for a week, and the least recently used beyond the size limit."""
+    entries = []
+    for entry in folder.iterdir():
+        with suppress(OSError):  # another process may be deleting it
+            size = sum(file.stat().st_size for file in entry.iterdir())
+            entries.append((entry.stat().st_mtime, size, entry))
+    for used, size, entry in sorted(entries, reverse=True):
+        needed += size
+        if needed > MOST_BYTES or used < time.time() - _KEPT_SECONDS:
+            shutil.rmtree(entry, ignore_errors=True)

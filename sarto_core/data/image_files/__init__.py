@@ -1,1 +1,0 @@
-"""A user's own image files, in folders or listed in a manifest."""

@@ -1,0 +1,1 @@
+"""A user's image files, in folders or listed in a manifest."""

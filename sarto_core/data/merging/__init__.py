@@ -1,0 +1,1 @@
+"""Merges the clients' summaries into one schema. It runs on the server, and reads no rows."""

@@ -1,0 +1,178 @@
+"""Merges the clients' summaries into one schema. Reads no rows."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from sarto_core.config import Config
+from sarto_core.config.data import Natural, TableData
+from sarto_core.config.types import Metric
+from sarto_core.data.merging.differences import Difference, refuse_mistakes
+from sarto_core.data.merging.samples import check_fit, pool_schema
+from sarto_core.data.merging.tables import Tables
+from sarto_core.data.merging.targets import class_numbers, is_rare
+from sarto_core.data.normalisation import column_key
+from sarto_core.data.samples.labels import find_classes
+from sarto_core.data.schema import Schema, Summary
+from sarto_core.errors import UserError
+from sarto_core.evaluation.metrics import metrics_for
+from sarto_core.names import printable
+
+_HEAVIEST_AUTO_WEIGHT = 100.0
+_SMALLEST_CLASS, _LARGE_CLASS = 3, 20
+
+
+def merge_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
+    if isinstance(config.data, TableData):
+        schema = _tables(summaries, config).schema()
+    else:
+        schema = pool_schema(summaries, config, _distrusts(config))
+    return _with_training_settings(schema, summaries, config)
+
+
+def reuse_schema(earlier: Schema, summaries: Mapping[str, Summary], config: Config) -> Schema:
+    """An earlier run's encoding, for today's rows and settings."""
+    data, target = config.data, earlier.target
+    if isinstance(data, TableData) != (target is not None):
+        raise UserError(
+            "init: the earlier run trained on another kind of data. Start without init."
+        )
+    if isinstance(data, TableData) and target:
+        same = column_key(data.target or "") == column_key(target.column)
+        if (
+            not same
+            or (data.positive or []) != target.positive
+            or data.task not in ("auto", earlier.task)
+        ):
+            raise UserError(
+                "init: data.target, data.positive or data.task differs from the earlier run's. "
+                "Leave them out, and they are taken from that run."
+            )
+        tables = _tables(summaries, config, earlier)
+        tables.check_fit(earlier := tables.adjusted(earlier))
+        inputs = earlier.inputs.model_copy(update={"missing": data.missing or []})
+        earlier = earlier.model_copy(update={"inputs": inputs})
+    else:
+        check_fit(summaries, earlier)
+    return _with_training_settings(earlier, summaries, config)
+
+
+def differences_among(
+    summaries: Mapping[str, Summary], config: Config, earlier: Schema | None = None
+) -> list[Difference]:
+    """How the clients' tables may truly differ. Raises `UserError` for what can only be a mistake."""
+    if not isinstance(config.data, TableData):
+        return []
+    found = _tables(
+        summaries, config, earlier if earlier and earlier.target else None
+    ).differences()
+    refuse_mistakes(found)
+    return found
+
+
+def warnings_about(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[str]:
+    """What the clients noticed, and then what shows only when their summaries are side by side."""
+    found = list(dict.fromkeys(text for own in summaries.values() for text in own.warnings))
+    if not isinstance(config.data, TableData):
+        return found
+    found += _tables(summaries, config).warnings(schema)
+    counts = _class_sizes(summaries, schema, config)
+    if is_rare(counts):
+        count, name = min(pair for pair in zip(counts, schema.classes, strict=True) if pair[0])
+        changes = [
+            *(["the metric is balanced_accuracy"] if config.metric == "auto" else []),
+            *(
+                ["classes are weighted to count equally"]
+                if config.train.class_weight == "auto"
+                else []
+            ),
+        ]
+        if changes:
+            share = f"{100 * count / sum(counts):.2g}% of the training rows"
+            found.append(f"Class {printable(name)} is rare ({share}), so {' and '.join(changes)}.")
+    return found
+
+
+def class_counts(summary: Summary, schema: Schema) -> dict[str, int] | None:
+    """A client's training rows for each of the schema's classes that it has, if it shares them."""
+    if summary.labels is None or not schema.classes:
+        return None
+    counts: Counter[int] = Counter()
+    if schema.target is None:
+        numbers = find_classes(summary.labels, schema.classes)
+    else:
+        numbers = class_numbers(summary.labels, schema)
+    for number, count in zip(numbers, summary.labels.values(), strict=True):
+        counts[number] += count
+    return {name: counts[number] for number, name in enumerate(schema.classes) if counts[number]}
+
+
+def choose_metric(config: Config, classes: int, default: Metric) -> Metric:
+    """`classes` is 0 for regression."""
+    if config.metric == "auto":
+        return default
+    if config.metric not in (allowed := metrics_for(classes)):
+        task = f"{classes} classes" if classes else "regression"
+        raise UserError(
+            f"metric={config.metric} is not defined for {task}. Choose from {', '.join(allowed)}."
+        )
+    return config.metric
+
+
+def balanced_weights(counts: Sequence[float]) -> list[float]:
+    """`rows / (classes · rows of the class)` over the federation, so that a row weighs 1 on average."""
+    held = sum(count > 0 for count in counts)
+    return [sum(counts) / (held * count) if count else 1.0 for count in counts]
+
+
+def class_weights(counts: Sequence[float], schema: Schema, config: Config) -> list[float] | None:
+    """The weights that `train.class_weight` gives to classes of these sizes."""
+    if config.train.class_weight == "balanced":
+        return balanced_weights(counts)
+    if config.train.class_weight == "auto" and schema.target is not None and is_rare(counts):
+        return [min(weight, _HEAVIEST_AUTO_WEIGHT) for weight in balanced_weights(counts)]
+    return None
+
+
+def _tables(
+    summaries: Mapping[str, Summary], config: Config, earlier: Schema | None = None
+) -> Tables:
+    assert isinstance(config.data, TableData)
+    dealt = not isinstance(config.partition, Natural)
+    return Tables(summaries, config.data, _distrusts(config), dealt=dealt, earlier=earlier)
+
+
+def _class_sizes(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[float]:
+    if isinstance(config.data, TableData) and config.data.declared:
+        return config.data.declared.class_shares
+    shared = [own for summary in summaries.values() if (own := class_counts(summary, schema))]
+    if not shared or not _distrusts(config):
+        sizes = [sum(own.get(name, 0) for own in shared) for name in schema.classes]
+        # Beside two large classes, one of a row or two is more likely a slip than an outcome.
+        stray = schema.target and sum(size >= _LARGE_CLASS for size in sizes) >= 2
+        return [0 if stray and size < _SMALLEST_CLASS else size for size in sizes]
+    # Each client's shares count equally, so one liar moves them by no more than its part.
+    shares = [{n: count / (sum(own.values()) or 1) for n, count in own.items()} for own in shared]
+    return [sum(own.get(name, 0) for own in shares) for name in schema.classes]
+
+
+def _distrusts(config: Config) -> bool:
+    """A robust aggregator is chosen where some clients may lie, also at the roll call."""
+    return config.aggregator.name != "mean"
+
+
+def _with_training_settings(
+    schema: Schema, summaries: Mapping[str, Summary], config: Config
+) -> Schema:
+    """The metric and the class weights. Only a table's defaults follow how rare its classes are."""
+    counts = _class_sizes(summaries, schema, config)
+    if config.train.class_weight == "balanced" and not any(counts):
+        raise UserError(
+            "train.class_weight=balanced needs classes, and their sizes from the clients or "
+            "from class_shares in data.schema. Leave it out."
+        )
+    rare = schema.target is not None and is_rare(counts)
+    weights = class_weights(counts, schema, config)
+    metric = choose_metric(
+        config, len(schema.classes), "balanced_accuracy" if rare else schema.metric
+    )
+    return schema.model_copy(update={"metric": metric, "class_weights": weights})

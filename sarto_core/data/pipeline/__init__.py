@@ -1,0 +1,1 @@
+"""Partitions, splits and limits the rows of every kind of data."""

@@ -1,0 +1,183 @@
+"""Splits users' own rows by what they hold, so that a row keeps its side however a file changes.
+
+A unit is what stays on one side: a group, or a row with its copies. At random, a unit's side
+follows from its hash and the seed alone. In order, it follows from the units before it.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from sarto_core.config.data import Split
+from sarto_core.config.fields import Section
+from sarto_core.data.pipeline.position_split import TEST, TRAIN, VAL, assign_splits
+from sarto_core.errors import UserError
+from sarto_core.names import printable
+
+_BUCKETS = 1024
+_FEWEST_PATTERNS = 20
+
+
+class SplitRule(Section):
+    """What a client decided about its split. A run with `init` decides nothing anew."""
+
+    columns: list[str] | None = None
+    """Of a table, those that a row's hash is made of."""
+    group: str | None = None
+    """Of a table, the column that was recognised as naming groups."""
+    copies_together: bool = True
+    """Not where rows are alike by chance, as with a few columns of yes and no."""
+    moved: dict[int, int] | None = None
+    """The side of each narrow range of hashes that was moved so that no side be empty."""
+    until: tuple[float, float] | None = None
+    """By date: the moment, and the place among groups of that moment, up to which rows trained."""
+    head: tuple[int, int] | None = None
+    """In order: how many rows stood before the first that was held out, and their hashes' sum."""
+
+
+class Marks(NamedTuple):
+    """For each of a client's rows, what its side may follow from."""
+
+    content: np.ndarray
+    units: np.ndarray
+    labelled: np.ndarray
+    groups: np.ndarray | None = None
+    """A hash of the group, or of the row where it has none."""
+    dates: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Marks":
+        """The marks of some rows."""
+        return Marks._make(None if mark is None else mark[rows] for mark in self)
+
+
+def tells_apart(content: np.ndarray, labels: np.ndarray, *, varied: bool = True) -> bool:
+    """Whether rows of equal content are copies. `varied` says that chance would seldom make them."""
+    patterns = len(np.unique(content))
+    if patterns < 0.9 * len(np.unique(mix(content) ^ labels)):
+        return False
+    return patterns >= 0.8 * len(content) or (patterns >= _FEWEST_PATTERNS and varied)
+
+
+def numbered_copies(content: np.ndarray, labels: np.ndarray, client: str) -> np.ndarray:
+    """A unit for each row: its content, its label, and how many rows like it came before."""
+    alike = mix(content ^ hash_texts([client])) ^ labels
+    order = np.argsort(alike, kind="stable")
+    before = np.empty(len(alike), dtype=np.uint64)
+    before[order] = np.arange(len(alike)) - np.searchsorted(alike[order], alike[order])
+    return mix(alike) + before
+
+
+def split_by_content(
+    marks: Marks, split: Split, seed: int, client: str, rule: SplitRule, *, rowwise: bool = False
+) -> tuple[np.ndarray, SplitRule]:
+    """Each row's side, and `rule` with what this split adds to it.
+
+    If `rowwise`, a side that is drawn at random depends on no other row.
+    """
+    luck = (mix(marks.units ^ hash_texts([f"split {seed}"])) >> np.uint64(11)) / 2.0**53
+    if split.by != "random":
+        return _in_order(marks, luck, split, client, rule, rowwise)
+    sides = np.select([luck < split.test, luck < split.test + split.val], [TEST, VAL], TRAIN)
+    buckets, moved = (luck * _BUCKETS).astype(int), dict(rule.moved or {})
+    for bucket, side in moved.items():
+        sides[buckets == bucket] = side
+    # Once models have trained, a row may only move into training.
+    shares = {TRAIN: 1.0} | ({TEST: split.test, VAL: split.val} if rule.moved is None else {})
+    for side, share in {} if rowwise else shares.items():
+        for bucket in _to_move(buckets[marks.labelled], sides[marks.labelled], side, share):
+            moved[bucket] = sides[buckets == bucket] = side
+    if marks.groups is not None:  # they differ from the units if an earlier run had no groups
+        sides = _earliest_of_group(sides, marks.groups)
+    return sides.astype(np.int8), rule.model_copy(update={"moved": moved})
+
+
+def _to_move(buckets: np.ndarray, sides: np.ndarray, side: int, share: float) -> list[int]:
+    """A unit for a side that chance left empty, if its share comes to half a unit or more."""
+    if side in sides:
+        return []
+    distinct, first = np.unique(buckets, return_index=True)
+    sizes = np.bincount(sides[first], minlength=3)
+    if share * len(distinct) < 0.5 or (side != TRAIN and sizes.max() < 2):
+        return []
+    return distinct[sides[first] == sizes.argmax()][:1].tolist()
+
+
+def _in_order(
+    marks: Marks, luck: np.ndarray, split: Split, client: str, rule: SplitRule, rowwise: bool
+) -> tuple[np.ndarray, SplitRule]:
+    groups, dates, counted = marks.groups, marks.dates, np.flatnonzero(marks.labelled)
+    sides = np.full(len(luck), TRAIN, dtype=np.int8)
+    if not len(counted):
+        return sides, rule
+    ties = np.zeros(len(luck)) if groups is None else np.ceil(luck * _BUCKETS * _BUCKETS)
+    if dates is not None:
+        counted = counted[np.lexsort((ties[counted], dates[counted]))]
+    own = {k: v[counted] for k, v in (("dates", dates), ("groups", groups)) if v is not None}
+    sides[counted] = assign_splits(len(counted), split, 0, client, **own)
+    if dates is not None and rule.until:
+        moment, tie = rule.until
+        sides[(dates < moment) | ((dates == moment) & (ties <= tie))] = TRAIN
+    elif rule.head:
+        count, total = rule.head
+        if _sum(marks.content[:count]) != total and not rowwise:
+            raise moved_rows(client)
+        sides[:count] = TRAIN
+    if groups is not None:
+        sides[counted] = _earliest_of_group(sides[counted], groups[counted])
+    held = np.flatnonzero(sides[counted] != TRAIN)
+    last = int(counted[held[0] - 1 if len(held) else -1])
+    if dates is not None:
+        until = max((float(dates[last]), float(ties[last])), rule.until or (-np.inf, 0))
+        return sides, rule.model_copy(update={"until": until})
+    return sides, rule.model_copy(update={"head": (last + 1, _sum(marks.content[: last + 1]))})
+
+
+def moved_rows(client: str) -> UserError:
+    """The refusal of `init` where a row's side follows its position, and positions have changed."""
+    return UserError(
+        f"init: the earlier run split its rows by position, and those of {printable(client)} have "
+        "since been sorted, changed or deleted, so it would be tested on rows that it trained on. "
+        "Restore them and add new rows at the end, or start without init."
+    )
+
+
+def repeated(units: np.ndarray) -> np.ndarray | None:
+    """The units as `Rows.groups`, or `None` if every row is its own."""
+    distinct, numbers = np.unique(units, return_inverse=True)
+    return numbers if len(distinct) < len(units) else None
+
+
+def _earliest_of_group(sides: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    numbers = np.unique(groups, return_inverse=True)[1]
+    earliest = np.full(len(sides), TEST, dtype=sides.dtype)
+    np.minimum.at(earliest, numbers, sides)
+    return earliest[numbers]
+
+
+def _sum(hashes: np.ndarray) -> int:
+    """The same in any order, and small enough for JSON."""
+    return int(mix(hashes).sum() >> np.uint64(12))
+
+
+def mix(values: np.ndarray) -> np.ndarray:
+    """The finaliser of SplitMix64: every bit of a result depends on every bit of its value."""
+    mixed = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return mixed ^ (mixed >> np.uint64(31))
+
+
+def hash_texts(texts: Iterable[str]) -> np.ndarray:
+    """A hash for each text."""
+    encoded = (text.encode(errors="surrogatepass") for text in texts)
+    digests = b"".join(hashlib.blake2b(own, digest_size=8).digest() for own in encoded)
+    return np.frombuffer(digests, "<u8").astype(np.uint64)
+
+
+def hash_numbers(values: np.ndarray) -> np.ndarray:
+    """Equal for numbers that agree in single precision, and 0 for both 0 and NaN."""
+    with np.errstate(over="ignore"):
+        single = np.where(np.isnan(values), 0, values).astype(np.float32) + np.float32(0)
+    return single.view(np.uint32).astype(np.uint64)

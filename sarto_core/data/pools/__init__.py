@@ -1,1 +1,0 @@
-"""Rows that lie in one numbered pool, from which each client has its share."""

@@ -1,0 +1,118 @@
+"""A real site's own images or samples."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from sarto_core.config import Config
+from sarto_core.config.user_data import OwnData
+from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES, Moments
+from sarto_core.data.pipeline.content_split import SplitRule
+from sarto_core.data.rows import FederatedDataset, Splits
+from sarto_core.data.samples.source import PoolSource
+from sarto_core.data.schema import Schema, Summary
+from sarto_core.errors import UserError
+from sarto_core.names import printable
+
+log = logging.getLogger("sarto")
+
+
+class SitePool(FederatedDataset):
+    """Its errors go to a server, and a file's name may be a patient's. So the cause stays here.
+
+    Under privacy the settings alone say what a row must be, and one that is not is left out.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        name: str,
+        open_pool: Callable[[Config, str], PoolSource],
+        *,
+        share_labels: bool = True,
+    ) -> None:
+        assert isinstance(config.data, OwnData)
+        self.names, self._data, self._private = [name], config.data, config.private
+        self._share_labels = share_labels
+        if config.private:
+            _require_declared(config.data)
+        with self._discreetly():
+            self._source = open_pool(config, name)
+        if config.private:
+            self._check_private_pool()
+
+    def summary(self, client: str) -> Summary:
+        with self._discreetly():
+            summary = self._source.summary(client)
+        for warning in summary.warnings if self._private else ():
+            log.warning("%s", printable(warning))
+        return summary if self._share_labels else self._without_label_counts(summary)
+
+    def rows(self, client: str, schema: Schema) -> Splits:
+        if self._private and schema.classes != (self._data.classes or []):
+            raise UserError(
+                "The run's model has other classes than data.classes. List the model's."
+            )
+        with self._discreetly():
+            return self._source.rows(client, schema)
+
+    def split_rule(self, client: str) -> SplitRule | None:
+        return self._source.split_rule(client)
+
+    def _check_private_pool(self) -> None:
+        pool = self._source.pool
+        if pool.inputs.kind == "tokens" and not getattr(self._data, "length", None):
+            raise UserError(
+                "privacy=dp_sgd needs data.length: else a site's first row would set it."
+            )
+        if left_out := int((~pool.labelled).sum()):
+            log.warning(
+                "Rows whose label does not fit the run's settings are left out: %d.", left_out
+            )
+
+    def _without_label_counts(self, summary: Summary) -> Summary:
+        pool, description, rows = self._source.pool, summary.description, summary.rows
+        if self._private:  # a large ε would show how many rows of a class were left out
+            train = rows.train + int((~pool.labelled).sum())
+            return summary.model_copy(update={"rows": rows.model_copy(update={"train": train})})
+        for column in (pool.groups, pool.dates):
+            if column is not None and _is_the_label(column, pool.y):
+                raise UserError(
+                    "split.by or split.group follows the labels, so the sides' sizes would give those "
+                    "of the classes, which this site keeps (--no-share-labels). Leave it out."
+                )
+        if "moments" in description and len(values := np.unique(pool.y)) <= MOST_NUMBERED_CLASSES:
+            # The mean of a target of 0 and 1 is a count too.
+            even = Moments(count=rows.train, mean=values.mean(), std=values.std())
+            description = description | {"moments": even.model_dump()}
+        return summary.model_copy(update={"labels": None, "description": description})
+
+    @contextmanager
+    def _discreetly(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise UserError(
+                f"This site cannot use its data as this run's data={self._data.name}. "
+                "Its own log says why."
+            ) from error
+
+
+def _require_declared(data: OwnData) -> None:
+    if not data.classes and data.task != "regression":
+        raise UserError(
+            "privacy=dp_sgd needs data.classes, or data.task=regression: else a site would tell the "
+            "server what its rows hold, unprotected. Set one."
+        )
+    if getattr(data, "min_rows", 1) > 1:
+        raise UserError(
+            "data.min_rows asks about exact row counts, which are private. Leave it out."
+        )
+
+
+def _is_the_label(column: np.ndarray, y: np.ndarray) -> bool:
+    """Whether the column has one value for each class, and one class for each value."""
+    pairs = set(zip(column.tolist(), y.tolist(), strict=True))
+    return len(pairs) == len(np.unique(column)) == len(np.unique(y)) <= MOST_NUMBERED_CLASSES

@@ -1,0 +1,1 @@
+"""Parses a table's cells as numbers, dates, booleans or categories."""

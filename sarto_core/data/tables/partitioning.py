@@ -1,0 +1,234 @@
+"""Which of a table's rows a client has, and which of those it holds out."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from sarto_core.config import Config
+from sarto_core.config.data import Natural, PartitionFile, Rotation, Split
+from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES
+from sarto_core.data.normalisation import MISSING, column_key, label_key
+from sarto_core.data.pipeline import partitions
+from sarto_core.data.pipeline.content_split import SplitRule, repeated, split_by_content
+from sarto_core.data.pipeline.earlier_split import EarlierSplit
+from sarto_core.data.pipeline.partition_file import read_partition
+from sarto_core.data.pipeline.position_split import TEST, TRAIN, VAL, assign_splits
+from sarto_core.data.tables.cells.columns import Column, is_filled
+from sarto_core.data.tables.identity import Identity
+from sarto_core.data.tables.key_split import align
+from sarto_core.data.tables.keys import Secret
+from sarto_core.data.tables.table import Table
+from sarto_core.errors import UserError
+from sarto_core.names import printable
+from sarto_core.seeds import stream
+
+MOST_CLIENTS = 100_000
+_QUANTILES = 10
+
+
+@dataclass(frozen=True)
+class Share:
+    table: Table
+    places: np.ndarray
+    """The client's rows that have a target, as places in the table."""
+    sides: np.ndarray
+    unlabelled: int
+    warnings: list[str]
+    hashes: np.ndarray | None = None
+    cuts: str | None = None
+    groups: np.ndarray | None = None
+    rule: SplitRule | None = None
+
+
+def share_of(
+    identity: Identity,
+    places: np.ndarray,
+    client: str,
+    earlier: SplitRule | None = None,
+    listed: np.ndarray | None = None,
+    secret: Secret | None = None,
+) -> Share:
+    """`earlier` is the client's rule in the run of `init`, and `listed` a partition file's sides."""
+    table, config = identity.table, identity.config
+    split, labelled = config.split, is_filled(table.roles["target"].take(places))
+    if table.keys:
+        if not isinstance(config.partition, Natural):
+            raise UserError("Rows with a data.key are each client's own. Leave partition out.")
+        places, sides, hashes, cuts = align(table, places[labelled], config, secret or Secret())
+        groups = None if identity.groups is None else repeated(identity.groups[places])
+        return Share(table, places, sides, int((~labelled).sum()), [], hashes, cuts, groups)
+    sides = np.full(len(places), TRAIN, dtype=np.int8) if listed is None else listed.copy()
+    counted = np.full(len(places), True)
+    if listed is not None:
+        counted &= (listed == TRAIN) & (VAL not in listed)
+        split = split.model_copy(update={"test": 0.0})
+    own = {role: table.roles[role] for role in ("moment", "group") if role in table.roles}
+    for role, whole in own.items():
+        if (blank := ~is_filled(column := whole.take(places)) & labelled & counted).any():
+            key = "split.by" if role == "moment" else "split.group"
+            raise column.format_error(blank, f"is missing, and {key} needs it. Fill it in")
+    order, rule, units = np.arange(len(places)), None, None
+    if split.follows == "position":
+        # At random, a row without a target keeps its turn, so that filling it in moves no other.
+        counted &= labelled | (split.by == "random")
+        sides[counted] = _by_position(table, places[counted], split, config.seed, client)
+    else:
+        marks, rule = identity.marks(places, client, earlier)
+        drawn = marks.take(counted)
+        if split.by != "random" and "group" not in own:  # the user asked for the newest rows
+            drawn = drawn._replace(groups=None)
+        sides[counted], rule = split_by_content(
+            drawn, split, config.seed, client, rule, rowwise=config.private
+        )
+        # In an order of their own, so that a sorted file gives the same models.
+        order, units = (
+            np.lexsort((identity.labels[places], marks.content, marks.units)),
+            marks.units,
+        )
+    order = order[labelled[order]]
+    if identity.groups is not None:
+        units = identity.groups[places]
+    names = [column.name for column in own.values()] or (
+        [rule.group] if rule and rule.group else []
+    )
+    warnings = []
+    if names and len(order) and config.split.test and TEST not in sides[order]:
+        few = f"too few different values of {' or '.join(names)}"
+        warnings.append(printable(f"{client} has {few} to hold out test rows."))
+    groups = None if units is None else repeated(units[order])
+    return Share(
+        table,
+        places[order],
+        sides[order],
+        int((~labelled).sum()),
+        warnings,
+        groups=groups,
+        rule=rule,
+    )
+
+
+def _by_position(
+    table: Table, places: np.ndarray, split: Split, seed: int, client: str
+) -> np.ndarray:
+    moment, group = (table.roles.get(role) for role in ("moment", "group"))
+    dates = moment.values[places] if moment else None
+    groups = group.take(places).identities()[1] if group else None
+    return assign_splits(len(places), split, seed, client, dates=dates, groups=groups)
+
+
+def deal_table(
+    identity: Identity, earlier: EarlierSplit, secret: Secret | None = None
+) -> dict[str, Share]:
+    """The share of each client of a table that several have."""
+    table, config = identity.table, identity.config
+    partition, seed, listed = config.partition, config.seed, None
+    if isinstance(partition, Rotation):
+        raise UserError("partition=rotation turns images. For a table, choose iid or dirichlet.")
+    if not len(table):
+        raise UserError(f"{table.roles['target'].origin} has no rows below its header.")
+    if isinstance(partition, Natural):
+        parts = _by_client_column(table, partition.clients, seed)
+    elif isinstance(partition, PartitionFile):
+        places, owners, sides = read_partition(Path(partition.path), len(table))
+        listed = np.zeros(len(table), dtype=np.int8)
+        listed[places] = sides
+        parts = {n: places[own] for n, own in partitions.by_owner(owners, None, seed).items()}
+        if partition.clients not in (None, len(parts)):
+            raise UserError(
+                f"{partition.path} lists {len(parts)} clients, but partition.clients (or the "
+                f"number of Flower nodes) is {partition.clients}. Make them equal."
+            )
+    else:
+        places = np.flatnonzero(is_filled(table.roles["target"]))
+        dealt = partitions.deal(_strata(table.roles["target"].take(places)), partition, seed)
+        parts = {name: places[own] for name, own in dealt.items()}
+    if (group := identity.grouping.column) and not isinstance(partition, Natural | PartitionFile):
+        if config.split.follows == "content":
+            parts = partitions.keep_groups_whole(parts, np.asarray(identity.groups))
+        elif "group" in table.roles:
+            parts = partitions.keep_groups_whole(parts, group.identities()[1])
+    return {
+        name: share_of(
+            identity, own, name, earlier.rule(name), None if listed is None else listed[own], secret
+        )
+        for name, own in parts.items()
+    }
+
+
+def keep_a_sample(shares: dict[str, Share], config: Config) -> dict[str, Share]:
+    """`data.limit` rows in all. They are drawn after the split, so a row keeps its side.
+
+    Of rows with keys, all clients keep the same.
+    """
+    if keyed := [share.hashes for share in shares.values() if share.hashes is not None]:
+        drawn = stream(config.seed, "limit").permutation(np.unique(np.concatenate(keyed)))
+        masks = [np.isin(own, drawn[: config.data.limit]) for own in keyed]
+        return {
+            name: _part(share, own)
+            for (name, share), own in zip(shares.items(), masks, strict=True)
+        }
+    sizes = [len(share.places) for share in shares.values()]
+    kept = np.zeros(sum(sizes), dtype=bool)
+    kept[stream(config.seed, "limit").permutation(len(kept))[: config.data.limit]] = True
+    return {
+        name: _part(share, own)
+        for (name, share), own in zip(
+            shares.items(), np.split(kept, np.cumsum(sizes)[:-1]), strict=True
+        )
+    }
+
+
+def fingerprint(share: Share) -> str:
+    """Of the cells' meaning: saving the same table in another way does not change it."""
+    total = hashlib.sha256(share.sides.tobytes())
+    if share.hashes is not None:
+        total.update(share.hashes.tobytes())
+    columns = [share.table.roles["target"], *share.table.features.values()]
+    for whole in sorted(columns, key=lambda column: column_key(column.name)):
+        column = whole.take(share.places)
+        total.update(json.dumps(column_key(column.name)).encode())
+        if column.kind == "category":
+            labels, codes = (column if whole is columns[0] else column.without(MISSING)).labels
+            keys = np.array([label_key(label) for label in labels], dtype=object)
+            distinct, places = np.unique(keys, return_inverse=True)
+            total.update(json.dumps(distinct.tolist()).encode() + places[codes].tobytes())
+        else:
+            total.update(np.nan_to_num(column.floats(column.kind) + 0.0, nan=np.inf).tobytes())
+    return total.hexdigest()
+
+
+def _part(share: Share, kept: np.ndarray) -> Share:
+    hashes, groups = (None if own is None else own[kept] for own in (share.hashes, share.groups))
+    return replace(
+        share, places=share.places[kept], sides=share.sides[kept], hashes=hashes, groups=groups
+    )
+
+
+def _by_client_column(table: Table, clients: int | None, seed: int) -> dict[str, np.ndarray]:
+    column = table.roles["client"]
+    named = is_filled(column)
+    if (stray := ~named & is_filled(table.roles["target"])).any():
+        raise column.format_error(stray, "names no client. Fill it in, or delete the row")
+    names, owners = column.identities()
+    if len(names) > MOST_CLIENTS:
+        raise UserError(
+            f"data.client_column={column.name} has {len(names):,} different values, and the limit "
+            f"is {MOST_CLIENTS:,} clients. Name the column that holds each row's site."
+        )
+    rows = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
+    parts = {name: own for name, own in zip(names, rows, strict=True) if name}
+    return {name: parts[name] for name in partitions.sample_clients(list(parts), clients, seed)}
+
+
+def _strata(target: Column) -> np.ndarray:
+    """What a partition skews: the classes, or the tenths of a quantity."""
+    if target.codes is not None:
+        keys = np.array([label_key(label) for label in target.values], dtype=object)
+        return np.unique(keys, return_inverse=True)[1][target.codes]
+    if len(np.unique(target.values)) <= MOST_NUMBERED_CLASSES:
+        return target.values
+    edges = np.quantile(target.values, np.linspace(0, 1, _QUANTILES + 1)[1:-1])
+    return np.searchsorted(edges, target.values)

@@ -1,0 +1,1 @@
+"""Describes a client's columns: their statistics, identifiers, outliers and target leaks."""

@@ -1,0 +1,1 @@
+"""Finds table files, and reads each into a DataFrame of text cells."""
