@@ -5,6 +5,7 @@ strategy:
   _target_: strategies.cfl.Cfl
 solver:
   _target_: client_app.solvers.given.TrainGiven
+report_sections: [sarto_core.methods.clusters.cluster_section]
 
 settled: 0.7
 apart: 0.5

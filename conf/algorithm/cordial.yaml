@@ -7,6 +7,7 @@ strategy:
   _target_: strategies.cordial.Cordial
 solver:
   _target_: client_app.solvers.cordial.Cordial
+report_sections: [sarto_core.methods.cordial.report.peer_contributions]
 own_models: true
 aligned: true
 

@@ -8,6 +8,7 @@ strategy:
   _target_: strategies.dapa.Dapa
 solver:
   _target_: client_app.solvers.dapa.Dapa
+report_sections: [sarto_core.methods.clusters.cluster_section]
 
 epsilon: auto
 tau: 0.3

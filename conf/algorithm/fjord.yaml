@@ -5,6 +5,7 @@ strategy:
   _target_: strategies.fjord.Fjord
 solver:
   _target_: client_app.solvers.fjord.Fjord
+report_sections: [sarto_core.methods.widths.report.scores_by_width]
 
 widths: [0.2, 0.4, 0.6, 0.8, 1.0]
 tiers: auto

@@ -5,6 +5,7 @@ strategy:
   _target_: strategies.ifca.Ifca
 solver:
   _target_: client_app.solvers.ifca.Ifca
+report_sections: [sarto_core.methods.clusters.cluster_section]
 
 k: 2
 accepts:

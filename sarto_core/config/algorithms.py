@@ -62,6 +62,8 @@ class AlgorithmFile(Section):
     server_holds: str = "whatever this algorithm's clients send"
     strategy: Target
     solver: Target
+    report_sections: list[str] = Field(default_factory=list)
+    """The functions, each as `module.function`, that draw its own sections of the report."""
     private: bool = False
     """Its replies are made only of passes that `leave`, so that DP-SGD covers all that it sends."""
     reveals: dict[Literal["labels", "scores"], Reveals] = Field(default_factory=dict)
@@ -96,6 +98,11 @@ class AlgorithmFile(Section):
                 "`strategy` and `solver`, each with `_target_: module.Class`."
             ) from error
 
+    @classmethod
+    def of_finished_run(cls, name: str) -> Self | None:
+        """Like `named`, but `None` if a user's file has moved: models and results outlive it."""
+        return cls.named(name) if name in choices("algorithm") or Path(name).is_file() else None
+
     @property
     def defaults(self) -> dict[str, Any]:
         return {"last_pass": 0} | dict(self.model_extra or {})
@@ -110,11 +117,19 @@ class AlgorithmFile(Section):
         return create_model("Settings", __base__=Section, **fields)
 
     def reference(self, half: Literal["strategy", "solver"]) -> str:
-        """Where one side's class is: in a file beside a user's own YAML, or else in a package."""
-        module, _, name = getattr(self, half).target.rpartition(".")
-        beside = Path(self.name).parent / f"{module.replace('.', '/')}.py"
-        return f"{beside if beside.is_absolute() and beside.is_file() else module}:{name}"
+        """Say where the strategy's or the solver's class is, as `user_code.resolve` takes it."""
+        return self._locate(getattr(self, half).target)
 
     def load(self, half: Literal["strategy", "solver"]) -> Any:
-        """Import the class of one side. The other side's is never touched."""
-        return resolve(self.reference(half), f"algorithm={self.name}, {half}")
+        """Import the strategy's class or the solver's, without importing the other."""
+        return self.load_target(getattr(self, half).target, half)
+
+    def load_target(self, target: str, key: str) -> Any:
+        """Import the `module.name` that the file gives under `key`."""
+        return resolve(self._locate(target), f"algorithm={self.name}, {key}")
+
+    def _locate(self, target: str) -> str:
+        """A module is a file beside a user's own YAML, or else part of a package."""
+        module, _, name = target.rpartition(".")
+        beside = Path(self.name).parent / f"{module.replace('.', '/')}.py"
+        return f"{beside if beside.is_absolute() and beside.is_file() else module}:{name}"

@@ -25,7 +25,7 @@ def at_most(epsilon: float) -> str:
 def privacy(facts: Facts) -> Section | None:
     if not facts.config.private:
         return None
-    clients = facts.findings.clients
+    clients = facts.summary.clients
     spent = {name: client["privacy"] for name, client in clients.items() if client.get("privacy")}
     rows = [
         [
@@ -62,7 +62,7 @@ def unused_updates(facts: Facts) -> Section | None:
         return None
     rounds = facts.history[-1]["round"]
     span = math.ceil(rounds / _MOST_COLUMNS)
-    attackers = facts.results["clients"].keys() - facts.findings.clients.keys()
+    attackers = facts.results["clients"].keys() - facts.summary.clients.keys()
     order = sorted(fates, key=lambda name: (name not in attackers, -len(fates[name])))
     rows = [
         (

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from sarto_core.config import Config
+from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.schema import Schema
 from sarto_core.evaluation.results import ClientResult
 from sarto_core.evaluation.summary import ResultSummary
@@ -23,7 +24,7 @@ class Facts:
     labels: Mapping[str, Mapping[str, int] | None]
     """Each client's training rows by class, where it shared them."""
     history: Sequence[Mapping[str, Any]] = ()
-    own: str | None = None
+    client: str | None = None
     """The client whose own report this is."""
 
     @classmethod
@@ -41,12 +42,22 @@ class Facts:
         )
 
     @cached_property
-    def findings(self) -> ResultSummary:
+    def algorithm(self) -> AlgorithmFile | None:
+        """The method's YAML file, unless it was a user's own and has moved."""
+        return AlgorithmFile.of_finished_run(self.config.algorithm.name)
+
+    @property
+    def details(self) -> Mapping[str, Any]:
+        """What the strategy's `details` added to the results."""
+        return self.results.get("details", {})
+
+    @cached_property
+    def summary(self) -> ResultSummary:
         return ResultSummary(self.results)
 
     @property
     def title(self) -> str:
-        return f"Is joining worth it for {self.own}?" if self.own else "Is joining worth it?"
+        return f"Is joining worth it for {self.client}?" if self.client else "Is joining worth it?"
 
     @property
     def subtitle(self) -> str:

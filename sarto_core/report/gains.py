@@ -25,35 +25,35 @@ _OPENING = """<div class="verdict">
 
 
 def opening(facts: Facts) -> Section:
-    findings, sentences, tally = facts.findings, [facts.findings.average], []
-    if findings.compared and len(findings.clients) > 1:
+    summary, sentences, tally = facts.summary, [facts.summary.average], []
+    if summary.compared and len(summary.clients) > 1:
         tally = [
             (f"{count:,}", outcome.value, COLOURS[outcome])
             for outcome in Outcome
-            if (count := findings.counts[outcome])
+            if (count := summary.counts[outcome])
         ]
         named = [
             f"Clearly {outcome.value}: {name_some(map(_called, names))}."
             for outcome in (Outcome.BETTER, Outcome.WORSE)
-            if (names := [name for name, own in findings.outcomes.items() if own is outcome])
+            if (names := [name for name, own in summary.outcomes.items() if own is outcome])
         ]
         sentences.append(" ".join(named))
-    if attackers := len(facts.results["clients"]) - len(findings.clients):
+    if attackers := len(facts.results["clients"]) - len(summary.clients):
         sentences.append(f"Simulated attackers ({attackers:,}) are left out of every score.")
     if skipped := facts.results.get("skipped"):
         sentences.append(f"No result from {name_some(skipped)}: see the notices below.")
-    body = render(_OPENING, lead=findings.lead, sentences=sentences, tally=tally)
+    body = render(_OPENING, lead=summary.lead, sentences=sentences, tally=tally)
     return Section("verdict", "", body)
 
 
 def gain_by_client(facts: Facts) -> Section | None:
-    findings, scale = facts.findings, facts.findings.scale
-    if all(findings.outcomes[name] is Outcome.KEPT for name in findings.gains):
+    summary, scale = facts.summary, facts.summary.scale
+    if all(summary.outcomes[name] is Outcome.KEPT for name in summary.gains):
         return None
-    many = len(findings.clients) > MOST_NAMED
+    many = len(summary.clients) > MOST_NAMED
     rows = []
-    for name, outcome in findings.outcomes.items():
-        gain, remark = findings.gains.get(name), outcome.value
+    for name, outcome in summary.outcomes.items():
+        gain, remark = summary.gains.get(name), outcome.value
         if gain and outcome is not Outcome.KEPT:
             remark = f"{scale.gain(gain.value)}, {remark}"
         ends = (gain.value, gain.low, gain.high) if gain else (None,) * 3
@@ -80,10 +80,12 @@ def gain_by_client(facts: Facts) -> Section | None:
         "the final one" + (" and the client is not drawn." if many else "."),
         Outcome.WORSE: "“Worse”: the whole interval is below zero.",
     }
-    said = [text for outcome, text in meanings.items() if findings.counts[outcome]]
-    if len(findings.gains) >= 20:
+    said = [text for outcome, text in meanings.items() if summary.counts[outcome]]
+    if len(summary.gains) >= 20:
         said.append("By chance alone, up to 1 client in 40 would look better, and as many worse.")
-    return Section("gains", "Gain" if facts.own else "Gain by client", body + note(" ".join(said)))
+    return Section(
+        "gains", "Gain" if facts.client else "Gain by client", body + note(" ".join(said))
+    )
 
 
 def _called(name: str) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 from rich.filesize import decimal
 
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.errors import UserError
 from sarto_core.evaluation.summary import Scale
 from sarto_core.report.charts import PALETTE, Line, line_chart
 from sarto_core.report.facts import Facts
@@ -43,10 +42,8 @@ def learning_curves(facts: Facts) -> Section | None:
 
 
 def traffic(facts: Facts) -> Section:
-    try:
-        held = AlgorithmFile.named(facts.config.algorithm.name).server_holds
-    except UserError:  # a user's own algorithm, whose file has moved
-        held = AlgorithmFile.model_fields["server_holds"].default
+    unknown = AlgorithmFile.model_fields["server_holds"].default
+    held = facts.algorithm.server_holds if facts.algorithm else unknown
     body = paragraph(
         f"No row was sent to the server. Of the models, the server held {held}. It also saw each "
         "client's row counts, and the summaries of its columns and the scores that it shared."
@@ -62,7 +59,9 @@ def traffic(facts: Facts) -> Section:
         ]
         body += table(["Training traffic", "In all", "Each round", "Each client, each round"], rows)
         body += note(f"The run took {facts.results['seconds']['total']:,.0f} seconds.")
-    return Section("traffic", "What left the clients" if not facts.own else "What was shared", body)
+    return Section(
+        "traffic", "What left the clients" if not facts.client else "What was shared", body
+    )
 
 
 def settings(facts: Facts) -> Section:

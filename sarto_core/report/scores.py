@@ -26,42 +26,40 @@ _MEANINGS = {
 
 
 def by_client(facts: Facts) -> Section | None:
-    findings, scale = facts.findings, facts.findings.scale
+    summary, scale = facts.summary, facts.summary.scale
     if not (roles := _roles(facts)):
         return None
     columns = {
-        "Client": list(findings.clients),
-        "Test rows": [f"{client['rows']['test']:,}" for client in findings.clients.values()],
+        "Client": list(summary.clients),
+        "Test rows": [f"{client['rows']['test']:,}" for client in summary.clients.values()],
     }
     for role in roles:
-        scores = [findings.score(name, role) for name in findings.clients]
+        scores = [summary.score(name, role) for name in summary.clients]
         columns[_ROLES[role].capitalize()] = [scale.score(score) for score in scores]
-    columns["Final is"] = [
-        _ROLES.get(client["chosen"], "-") for client in findings.clients.values()
-    ]
-    if findings.compared:
+    columns["Final is"] = [_ROLES.get(client["chosen"], "-") for client in summary.clients.values()]
+    if summary.compared:
         gains = [
-            None if outcome is Outcome.KEPT else findings.gains.get(name)
-            for name, outcome in findings.outcomes.items()
+            None if outcome is Outcome.KEPT else summary.gains.get(name)
+            for name, outcome in summary.outcomes.items()
         ]
         columns["Gain"] = [scale.gain(gain.value) if gain else "-" for gain in gains]
         columns["95% interval"] = [(gain and scale.interval(gain)) or "-" for gain in gains]
-        columns["Verdict"] = [outcome.value for outcome in findings.outcomes.values()]
+        columns["Verdict"] = [outcome.value for outcome in summary.outcomes.values()]
     body = table(list(columns), zip(*columns.values(), strict=True))
-    if len(findings.clients) > MOST_NAMED:
-        body = folded(f"Show all {len(findings.clients):,} clients", body)
+    if len(summary.clients) > MOST_NAMED:
+        body = folded(f"Show all {len(summary.clients):,} clients", body)
     body += note(
         "“Alone” is trained on the client's own rows only, “shared” is the one model of the whole "
         "federation, and “own” is the model that the federation made for this client. “Final” is "
         "the one to use. It was chosen on validation rows, so another may do better on test rows."
     )
-    return Section("clients", f"Test {scale.name}" + " by client" * (not facts.own), body)
+    return Section("clients", f"Test {scale.name}" + " by client" * (not facts.client), body)
 
 
 def by_model(facts: Facts) -> Section | None:
     if not (roles := _roles(facts)):
         return None
-    clients, rows = facts.findings.clients.values(), []
+    clients, rows = facts.summary.clients.values(), []
     for metric in metrics_for(len(facts.schema.classes)):
         scale = Scale(metric)
         scores = [[c["test"].get(role, {}).get(metric) for c in clients] for role in roles]
@@ -77,7 +75,7 @@ def by_model(facts: Facts) -> Section | None:
 
 
 def calibration(facts: Facts) -> Section | None:
-    clients, classes = facts.findings.clients.values(), facts.schema.classes
+    clients, classes = facts.summary.clients.values(), facts.schema.classes
     bins = [own for client in clients for own in client.get("calibration", [])]
     if not bins or not classes:
         return None
@@ -114,5 +112,5 @@ def calibration(facts: Facts) -> Section | None:
 
 
 def _roles(facts: Facts) -> list[str]:
-    clients = facts.findings.clients.values()
+    clients = facts.summary.clients.values()
     return [role for role in _ROLES if any(role in client["test"] for client in clients)]

@@ -1,16 +1,17 @@
-"""The section on how much each peer helps each client."""
+"""The report section on how much each peer helps each client."""
 
 from sarto_core.evaluation.summary import Scale
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, folded, note, paragraph, table
 
 
-def help_by_peer(facts: Facts) -> Section | None:
+def peer_contributions(facts: Facts) -> Section | None:
+    """Tabulate what each client's test score gains from each peer."""
     helped = {name: own for name, c in facts.results["clients"].items() if (own := c.get("peers"))}
     if not helped:
         return None
     scale = Scale(facts.results["metric"])
-    peers = [name for name in dict.fromkeys([*helped, *facts.schema.peers]) if name != facts.own]
+    peers = [name for name in dict.fromkeys([*helped, *facts.schema.peers]) if name != facts.client]
     unit = f"fall in test {scale.name}" if scale.is_error else f"points of test {scale.name}"
 
     def cells(key: str) -> list[list[str]]:

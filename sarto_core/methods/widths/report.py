@@ -1,4 +1,4 @@
-"""The section on what each width of a nested model gives, and costs."""
+"""The report section on what each width of a nested model gives, and costs."""
 
 from markupsafe import Markup
 
@@ -8,9 +8,10 @@ from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, note, side_by_side, table
 
 
-def by_width(facts: Facts) -> Section | None:
-    details = facts.results.get("details", {})
-    if not (scores := details.get("widths")) or "parameters" not in details:
+def scores_by_width(facts: Facts) -> Section | None:
+    """Plot the test score against the width, the number of parameters and the latency."""
+    details = facts.details
+    if not (scores := details.get("widths")):
         return None
     scale, seconds = Scale(facts.results["metric"]), facts.results["seconds"]["latency"]
     costs = {

@@ -1,4 +1,4 @@
-"""The section on which clients were found alike."""
+"""The report section of the methods that cluster clients: CFL, IFCA and DAPA."""
 
 from sarto_core.report.charts import matrix_chart
 from sarto_core.report.defences import at_most
@@ -8,8 +8,9 @@ from sarto_core.report.page import Section, note, paragraph, table
 _MOST_LISTED = 30
 
 
-def alike(facts: Facts) -> Section | None:
-    details = facts.results.get("details", {})
+def cluster_section(facts: Facts) -> Section | None:
+    """List the clusters in `details`, and draw the affinities between clients if there are any."""
+    details = facts.details
     if not (clusters := details.get("clusters")):
         return None
     if len(clusters) == 1:
