@@ -21,7 +21,7 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 
-from sarto.engines.grid import claim_task_identity
+from sarto.flower.grid import claim_task_identity
 from sarto_core.config import compose, parse_overrides
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.schema import Schema

@@ -17,7 +17,7 @@ from client_app.passes import Pass
 from client_app.privacy.steps import Mechanism
 from client_app.training.device import computing
 from client_app.training.trainer import Trainer
-from sarto.engines.grid import claim_task_identity
+from sarto.flower.grid import claim_task_identity
 from sarto_core.config import compose
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.rows import Rows

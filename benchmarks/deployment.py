@@ -26,7 +26,7 @@ from sarto.deploy import keys
 from sarto.deploy.kit import Kit
 from sarto.deploy.membership import initialise
 from sarto.deploy.status import await_server
-from sarto.engines.flower import free_port
+from sarto.flower.launch import free_port
 from sarto_core.runs.folder import RunFolder
 
 SARTO = [sys.executable, "-m", "sarto"]

@@ -12,7 +12,7 @@ from sarto_core.errors import RunError, UserError  # noqa: E402
 
 if TYPE_CHECKING:
     from sarto.api import load, onboard, resume, run
-    from sarto.experiments.comparing import compare
+    from sarto.experiments.comparison import compare
     from sarto.runs import Run
 
 __all__ = [
@@ -32,7 +32,7 @@ _LAZY = {
     "onboard": "api",
     "load": "api",
     "Run": "runs",
-    "compare": "experiments.comparing",
+    "compare": "experiments.comparison",
 }
 
 

@@ -5,12 +5,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from sarto.drafts import Draft
 from sarto.engines import Launch, engine_for
-from sarto.factories import model_settings, remember
+from sarto.in_memory import holds_rows, model_settings, remember, staging
 from sarto.monitor.progress import announcing, following
+from sarto.onboarding import Draft
 from sarto.runs import Run, open_run
-from sarto.staging import holds_rows, staging
 from sarto_core.config import Config, compose, flatten, parse_overrides, with_settings
 from sarto_core.config.settings import merge, read_settings
 from sarto_core.data.staging import is_staged, require_staged_data

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from sarto.engines.supervised import supervised
+from sarto.processes.supervisor import supervised
 from tests.deployment.federations import Network
 from tests.processes import environment, loopback_only, wait_until
 

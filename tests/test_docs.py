@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 from sarto import api
-from sarto.deploy import joining, server
-from sarto.experiments import comparing, running
+from sarto.deploy import server, site
+from sarto.experiments import comparison, scheduler
 from sarto_core.config import compose
 from sarto_core.config.data import BenchmarkData
 from sarto_core.config.settings import read_settings
@@ -31,7 +31,7 @@ EXCERPTED = {"docs/own-method.md": ROOT / "examples/fedproto/fedproto"}
 @pytest.fixture(autouse=True)
 def offline(tmp_path, monkeypatch):
     """In an empty folder, with every command stopped short of daemons, downloads and benchmarks."""
-    engine_for, expand, run, resume = api.engine_for, comparing.expand, api.run, api.resume
+    engine_for, expand, run, resume = api.engine_for, comparison.expand, api.run, api.resume
 
     def only_here(config):
         data, model = config.data, config.model
@@ -57,11 +57,11 @@ def offline(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(api, "engine_for", only_here)
-    monkeypatch.setattr(comparing, "expand", only_on_digits)
+    monkeypatch.setattr(comparison, "expand", only_on_digits)
     monkeypatch.setattr(api, "run", short_run)
     monkeypatch.setattr(api, "resume", lambda *a, **v: resume(*a, **v | shorter(v)))
-    monkeypatch.setattr(running.Schedule, "_hire", lambda _, stack, count: [in_a_thread(stack)])
-    for module, daemon in (server, "serve"), (joining, "join"), (joining, "check"):
+    monkeypatch.setattr(scheduler.Schedule, "_hire", lambda _, stack, count: [in_a_thread(stack)])
+    for module, daemon in (server, "serve"), (site, "join"), (site, "check"):
         monkeypatch.setattr(module, daemon, lambda *_, **__: None)
     with patch.dict(os.environ):
         yield
@@ -78,7 +78,7 @@ def in_a_thread(stack):
     def serve():
         with far, suppress(EOFError):
             while True:
-                far.send(running.run_cell(*far.recv()))
+                far.send(scheduler.run_cell(*far.recv()))
 
     threading.Thread(target=serve, daemon=True).start()
     return stack.enter_context(near)

@@ -15,7 +15,7 @@ from client_app.client import Client
 from client_app.rounds.local_batchnorm import with_own_norms
 from client_app.rounds.train import run_solver
 from client_app.training.trainer import Trainer
-from sarto.engines.grid import claim_task_identity
+from sarto.flower.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.config import compose, parse_overrides
 from sarto_core.config.algorithms import AlgorithmFile

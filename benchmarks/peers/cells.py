@@ -9,7 +9,7 @@ from pathlib import Path
 from environments import PINS, python_of, run_offline
 
 from sarto.engines import cores
-from sarto.engines.flower import LOOPBACK, free_port
+from sarto.flower.launch import LOOPBACK, free_port
 
 ALGORITHMS = {
     "floor": ("fedavg", "ditto"),

@@ -10,8 +10,8 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from sarto.engines import flower
-from sarto.engines.supervised import supervised
+from sarto.flower import launch
+from sarto.processes.supervisor import supervised
 from sarto_core.storage import cache_folder
 from sarto_core.telemetry import TELEMETRY_OFF
 
@@ -65,7 +65,7 @@ def run_offline(python: Path, arguments: Sequence[str], extra: Mapping[str, str]
     """The exit status. Whatever it has started, such as a SuperLink, ends with it."""
     # Ray's sockets need a short path.
     home = Path(tempfile.mkdtemp(dir="/tmp"))
-    variables = flower.environment(home) | _OFFLINE | dict(extra)
+    variables = launch.environment(home) | _OFFLINE | dict(extra)
     variables["PATH"] = os.pathsep.join([str(python.parent), os.environ["PATH"]])
     if python != Path(sys.executable):
         # A peer sees only its own packages, and compiles each of them once.

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sarto.cli.training import ConfigFile, Overrides
+from sarto.cli.run import ConfigFile, Overrides
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")]
 Draft = Annotated[

@@ -15,7 +15,7 @@ import grpc
 from flwr.app import Context, Error, Message, RecordDict
 
 from sarto.deploy.addresses import without_password
-from sarto.deploy.wire import HEARTBEAT_SECONDS, Fleet, Lost, Route
+from sarto.flower.clients import HEARTBEAT_SECONDS, Fleet, Lost, Route
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import printable
 from sarto_core.storage import read_json, write_json

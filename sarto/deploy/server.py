@@ -12,9 +12,9 @@ import httpx
 from filelock import FileLock, Timeout
 
 from sarto.deploy.addresses import is_loopback, join_address, split_address
-from sarto.deploy.courier import UpdateDelivery
+from sarto.deploy.delivery import UpdateDelivery
 from sarto.deploy.status import Status
-from sarto.engines import flower
+from sarto.flower import launch
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.deployment import DeploymentFolder, Registry
 from sarto_core.storage import write_json
@@ -41,12 +41,12 @@ def serve(folder: DeploymentFolder, listen: str | None, *, insecure: bool) -> No
 
 
 def _serve(folder: DeploymentFolder, listen: str, insecure: bool) -> None:
-    from sarto.deploy.wire import Nodes
+    from sarto.flower.clients import Nodes
 
-    os.environ["no_proxy"] = flower.served_environment(folder)["no_proxy"]
+    os.environ["no_proxy"] = launch.served_environment(folder)["no_proxy"]
     started, before = uuid.uuid4().hex, None
     with (
-        flower.served_superlink(folder, listen, insecure=insecure) as superlink,
+        launch.served_superlink(folder, listen, insecure=insecure) as superlink,
         closing(UpdateDelivery(folder)) as courier,
     ):
         nodes = Nodes(superlink.address, superlink.token, None if insecure else folder.ca_file)

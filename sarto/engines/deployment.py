@@ -11,8 +11,9 @@ from typing import Any
 from filelock import FileLock
 
 from sarto.deploy.status import await_server, server_status
-from sarto.engines import Launch, flower
+from sarto.engines import Launch
 from sarto.engines.submitted import recording, wait_for_end
+from sarto.flower import launch
 from sarto_core.config import Config
 from sarto_core.config.engines import Deployed
 from sarto_core.data.schema import Summary
@@ -68,7 +69,7 @@ def _launch(folder: RunFolder, served: DeploymentFolder, **run_config: str) -> N
         tempfile.TemporaryDirectory(prefix="run", dir=served.flower_home) as own,
     ):
         submission = Submission(own)
-        control = flower.Control(Path(own), flower.served_environment(served))
+        control = launch.Control(Path(own), launch.served_environment(served))
 
         def serving() -> bool:
             now = server_status(served)

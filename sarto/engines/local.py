@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from sarto.engines import Launch, cores, count_workers
-from sarto.engines.workers import importing, start_workers
+from sarto.processes.workers import importing, start_workers
 from sarto_core.config import Config
 from sarto_core.data.sources import open_dataset
 from sarto_core.runs.folder import RunFolder
@@ -23,13 +23,13 @@ def _launch(folder: RunFolder, config: Config, clients: int) -> None:
     threads = max(1, cores() // workers)
     # The workers start first, so that they import torch while this process does.
     with ExitStack() as stack:
-        started = start_workers(workers, threads, "sarto.engines.grid:answer_all")
+        started = start_workers(workers, threads, "sarto.flower.grid:answer_all")
         connections = stack.enter_context(started) if workers > 1 else []
         with importing():
             from flwr.app import Context, RecordDict
 
             from client_app.training.device import computing
-            from sarto.engines.grid import SERVER_NODE, LocalGrid
+            from sarto.flower.grid import SERVER_NODE, LocalGrid
             from server_app.app import app
 
         if _shares_a_gpu(config):

@@ -7,10 +7,11 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from sarto.engines import Launch, count_workers, flower
-from sarto.engines.ray_address import cluster_address
-from sarto.engines.scout import scouting
+from sarto.engines import Launch, count_workers
+from sarto.engines.cluster import cluster_address
+from sarto.engines.cluster_monitor import scouting
 from sarto.engines.submitted import recording, wait_for_end
+from sarto.flower import launch
 from sarto_core.config import Config
 from sarto_core.config.engines import Simulated
 from sarto_core.data.sources import open_dataset
@@ -35,7 +36,7 @@ def prepare(config: Config) -> Launch:
     if address:
         return partial(_launch_on_a_cluster, address=address, clients=clients)
     workers = count_workers(config, clients)
-    nodes = flower.simulated_nodes(clients, workers, _gpu_share(config, workers))
+    nodes = launch.simulated_nodes(clients, workers, _gpu_share(config, workers))
     return partial(_launch, nodes=nodes)
 
 
@@ -78,7 +79,7 @@ def _join(folder: RunFolder, address: str, clients: int, *, again: bool) -> None
             size = cluster.placement
             with folder.logged():
                 log.info("Joined the Ray cluster at %s. Workers: %d", cluster.address, size.workers)
-            nodes = flower.nodes_on_a_cluster(clients, size.cpus, size.gpu_share)
+            nodes = launch.nodes_on_a_cluster(clients, size.cpus, size.gpu_share)
             _simulate(folder, nodes, cluster.address, cluster.require_all_nodes)
     except UserError as error:
         if again:  # the settings were right when the run began
@@ -95,7 +96,7 @@ def _simulate(
     # Not the user's TMPDIR: Ray's socket paths under it must fit in 107 bytes.
     home = Path(tempfile.mkdtemp(prefix="sarto", dir="/tmp"))
     output = folder.path / _LOG_FILE
-    with flower.simulation_superlink(home, output, cluster) as (control, superlink):
+    with launch.simulation_superlink(home, output, cluster) as (control, superlink):
 
         def check() -> None:
             if superlink.poll() is not None:

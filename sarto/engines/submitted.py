@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sarto.engines.flower import Control
+from sarto.flower.launch import Control
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.folder import RunFolder
 

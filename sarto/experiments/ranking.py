@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any, TypeVar
 
-from sarto.experiments.running import Job
+from sarto.experiments.scheduler import Job
 from sarto_core.evaluation.metrics import goodness
 
 ALONE = "alone"

@@ -2,10 +2,11 @@
 
 import json
 import logging
+import os
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -16,7 +17,15 @@ from sarto_core.config import Config, from_stored
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import file_name
 from sarto_core.runs.events import logging_to
-from sarto_core.storage import FORMAT, check_format, damaged, read_json, write_json, write_text
+from sarto_core.storage import (
+    FORMAT,
+    check_format,
+    damaged,
+    read_json,
+    replacing,
+    write_json,
+    write_text,
+)
 
 
 class RunFolder:
@@ -172,3 +181,17 @@ def rounds_played(results: Mapping[str, Any]) -> int:
 def state_file(client_folder: Path, turn: int) -> Path:
     """A client's state as the training exchange `turn` left it."""
     return client_folder / f"state-{turn}.safetensors"
+
+
+def copy_file(file: Path, to: Path) -> None:
+    """A file that is already at `to` stays.
+
+    Tensors are linked where that is possible, since their files are replaced and never rewritten.
+    """
+    to.parent.mkdir(parents=True, exist_ok=True)
+    if file.suffix == ".safetensors":
+        with suppress(OSError):
+            os.link(file, to)
+    if not to.exists():
+        with replacing(to) as partial:
+            shutil.copyfile(file, partial)

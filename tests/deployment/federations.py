@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from sarto.deploy.status import server_status
-from sarto.engines.flower import free_port
+from sarto.flower.launch import free_port
 from sarto_core.runs.deployment import DeploymentFolder
 from sarto_core.runs.folder import RunFolder
 from tests.processes import SARTO, environment, heed_ctrl_c, loopback_only, wait_until

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from client_app.policy import Policy
 from sarto.deploy import keys
 from sarto.deploy.kit import Kit
-from sarto.engines.flower import free_port
+from sarto.flower.launch import free_port
 from sarto_core import __version__
 from sarto_core.bundle import digest
 from sarto_core.models import build_model, weights_of

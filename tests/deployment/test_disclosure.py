@@ -16,7 +16,7 @@ from client_app.policy import Policy
 from client_app.privacy.ledger import FILE, Ledger
 from client_app.privacy.randomness import SecureRandom
 from client_app.site.deployed import SITE
-from sarto.engines.grid import claim_task_identity
+from sarto.flower.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import choices

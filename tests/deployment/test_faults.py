@@ -57,7 +57,7 @@ def test_no_kill_changes_the_models(fed, train):
 
     process = fed.sarto("resume", folder.path)
     await_round(process, folder)
-    fed.server.descendant("sarto.engines.superlink").kill()
+    fed.server.descendant("sarto.flower.superlink").kill()
     assert "SuperLink stopped" in fed.server.ends_with(1)
     assert "sarto serve" in process.ends_with(1)
 

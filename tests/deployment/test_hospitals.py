@@ -95,7 +95,7 @@ def test_a_client_only_dials_out_and_the_control_port_is_on_loopback(fed, finish
         assert dialled == {int(fed.proxy.output.split()[0]) if name == NAMES[0] else fed.port}
     assert f"CONNECT 127.0.0.1:{fed.port} as it:secret" in fed.proxy.output
     assert "secret" not in fed.clients[NAMES[0]].output
-    listening = sockets(fed.server.descendant("sarto.engines.superlink"), "0A")
+    listening = sockets(fed.server.descendant("sarto.flower.superlink"), "0A")
     assert [local.split(":")[0][-8:] for local, _ in listening] == ["0100007F"] * 2
 
 

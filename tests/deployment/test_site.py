@@ -11,9 +11,9 @@ from PIL import Image
 from client_app.app import app
 from client_app.policy import Policy, permitted
 from client_app.site.deployed import SITE
-from sarto.deploy.holdings import describe_data, holdings
-from sarto.deploy.joining import allowed_code
-from sarto.engines.grid import claim_task_identity
+from sarto.deploy.site import allowed_code
+from sarto.deploy.site_data import describe_data, holdings
+from sarto.flower.grid import claim_task_identity
 from sarto_core.config import Config, compose, parse_overrides
 from sarto_core.data.merging.schemas import merge_schema
 from sarto_core.errors import UserError

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 import sarto
-from sarto.engines import placement
-from sarto.engines.flower import free_port
-from sarto.engines.placement import Node, Placement
+from sarto.engines import cluster
+from sarto.engines.cluster import Node, Placement
+from sarto.flower.launch import free_port
 from sarto_core.config import compose, parse_overrides
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.folder import RunFolder
@@ -54,15 +54,15 @@ def test_a_cluster_gives_the_local_digests_though_a_worker_is_killed_in_mid_roun
         *("model=custom", f"model.factory={tmp_path / 'net.py'}:build"),
     )
     with ExitStack() as stack:
-        cluster, history = RayCluster(stack), str(folder.history_file)
-        kept = cluster.add_worker(MARK=str(tmp_path / "kept"), HISTORY=history)
-        doomed = cluster.add_worker(
+        ray, history = RayCluster(stack), str(folder.history_file)
+        kept = ray.add_worker(MARK=str(tmp_path / "kept"), HISTORY=history)
+        doomed = ray.add_worker(
             private, MARK=str(tmp_path / "doomed"), HISTORY=history, STALL=str(stalled)
         )
 
         def start(*settings, **variables):
-            command = [*cluster.head.prefix, *SARTO, "run", "engine=simulation", *same, *settings]
-            run = Process(command, tmp_path / "log", tmp_path, **cluster.variables | variables)
+            command = [*ray.head.prefix, *SARTO, "run", "engine=simulation", *same, *settings]
+            run = Process(command, tmp_path / "log", tmp_path, **ray.variables | variables)
             stack.callback(run.stop)
             return run
 
@@ -76,10 +76,10 @@ def test_a_cluster_gives_the_local_digests_though_a_worker_is_killed_in_mid_roun
         assert run.poll() is None, run.output
         assert (tmp_path / "kept").exists()
         before = len(folder.history())
-        cluster.kill(doomed)
+        ray.kill(doomed)
         said = run.ends_with(0)
-        assert cluster.runs(HEAD)
-        assert cluster.runs(kept)
+        assert ray.runs(HEAD)
+        assert ray.runs(kept)
 
     assert (
         said.index("Workers: 2")
@@ -128,7 +128,7 @@ def test_a_run_that_was_stored_without_an_address_takes_one_when_resumed(tmp_pat
 
 def place(settings, nodes):
     config = compose(parse_overrides(["engine=simulation", *settings.split()]))
-    return placement.place(config, 100, nodes)
+    return cluster.place(config, 100, nodes)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def place(settings, nodes):
     ],
 )
 def test_workers_are_sized_to_the_cluster(settings, nodes, expected, monkeypatch):
-    monkeypatch.setattr(placement, "messages_at_once", lambda: 32)
+    monkeypatch.setattr(cluster, "messages_at_once", lambda: 32)
     assert place(settings, nodes) == expected
 
 

@@ -7,11 +7,11 @@ import subprocess
 import pytest
 
 import sarto
-from sarto.experiments.cells import expand
 from sarto.experiments.ranking import Row
-from sarto.experiments.running import plan
+from sarto.experiments.scheduler import plan
 from sarto.experiments.sweeps import read_sweep
 from sarto.experiments.tables import as_csv, as_latex, as_records
+from sarto.experiments.trials import expand
 from tests.processes import ROOT, SARTO, digests, environment, sarto_command, wait_until
 
 SMALL = "data.limit=300", "partition.clients=3", "rounds=3", "device=cpu", "threads=1"

@@ -10,7 +10,7 @@ import pytest
 from flwr.app import Message, RecordDict
 
 import sarto
-from sarto.engines.grid import LocalGrid
+from sarto.flower.grid import LocalGrid
 from sarto_core.runs.folder import RunFolder
 from tests.processes import (
     ROOT,
@@ -59,7 +59,7 @@ def test_flowers_private_parts_are_imported_in_three_places_only():
     }
     public = {"flwr.app", "flwr.clientapp", "flwr.serverapp", "flwr.serverapp.strategy"}
     places = {place for module, place in imports if module not in public}
-    assert places == {"sarto/deploy/wire.py", "sarto/engines/grid.py", "sarto/engines/superlink.py"}
+    assert places == {f"sarto/flower/{name}.py" for name in ("clients", "grid", "superlink")}
 
 
 @pytest.mark.slow

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import sarto
-from sarto import drafts
 from sarto_core.bundle import digest
 from sarto_core.errors import RunError, UserError
+from sarto_core.runs.folder import copy_file
 from server_app.onboarding import waves as onboarding
 from server_app.rounds import Rounds
 from strategies.base import FederatedStrategy
@@ -160,7 +160,7 @@ def test_a_failed_onboarding_leaves_the_run_as_it_was_and_can_be_repeated(
         sarto.onboard(run.path, "rounds=6", progress=False)
     with monkeypatch.context() as patch, pytest.raises(RunError, match="repeat the command"):
         filling_up = [DEFAULT] * 3 + [OSError(28, "No space left")]
-        patch.setattr(drafts, "duplicate", Mock(wraps=drafts.duplicate, side_effect=filling_up))
+        patch.setattr("sarto.onboarding.copy_file", Mock(wraps=copy_file, side_effect=filling_up))
         sarto.onboard(run.path, "rounds=5", progress=False)
     assert files(run.path) == before
     run = sarto.onboard(run.path, "rounds=5", "deadline=60", progress=False)

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import sarto
 from sarto.check import summarise
-from sarto.staging import holds_rows, staging
+from sarto.in_memory import holds_rows, staging
 from sarto_core.config import compose
 from sarto_core.data.sources import open_site_dataset
 from tests.processes import environment

@@ -11,9 +11,9 @@ import pytest
 from flwr.app import Context, RecordDict
 
 import sarto
-from sarto.engines import flower
-from sarto.engines.grid import SERVER_NODE, LocalGrid
-from sarto.engines.supervised import supervised
+from sarto.flower import launch
+from sarto.flower.grid import SERVER_NODE, LocalGrid
+from sarto.processes.supervisor import supervised
 from sarto_core.runs.folder import RunFolder
 from server_app.app import app as server
 from tests.processes import (
@@ -54,7 +54,7 @@ def marked(mark):
 def strangers_answers(mark):
     """What a run's own SuperLink and Ray say to a process that has none of their tokens."""
     programs = {Path(part).name: str(p.pid) for p in marked(mark) for part in p.cmdline()[:4]}
-    daemons = programs["sarto.engines.superlink"], programs["gcs_server"]
+    daemons = programs["sarto.flower.superlink"], programs["gcs_server"]
     enter = ["nsenter", f"--target={daemons[0]}", "-U", "-n", "--preserve-credentials"]
     command = [*(enter if loopback_only() else []), sys.executable, "-c", STRANGER, *daemons]
     return subprocess.check_output(command, text=True).split()
@@ -66,10 +66,10 @@ def test_flwr_run_gives_the_digests_of_the_local_engine(train, tmp_path):
         ROOT, tmp_path / "app", ignore=shutil.ignore_patterns(".venv", ".git", "*_cache", "runs")
     )
     ports = {
-        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": flower.free_port(),
-        "FLWR_LOCAL_CONTROL_API_PORT": flower.free_port(),
+        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": launch.free_port(),
+        "FLWR_LOCAL_CONTROL_API_PORT": launch.free_port(),
     }
-    variables = flower.environment(home) | {name: str(port) for name, port in ports.items()}
+    variables = launch.environment(home) | {name: str(port) for name, port in ports.items()}
     variables.pop("PYTHONPATH", None)
     nodes = "num-supernodes=4 client-resources-num-cpus=1"
     script = f"""cd "$1" && flwr run . --stream --federation-config '{nodes}' --run-config "$2" """

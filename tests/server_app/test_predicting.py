@@ -3,7 +3,7 @@
 import pytest
 from flwr.app import Error, Message, RecordDict
 
-from sarto.engines.grid import claim_task_identity
+from sarto.flower.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.errors import RunError, UserError
 from sarto_core.protocol.messages import (

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.stats import kurtosis
 
-import sarto.engines.grid
+import sarto.flower.grid
 from client_app.solvers.cordial.rules import innovations
 from client_app.training.trainer import Trainer
 from sarto_core.bundle import Bundle
@@ -72,7 +72,7 @@ def test_it_gets_far_below_the_best_that_a_client_could_do_alone(variant, share,
 @pytest.mark.parametrize("variant", ["linear", "deep"])
 def test_no_message_holds_a_weight_a_gradient_an_input_or_a_label(variant, train, monkeypatch):
     """Every float that goes up is a row of the sender's outputs, and the server only relays those."""
-    answer, ups, downs = sarto.engines.grid.answer, [], []
+    answer, ups, downs = sarto.flower.grid.answer, [], []
 
     def listen(message, context):
         reply, context = answer(message, context)
@@ -86,7 +86,7 @@ def test_no_message_holds_a_weight_a_gradient_an_input_or_a_label(variant, train
         outputs.update(map(bytes, found := forward(*arguments)))
         return found
 
-    monkeypatch.setattr(sarto.engines.grid, "answer", listen)
+    monkeypatch.setattr(sarto.flower.grid, "answer", listen)
     monkeypatch.setattr(Trainer, "outputs", note)
     small = "data.limit=200", "train.steps=3", "eval_every=1", f"algorithm.variant={variant}"
     run = train(*LINEAR, *small)

@@ -9,15 +9,14 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from statistics import fmean
 
-from sarto.copies import duplicate
 from sarto.engines import cores
-from sarto.engines.workers import start_workers
-from sarto.experiments.cells import Cell
-from sarto.experiments.identity import Identities
+from sarto.experiments.hashing import Identities
+from sarto.experiments.trials import Cell
+from sarto.processes.workers import start_workers
 from sarto_core.config import with_settings
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import file_name
-from sarto_core.runs.folder import RunFolder
+from sarto_core.runs.folder import RunFolder, copy_file
 
 log = logging.getLogger("sarto.compare")
 _ESTIMATE_EVERY = 60.0
@@ -178,4 +177,4 @@ class Schedule:
 def _share(source: RunFolder, target: RunFolder, pattern: str) -> None:
     """A run that finds such files does not do their work again."""
     for file in source.path.glob(pattern):
-        duplicate(file, target.path / file.relative_to(source.path))
+        copy_file(file, target.path / file.relative_to(source.path))

@@ -1,7 +1,8 @@
 """Hands data from the caller's memory to a run's processes, through a private folder."""
 
+import inspect
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -10,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from sarto_core.config import Config, with_settings
 from sarto_core.config.data import TableData
+from sarto_core.config.models import CustomModel
 from sarto_core.config.user_data import CustomData
 from sarto_core.data.staging import CLIENTS, PREFIX, is_staged
 from sarto_core.errors import UserError
 from sarto_core.names import file_name, printable
 from sarto_core.seeds import seeded
 from sarto_core.storage import write_json
+from sarto_core.user_code import hold, is_held
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -143,3 +146,33 @@ def _write_frame(frame: "pd.DataFrame", used: set[str | None], file: Path) -> No
     table = pyarrow.table(columns, names=[str(name) for name in frame.columns])
     with writing_to(file.parent, "TMPDIR"):
         pyarrow.parquet.write_table(table, file)
+
+
+def model_settings(factory: Callable[..., Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings` with the factory as the model.
+
+    A function that other processes can import is named by its file. One that they cannot (a lambda,
+    or anything from a notebook or from the running script) keeps the clients in this process.
+    """
+    if hasattr(factory, "state_dict") and not isinstance(factory, type):
+        raise UserError("model= takes a function that builds the model, as in model=lambda: Net().")
+    module, name = inspect.getmodule(factory), getattr(factory, "__qualname__", "")
+    file = getattr(module, "__file__", None)
+    if module and file and module.__name__ != "__main__" and getattr(module, name, None) is factory:
+        place = module.__name__ if module.__package__ else Path(file).absolute()
+        return {**settings, "model": "custom", "model.factory": f"{place}:{name}"}
+    if settings.get("engine", "local") != "local" or str(settings.get("engine.workers", 1)) != "1":
+        raise UserError(
+            "Other processes cannot import this model factory. Put it in a module of its own, or "
+            "leave the engine's settings out."
+        )
+    return {**settings, "model": "custom", "model.factory": hold(factory), "engine.workers": 1}
+
+
+def remember(factory: Callable[..., Any], config: Config) -> None:
+    """Give an earlier run's factory back to it."""
+    if not isinstance(config.model, CustomModel) or not is_held(config.model.factory):
+        raise UserError(
+            "This run's configuration says where its model comes from. Leave model= out."
+        )
+    hold(factory, config.model.factory)

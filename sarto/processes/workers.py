@@ -31,7 +31,14 @@ def start_workers(count: int, threads: int, function: str) -> Iterator[list[Conn
     with ExitStack() as stack:
         for family in families:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "sarto.engines.workers", function, *map(str, family)],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "sarto.processes.workers",
+                    function,
+                    *map(str, family),
+                ],
                 stdin=subprocess.PIPE,
                 pass_fds=family,
                 env=environment,

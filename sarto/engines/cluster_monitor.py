@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from sarto.engines.placement import Node, Placement, place
+from sarto.engines.cluster import Node, Placement, place
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.folder import RunFolder
 from server_app.transport.ray_nodes import LOST_WORKER, require_shared_files, working_nodes

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sarto.engines import cores
-from sarto.experiments.cells import expand
 from sarto.experiments.sweeps import read_sweep
+from sarto.experiments.trials import expand
 from sarto.monitor.progress import announcing
 from sarto_core.errors import UserError
 from sarto_core.storage import write_text
@@ -14,7 +14,7 @@ from sarto_core.storage import write_text
 if TYPE_CHECKING:
     import pandas as pd
 
-    from sarto.experiments.running import Job
+    from sarto.experiments.scheduler import Job
     from sarto.runs import Run
 
 
@@ -97,7 +97,7 @@ def compare(
             f"out: {path} holds something other than a comparison. Choose another folder."
         )
 
-    from sarto.experiments.running import Schedule, plan
+    from sarto.experiments.scheduler import Schedule, plan
 
     with announcing(progress):
         planned = plan(cells, path)

@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 
 from client_app.policy import FILE, Policy, known_as
 from sarto.deploy.addresses import choose_proxy, join_address, split_address
-from sarto.deploy.holdings import describe_data
 from sarto.deploy.keys import read_private_key, read_small
 from sarto.deploy.kit import Kit
+from sarto.deploy.site_data import describe_data
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.fields import Reference
 from sarto_core.errors import UserError
@@ -22,7 +22,7 @@ from sarto_core.names import printable
 from sarto_core.user_code import resolve
 
 if TYPE_CHECKING:
-    from sarto.deploy.wire import Route
+    from sarto.flower.clients import Route
 
 log = logging.getLogger("sarto")
 
@@ -39,7 +39,7 @@ def find_route(
     if proxy := choose_proxy(proxy, host):
         os.environ["no_grpc_proxy"] = "invalid"  # noqa: SIM112  (else NO_PROXY overrules --proxy)
     os.environ.setdefault("GRPC_VERBOSITY", "none")
-    from sarto.deploy.wire import Route
+    from sarto.flower.clients import Route
 
     return Route(join_address(host, port), kit.host, None if insecure else kit.ca, key, proxy)
 

@@ -10,12 +10,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sarto.copies import duplicate
 from sarto_core.config import Config, with_settings
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.error_messages import format_error
 from sarto_core.errors import RunError, UserError
-from sarto_core.runs.folder import RunFolder, rounds_played
+from sarto_core.runs.folder import RunFolder, copy_file, rounds_played
 from sarto_core.storage import read_json, write_json
 
 _PURPOSE, _BATCHES = "draft.json", "onboarding.batches"
@@ -84,7 +83,7 @@ class Draft:
             path.mkdir()
             write_json(path / _PURPOSE, {})
             for file in _files(self._run):
-                duplicate(file, path / file.relative_to(self._run.path))
+                copy_file(file, path / file.relative_to(self._run.path))
         except OSError as error:
             raise UserError(
                 f"Cannot make the draft {path} ({error.strerror}). Move the run to a folder that "
@@ -107,7 +106,7 @@ class Draft:
         shutil.rmtree(incoming, ignore_errors=True)
         try:
             for name in moves:
-                duplicate(draft.path / name, incoming / name)
+                copy_file(draft.path / name, incoming / name)
             final = with_settings(draft.config(), {_BATCHES: sizes})
             run.write_config(final, to=incoming / run.config_file.name)
             _move_all(moves, incoming, run.path)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sarto.cli.training import RunPath
+from sarto.cli.run import RunPath
 from sarto_core.errors import RunError
 
 commands = typer.Typer()
@@ -29,10 +29,10 @@ def compare(
     ] = None,
 ) -> None:
     """Run methods over settings and seeds, and rank them in one table."""
-    from sarto.experiments import comparing
+    from sarto.experiments import comparison
 
     try:
-        done = comparing.compare(
+        done = comparison.compare(
             *overrides or (), config=config, jobs=jobs, tune=tune or (), show=show or ()
         )
     except KeyboardInterrupt:

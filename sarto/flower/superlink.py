@@ -26,7 +26,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from sarto.engines.flower import TOKEN_VARIABLE
+from sarto.flower.launch import TOKEN_VARIABLE
 
 _REFUSAL = (
     "Only the user who started this server may use it. As that user, and for the federation in DIR, "

@@ -17,7 +17,7 @@ from typing import Any
 
 import yaml
 
-from sarto.engines.supervised import supervised
+from sarto.processes.supervisor import supervised
 from sarto_core import __version__
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.deployment import SERVED, DeploymentFolder
@@ -197,7 +197,7 @@ def _superlink(
     address = f"{LOOPBACK}:{port}"
     _write_flower_home(Path(variables["FLWR_HOME"]), address, ca, token)
     command = [
-        *(sys.executable, "-P", "-m", "sarto.engines.superlink"),
+        *(sys.executable, "-P", "-m", "sarto.flower.superlink"),
         "--disable-runtime-dependency-installation",
         *("--host", LOOPBACK, "--port", str(port)),
         *(("--ssl-ca-certfile", str(ca)) if ca else ("--insecure",)),

@@ -10,6 +10,7 @@ from typing import Any
 
 import grpc
 import httpx
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from flwr.app import Message
 from flwr.app.message import remove_content_from_message
 from flwr.client.grpc_rere_client.node_auth_client_interceptor import NodeAuthClientInterceptor
@@ -22,9 +23,8 @@ from flwr.supercore.control import ControlHttpClient
 from flwr.supercore.inflatable import inflatable_object as objects
 from flwr.supercore.inflatable import inflatable_protobuf_utils as calls
 from flwr.supercore.inflatable import inflatable_utils as transfer
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
-
-from sarto.deploy.keys import PrivateKey, public_text
 
 HEARTBEAT_SECONDS = 10
 """The least that Flower allows. A node is offline after twice that without a heartbeat."""
@@ -48,7 +48,7 @@ class Route:
     """The name that the server's certificate must have."""
     ca: bytes | None
     """`None` for no TLS."""
-    key: PrivateKey
+    key: EllipticCurvePrivateKey
     proxy: str | None = None
 
 
@@ -71,7 +71,7 @@ class Fleet:
             self._channel = grpc.secure_channel(route.address, credentials, list(options.items()))
         signing = NodeAuthClientInterceptor(route.key, route.key.public_key())
         self._stub = FleetStub(grpc.intercept_channel(self._channel, signing))
-        self._public_key = public_text(route.key.public_key()).encode()
+        self._public_key = public_key_to_bytes(route.key.public_key())
 
     def close(self) -> None:
         """Calls that other threads are waiting for fail at once."""
@@ -149,9 +149,7 @@ class Nodes:
             control_address, ca is None, ca.read_bytes() if ca else None, interceptors=[self]
         )
 
-    def intercept(
-        self, context: ProtobufRequestContext, call_next: ProtobufCall
-    ) -> httpx.UpdateResponse:
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
         """Add the owner's token to a request."""
         context.request.headers["Authorization"] = f"Bearer {self._token}"
         return call_next(context)

@@ -94,9 +94,9 @@ def join(
 ) -> None:
     """Take part in a federation with this site's rows, until it is stopped."""
     from client_app.policy import Policy
-    from sarto.deploy import joining
-    from sarto.deploy.holdings import holdings
+    from sarto.deploy import site
     from sarto.deploy.kit import Kit
+    from sarto.deploy.site_data import holdings
     from sarto_core.runs.events import logging_to_stderr
 
     opened = Kit.load(kit)
@@ -110,13 +110,13 @@ def join(
         keep_scores=keep_scores,
         share_scores=share_scores,
         max_epsilon=max_epsilon,
-        allow=joining.allowed_code(allow or []),
+        allow=site.allowed_code(allow or []),
         allow_backbone=allow_backbone or [],
         allow_attacks=allow_attacks,
         weights=weights and str(weights.absolute()),
-        secret=joining.checked_secret(secret),
+        secret=site.checked_secret(secret),
         new_rows=new_rows and str(new_rows.absolute()),
     )
-    route = joining.find_route(opened, key, server, proxy, insecure=insecure)
+    route = site.find_route(opened, key, server, proxy, insecure=insecure)
     with logging_to_stderr():
-        (joining.check if check else joining.join)(route, policy, folder.expanduser().absolute())
+        (site.check if check else site.join)(route, policy, folder.expanduser().absolute())

@@ -1,0 +1,1 @@
+"""All that knows Flower's flags, ports, files and private modules. An upgrade starts here."""
