@@ -3,6 +3,7 @@ import json
 import struct
 import sys
 
+import numpy as np
 import pytest
 import safetensors.numpy
 import safetensors.torch
@@ -10,8 +11,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sarto_core import storage, tensor_file
-from sarto_core.bundle import Bundle, digest
+from sarto_core import storage
+from sarto_core.bundle import Bundle, digest, is_finite
 from sarto_core.errors import UserError
 from sarto_core.names import file_name, in_name_order, printable
 from sarto_core.storage import read_json, replacing
@@ -78,13 +79,47 @@ def test_tensor_files_are_what_the_safetensors_library_reads_and_writes(rare):
         "none": torch.empty(0, 4),
         "größe": torch.tensor([1.5], dtype=torch.float64),
     }
-    torch.testing.assert_close(safetensors.torch.load(tensor_file.dump(tensors, "k", "v")), tensors)
-    theirs = safetensors.torch.save(
-        {n: t.contiguous().clone() for n, t in tensors.items()}, {"k": "v"}
-    )
-    read, metadata = tensor_file.load(theirs)
-    torch.testing.assert_close(read, tensors)
-    assert metadata == {"k": "v"}
+    flat = {f"g/{name}": tensor.contiguous().clone() for name, tensor in tensors.items()}
+    torch.testing.assert_close(safetensors.torch.load(Bundle({"g": tensors}).to_bytes()), flat)
+    read = Bundle.from_bytes(safetensors.torch.save(flat, metadata(tensors, values={"k": "v"})))
+    torch.testing.assert_close(read.tensors["g"], tensors)
+    assert read.values == {"k": "v"}
+
+
+def metadata(names, values=None):
+    return {"sarto": json.dumps({"format": 1, "groups": {"g": [*names]}, "values": values or {}})}
+
+
+def test_arrays_come_back_as_arrays_beside_tensors():
+    grid = np.arange(6.0).reshape(2, 3)
+    arrays = {
+        "turned": grid.T,
+        "big_endian": grid.astype(">f4"),
+        "sum": grid.sum(),
+        "none": np.empty((0, 2), np.uint64),
+    }
+    for tensors in ({}, {"w": torch.ones(2)}):
+        back = Bundle.from_bytes(Bundle({"a": arrays, "t": tensors}).to_bytes()).tensors
+        for name, array in back["a"].items():
+            assert type(array) is np.ndarray and array.flags.writeable
+            assert array.dtype.name == arrays[name].dtype.name
+            assert array.shape == arrays[name].shape and (array == arrays[name]).all()
+        torch.testing.assert_close(back["t"], tensors)
+    assert digest({"w": grid.T}) == digest({"w": torch.tensor(grid).T})
+
+
+@pytest.mark.parametrize("make", [np.float32, torch.tensor])
+def test_a_sum_that_overflows_is_still_finite(make):
+    assert is_finite({"w": make([3e38, 3e38]), "none": make([])})
+    assert not is_finite({"w": make([1.0, np.nan])}) and not is_finite({"w": make([1.0, -np.inf])})
+
+
+@pytest.mark.parametrize(
+    "data", [b"", b"\xff" * 9, b"\2" + bytes(7) + b"[]", b"\2" + bytes(7) + b"{}"]
+)
+def test_bytes_that_are_no_bundle_are_called_damaged(data):
+    with pytest.raises(UserError, match="a message is damaged"):
+        Bundle.from_bytes(data)
 
 
 @pytest.mark.parametrize(
@@ -101,11 +136,11 @@ def test_tensor_files_are_what_the_safetensors_library_reads_and_writes(rare):
 def test_tensors_that_do_not_tile_their_file_are_refused(second, size):
     entries = {
         name: {"dtype": "F32", "shape": shape, "data_offsets": offsets}
-        for name, (shape, offsets) in {"a": ([1], [0, 4]), "b": second}.items()
+        for name, (shape, offsets) in {"g/a": ([1], [0, 4]), "g/b": second}.items()
     }
-    header = json.dumps({"__metadata__": {}, **entries}).encode()
-    with pytest.raises(ValueError, match="overlap|shape|bytes"):
-        tensor_file.load(len(header).to_bytes(8, "little") + header + bytes(size))
+    header = json.dumps({"__metadata__": metadata("ab"), **entries}).encode()
+    with pytest.raises(UserError, match="damaged .Error while deserializing"):
+        Bundle.from_bytes(len(header).to_bytes(8, "little") + header + bytes(size))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can flush a file system")
