@@ -24,10 +24,9 @@ from sarto_core.config.defences import DpSgd
 from sarto_core.data.rows import FederatedDataset, Rows, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
-from sarto_core.evaluation.metrics import Scores, row_losses, score
 from sarto_core.seeds import derive_seed
-
-_TIE_BREAK = 1e-3
+from sarto_core.tasks import task_of
+from sarto_core.tasks.base import Predictions, Scores
 
 
 @dataclass
@@ -157,12 +156,10 @@ class Client:
 
         `votes` are the outputs that pick a row's class, where they are not `outputs`.
         """
-        losses = row_losses(outputs, y, self.schema)
-        if self.config.choose_by == "loss" or not self.schema.classes:
-            return losses
-        weights = np.take(self.schema.class_weights, y) if self.schema.class_weights else 1.0
-        wrong = (outputs if votes is None else votes).argmax(axis=1) != y
-        return weights * wrong + _TIE_BREAK * losses
+        task = task_of(self.schema)
+        if self.config.choose_by == "loss":
+            return task.row_losses(outputs, y)
+        return task.selection_costs(outputs, y, outputs if votes is None else votes)
 
     def score(self, weights: Weights, rows: Rows) -> Scores:
-        return score(self.outputs(weights, rows), rows.y, self.schema)
+        return task_of(self.schema).score(Predictions(self.outputs(weights, rows)), rows.y)

@@ -16,12 +16,12 @@ from sarto_core.config.data import TableData
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
-from sarto_core.evaluation.calibration import Calibration
 from sarto_core.methods.widths import label
 from sarto_core.models import build_model
 from sarto_core.models.coordination import WEIGHT
 from sarto_core.models.parts import constant_tensors
 from sarto_core.storage import damaged
+from sarto_core.tasks.base import Calibration
 
 FILE = "model.safetensors"
 EMBEDDING_FILE = "embedding.safetensors"
@@ -36,7 +36,7 @@ class FinalModel:
     config: Config
     schema: Schema
     weights: Weights
-    decision: Calibration = field(default_factory=Calibration)
+    calibration: Calibration = field(default_factory=Calibration)
     body: Weights = field(default_factory=dict)
     """With `model.freeze`, the part that never trained. Clients in one folder share a file of it."""
     plain_attention: bool = True
@@ -56,7 +56,7 @@ class FinalModel:
             "client": self.client,
             "config": self.config.model_dump(mode="json"),
             "schema": self.schema.model_dump(mode="json"),
-            "decision": self.decision.model_dump(mode="json"),
+            "decision": self.calibration.model_dump(mode="json"),
             "plain_attention": self.plain_attention,
         }
         folder.mkdir(parents=True, exist_ok=True)

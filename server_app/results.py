@@ -12,12 +12,12 @@ import numpy as np
 from sarto_core import __version__
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
-from sarto_core.evaluation.metrics import goodness, metrics_for
 from sarto_core.evaluation.results import FinalEvaluation, Role
 from sarto_core.protocol.attackers import attackers
 from sarto_core.report import REPORT, write_report
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
+from sarto_core.tasks import goodness, task_of
 from server_app.checkpoints import Totals
 from server_app.widths import latency, scores_by_width
 from strategies.runtime.registry import Replies
@@ -68,7 +68,7 @@ def write_results(
         details = {**details, "widths": widths}
         seconds["latency"] = {p: latency(config, federation.encoding, float(p)) for p in widths}
     schemas = map(federation.schema_of, federation.clients)
-    metrics = dict.fromkeys(name for own in schemas for name in metrics_for(len(own.classes)))
+    metrics = dict.fromkeys(name for schema in schemas for name in task_of(schema).metrics)
     results = {
         **heading(config, "finished"),
         "metric": federation.encoding.metric,

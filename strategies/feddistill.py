@@ -15,7 +15,7 @@ from strategies.base import Exchange, FederatedStrategy, Round
 
 class FedDistill(FederatedStrategy):
     def begin(self, initial: Weights) -> None:
-        if self.schema.task != "classification":
+        if not self.schema.classes:
             raise UserError(
                 "algorithm=feddistill exchanges predictions by class, and this target is a number. "
                 "Choose another algorithm, or data.task=classification."

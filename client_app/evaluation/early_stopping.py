@@ -10,15 +10,9 @@ import torch
 from client_app.client import Client
 from client_app.passes import Trained
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.evaluation.metrics import (
-    LOWER_IS_BETTER,
-    RANKING,
-    Scores,
-    goodness,
-    row_losses,
-    score,
-)
 from sarto_core.evaluation.selection import Gap
+from sarto_core.tasks import goodness, task_of
+from sarto_core.tasks.base import Predictions, Scores
 
 SAVE_EVERY = 4.0
 _FOLDS = 4
@@ -95,32 +89,32 @@ def _clearly_better(client: Client, earlier: np.ndarray, last: np.ndarray, y: np
     A score that counts rows is noisy, and its best pass is mostly a lucky, undertrained one. That
     pass must therefore lead by over a standard error, in mistakes and in loss.
     """
-    schema = client.schema
-    if _deciding_metric(client) in LOWER_IS_BETTER or not np.isfinite(last).all():
+    schema, task = client.schema, task_of(client.schema)
+    if (
+        task.METRICS[_deciding_metric(client)].is_error
+        or not schema.classes
+        or not np.isfinite(last).all()
+    ):
         return True
     mistakes = (last.argmax(axis=1) != y).astype(float) - (earlier.argmax(axis=1) != y)
     if schema.metric == "balanced_accuracy":
         mistakes /= np.bincount(y)[y]
-    losses = row_losses(last, y, schema) - row_losses(earlier, y, schema)
+    losses = task.row_losses(last, y) - task.row_losses(earlier, y)
     leads = Gap.between(mistakes, np.zeros(len(y))), Gap.between(losses, np.zeros(len(y)))
     # A lead of one row is exactly one standard error, but for rounding.
     return len(y) > 1 and all(lead and lead.mean > 1.000001 * lead.error for lead in leads)
 
 
 def _scores(client: Client, outputs: np.ndarray, y: np.ndarray) -> Scores:
-    return score(outputs, y, client.schema, ranking=_deciding_metric(client) in RANKING)
+    task = task_of(client.schema)
+    return task.score(Predictions(outputs), y, slow=task.METRICS[_deciding_metric(client)].is_slow)
 
 
 def _deciding_metric(client: Client) -> str:
-    metric = client.schema.metric
-    return "loss" if client.schema.outputs == 2 and metric != "accuracy" else metric
+    return task_of(client.schema).stopping_metric(client.schema.metric)
 
 
 def rank(client: Client, scores: Scores) -> tuple[float, float]:
-    """By the run's metric, then by loss. With no validation rows all tie, and the last wins.
-
-    Scores that hang on a rare class, or on a threshold not yet chosen, would pick a lucky early pass.
-    That weak `alone` would then show as a gain, so for two classes only accuracy comes before loss.
-    """
+    """Order models by the task's stopping metric, then by loss. With no validation rows all tie."""
     metric = _deciding_metric(client)
     return goodness(metric, scores[metric]), goodness("loss", scores["loss"])

@@ -10,10 +10,11 @@ from client_app.client import Client
 from client_app.evaluation.early_stopping import best_of_passes
 from client_app.passes import Pass, Trained
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.data.baseline_schema import baseline_schema, in_layout_of, translated
+from sarto_core.data.baseline_schema import baseline_schema, in_layout_of
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.evaluation.results import ClientResult
+from sarto_core.tasks import task_of
 
 _FEWEST_PASSES = 30
 
@@ -50,7 +51,7 @@ def train_alone(client: Client, rounds_trained: int) -> Alone:
     if own is not client:
         plan["schema"] = own.schema.model_dump(mode="json")
     weights, outputs = best_of_passes(own, "alone", plan, own.initial, step, prefer_last=True)
-    comparable = translated(outputs, own.schema, client.schema)
+    comparable = task_of(own.schema).convert_outputs(outputs, task_of(client.schema))
     return Alone(own, weights, client.costs(comparable, client.rows.val.y, outputs))
 
 

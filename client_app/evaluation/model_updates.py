@@ -6,10 +6,10 @@ from client_app.evaluation.scored_model import ScoredModel
 from client_app.evaluation.selection import disclosed, store_final
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, digest, is_finite
-from sarto_core.evaluation.intervals import calibration, gain_between
-from sarto_core.evaluation.metrics import Scores
+from sarto_core.evaluation.intervals import calibration_bins, gain_between
 from sarto_core.evaluation.results import ClientResult, FinalEvaluation, UpdateResponse, Validation
 from sarto_core.protocol.messages import Request
+from sarto_core.tasks.base import Scores
 
 
 def preview(solver: Solver, received: Bundle, state: Bundle) -> Validation:
@@ -63,8 +63,8 @@ def _take(trial: ScoredModel, test: Scores, verdict: FinalEvaluation) -> FinalEv
                 "gain": gain_between(tested, alone, y, client.schema, client.rows.test.groups)
                 if alone
                 else None,
-                "threshold": trial.decision.threshold,
-                "calibration": calibration(tested, y, client.schema),
+                "threshold": trial.calibration.threshold,
+                "calibration": calibration_bins(tested, y, client.schema),
             }
         )
     val, tests = dict.fromkeys(roles, trial.val), dict.fromkeys(roles, test)

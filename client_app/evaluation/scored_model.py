@@ -7,13 +7,11 @@ import numpy as np
 from client_app.client import Client
 from client_app.saved_model import FinalModel
 from sarto_core.bundle import Weights
-from sarto_core.data.baseline_schema import translated
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
-from sarto_core.evaluation.calibration import Calibration
-from sarto_core.evaluation.intervals import Tested
-from sarto_core.evaluation.metrics import LOWER_IS_BETTER, Scores, score
 from sarto_core.models import weights_of
+from sarto_core.tasks import task_of
+from sarto_core.tasks.base import Predictions, Scores
 
 
 class ScoredModel:
@@ -26,10 +24,13 @@ class ScoredModel:
         self.client, self.weights = client, weights
         self._run_schema = run_schema or client.schema
         train, val, _ = client.rows
-        if client.schema.outputs != 2:
+        self._task, self._run_task = task_of(client.schema), task_of(self._run_schema)
+        if not self._task.calibrates_on_training_rows:
             train = Rows(train.x[:0], train.y[:0])
         on_val, on_train = client.outputs(weights, val), client.outputs(weights, train)
-        self.decision = Calibration.fit((on_val, val.y), (on_train, train.y), client.schema)
+        self.calibration = self._task.calibrate(
+            (on_val, val.y), (on_train, train.y), client.schema.metric
+        )
         self.val = self._scores(on_val, val.y)
 
     @cached_property
@@ -37,28 +38,30 @@ class ScoredModel:
         return self._scores(self.tested.outputs, self.client.rows.test.y)
 
     @cached_property
-    def tested(self) -> Tested:
-        return Tested(self.client.outputs(self.weights, self.client.rows.test), self.decision)
+    def tested(self) -> Predictions:
+        return Predictions(
+            self.client.outputs(self.weights, self.client.rows.test), self.calibration
+        )
 
     @cached_property
-    def comparable(self) -> Tested:
+    def comparable(self) -> Predictions:
         """The test rows' outputs, as the run's metric needs them beside another model's."""
-        if self._run_schema is self.client.schema or self._run_schema.metric not in LOWER_IS_BETTER:
+        if not self._task.METRICS[self._run_schema.metric].is_error:
             return self.tested
-        outputs = translated(self.tested.outputs, self.client.schema, self._run_schema)
-        return Tested(outputs, self.decision)
+        outputs = self._task.convert_outputs(self.tested.outputs, self._run_task)
+        return Predictions(outputs, self.calibration)
 
     def model(self) -> FinalModel:
         client = self.client
         body = {} if client.trainer.body is None else weights_of(client.trainer.body)
         return FinalModel(
-            client.name, client.config, client.schema, self.weights, self.decision, body
+            client.name, client.config, client.schema, self.weights, self.calibration, body
         )
 
     def _scores(self, outputs: np.ndarray, y: np.ndarray) -> Scores:
-        own, run = self.client.schema, self._run_schema
-        scores = score(outputs, y, own, self.decision)
-        if run is not own and scores["loss"] is not None:
-            y = y if own.classes else translated(y, own, run)
-            scores["loss"] = score(translated(outputs, own, run), y, run, ranking=False)["loss"]
+        task, run_task = self._task, self._run_task
+        scores = task.score(Predictions(outputs, self.calibration), y)
+        if self._run_schema is not self.client.schema and scores["loss"] is not None:
+            converted = task.convert_outputs(outputs, run_task), task.convert_targets(y, run_task)
+            scores["loss"] = float(run_task.row_losses(*converted).mean())
         return scores

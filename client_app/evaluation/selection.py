@@ -13,8 +13,7 @@ from client_app.solvers.cordial.peers import help_from_peers
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.config.defences import DpSgd
 from sarto_core.data.schema import RowCounts
-from sarto_core.evaluation.intervals import calibration, gain_between
-from sarto_core.evaluation.metrics import Scores, goodness
+from sarto_core.evaluation.intervals import calibration_bins, gain_between
 from sarto_core.evaluation.results import (
     Choice,
     ClientResult,
@@ -27,6 +26,8 @@ from sarto_core.evaluation.selection import Gap, choose
 from sarto_core.methods.widths import label, widths_in
 from sarto_core.privacy import Spent
 from sarto_core.protocol.messages import Request
+from sarto_core.tasks import goodness
+from sarto_core.tasks.base import Scores
 
 _VARIANT = "federated:"
 
@@ -81,11 +82,11 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
         )
         if "alone" in trials
         else None,
-        threshold=final.decision.threshold,
-        calibration=calibration(final.tested, y, schema),
+        threshold=final.calibration.threshold,
+        calibration=calibration_bins(final.tested, y, schema),
         privacy=_spent(client),
         widths=_at_each_width(solver, received, state),
-        peers=help_from_peers(client, federated.weights, federated.decision),
+        peers=help_from_peers(client, federated.weights, federated.calibration),
     )
     _keep(client, verdict)
     return disclosed(client, verdict)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import torch
 
 from client_app.client import Client
@@ -11,6 +10,7 @@ from sarto_core.data.rows import Rows
 from sarto_core.evaluation.selection import Gap
 from sarto_core.protocol.messages import Request
 from sarto_core.seeds import derive_seed, stream
+from sarto_core.tasks import task_of
 
 
 def is_hostile(client: Client, request: Request) -> bool:
@@ -23,9 +23,7 @@ def poisoned_rows(client: Client) -> Rows:
     rows, random = client.rows.train, stream(client.config.seed, client.name, "poison")
     if client.config.attack.name not in ("label_poison", "replacement"):
         return rows
-    if client.schema.task == "regression":
-        return Rows(rows.x, random.standard_normal(rows.y.shape, dtype=np.float32))
-    return Rows(rows.x, random.integers(client.schema.outputs, size=len(rows)))
+    return Rows(rows.x, task_of(client.schema).random_targets(rows.y, random))
 
 
 def corrupt(client: Client, request: Request, received: Bundle, reply: Bundle) -> Bundle:

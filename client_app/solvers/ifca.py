@@ -6,8 +6,8 @@ from client_app.passes import Pass
 from client_app.solvers.base import Solver, Work
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.data.rows import Rows
-from sarto_core.evaluation.metrics import row_losses
 from sarto_core.seeds import stream
+from sarto_core.tasks import task_of
 
 _MOST_ROWS = 512
 """The choice is made on a sample, since it costs a forward pass for each model."""
@@ -30,6 +30,7 @@ class Ifca(Solver):
 
         def loss(group: str) -> float:
             outputs = client.outputs(received.tensors[group], sample)
-            return np.nan_to_num(row_losses(outputs, sample.y, client.schema).mean(), nan=np.inf)
+            losses = task_of(client.schema).row_losses(outputs, sample.y)
+            return np.nan_to_num(losses.mean(), nan=np.inf)
 
         return min(received.tensors, key=loss)

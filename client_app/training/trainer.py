@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from client_app.passes import Batch, Pass, Trained
@@ -30,6 +29,7 @@ from sarto_core.models.adapting import CONTIGUOUS
 from sarto_core.models.coordination import ON_INPUTS, coordinated
 from sarto_core.models.parts import Frozen, example_inputs, with_features
 from sarto_core.models.slicing import Shapes, narrow, shapes_of
+from sarto_core.tasks import task_of
 
 __all__ = ["Embedded", "Trainer"]
 
@@ -69,8 +69,7 @@ class Trainer:
         self.stacked = stacked_layers(self.model, device)
         """Its layers for a stack of clients, where that is both right and faster."""
         self._outlines: dict[float, tuple[nn.Module, Shapes]] = {}
-        weights = schema.class_weights
-        self._class_weights = torch.tensor(weights, device=device) if weights else None
+        self.task_loss = task_of(schema).torch_loss(device)
 
     def run(
         self, work: Pass, rows: Rows, lr: float, seed: int, private: Mechanism | None = None
@@ -183,15 +182,6 @@ class Trainer:
                 results = torch.empty(len(x), *part.shape[1:], dtype=part.dtype)
             results[first : first + size] = part
         return results
-
-    def task_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """For each row. Torch's own mean divides by the batch's class weights, which cancels them
-        in a batch of one class."""
-        if self._schema.task == "regression":
-            if y.dim() > 1:
-                return functional.mse_loss(outputs.float(), y, reduction="none").mean(dim=1)
-            return functional.mse_loss(outputs[:, 0].float(), y, reduction="none")
-        return functional.cross_entropy(outputs, y, self._class_weights, reduction="none")
 
     def in_its_precision(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16) if self._bf16 else nullcontext()

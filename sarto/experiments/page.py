@@ -5,7 +5,7 @@ from statistics import fmean
 
 from sarto.experiments.ranking import Row
 from sarto.experiments.tables import TITLES, by_scenario, cells
-from sarto_core.evaluation.metrics import LOWER_IS_BETTER
+from sarto_core.evaluation.summary import Scale
 from sarto_core.report.charts import PALETTE, Line, line_chart
 from sarto_core.report.page import Section, note, page, table
 from sarto_core.runs.folder import RunFolder
@@ -41,7 +41,7 @@ def comparison_page(rows: Sequence[Row], failed: Mapping[str, str]) -> str:
 
 def _curve(row: Row) -> list[tuple[float, float]]:
     """The mean over seeds."""
-    factor = 1 if row.metric in LOWER_IS_BETTER else 100
+    factor = Scale(row.metric).factor if row.metric else 1
     by_round: dict[int, list[float]] = {}
     for path in row.runs:
         for record in RunFolder(path).history():

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from typing import Any, TypeVar
 
 from sarto.experiments.scheduler import Job
-from sarto_core.evaluation.metrics import goodness
+from sarto_core.tasks import goodness
 
 ALONE = "alone"
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from typing import Any
 from rich.filesize import decimal
 
 from sarto.experiments.ranking import Row
-from sarto_core.evaluation.metrics import LOWER_IS_BETTER
 from sarto_core.names import printable, spreadsheet_text
+from sarto_core.tasks import all_metrics
 
 TITLES = (
     "method",
@@ -37,11 +37,15 @@ _LATEX = {
 }
 
 
+def _is_error(row: Row) -> bool:
+    return bool(row.metric) and all_metrics()[row.metric].is_error
+
+
 def by_scenario(rows: Sequence[Row]) -> dict[str, list[Row]]:
     """Under a heading that names the scenario and its score."""
     blocks: dict[str, list[Row]] = {}
     for row in rows:
-        score = f"test {row.metric.replace('_', ' ')}" + ", %" * (row.metric not in LOWER_IS_BETTER)
+        score = f"test {row.metric.replace('_', ' ')}" + ", %" * (not _is_error(row))
         parts = printable(row.scenario), score if row.metric else ""
         blocks.setdefault(": ".join(filter(None, parts)), []).append(row)
     return blocks
@@ -49,7 +53,7 @@ def by_scenario(rows: Sequence[Row]) -> dict[str, list[Row]]:
 
 def cells(row: Row) -> list[str]:
     def score(value: float | None, spread: float | None = None) -> str:
-        error = row.metric in LOWER_IS_BETTER
+        error = _is_error(row)
         shown = [
             f"{v:.{digits}g}" if error else f"{100 * v:.1f}"
             for v, digits in ((value, 4), (spread, 2))

@@ -23,6 +23,7 @@ from sarto_core.data.schema import Schema
 from sarto_core.data.tables.reading.formats import read_table
 from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError, suggest
+from sarto_core.tasks import task_of
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".csv.gz", ".tsv.gz")
 _FORMS = {
@@ -76,12 +77,12 @@ def targets(labels: Any, count: int, schema: Schema) -> np.ndarray:
             f"Scores need a label for each of the {count:,} {row}s. Give a .npz with {row}s as x "
             "and labels as y, a table with a column label or, in Python, labels=."
         )
-    if schema.task == "regression":
+    if not schema.classes:
         try:
             values = np.asarray_chkfinite(given.reshape(shape), dtype=np.float64)
         except ValueError as error:
             raise UserError("Each label must be a finite number. Correct the others.") from error
-        return ((values - schema.target_mean) / schema.target_std).astype(np.float32)
+        return task_of(schema).encode(values)
     names = [f"{v:g}" if isinstance(v, float) else str(v) for v in given.reshape(-1).tolist()]
     distinct = list(dict.fromkeys(names))
     known = dict(zip(distinct, find_classes(distinct, schema.classes), strict=True))

@@ -14,10 +14,10 @@ from sarto.inference.predictions import Peer, as_table, check_finite
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.tables.reading.files import find_files, name_clients
 from sarto_core.errors import UserError, suggest
-from sarto_core.evaluation.calibration import Calibration
 from sarto_core.names import printable
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
+from sarto_core.tasks.base import Calibration
 
 log = logging.getLogger("sarto")
 

@@ -20,10 +20,10 @@ from sarto_core.data.schema import Schema
 from sarto_core.data.tables.encoding import encode_target, read_new_table
 from sarto_core.data.tables.keys import Secret
 from sarto_core.errors import UserError
-from sarto_core.evaluation.calibration import Calibration
-from sarto_core.evaluation.metrics import Scores, score
 from sarto_core.methods.cordial import absences, side_by_side
 from sarto_core.names import printable, spreadsheet_text
+from sarto_core.tasks import task_of
+from sarto_core.tasks.base import Calibration, Predictions, Scores
 
 log = logging.getLogger("sarto")
 _FILE = "file"
@@ -43,20 +43,14 @@ def predict(model: FinalModel, data: Any, peers: Mapping[str, Peer] | None = Non
     else:
         new = read_new(data, schema, model.config, labelled=False)
         x, index = new.x, pd.Index(new.files, name=_FILE) if new.files else index
-    return as_table(_outputs(model, x, data, peers), schema, model.decision, index)
+    return as_table(_outputs(model, x, data, peers), schema, model.calibration, index)
 
 
 def as_table(
-    outputs: np.ndarray, schema: Schema, decision: Calibration, index: Any = None
+    outputs: np.ndarray, schema: Schema, calibration: Calibration, index: Any = None
 ) -> pd.DataFrame:
-    if schema.task == "regression":
-        values = outputs.astype(np.float64) * schema.target_std + schema.target_mean
-        further = (f"prediction_{number}" for number in range(2, schema.values + 1))
-        return pd.DataFrame(values, index=index, columns=["prediction", *further])
-    columns = [f"p_{name}" for name in schema.classes]
-    table = pd.DataFrame(np.exp(decision.log_probabilities(outputs)), index=index, columns=columns)
-    table.insert(0, "prediction", np.array(schema.classes)[decision.predicted(outputs)])
-    return table
+    """Turn a model's outputs into its task's prediction columns."""
+    return pd.DataFrame(task_of(schema).columns(Predictions(outputs, calibration)), index=index)
 
 
 def evaluate(
@@ -77,7 +71,7 @@ def evaluate(
         outputs = outputs[known]
     if not len(y):
         raise UserError("No row has a label to score against. Fill them in, or use `predict`.")
-    return {"rows": len(y), **score(outputs, y, schema, model.decision)}
+    return {"rows": len(y), **task_of(schema).score(Predictions(outputs, model.calibration), y)}
 
 
 def write_csv(predictions: pd.DataFrame, file: BinaryIO) -> None:

@@ -4,10 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from sarto_core.config.fields import Count, Items, Location, Positive, Section, Share
+from sarto_core.config.fields import Count, Items, Location, Positive, Section, Share, TaskSetting
 from sarto_core.config.mapping import DataMapping, read_mapping
 from sarto_core.config.tables import CellStyle, DeclaredSchema, read_declared
 from sarto_core.config.user_data import CustomData, ImagesData, LeafData
+from sarto_core.tasks import takes_numbers
 
 _POSIX_LAST_YEAR = 2068
 NO_GROUP = "none"
@@ -63,7 +64,7 @@ class TableData(Section):
     target: str | None = None
     client_column: str | None = None
     key: Items[str] | None = None
-    task: Literal["auto", "classification", "regression"] = "auto"
+    task: TaskSetting = "auto"
     positive: Items[str] | None = None
     ignore: Items[str] | None = None
     numbers: Items[str] | None = None
@@ -93,8 +94,9 @@ class TableData(Section):
         declared = self.declared
         if declared and self.task not in ("auto", declared.task):
             raise ValueError(f"data.task={self.task}, but data.schema says {declared.task}.")
-        if self.positive and (self.task == "regression" or (declared and not declared.classes)):
-            raise ValueError("data.positive makes two classes. Leave it out for regression.")
+        if self.positive and (takes_numbers(self.task) or (declared and not declared.classes)):
+            task = declared.task if declared else self.task
+            raise ValueError(f"data.positive makes two classes. Leave it out for {task}.")
         if self.positive and declared and len(declared.classes) > 2:
             raise ValueError("data.positive makes two classes. List only two in data.schema.")
         if declared and (self.numbers or self.categories):

@@ -1,10 +1,14 @@
 """Field types that take a value as it is typed on a command line."""
 
 import csv
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic_core import PydanticKnownError
+
+from sarto_core.tasks import all_metrics, all_tasks
 
 
 class Section(BaseModel):
@@ -43,6 +47,22 @@ def _with_absolute_file(value: Any) -> Any:
     return f"{_absolute(place)}{colon}{name}" if place.endswith(".py") else value
 
 
+def _one_of(names: Callable[[], Iterable[str]], *others: str) -> AfterValidator:
+    """Like `Literal`, for names that are known only when the program runs."""
+
+    def check(value: str) -> str:
+        if value not in (allowed := [*others, *names()]):
+            *first, last = map(repr, allowed)
+            raise PydanticKnownError("literal_error", {"expected": f"{', '.join(first)} or {last}"})
+        return value
+
+    return AfterValidator(check)
+
+
+TaskName = Annotated[str, _one_of(all_tasks)]
+TaskSetting = Annotated[str, _one_of(all_tasks, "auto")]
+MetricName = Annotated[str, _one_of(all_metrics)]
+MetricSetting = Annotated[str, _one_of(all_metrics, "auto")]
 T = TypeVar("T")
 Items = Annotated[list[T], BeforeValidator(_items)]
 Location = Annotated[str, BeforeValidator(_absolute)]

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import Field, ValidationError, ValidationInfo, model_validator
 
-from sarto_core.config.fields import Positive, Section, T
+from sarto_core.config.fields import Positive, Section, T, TaskName
 from sarto_core.errors import UserError
 from sarto_core.storage import FORMAT, check_format
+from sarto_core.tasks import takes_classes, takes_numbers
 
 MOST_COLUMNS = 10_000
 MOST_CATEGORIES = 1_000
@@ -89,7 +90,7 @@ Features = Annotated[dict[str, Feature], Field(min_length=1, max_length=MOST_COL
 
 class DeclaredSchema(Section):
     format: int = FORMAT
-    task: Literal["classification", "regression"]
+    task: TaskName
     classes: Annotated[list[str], Field(max_length=MOST_CLASSES)] = Field(default_factory=list)
     class_shares: list[Annotated[float, Field(ge=0)]] = Field(default_factory=list)
     """Roughly how common each class is. Class weights and the default metric follow from it."""
@@ -100,9 +101,9 @@ class DeclaredSchema(Section):
     @model_validator(mode="after")
     def _classes_fit(self) -> Self:
         different = len({name.strip().casefold() for name in self.classes})
-        if self.task == "regression" and self.classes:
-            raise ValueError("regression takes no classes")
-        if self.task == "classification" and not 2 <= different == len(self.classes):
+        if takes_numbers(self.task) and self.classes:
+            raise ValueError(f"{self.task} takes no classes")
+        if takes_classes(self.task) and not 2 <= different == len(self.classes):
             raise ValueError("classes must list two or more different labels")
         if len(self.class_shares) not in (0, len(self.classes)):
             raise ValueError("class_shares must have a number for each class")

@@ -18,20 +18,8 @@ from sarto_core.config.defences import (
     Privacy,
 )
 from sarto_core.config.engines import Engine
-from sarto_core.config.fields import Count, Items, Location, Positive, Section, Share
+from sarto_core.config.fields import Count, Items, Location, MetricSetting, Positive, Section, Share
 from sarto_core.config.models import Model
-
-Metric = Literal[
-    "accuracy",
-    "balanced_accuracy",
-    "auroc",
-    "auprc",
-    "sensitivity",
-    "specificity",
-    "rmse",
-    "mae",
-    "loss",
-]
 
 
 class Algorithm(Section):
@@ -103,7 +91,7 @@ class Config(Section):
     init: Location | None = None
     quorum: Annotated[float, Field(gt=0, le=1)]
     deadline: Positive | None = None
-    metric: Literal["auto", Metric]
+    metric: MetricSetting
     clients_per_round: Count | None = None
     eval_every: Annotated[int, Field(ge=0)]
     baseline: bool

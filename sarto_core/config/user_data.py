@@ -4,8 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sarto_core.config.fields import Count, Items, Location, Reference, Section
+from sarto_core.config.fields import Count, Items, Location, Reference, Section, TaskSetting
 from sarto_core.config.tables import MOST_CLASSES
+from sarto_core.tasks import takes_numbers
 
 MOST_TOKENS = 1 << 22
 MOST_PIXELS_A_SIDE = 2048
@@ -15,7 +16,7 @@ class OwnData(Section):
     name: str
     path: Location | None = None
     limit: Count | None = None
-    task: Literal["auto", "classification", "regression"] = "auto"
+    task: TaskSetting = "auto"
     classes: Items[str] | None = None
     """In the order of the model's outputs. Without it they are those that the clients hold."""
 
@@ -23,8 +24,8 @@ class OwnData(Section):
     def _classes_fit(self) -> Self:
         if self.classes is None:
             return self
-        if self.task == "regression":
-            raise ValueError("data.task=regression takes no data.classes. Leave one out.")
+        if takes_numbers(self.task):
+            raise ValueError(f"data.task={self.task} takes no data.classes. Leave one out.")
         if not 2 <= len(set(self.classes)) == len(self.classes) <= MOST_CLASSES:
             raise ValueError(f"data.classes must list 2 to {MOST_CLASSES:,} different labels.")
         return self

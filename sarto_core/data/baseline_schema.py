@@ -55,19 +55,6 @@ def in_layout_of(schema: Schema, own: Schema) -> Schema:
     return own.model_copy(update={"inputs": own.inputs.model_copy(update={"features": features})})
 
 
-def translated(outputs: np.ndarray, own: Schema, schema: Schema) -> np.ndarray:
-    """The outputs of a model trained under `own`, as one trained under `schema` would give them."""
-    if not schema.classes:
-        if (own.target_mean, own.target_std) == (schema.target_mean, schema.target_std):
-            return outputs
-        values = outputs.astype(np.float64) * own.target_std + own.target_mean
-        return (values - schema.target_mean) / schema.target_std
-    if own.class_weights == schema.class_weights:
-        return outputs
-    # Training with class weights multiplies each class's odds by its weight.
-    return outputs + np.log(schema.class_weights or 1.0) - np.log(own.class_weights or 1.0)
-
-
 def _scaled_like(own: Feature | None, feature: Feature) -> Feature:
     if own is None or own.type != feature.type or isinstance(feature, CategoryFeature):
         return feature

@@ -1,12 +1,11 @@
 """What clients say at the roll call, and the one encoding that the server makes of it."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from sarto_core.config.data import Sealed
-from sarto_core.config.fields import Count, Positive, Section
-from sarto_core.config.types import Metric
+from sarto_core.config.fields import Count, MetricName, Positive, Section, TaskName
 from sarto_core.data.inputs import (
     ArrayInputs,
     ImageInputs,
@@ -15,6 +14,7 @@ from sarto_core.data.inputs import (
     TextInputs,
     TokenInputs,
 )
+from sarto_core.tasks import task_of
 
 RowCount = Annotated[int, Field(ge=0, le=10**15)]
 Inputs = Annotated[
@@ -45,21 +45,21 @@ class Summary(Section):
 
 
 class Schema(Section):
-    task: Literal["classification", "regression"]
+    task: TaskName
     inputs: Inputs
-    metric: Metric
+    metric: MetricName
     classes: list[str] = Field(default_factory=list)
     """With two classes, the second is the positive one."""
     class_weights: list[float] | None = None
     target_mean: float = 0.0
     target_std: Positive = 1.0
-    """A regression model predicts `(value − target_mean) / target_std`."""
+    """Of a numeric target. Its task says how they are used."""
     target: TableTarget | None = None
     values: Count = 1
-    """How many numbers a regression model predicts for a row."""
+    """How many numbers a numeric target has in a row."""
     peers: dict[str, Count] = Field(default_factory=dict)
     """The clients whose embeddings of a row the model also takes, with the size of each."""
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) if self.task == "classification" else self.values
+        return task_of(self).outputs

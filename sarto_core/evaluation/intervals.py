@@ -1,142 +1,117 @@
-"""What a client's test rows show: one model's gain over another, and its calibration.
+"""Confidence intervals for one model's gain over another, and the bins of a calibration curve.
 
 Both models are scored on the same rows, so the luck of an easy or a hard row cancels.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
 from sarto_core.data.schema import Schema
-from sarto_core.evaluation.calibration import Calibration
-from sarto_core.evaluation.metrics import (
-    LOWER_IS_BETTER,
-    RANKING,
-    goodness,
-    ranking_scores,
-    row_losses,
-    score,
-)
 from sarto_core.evaluation.results import MOST_BINS, Bin, Gain
+from sarto_core.tasks import goodness, task_of
+from sarto_core.tasks.base import Predictions
 
 FEWEST_ROWS = 5
 _JACKKNIFE_PARTS = 20
 _ROWS_IN_A_BIN = 10
 _Z = 1.959964
-
-
-class Tested(NamedTuple):
-    """A model, as far as some rows know it."""
-
-    outputs: np.ndarray
-    decision: Calibration
+Interval = tuple[float, float] | None
 
 
 def gain_between(
-    new: Tested, old: Tested, y: np.ndarray, schema: Schema, groups: np.ndarray | None = None
+    new: Predictions,
+    old: Predictions,
+    y: np.ndarray,
+    schema: Schema,
+    groups: np.ndarray | None = None,
 ) -> Gain | None:
-    """In the schema's metric, signed so that more is better; `None` where that is not defined.
+    """Return `new`'s gain in the schema's metric, with a 95% interval, or `None` if it has no value.
 
-    The rows of one of `groups` are no independent evidence, so the interval counts groups.
+    The rows of one of `groups` are not independent, so the interval counts groups.
     """
+    task, metric = task_of(schema), schema.metric
     group = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    metric = schema.metric
-    ours, theirs = (score(model.outputs, y, schema, model.decision)[metric] for model in (new, old))
-    if ours is None or theirs is None:
+
+    def gain_on(rows: np.ndarray | slice) -> float:
+        parts = (model._replace(outputs=model.outputs[rows]) for model in (new, old))
+        ours, theirs = (goodness(metric, task.score(part, y[rows])[metric]) for part in parts)
+        return ours - theirs
+
+    if not np.isfinite(value := gain_on(slice(None))):
         return None
-    value = goodness(metric, ours) - goodness(metric, theirs)
     if new is old:
         return Gain(value=0, low=0, high=0)
-    if metric in LOWER_IS_BETTER:
-        interval = _of_errors(new, old, y, group, schema, ours + theirs)
-    elif metric in RANKING:
-        interval = _of_rankings(new, old, y, group, metric, value)
+    if (gains := task.row_gains(metric, new, old, y)) is not None:
+        interval = _paired_t(gains, group)
+    elif (ours := task.hits(metric, new, y)) and (theirs := task.hits(metric, old, y)):
+        interval = _paired_proportions(1.0 * ours[0] - theirs[0], ours[1], group)
     else:
-        interval = _of_hits(new, old, y, group, metric)
+        strata = y if task.has_classes else np.zeros(len(y), dtype=int)
+        interval = _jackknife(gain_on, value, strata, group)
     if interval is None:
         return Gain(value=value)
-    return Gain(value=value, low=min(interval[0], value), high=max(interval[1], value))
+    low, high = interval if task.METRICS[metric].is_error else np.clip(interval, -1, 1)
+    return Gain(value=value, low=min(low, value), high=max(high, value))
 
 
 def t_margin(error: float, count: int) -> float:
-    """Half the width of a 95% interval, from a standard error that rests on `count` values."""
+    """Return half the width of a 95% interval, from a standard error that rests on `count` values."""
     from scipy.special import stdtrit
 
     return float(stdtrit(count - 1, 0.975) * error)
 
 
-def _of_errors(
-    new: Tested, old: Tested, y: np.ndarray, group: np.ndarray, schema: Schema, both_scores: float
-) -> tuple[float, float] | None:
-    """The paired t interval. A gain in RMSE is the gain in MSE over the sum of the two RMSEs."""
+def calibration_bins(model: Predictions, y: np.ndarray, schema: Schema) -> list[Bin]:
+    """Group the rows by predicted probability, with ten or more in each bin."""
+    count = min(MOST_BINS, len(y) // _ROWS_IN_A_BIN)
+    usable = count and np.isfinite(model.outputs).all()
+    if not usable or (forecasts := task_of(schema).forecasts(model, y)) is None:
+        return []
+    chances, came_true = forecasts
+    return [
+        Bin(rows=len(rows), predicted=chances[rows].mean(), observed=came_true[rows].mean())
+        for rows in np.array_split(np.argsort(chances, kind="stable"), count)
+    ]
+
+
+def _paired_t(gains: np.ndarray, group: np.ndarray) -> Interval:
     if (count := int(group.max()) + 1) < FEWEST_ROWS:
         return None
-    ours, theirs = (row_losses(model.outputs, y, schema) for model in (new, old))
-    if schema.metric == "mae":
-        gains = (np.sqrt(theirs) - np.sqrt(ours)) * schema.target_std
-    elif schema.metric == "rmse":
-        gains = (theirs - ours) * schema.target_std * (schema.target_std / (both_scores or 1))
-    else:
-        gains = theirs - ours
-    sums = np.bincount(group, gains - gains.mean()) / len(y)
+    sums = np.bincount(group, gains - gains.mean()) / len(gains)
     margin = t_margin(np.sqrt(count / (count - 1)) * np.linalg.norm(sums), count)
     return gains.mean() - margin, gains.mean() + margin
 
 
-def _of_hits(
-    new: Tested, old: Tested, y: np.ndarray, group: np.ndarray, metric: str
-) -> tuple[float, float]:
-    """Bonett and Price's interval for paired proportions, with each group's weight in the metric.
+def _paired_proportions(wins: np.ndarray, row_weights: np.ndarray, group: np.ndarray) -> Interval:
+    """Bonett and Price's interval, with each group's weight in the metric.
 
     It adds one group that each model wins, as heavy as the heaviest. Without them, three wins out of
     three would count as certain.
     """
-    ours, theirs = (model.decision.predicted(model.outputs) == y for model in (new, old))
-    row_weights = {
-        "accuracy": np.ones(len(y)),
-        "balanced_accuracy": 1 / np.bincount(y)[y],
-        "sensitivity": y == 1,
-        "specificity": y == 0,
-    }[metric].astype(np.float64)
     weights = np.bincount(group, row_weights)
-    wins = np.bincount(group, row_weights * (ours.astype(np.float64) - theirs))
-    gains = np.append(wins / np.where(weights, weights, 1), [1, -1])
-    weights = np.append(weights, [weights.max()] * 2)
+    gains = np.bincount(group, row_weights * wins) / np.where(weights, weights, 1)
+    gains, weights = np.append(gains, [1, -1]), np.append(weights, [weights.max()] * 2)
     weights = weights / weights.sum()
     centre = weights @ gains
     margin = _Z * np.linalg.norm(weights * (gains - centre))
-    return max(-1.0, centre - margin), min(1.0, centre + margin)
+    return centre - margin, centre + margin
 
 
-def _of_rankings(
-    new: Tested, old: Tested, y: np.ndarray, group: np.ndarray, metric: str, value: float
-) -> tuple[float, float] | None:
-    """The jackknife, leaving out in turn one of up to 20 parts that each mirror the classes."""
-    sizes, rarest = np.bincount(y), np.zeros(group.max() + 1, dtype=int)
-    by_rarity = np.argsort(-sizes[y], kind="stable")
-    rarest[group[by_rarity]] = y[by_rarity]  # a group counts under its rarest class
-    holders = np.bincount(np.unique(group * len(sizes) + y) % len(sizes))
-    parts = min(_JACKKNIFE_PARTS, int(np.sort(holders)[-2]))
+def _jackknife(
+    gain_on: Callable[[np.ndarray], float], value: float, strata: np.ndarray, group: np.ndarray
+) -> Interval:
+    """Leave out in turn each of up to 20 parts, which all have the strata in the same shares."""
+    sizes, rarest = np.bincount(strata), np.zeros(group.max() + 1, dtype=int)
+    by_rarity = np.argsort(-sizes[strata], kind="stable")
+    rarest[group[by_rarity]] = strata[by_rarity]  # a group counts under its rarest stratum
+    holders = np.bincount(np.unique(group * len(sizes) + strata) % len(sizes))
+    parts = min(_JACKKNIFE_PARTS, int(np.sort(holders)[-2:][0]))
     if parts < FEWEST_ROWS:
         return None
     part = (np.argsort(np.argsort(rarest, kind="stable")) % parts)[group]
-    ours, theirs = (model.decision.log_probabilities(model.outputs) for model in (new, old))
-    gains = [
-        ranking_scores(ours[kept], y[kept])[metric] - ranking_scores(theirs[kept], y[kept])[metric]
-        for kept in (part != left_out for left_out in range(parts))
-    ]
+    gains = [gain_on(part != left_out) for left_out in range(parts)]
+    if not np.isfinite(gains).all():
+        return None
     margin = t_margin(np.sqrt((parts - 1) * np.var(gains)), parts)
-    return max(-1.0, value - margin), min(1.0, value + margin)
-
-
-def calibration(model: Tested, y: np.ndarray, schema: Schema) -> list[Bin]:
-    """Of the second of two classes, or of the predicted one. No bin has fewer than ten rows."""
-    count = min(MOST_BINS, len(y) // _ROWS_IN_A_BIN)
-    if schema.task == "regression" or not count or not np.isfinite(model.outputs).all():
-        return []
-    claimed = np.ones_like(y) if schema.outputs == 2 else model.decision.predicted(model.outputs)
-    chances = np.exp(model.decision.log_probabilities(model.outputs)[np.arange(len(y)), claimed])
-    return [
-        Bin(rows=len(rows), predicted=chances[rows].mean(), observed=(claimed == y)[rows].mean())
-        for rows in np.array_split(np.argsort(chances, kind="stable"), count)
-    ]
+    return value - margin, value + margin

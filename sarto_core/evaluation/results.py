@@ -12,22 +12,23 @@ from sarto_core.config import Config, from_stored
 from sarto_core.config.fields import Section
 from sarto_core.data.pipeline.content_split import SplitRule
 from sarto_core.data.schema import RowCounts, Schema
-from sarto_core.evaluation.metrics import LOWER_IS_BETTER, Scores, metrics_for
 from sarto_core.evaluation.selection import Gap
 from sarto_core.privacy import Spent
 from sarto_core.storage import read_record, write_json
+from sarto_core.tasks import all_metrics
+from sarto_core.tasks.base import Scores
 
 RESULT_FILE = "verdict.json"
 MOST_BINS = 10
 _LARGEST = 1e140
-_METRICS = frozenset({*metrics_for(0), *metrics_for(2)})
 
 
 def _possible(scores: Scores) -> Scores:
     for metric, value in scores.items():
-        if metric not in _METRICS:
+        if (known := all_metrics().get(metric)) is None:
             raise ValueError("a score has an unknown name")
-        if not 0 <= (value or 0) <= (_LARGEST if metric in LOWER_IS_BETTER else 1 + 1e-9):
+        highest = _LARGEST if known.is_error else 1 + 1e-9
+        if value is not None and not max(known.lowest, -_LARGEST) <= value <= highest:
             raise ValueError(f"{metric} cannot be {value}")
     return scores
 

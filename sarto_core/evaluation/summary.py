@@ -9,12 +9,11 @@ from statistics import fmean, stdev
 from typing import Any
 
 from sarto_core.evaluation.intervals import FEWEST_ROWS, t_margin
-from sarto_core.evaluation.metrics import LOWER_IS_BETTER
 from sarto_core.evaluation.results import Gain
+from sarto_core.tasks import all_metrics
 
 _TOO_WIDE = 0.1
 """An interval tells nothing if it reaches this far each way: 10 points, or a tenth of the error."""
-_NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "rmse": "RMSE", "mae": "MAE"}
 
 
 class Outcome(Enum):
@@ -54,11 +53,11 @@ class Scale:
 
     @property
     def name(self) -> str:
-        return _NAMES.get(self.metric, self.metric.replace("_", " "))
+        return all_metrics()[self.metric].label
 
     @property
     def is_error(self) -> bool:
-        return self.metric in LOWER_IS_BETTER
+        return all_metrics()[self.metric].is_error
 
     @property
     def factor(self) -> int:

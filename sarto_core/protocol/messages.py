@@ -12,7 +12,7 @@ from sarto_core.config import Config
 from sarto_core.config.fields import Section
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
-from sarto_core.evaluation.calibration import Calibration
+from sarto_core.tasks.base import Calibration
 
 Header = TypeVar("Header", bound=BaseModel)
 

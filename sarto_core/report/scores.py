@@ -4,25 +4,14 @@ from statistics import fmean
 
 import numpy as np
 
-from sarto_core.evaluation.metrics import metrics_for
 from sarto_core.evaluation.results import MOST_BINS
 from sarto_core.evaluation.summary import Outcome, Scale
 from sarto_core.report.charts import GREY, MOST_NAMED, Line, line_chart
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, folded, note, paragraph, side_by_side, table
+from sarto_core.tasks import all_metrics, task_of
 
 _ROLES = {"alone": "alone", "global": "shared", "federated": "own", "final": "final"}
-_MEANINGS = {
-    "accuracy": "rows predicted rightly",
-    "balanced_accuracy": "the same, with each class counting equally",
-    "auroc": "ranking of rows; guessing scores 50%",
-    "auprc": "ranking of rare rows; guessing scores their share",
-    "sensitivity": "rows of “{1}” that are found",
-    "specificity": "rows of “{0}” that are not flagged",
-    "rmse": "typical error, in the target's units; lower is better",
-    "mae": "mean absolute error; lower is better",
-    "loss": "what training lowers",
-}
 
 
 def by_client(facts: Facts) -> Section | None:
@@ -60,12 +49,12 @@ def by_model(facts: Facts) -> Section | None:
     if not (roles := _roles(facts)):
         return None
     clients, rows = facts.summary.clients.values(), []
-    for metric in metrics_for(len(facts.schema.classes)):
+    for metric in task_of(facts.schema).metrics:
         scale = Scale(metric)
         scores = [[c["test"].get(role, {}).get(metric) for c in clients] for role in roles]
         defined = [[score for score in own if score is not None] for own in scores]
         name = scale.name[0].upper() + scale.name[1:]
-        meaning = _MEANINGS[metric].format(*facts.schema.classes)
+        meaning = all_metrics()[metric].meaning.format(*facts.schema.classes)
         means = (scale.score(fmean(own) if own else None) for own in defined)
         rows.append([f"{name} ({meaning})", *means])
     body = table(["Score", *(_ROLES[role].capitalize() for role in roles)], rows)

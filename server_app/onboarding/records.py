@@ -12,11 +12,11 @@ from pydantic import Field
 
 from sarto_core.bundle import Bundle
 from sarto_core.config.fields import Section
-from sarto_core.evaluation.metrics import Scores
 from sarto_core.evaluation.results import FinalEvaluation, Role, UpdateResponse
 from sarto_core.evaluation.summary import Scale
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
+from sarto_core.tasks.base import Scores
 from strategies.runtime.registry import Replies
 
 ByClient = Mapping[str, float | None]

@@ -10,10 +10,10 @@ import numpy as np
 from client_app.client import Client
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.data.rows import Rows
-from sarto_core.evaluation.calibration import Calibration
-from sarto_core.evaluation.metrics import goodness, score
 from sarto_core.evaluation.results import PeerContribution
 from sarto_core.models.coordination import columns_of
+from sarto_core.tasks import goodness, task_of
+from sarto_core.tasks.base import Calibration, Predictions
 
 HELD_OUT = "held out"
 
@@ -47,9 +47,8 @@ def help_from_peers(
         peers = np.full_like(embeddings, np.nan)
         for name in present:
             peers[:, columns[name]] = embeddings[:, columns[name]]
-        return goodness(
-            schema.metric, score(outputs(peers), test.y, schema, decision)[schema.metric]
-        )
+        scores = task_of(schema).score(Predictions(outputs(peers), decision), test.y)
+        return goodness(schema.metric, scores[schema.metric])
 
     with_none, with_all, found = merit(), merit(*columns), {}
     for name, own in columns.items():

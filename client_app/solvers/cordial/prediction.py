@@ -61,7 +61,7 @@ def predict_file(
     if not torch.equal(rows.keys.sort().values, sent["keys"]):
         raise UserError(f"{file.name} changed while it was being read. Ask again.")
     outputs = model.outputs(rows.x, sent["peers"].numpy()[rows.keys.argsort().argsort().numpy()])
-    answer = PredictionInfo(uses_peers=model.uses_peers, decision=model.decision)
+    answer = PredictionInfo(uses_peers=model.uses_peers, decision=model.calibration)
     return answer, Bundle({"rows": {"outputs": torch.from_numpy(outputs).float()}})
 
 

@@ -44,7 +44,7 @@ def export(model: FinalModel, to: Path) -> Path:
         )
     from sarto.inference.export.graph import onnx_model
 
-    graph = onnx_model(model)
+    graph, outputs = onnx_model(model)
     tensors = {name: own.contiguous().clone() for name, own in model.module().state_dict().items()}
     try:
         to.parent.mkdir(parents=True, exist_ok=True)
@@ -53,8 +53,8 @@ def export(model: FinalModel, to: Path) -> Path:
             made.mkdir()
             (made / "model.onnx").write_bytes(graph.SerializeToString())
             (made / "model.safetensors").write_bytes(safetensors.torch.save(tensors))
-            write_json(made / "model.json", describe(model))
-            write_text(made / "README.md", readme(model))
+            write_json(made / "model.json", describe(model, outputs))
+            write_text(made / "README.md", readme(model, outputs))
             shutil.copyfile(Path(__file__).with_name("standalone.py"), made / "predict.py")
             for name, reader in _READERS.get(model.schema.inputs.kind, {}).items():
                 shutil.copyfile(str(reader.__file__), made / name)

@@ -7,6 +7,8 @@ from sarto_core import __version__
 from sarto_core.data.inputs import ImageInputs, TableInputs
 from sarto_core.data.schema import Schema
 from sarto_core.names import spreadsheet_text
+from sarto_core.tasks import task_of
+from sarto_core.tasks.base import Calibration, GraphOutput
 
 _README = """\
 # A model exported by sarto
@@ -40,16 +42,11 @@ _TENSORS = {
     "`encoding` or in lower case; any other text counts as missing",
 }
 _EXAMPLES = {"table": "rows.csv", "image": "image.png    # or images.npy", "text": "lines.txt"}
-_OUTPUTS = {
-    "regression": ["| `prediction` (out) | double, rows | in the target's own units |"],
-    "classification": [
-        "| `prediction` (out) | string, rows | the predicted class |",
-        "| `probabilities` (out) | double, rows × classes | in the order of `classes` |",
-    ],
-}
+_TYPES = {float: "double", int: "int64", str: "string"}
 
 
-def describe(model: FinalModel) -> dict[str, Any]:
+def describe(model: FinalModel, outputs: list[GraphOutput]) -> dict[str, Any]:
+    """Make the content of `model.json`."""
     schema = model.schema
     about: dict[str, Any] = {
         "version": __version__,
@@ -61,24 +58,26 @@ def describe(model: FinalModel) -> dict[str, Any]:
         "inputs": graph_inputs(schema),
         "encoding": schema.inputs.model_dump(mode="json"),
         "model": model.config.model.model_dump(mode="json", exclude={"weights"}),
+        "outputs": {output.name: output.columns or [output.name] for output in outputs},
+        **task_of(schema).constants(),
     }
-    if schema.task == "regression":
-        about |= {"target_mean": schema.target_mean, "target_std": schema.target_std}
-    else:
-        about |= model.decision.model_dump(mode="json")
+    if schema.classes or model.calibration != Calibration():
+        about |= model.calibration.model_dump(mode="json")
     if isinstance(schema.inputs, TableInputs):
         about["text_encoding"] = getattr(model.config.data, "encoding", None) or "utf-8-sig"
     return about
 
 
-def readme(model: FinalModel) -> str:
+def readme(model: FinalModel, outputs: list[GraphOutput]) -> str:
+    """Write the text that tells how to run the export."""
     inputs = graph_inputs(model.schema)
     rows = [f"| `{name}` (in) | {_TENSORS[name]} |" for name in inputs]
+    for name, dtype, meaning, columns in outputs:
+        shape = f"rows × {len(columns)}" if columns else "rows"
+        rows.append(f"| `{name}` (out) | {_TYPES[dtype]}, {shape} | {meaning} |")
     kind = model.schema.inputs.kind
     example, extra = _EXAMPLES.get(kind, "rows.npy"), " pillow" if kind == "image" else ""
-    return _README.format(
-        example=example, extra=extra, rows="\n".join(rows + _OUTPUTS[model.schema.task])
-    )
+    return _README.format(example=example, extra=extra, rows="\n".join(rows))
 
 
 def graph_inputs(schema: Schema) -> dict[str, list]:

@@ -7,19 +7,20 @@ from contextlib import redirect_stderr, suppress
 from io import StringIO
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, helper
 from torch import Tensor, nn
 
 from client_app.saved_model import FinalModel
 from sarto.inference.export.columns import encode_columns
 from sarto.inference.export.description import graph_inputs
-from sarto.inference.export.nodes import Nodes
+from sarto.inference.export.nodes import ONNX_TYPES, Nodes
 from sarto_core.data.inputs import TableInputs
 from sarto_core.errors import UserError
 from sarto_core.models.adapting import Forward
+from sarto_core.tasks import task_of
+from sarto_core.tasks.base import GraphOutput
 
 _OPSET = 18
 _INSIDE = "sarto/network/"
@@ -45,7 +46,8 @@ def _with_causal_hint(layer: nn.Module, inputs: tuple, named: dict) -> tuple[tup
     return (), given | {hint: bool(given.get(hint))}
 
 
-def onnx_model(model: FinalModel) -> ModelProto:
+def onnx_model(model: FinalModel) -> tuple[ModelProto, list[GraphOutput]]:
+    """Join the encoding, the model and the task's last steps in one graph, and list its outputs."""
     inputs, nodes = model.schema.inputs, Nodes()
     tokens = getattr(inputs, "tokens", False)
     if isinstance(inputs, TableInputs):
@@ -63,11 +65,15 @@ def onnx_model(model: FinalModel) -> ModelProto:
     nodes.graph.node.extend(whole.graph.node)
     nodes.graph.initializer.extend(whole.graph.initializer)
     nodes.graph.input.extend(given)
-    nodes.graph.output.extend(_decide(nodes, model, _INSIDE + "outputs"))
+    doubles = nodes("Cast", _INSIDE + "outputs", to=float)
+    outputs = task_of(model.schema).to_onnx(nodes, doubles, model.calibration)
+    for name, dtype, _, columns in outputs:
+        shape = ["rows", len(columns)] if columns else ["rows"]
+        nodes.graph.output.append(helper.make_tensor_value_info(name, ONNX_TYPES[dtype], shape))
     nodes.graph.name = "sarto"
     whole.graph.CopyFrom(nodes.graph)
     onnx.checker.check_model(whole)
-    return whole
+    return whole, outputs
 
 
 def _traced(model: FinalModel, example: Tensor) -> ModelProto:
@@ -145,25 +151,3 @@ def _rename(graph: GraphProto, prefix: str) -> None:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 _rename(attribute.g, prefix)
-
-
-def _decide(nodes: Nodes, model: FinalModel, outputs: str) -> list[ValueInfoProto]:
-    """The steps of `sarto.inference.predictions.predict`."""
-    schema, decision = model.schema, model.decision
-    outputs = nodes("Cast", outputs, to=TensorProto.DOUBLE)
-    if schema.task == "regression":
-        scaled = nodes("Mul", nodes("Gather", outputs, 0, axis=1), schema.target_std)
-        nodes("Add", scaled, schema.target_mean, out="prediction")
-        return [helper.make_tensor_value_info("prediction", TensorProto.DOUBLE, ["rows"])]
-    logits = nodes("Add", nodes("Mul", outputs, decision.scale), decision.shift)
-    chances = nodes("Softmax", logits, axis=1, out="probabilities")
-    if decision.threshold is None:
-        number = nodes("ArgMax", outputs, axis=1, keepdims=0)
-    else:
-        above = nodes("Greater", nodes("Gather", chances, 1, axis=1), decision.threshold)
-        number = nodes("Cast", above, to=TensorProto.INT64)
-    nodes("Gather", np.array(schema.classes), number, out="prediction")
-    return [
-        helper.make_tensor_value_info("prediction", TensorProto.STRING, ["rows"]),
-        helper.make_tensor_value_info(chances, TensorProto.DOUBLE, ["rows", schema.outputs]),
-    ]

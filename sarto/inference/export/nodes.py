@@ -4,7 +4,9 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, helper, numpy_helper
+from onnx import GraphProto, TensorProto, helper, numpy_helper
+
+ONNX_TYPES = {float: TensorProto.DOUBLE, int: TensorProto.INT64, str: TensorProto.STRING}
 
 
 class Nodes:
@@ -17,6 +19,8 @@ class Nodes:
     ) -> str:
         """The name of the result. An input is an earlier result's name, or a constant."""
         names = [own if isinstance(own, str) else self._constant(own) for own in inputs]
+        if "to" in attributes:
+            attributes["to"] = ONNX_TYPES.get(attributes["to"], attributes["to"])
         out = out or self._fresh_name()
         self.graph.node.append(helper.make_node(operator, names, [out], **attributes))
         return out

@@ -35,10 +35,9 @@ def predict(rows: Any, folder: Path = HERE) -> pd.DataFrame:
         feed = {"values": _arrays(rows, about["inputs"]["values"], folder)}
     else:
         feed = _table(rows, about, folder)
-    prediction, *probabilities = session.run(None, feed)
-    columns = {"prediction": prediction}
-    for number, name in enumerate(about["classes"]):
-        columns[f"p_{name}"] = probabilities[0][:, number]
+    columns: dict[str, np.ndarray] = {}
+    for names, output in zip(about["outputs"].values(), session.run(None, feed), strict=True):
+        columns.update(zip(names, output.reshape(-1, len(names)).T, strict=True))
     return pd.DataFrame(columns, index=rows.index if isinstance(rows, pd.DataFrame) else None)
 
 

@@ -19,6 +19,7 @@ from sarto_core.data.tables.profiling.groups import names_something, person_by_n
 from sarto_core.data.tables.reading.formats import parse_rowwise, read_file, read_table
 from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError
+from sarto_core.tasks import takes_numbers
 
 _USUAL_NAMES = {
     "data.path_column": ("path", "file", "filename", "filepath", "image", "imagepath"),
@@ -62,7 +63,7 @@ class Manifest:
         if not len(places):
             raise UserError(f"{self._path} has no label in its column {name}. Fill it in.")
         if (column := column.take(places)).codes is None:
-            whole = not (column.values % 1).any() and task != "regression"
+            whole = not (column.values % 1).any() and not takes_numbers(task)
             return column.values.astype(np.int64) if whole else column.values, places
         names, codes = column.identities()
         declared, keys = set(map(label_key, self._data.classes or ())), set(map(label_key, names))

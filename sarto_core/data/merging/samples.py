@@ -18,6 +18,7 @@ from sarto_core.data.samples.sample_set import PoolInputs
 from sarto_core.data.schema import Inputs, Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.names import in_name_order, name_some, printable
+from sarto_core.tasks import task_for
 
 
 class PoolFacts(Section):
@@ -42,10 +43,11 @@ def pool_schema(summaries: Mapping[str, Summary], config: Config, robust: bool) 
     if not (counted := [name for name, own in facts.items() if own.classes]):
         pooled = pool_moments([own.moments for own in facts.values() if own.moments], robust)
         mean, std = pooled.mean, pooled.std or 1.0
+        task = task_for(getattr(config.data, "task", "auto"), classes=False)
         return Schema(
-            task="regression",
+            task=task.name,
             inputs=inputs,
-            metric="rmse",
+            metric=task.default_metric(),
             target_mean=mean,
             target_std=std,
             values=facts[widest].values,
@@ -67,7 +69,8 @@ def pool_schema(summaries: Mapping[str, Summary], config: Config, robust: bool) 
             f"The clients hold {len(classes):,} different labels ({name_some(classes)}), and "
             f"classification takes 2 to {MOST_CLASSES:,}. Check the data, and data.task."
         )
-    return Schema(task="classification", inputs=inputs, metric="accuracy", classes=classes)
+    task = task_for(getattr(config.data, "task", "auto"), classes=True)
+    return Schema(task=task.name, inputs=inputs, metric=task.default_metric(), classes=classes)
 
 
 def check_fit(summaries: Mapping[str, Summary], schema: Schema) -> None:

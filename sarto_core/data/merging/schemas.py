@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
-from sarto_core.config.types import Metric
 from sarto_core.data.merging.differences import Difference, refuse_mistakes
 from sarto_core.data.merging.samples import check_fit, pool_schema
 from sarto_core.data.merging.tables import Tables
@@ -14,8 +13,8 @@ from sarto_core.data.normalisation import column_key
 from sarto_core.data.samples.labels import find_classes
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
-from sarto_core.evaluation.metrics import metrics_for
 from sarto_core.names import printable
+from sarto_core.tasks import task_of
 
 _HEAVIEST_AUTO_WEIGHT = 100.0
 _SMALLEST_CLASS, _LARGE_CLASS = 3, 20
@@ -106,14 +105,14 @@ def class_counts(summary: Summary, schema: Schema) -> dict[str, int] | None:
     return {name: counts[number] for number, name in enumerate(schema.classes) if counts[number]}
 
 
-def choose_metric(config: Config, classes: int, default: Metric) -> Metric:
-    """`classes` is 0 for regression."""
+def choose_metric(config: Config, schema: Schema, default: str) -> str:
+    """Return the metric that the settings name, or `default` for `auto`."""
     if config.metric == "auto":
         return default
-    if config.metric not in (allowed := metrics_for(classes)):
-        task = f"{classes} classes" if classes else "regression"
+    if config.metric not in (task := task_of(schema)).metrics:
         raise UserError(
-            f"metric={config.metric} is not defined for {task}. Choose from {', '.join(allowed)}."
+            f"metric={config.metric} is not defined for {task}. "
+            f"Choose from {', '.join(task.metrics)}."
         )
     return config.metric
 
@@ -172,7 +171,5 @@ def _with_training_settings(
         )
     rare = schema.target is not None and is_rare(counts)
     weights = class_weights(counts, schema, config)
-    metric = choose_metric(
-        config, len(schema.classes), "balanced_accuracy" if rare else schema.metric
-    )
+    metric = choose_metric(config, schema, "balanced_accuracy" if rare else schema.metric)
     return schema.model_copy(update={"metric": metric, "class_weights": weights})

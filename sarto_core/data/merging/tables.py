@@ -39,6 +39,7 @@ from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError
 from sarto_core.names import in_name_order, name_some, printable
+from sarto_core.tasks import all_tasks
 
 _IDENTIFIER = (
     "looks like an identifier, and is left out. If it is a feature, list it in data.numbers or "
@@ -118,7 +119,7 @@ class Tables:
         schema = Schema(
             inputs=TableInputs(features=features, missing=data.missing or []),
             target=TableTarget(column=str(data.target), positive=data.positive or []),
-            metric="rmse" if fields["task"] == "regression" else "accuracy",
+            metric=all_tasks()[fields["task"]].default_metric(),
             **fields,
         )
         return self.adjusted(schema)

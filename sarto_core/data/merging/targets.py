@@ -20,6 +20,7 @@ from sarto_core.data.normalisation import (
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.names import in_name_order, name_some
+from sarto_core.tasks import task_for
 
 _RARE = 0.3
 
@@ -118,20 +119,26 @@ def settle_target(
             f"The target {data.target} holds numbers at {name_some(many)} and words at "
             f"{name_some(words)}. Set data.task=regression to be shown the first word."
         )
-    if is_regression(targets, data):
+    numeric = is_regression(targets, data)
+    task = task_for(data.task, classes=not numeric).name
+    if numeric:
         usual = [own.moments for name, own in targets.items() if own.moments and name not in apart]
         pooled = pool_moments(usual or moments, robust)
         if not pooled.std:
             raise UserError(f"The target {data.target} has one value only. Check data.target.")
-        return {"task": "regression", "target_mean": pooled.mean, "target_std": pooled.std}
+        return {
+            "task": task,
+            "target_mean": pooled.mean,
+            "target_std": pooled.std,
+        }
     if data.positive:
-        return {"task": "classification", "classes": _two_sides(labels, data, aliases)}
+        return {"task": task, "classes": _two_sides(labels, data, aliases)}
     if not 2 <= len(labels) <= MOST_CLASSES:
         raise UserError(
             f"The target {data.target} has {len(labels):,} different values ({name_some(labels)}), "
             f"and classification takes 2 to {MOST_CLASSES:,}. Check data.target and data.task."
         )
-    return {"task": "classification", "classes": _positive_last(labels, rows, targets)}
+    return {"task": task, "classes": _positive_last(labels, rows, targets)}
 
 
 def _two_sides(labels: list[str], data: TableData, aliases: Mapping[str, str]) -> list[str]:

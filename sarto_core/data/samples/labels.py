@@ -11,6 +11,7 @@ from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES
 from sarto_core.data.normalisation import label_key
 from sarto_core.errors import UserError, suggest
 from sarto_core.names import name_some, printable
+from sarto_core.tasks import takes_numbers
 
 
 def settle_labels(
@@ -26,10 +27,10 @@ def settle_labels(
     numeric, floats = labels.dtype.kind != "U", labels.dtype.kind == "f"
     whole = numeric and not (distinct % 1).any()
     measured = floats and not (whole and len(distinct) <= MOST_NUMBERED_CLASSES)
-    if data.task == "regression" or (data.task == "auto" and measured and not data.classes):
+    if takes_numbers(data.task) or (data.task == "auto" and measured and not data.classes):
         if not numeric:
             raise UserError(
-                f"data.task=regression needs numbers, and the labels are {name_some(distinct)}. "
+                f"data.task={data.task} needs numbers, and the labels are {name_some(distinct)}. "
                 "Leave it out."
             )
         return labels.astype(np.float64), []

@@ -15,6 +15,7 @@ from sarto_core.data.samples.source import PoolSource
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.names import printable
+from sarto_core.tasks import takes_numbers
 
 log = logging.getLogger("sarto")
 
@@ -101,7 +102,7 @@ class SitePool(FederatedDataset):
 
 
 def _require_declared(data: OwnData) -> None:
-    if not data.classes and data.task != "regression":
+    if not data.classes and not takes_numbers(data.task):
         raise UserError(
             "privacy=dp_sgd needs data.classes, or data.task=regression: else a site would tell the "
             "server what its rows hold, unprotected. Set one."

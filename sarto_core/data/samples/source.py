@@ -38,6 +38,7 @@ from sarto_core.data.schema import RowCounts, Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 from sarto_core.seeds import stream
+from sarto_core.tasks import task_of
 
 MOST_BYTES_HELD = 64 << 20
 """A larger split is not loaded: it is read batch by batch."""
@@ -280,7 +281,7 @@ class PoolSource(FederatedDataset):
         pool, y = self._pool, self._pool.y[numbers]
         require_fit(pool.inputs, bool(pool.classes), schema)
         if not pool.classes:
-            return ((y - schema.target_mean) / schema.target_std).astype(np.float32)
+            return task_of(schema).encode(y)
         held, codes = np.unique(y, return_inverse=True)
         return class_places([pool.classes[n] for n in held], schema.classes, "the run has")[codes]
 

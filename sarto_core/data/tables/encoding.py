@@ -29,6 +29,7 @@ from sarto_core.data.tables.reading.formats import marks_in, read_table
 from sarto_core.data.tables.reading.layout import check_names, find_columns
 from sarto_core.errors import UserError
 from sarto_core.names import name_some
+from sarto_core.tasks import takes_classes, takes_numbers, task_of
 
 MOST_NUMBERS = 1 << 31
 
@@ -61,7 +62,7 @@ def encode_target(data: Any, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
 
 def read_target(column: Column, task: str, style: CellStyle, reader: int = 2) -> Column:
     """As numbers where it can be, but classes such as 007 and 3.10 keep their spelling."""
-    if task == "regression":
+    if takes_numbers(task):
         return column.read_as("number", style)
     if column.rowwise or column.recognise(style, reader) != "number":
         return column.read_as("category")
@@ -90,7 +91,7 @@ def _spelling_matters(target: Column, task: str, style: CellStyle, reader: int) 
         return False
     two_as_numbers = len(set(map(float, labels))) <= 2
     repeated = few and len(target.rows) >= 4 * len(labels)
-    return task == "classification" or two_as_numbers or (repeated and has_twins(labels))
+    return takes_classes(task) or two_as_numbers or (repeated and has_twins(labels))
 
 
 def encode_features(
@@ -126,9 +127,8 @@ def encode_features(
 
 def encode_labels(column: Column, schema: Schema) -> np.ndarray:
     """`column` has no missing cell."""
-    if schema.task == "regression":
-        scaled = (column.floats("number") - schema.target_mean) / schema.target_std
-        return scaled.astype(np.float32)
+    if not schema.classes:
+        return task_of(schema).encode(column.floats("number"))
     labels, codes = column.labels
     y = np.array(class_numbers(labels, schema), dtype=np.int64)[codes]
     if (y < 0).any():

@@ -8,6 +8,7 @@ from sarto_core.config.data import TableData
 from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES, Leak
 from sarto_core.data.normalisation import key_among, label_key
 from sarto_core.data.tables.cells.columns import Column, is_filled
+from sarto_core.tasks import takes_classes
 
 _FEWEST_ROWS = 8
 _BY_CHANCE = 1e-7
@@ -24,9 +25,8 @@ class Outcome(NamedTuple):
         """`target` has no missing cell."""
         if target.codes is None and not data.positive:
             distinct, codes = np.unique(target.values, return_inverse=True)
-            few = (
-                len(distinct) <= min(MOST_NUMBERED_CLASSES, len(codes) / 4)
-                or data.task == "classification"
+            few = len(distinct) <= min(MOST_NUMBERED_CLASSES, len(codes) / 4) or takes_classes(
+                data.task
             )
             return cls(codes if few else None, target.values)
         labels, codes = target.labels

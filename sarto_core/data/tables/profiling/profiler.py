@@ -44,6 +44,7 @@ from sarto_core.data.tables.profiling.leaks import Outcome, find_leak
 from sarto_core.data.tables.profiling.outliers import FAR, VERY_FAR, find_codes, wild_cells
 from sarto_core.errors import UserError
 from sarto_core.names import printable
+from sarto_core.tasks import takes_classes
 
 ROWS_TO_SHOW_A_LEAK = 20
 _FEW_VALUES = 20
@@ -167,7 +168,7 @@ def _target(column: Column, train: np.ndarray, data: TableData, rule: ColumnRule
     fields, values = {"vouched": _vouched(rule), "exact": has_twins(column.labels[0])}, None
     if column.kind == "number" or (column.recognise() == "number" and not fields["exact"]):
         numbers = _numbers(column.floats("number"), train, rule, VERY_FAR)
-        kept = ["codes"] if data.task == "classification" else list(numbers)
+        kept = ["codes"] if takes_classes(data.task) else list(numbers)
         fields |= {key: numbers[key] for key in kept} | {"unit": column.style.unit or ""}
     if "moments" not in fields or data.positive:
         values = list(count_labels(column))

@@ -3,14 +3,13 @@ import pytest
 from scipy import stats
 from scipy.special import logit
 
-from sarto_core.evaluation import intervals as evidence
-from sarto_core.evaluation.calibration import Calibration
-from sarto_core.evaluation.intervals import calibration, gain_between
+from sarto_core.evaluation.intervals import calibration_bins, gain_between
+from sarto_core.tasks.base import Predictions
 from tests import toys
 
 
 def model(margins):
-    return evidence.Tested(np.stack([np.zeros(len(margins)), margins], axis=1), Calibration())
+    return Predictions(np.stack([np.zeros(len(margins)), margins], axis=1))
 
 
 def schema(metric, classes=2, **values):
@@ -43,7 +42,7 @@ def test_finding_two_positives_among_many_rows_proves_nothing():
 
 def test_errors_have_the_paired_t_interval_in_the_targets_units():
     ours, theirs, y = np.random.default_rng(0).normal(size=(3, 30))
-    models = [evidence.Tested(own[:, None], Calibration()) for own in (ours, theirs)]
+    models = [Predictions(own[:, None]) for own in (ours, theirs)]
     gain = gain_between(*models, y, schema("mae", 0, target_std=7.0))
     paired = stats.ttest_rel(7 * abs(theirs - y), 7 * abs(ours - y))
     assert (gain.low, gain.high) == pytest.approx(tuple(paired.confidence_interval()))
@@ -79,10 +78,10 @@ def test_too_few_positives_give_no_interval_and_one_class_no_gain():
 def test_calibration_bins_never_hold_fewer_than_ten_rows():
     y = np.array([1] * 6 + [0] * 4 + [1] + [0] * 9)
     margins = logit(np.repeat([0.8, 0.2], 10))
-    bins = calibration(model(margins), y, schema("accuracy"))
+    bins = calibration_bins(model(margins), y, schema("accuracy"))
     found = [[own.rows, own.predicted, own.observed] for own in bins]
     np.testing.assert_allclose(found, [[10, 0.2, 0.1], [10, 0.8, 0.6]])
-    assert calibration(model(margins[:9]), y[:9], schema("accuracy")) == []
+    assert calibration_bins(model(margins[:9]), y[:9], schema("accuracy")) == []
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", "auroc", "loss"])

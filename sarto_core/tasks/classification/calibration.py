@@ -8,16 +8,9 @@ where `scale` is fitted on validation rows, since a model is too sure of its tra
 classes also get an `offset`, fitted on both: a few validation rows say little about how rare a class is.
 """
 
-from typing import Annotated, Self
-
 import numpy as np
-from pydantic import Field
 
-from sarto_core.config.fields import Positive, Section
-from sarto_core.data.schema import Schema
-
-Seen = tuple[np.ndarray, np.ndarray]
-"""A model's outputs for some rows, and their labels."""
+from sarto_core.tasks.base import Calibration, Labelled, Predictions
 
 # Standard deviations of the normal priors, in logits.
 _LOG_SCALE_PRIOR = 0.5
@@ -26,48 +19,45 @@ _CUT_PRIOR = 0.5
 
 
 def log_softmax(outputs: np.ndarray) -> np.ndarray:
+    """Turn each row of logits into log-probabilities, in double precision."""
     shifted = outputs.astype(np.float64) - outputs.max(axis=1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
 
 
-class Calibration(Section):
-    """The default is the model as it was trained: a plain softmax, and its largest output."""
+def log_probabilities(model: Predictions) -> np.ndarray:
+    """Return the calibrated log-probability of each class for each row."""
+    outputs, calibration = model
+    return log_softmax(calibration.scale * outputs.astype(np.float64) + calibration.shift)
 
-    scale: Positive = 1.0
-    shift: list[float] = Field(default_factory=lambda: [0.0])
-    """Added to each class's scaled output."""
-    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
-    """Of two classes, the second is predicted where its probability is above this."""
 
-    def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        return log_softmax(self.scale * outputs.astype(np.float64) + self.shift)
+def predicted_classes(model: Predictions) -> np.ndarray:
+    """Return each row's class: by the threshold if there is one, else the largest output."""
+    if (threshold := model.calibration.threshold) is None:
+        return model.outputs.argmax(axis=1)
+    return (np.exp(log_probabilities(model)[:, 1]) > threshold).astype(np.int64)
 
-    def predicted(self, outputs: np.ndarray) -> np.ndarray:
-        if self.threshold is None:
-            return outputs.argmax(axis=1)
-        return (np.exp(self.log_probabilities(outputs)[:, 1]) > self.threshold).astype(np.int64)
 
-    @classmethod
-    def fit(cls, val: Seen, train: Seen, schema: Schema) -> Self:
-        """There may be no validation rows. `train` is used only for two classes."""
-        if schema.task == "regression" or not all(
-            np.isfinite(own[0]).all() for own in (val, train)
-        ):
-            return cls()
-        outputs, y = val[0].astype(np.float64), val[1]
-        unweight = -np.log(schema.class_weights or np.ones(schema.outputs))
-        scale, shift = _calibrate(outputs, y, unweight)
-        if schema.outputs != 2:
-            return cls(scale=scale, shift=shift.tolist())
-        both = np.concatenate([outputs, train[0]]), np.concatenate([y, train[1]])
-        scale, shift = _calibrate(*both, unweight, scale)
-        threshold = 0.5
-        if schema.metric not in ("accuracy", "loss"):
-            # For true probabilities, the best balanced accuracy is at the positives' own share.
-            odds = (np.sum(train[1] == 1) + 1) / (np.sum(train[1] == 0) + 1)
-            log_odds = scale * (outputs[:, 1] - outputs[:, 0]) + shift[1] - shift[0]
-            threshold = float(1 / (1 + np.exp(-_balanced_cut(log_odds, y, np.log(odds)))))
-        return cls(scale=scale, shift=shift.tolist(), threshold=threshold)
+def fit_calibration(
+    val: Labelled, train: Labelled, class_weights: list[float], *, balanced: bool
+) -> Calibration:
+    """Fit the scale and, for two classes, the offset and the threshold. `val` may be empty.
+
+    If `balanced`, the threshold aims at the best balanced accuracy.
+    """
+    outputs, y = val[0].astype(np.float64), val[1]
+    unweight = -np.log(class_weights)
+    scale, shift = _calibrate(outputs, y, unweight)
+    if len(class_weights) != 2:
+        return Calibration(scale=scale, shift=shift.tolist())
+    both = np.concatenate([outputs, train[0]]), np.concatenate([y, train[1]])
+    scale, shift = _calibrate(*both, unweight, scale)
+    threshold = 0.5
+    if balanced:
+        # For true probabilities, the best balanced accuracy is at the positives' own share.
+        odds = (np.sum(train[1] == 1) + 1) / (np.sum(train[1] == 0) + 1)
+        log_odds = scale * (outputs[:, 1] - outputs[:, 0]) + shift[1] - shift[0]
+        threshold = float(1 / (1 + np.exp(-_balanced_cut(log_odds, y, np.log(odds)))))
+    return Calibration(scale=scale, shift=shift.tolist(), threshold=threshold)
 
 
 def _calibrate(

@@ -1,0 +1,220 @@
+"""The interface of a task. It imports no torch, so that a site with only tables needs none."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+if TYPE_CHECKING:
+    import torch
+
+Scores = dict[str, float | None]
+"""By metric. A score that the rows do not define is `None`."""
+Labelled = tuple[np.ndarray, np.ndarray]
+"""A model's outputs for some rows, and those rows' encoded targets."""
+TorchLoss = Callable[["torch.Tensor", "torch.Tensor"], "torch.Tensor"]
+"""From a batch's outputs and targets to each row's loss."""
+AddNode = Callable[..., str]
+"""Adds an operator to an ONNX graph, as in `add("Mul", name, 2.0)`, and names its result."""
+
+
+class Target(Protocol):
+    """The fields of a schema that a task reads."""
+
+    @property
+    def task(self) -> str: ...
+    @property
+    def classes(self) -> list[str]: ...
+    @property
+    def class_weights(self) -> list[float] | None: ...
+    @property
+    def target_mean(self) -> float: ...
+    @property
+    def target_std(self) -> float: ...
+    @property
+    def values(self) -> int: ...
+
+
+class Metric(NamedTuple):
+    """How a score is read and written."""
+
+    label: str
+    meaning: str
+    """A phrase for the report. `{0}` and `{1}` stand for the first two classes."""
+    is_error: bool = False
+    """Lower is better, and it has its own units. Any other metric is a share from 0 to 1."""
+    lowest: float = 0.0
+    is_slow: bool = False
+    """It is computed only where it is needed."""
+
+
+class Calibration(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True):
+    """What is fitted after training, to turn outputs into predictions. The default changes nothing."""
+
+    scale: Annotated[float, Field(gt=0)] = 1.0
+    shift: list[float] = Field(default_factory=lambda: [0.0])
+    """Added to each scaled output."""
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Of two classes, the second is predicted where its probability is above this."""
+
+
+class Predictions(NamedTuple):
+    """A model's outputs for some rows, with its calibration."""
+
+    outputs: np.ndarray
+    calibration: Calibration = Calibration()
+
+
+class GraphOutput(NamedTuple):
+    """An output of an exported ONNX graph."""
+
+    name: str
+    dtype: type
+    meaning: str
+    columns: list[str] | None = None
+    """If it is a matrix, the prediction columns that it fills. Else it is the column `name`."""
+
+
+LOSS = Metric("loss", "what training lowers", is_error=True, lowest=-np.inf)
+
+
+class Task(ABC):
+    """One kind of target: its encoding, loss, metrics, calibration and prediction columns.
+
+    A subclass defines the abstract methods. The others have defaults that suit a numeric target.
+    """
+
+    name: ClassVar[str]
+    METRICS: ClassVar[Mapping[str, Metric]]
+    """All that it can have, `loss` among them. The first is the default one."""
+    has_classes: ClassVar[bool] = False
+    """The target's cells are labels, which the data pipeline numbers. Else they are numbers."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers a model gives for a row."""
+        return self.target.values
+
+    # The target.
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        """Turn a target's numbers into what the loss takes. Raises `UserError` for impossible ones."""
+        return values.astype(np.float32)
+
+    def constants(self) -> dict[str, Any]:
+        """Return the numbers that `encode` uses, for `sarto check` and an export's `model.json`."""
+        return {}
+
+    def random_targets(self, y: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Draw targets like `y` that say nothing of the rows, as a label attack trains on."""
+        return random.permutation(y)
+
+    def convert_outputs(self, outputs: np.ndarray, to: Self) -> np.ndarray:
+        """Restate outputs as a model would give them that was trained under other statistics."""
+        return outputs
+
+    def convert_targets(self, y: np.ndarray, to: Self) -> np.ndarray:
+        """Restate encoded targets as `to` would encode them."""
+        return y
+
+    # The loss.
+
+    @abstractmethod
+    def torch_loss(self, device: "torch.device") -> TorchLoss:
+        """Make the function that a network's training lowers."""
+
+    @abstractmethod
+    def _row_losses(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The same loss in NumPy, for finite outputs."""
+
+    def row_losses(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return each row's loss. All are infinite if any output is not finite."""
+        if not np.isfinite(outputs).all():
+            return np.full(len(y), np.inf)
+        return self._row_losses(outputs, y)
+
+    # Metrics.
+
+    @classmethod
+    def default_metric(cls) -> str:
+        """Name the metric that `metric=auto` gives."""
+        return next(iter(cls.METRICS))
+
+    @property
+    def metrics(self) -> list[str]:
+        """The metrics that this target defines."""
+        return list(self.METRICS)
+
+    @abstractmethod
+    def _scores(self, model: Predictions, y: np.ndarray, losses: np.ndarray, slow: bool) -> Scores:
+        """The metrics other than `loss`, for some rows and finite outputs."""
+
+    def score(self, model: Predictions, y: np.ndarray, *, slow: bool = True) -> Scores:
+        """Compute the metrics. `loss` is that of the outputs themselves, before calibration."""
+        scores: Scores = dict.fromkeys(self.metrics)
+        if len(y) == 0 or not np.isfinite(model.outputs).all():
+            return scores
+        losses = self._row_losses(model.outputs, y)
+        return scores | {"loss": float(losses.mean())} | self._scores(model, y, losses, slow)
+
+    def row_gains(
+        self, metric: str, new: Predictions, old: Predictions, y: np.ndarray
+    ) -> np.ndarray | None:
+        """Return a value for each row whose mean is `new`'s gain over `old`, if the metric has one.
+
+        The gain then gets a paired t interval. With neither this nor `hits`, it gets the jackknife's.
+        """
+        if metric != "loss":
+            return None
+        return self.row_losses(old.outputs, y) - self.row_losses(new.outputs, y)
+
+    def hits(
+        self, metric: str, model: Predictions, y: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """If the metric is a weighted share of right rows, return which are right and the weights."""
+        return None
+
+    # Model selection.
+
+    def selection_costs(self, outputs: np.ndarray, y: np.ndarray, votes: np.ndarray) -> np.ndarray:
+        """Return what the choice among models lowers, for each row, unless `choose_by=loss`.
+
+        `votes` are the outputs from which the model itself predicts, before `convert_outputs`.
+        """
+        return self.row_losses(outputs, y)
+
+    def stopping_metric(self, metric: str) -> str:
+        """Name the metric that picks the best pass of training, given the run's."""
+        return metric
+
+    # Calibration.
+
+    @property
+    def calibrates_on_training_rows(self) -> bool:
+        return False
+
+    def calibrate(self, val: Labelled, train: Labelled, metric: str) -> Calibration:
+        """Fit the calibration. `train` is empty unless `calibrates_on_training_rows`."""
+        return Calibration()
+
+    def forecasts(self, model: Predictions, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return each row's probability of an event and whether it came true, for the report."""
+        return None
+
+    # Predictions.
+
+    @abstractmethod
+    def columns(self, model: Predictions) -> dict[str, np.ndarray]:
+        """Return what `sarto predict` writes, in the user's labels and units: `prediction` first."""
+
+    @abstractmethod
+    def to_onnx(self, add: AddNode, outputs: str, calibration: Calibration) -> list[GraphOutput]:
+        """Add the steps of `columns` to a graph, from the matrix of doubles named `outputs`."""

@@ -1,0 +1,173 @@
+"""Classification: a model gives a logit for each class, under weighted cross-entropy."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from sarto_core.tasks.base import (
+    LOSS,
+    AddNode,
+    Calibration,
+    GraphOutput,
+    Labelled,
+    Metric,
+    Predictions,
+    Scores,
+    Task,
+    TorchLoss,
+)
+from sarto_core.tasks.classification.calibration import (
+    fit_calibration,
+    log_probabilities,
+    log_softmax,
+    predicted_classes,
+)
+
+if TYPE_CHECKING:
+    import torch
+
+_TIE_BREAK = 1e-3
+"""The weight of the loss beside a mistake, when models are compared."""
+
+
+class Classification(Task):
+    """Predicts one of two or more classes. Of two, the second is the positive one."""
+
+    name = "classification"
+    has_classes = True
+    METRICS: ClassVar = {
+        "accuracy": Metric("accuracy", "rows predicted rightly"),
+        "balanced_accuracy": Metric(
+            "balanced accuracy", "the same, with each class counting equally"
+        ),
+        "auroc": Metric("AUROC", "ranking of rows; guessing scores 50%", is_slow=True),
+        "auprc": Metric("AUPRC", "ranking of rare rows; guessing scores their share", is_slow=True),
+        "sensitivity": Metric("sensitivity", "rows of “{1}” that are found"),
+        "specificity": Metric("specificity", "rows of “{0}” that are not flagged"),
+        "loss": LOSS,
+    }
+
+    def __str__(self) -> str:
+        return f"{self.outputs} classes"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.target.classes)
+
+    def random_targets(self, y: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return random.integers(self.outputs, size=len(y))
+
+    def convert_outputs(self, outputs: np.ndarray, to: Self) -> np.ndarray:
+        """Training with class weights multiplies each class's odds by its weight."""
+        ours, theirs = self.target.class_weights, to.target.class_weights
+        return outputs if ours == theirs else outputs + np.log(theirs or 1.0) - np.log(ours or 1.0)
+
+    def torch_loss(self, device: "torch.device") -> TorchLoss:
+        """Torch's own mean divides by the batch's weights, which cancels them in a batch of one class."""
+        import torch
+
+        weights = self.target.class_weights
+        tensor = torch.tensor(weights, device=device) if weights else None
+        return partial(torch.nn.functional.cross_entropy, weight=tensor, reduction="none")
+
+    def _row_losses(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return -log_softmax(outputs)[np.arange(len(y)), y] * self._row_weights(y)
+
+    @property
+    def metrics(self) -> list[str]:
+        undefined = () if self.outputs == 2 else ("sensitivity", "specificity")
+        return [name for name in self.METRICS if name not in undefined]
+
+    def _scores(self, model: Predictions, y: np.ndarray, losses: np.ndarray, slow: bool) -> Scores:
+        right = predicted_classes(model) == y
+        recall = {int(label): float(right[y == label].mean()) for label in np.unique(y)}
+        scores: Scores = {
+            "accuracy": float(right.mean()),
+            "balanced_accuracy": float(np.mean(list(recall.values()))),
+        }
+        if self.outputs == 2:
+            scores["sensitivity"], scores["specificity"] = recall.get(1), recall.get(0)
+        if slow and len(recall) > 1:
+            logs = log_probabilities(model)
+            if self.outputs == 2:  # log-odds keep apart the rows whose probability rounds to 1
+                areas = [_areas(logs[:, 1] - logs[:, 0], y == 1)]
+            else:
+                areas = [_areas(logs[:, label], y == label) for label in recall]
+            scores["auroc"], scores["auprc"] = np.mean(areas, axis=0).tolist()
+        return scores
+
+    def hits(
+        self, metric: str, model: Predictions, y: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        weights = {
+            "accuracy": np.ones(len(y)),
+            "balanced_accuracy": 1 / np.bincount(y)[y],
+            "sensitivity": 1.0 * (y == 1),
+            "specificity": 1.0 * (y == 0),
+        }
+        return (predicted_classes(model) == y, weights[metric]) if metric in weights else None
+
+    def selection_costs(self, outputs: np.ndarray, y: np.ndarray, votes: np.ndarray) -> np.ndarray:
+        wrong = votes.argmax(axis=1) != y
+        return self._row_weights(y) * wrong + _TIE_BREAK * self.row_losses(outputs, y)
+
+    def stopping_metric(self, metric: str) -> str:
+        """A score that hangs on a rare class, or on a threshold not yet chosen, would pick a lucky
+        early pass. That weak `alone` would then show as a gain."""
+        return "loss" if self.outputs == 2 and metric != "accuracy" else metric
+
+    @property
+    def calibrates_on_training_rows(self) -> bool:
+        return self.outputs == 2
+
+    def calibrate(self, val: Labelled, train: Labelled, metric: str) -> Calibration:
+        if not all(np.isfinite(outputs).all() for outputs, _ in (val, train)):
+            return Calibration()
+        weights = self.target.class_weights or [1.0] * self.outputs
+        return fit_calibration(val, train, weights, balanced=metric not in ("accuracy", "loss"))
+
+    def forecasts(self, model: Predictions, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The event is the second of two classes or, among more, the predicted one."""
+        event = np.ones_like(y) if self.outputs == 2 else predicted_classes(model)
+        return np.exp(log_probabilities(model)[np.arange(len(y)), event]), event == y
+
+    def columns(self, model: Predictions) -> dict[str, np.ndarray]:
+        labels = np.array(self.target.classes)[predicted_classes(model)]
+        chances = np.exp(log_probabilities(model)).T
+        return {"prediction": labels, **dict(zip(self._column_names(), chances, strict=True))}
+
+    def to_onnx(self, add: AddNode, outputs: str, calibration: Calibration) -> list[GraphOutput]:
+        logits = add("Add", add("Mul", outputs, calibration.scale), calibration.shift)
+        chances = add("Softmax", logits, axis=1, out="probabilities")
+        if calibration.threshold is None:
+            number = add("ArgMax", outputs, axis=1, keepdims=0)
+        else:
+            above = add("Greater", add("Gather", chances, 1, axis=1), calibration.threshold)
+            number = add("Cast", above, to=int)
+        add("Gather", np.array(self.target.classes), number, out="prediction")
+        return [
+            GraphOutput("prediction", str, "the predicted class"),
+            GraphOutput(chances, float, "in the order of `classes`", self._column_names()),
+        ]
+
+    def _column_names(self) -> list[str]:
+        return [f"p_{name}" for name in self.target.classes]
+
+    def _row_weights(self, y: np.ndarray) -> Any:
+        return np.take(self.target.class_weights, y) if self.target.class_weights else 1.0
+
+
+def _areas(confidence: np.ndarray, positive: np.ndarray) -> tuple[float, float]:
+    """AUROC and average precision from one sort.
+
+    scikit-learn gives the same values, but its checks cost a millisecond for each class, model,
+    split and client, which is minutes for a few hundred writers of 62 characters.
+    """
+    order = np.argsort(-confidence)
+    ends = np.flatnonzero(np.append(np.diff(confidence[order]) != 0, True))
+    hits = np.cumsum(positive[order])[ends]
+    misses = ends + 1 - hits
+    new_hits, new_misses = np.diff(hits, prepend=0), np.diff(misses, prepend=0)
+    auroc = (new_misses * (hits - new_hits / 2)).sum() / (hits[-1] * misses[-1])
+    return auroc, (new_hits * hits / (ends + 1)).sum() / hits[-1]
