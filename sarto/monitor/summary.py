@@ -22,7 +22,7 @@ _MOST_ROWS = 300
 def print_outcome(results: Mapping[str, Any], console: Console) -> None:
     metric, clients, summary = results["metric"], results["clients"], results["summary"]
     findings, scale = ResultSummary(results), Scale(metric)
-    outcomes = {name: own.value for name, own in findings.outcomes.items() if findings.compared}
+    outcomes = {name: own.value for name, own in findings.conclusions.items() if findings.compared}
     roles = [role for role in _COLUMNS if role in summary]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("client", overflow="fold")

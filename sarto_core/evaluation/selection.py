@@ -34,7 +34,7 @@ class Gap(Section):
 
     @classmethod
     def between(cls, losses: np.ndarray, reference: np.ndarray) -> Self | None:
-        """`None` for a model whose losses are not finite, which is never chosen."""
+        """Compare row losses with a reference model's. Losses that are not finite give `None`."""
         rows = len(losses)
         if not np.isfinite(losses).all():
             return None
@@ -44,7 +44,7 @@ class Gap(Section):
 
 
 def typical_gaps(reports: Sequence[Mapping[str, Gap]]) -> dict[str, float]:
-    """D for each candidate, except where there are too few clients or they are too unlike."""
+    """Return D for each candidate, except where there are too few clients or they are too unlike."""
     typical = {}
     for candidate in sorted({candidate for report in reports for candidate in report}):
         gaps = [r[candidate] for r in reports if candidate in r and r[candidate].rows > 1]
@@ -58,6 +58,7 @@ def typical_gaps(reports: Sequence[Mapping[str, Gap]]) -> dict[str, float]:
 
 
 def expected_gap(gap: Gap, typical: float | None) -> float:
+    """Shrink a client's gap toward the federation's, unless it clearly differs."""
     if typical is None:
         return gap.mean
     # This also bounds what lying clients can do to another's choice.
@@ -68,7 +69,7 @@ def expected_gap(gap: Gap, typical: float | None) -> float:
 
 
 def choose(candidates: Sequence[str], gaps: Mapping[str, Gap], typical: Mapping[str, float]) -> str:
-    """The candidate with the least expected gap; of equals, the first."""
+    """Pick the candidate with the least expected gap; of equals, the first."""
     return min(
         candidates,
         key=lambda name: expected_gap(gaps[name], typical.get(name)) if name in gaps else math.inf,

@@ -1,4 +1,4 @@
-"""Says what the clients' gains amount to. The terminal and the report use the same words."""
+"""Summarises the clients' gains in sentences, which the terminal and the report share."""
 
 import math
 from collections import Counter
@@ -16,7 +16,9 @@ _TOO_WIDE = 0.1
 """An interval tells nothing if it reaches this far each way: 10 points, or a tenth of the error."""
 
 
-class Outcome(Enum):
+class Conclusion(Enum):
+    """What one client's test rows show about its gain over training alone."""
+
     BETTER = "better"
     UNCLEAR = "no clear gain"
     TOO_FEW = "too few rows to tell"
@@ -26,28 +28,28 @@ class Outcome(Enum):
 
 
 _PHRASES = {
-    Outcome.UNCLEAR: ("shows no clear gain", "show no clear gain"),
-    Outcome.TOO_FEW: ("has too few rows to tell", "have too few rows to tell"),
-    Outcome.KEPT: (
+    Conclusion.UNCLEAR: ("shows no clear gain", "show no clear gain"),
+    Conclusion.TOO_FEW: ("has too few rows to tell", "have too few rows to tell"),
+    Conclusion.KEPT: (
         "keeps the model that it trained alone",
         "keep the model that they trained alone",
     ),
-    Outcome.WORSE: ("does clearly worse", "do clearly worse"),
-    Outcome.UNKNOWN: ("reported no scores", "reported no scores"),
+    Conclusion.WORSE: ("does clearly worse", "do clearly worse"),
+    Conclusion.UNKNOWN: ("reported no scores", "reported no scores"),
 }
 _ABOUT_ONE = {
-    Outcome.BETTER: "This client clearly gains over training alone.",
-    Outcome.UNCLEAR: "This client shows no clear gain over training alone.",
-    Outcome.TOO_FEW: "This client has too few rows to tell whether it gains over training alone.",
-    Outcome.KEPT: "This client keeps the model that it trained alone.",
-    Outcome.WORSE: "This client does clearly worse than by training alone.",
-    Outcome.UNKNOWN: "This client reported no scores.",
+    Conclusion.BETTER: "This client clearly gains over training alone.",
+    Conclusion.UNCLEAR: "This client shows no clear gain over training alone.",
+    Conclusion.TOO_FEW: "This client has too few rows to tell whether it gains over training alone.",
+    Conclusion.KEPT: "This client keeps the model that it trained alone.",
+    Conclusion.WORSE: "This client does clearly worse than by training alone.",
+    Conclusion.UNKNOWN: "This client reported no scores.",
 }
 
 
 @dataclass(frozen=True)
 class Scale:
-    """How one metric's numbers are written: shares as percentages, errors in their own units."""
+    """Formats one metric's numbers: shares as percentages, errors in their own units."""
 
     metric: str
 
@@ -64,7 +66,7 @@ class Scale:
         return 1 if self.is_error else 100
 
     def plain(self, value: float | None) -> str:
-        """As in `results.json`."""
+        """Format a score in the units of `results.json`."""
         if value is None:
             return "-"
         if not self.is_error:
@@ -72,21 +74,24 @@ class Scale:
         return f"{value:,.0f}" if 1e4 <= value < 1e12 else f"{value:.4g}"
 
     def score(self, value: float | None) -> str:
+        """Format a score for people: a share as a percentage."""
         return self.plain(value) if self.is_error or value is None else f"{value:.1%}"
 
     def gain(self, value: float) -> str:
+        """Format a gain with its sign: of a share, in points."""
         size = abs(value) * self.factor
         text = f"{size:.1f}" if not self.is_error else self.plain(float(f"{size:.3g}"))
         return text if not text.strip("0.") else f"{'+' if value > 0 else '-'}{text}"
 
     def interval(self, gain: Gain) -> str:
+        """Format a gain's interval, or give an empty text if it has none."""
         if gain.low is None or gain.high is None:
             return ""
         return f"{self.gain(gain.low)} to {self.gain(gain.high)}"
 
 
 class ResultSummary:
-    """Over the honest clients of some results."""
+    """The gains and conclusions of a run's honest clients, and the sentences that state them."""
 
     def __init__(self, results: Mapping[str, Any]) -> None:
         self.scale = Scale(results["metric"])
@@ -98,19 +103,20 @@ class ResultSummary:
             if client.get("gain")
             and None not in (self.score(name, "final"), self.score(name, "alone"))
         }
-        self.outcomes = {name: self._judge(name) for name in self.clients}
-        self.counts = Counter(self.outcomes.values())
+        self.conclusions = {name: self._conclude(name) for name in self.clients}
+        self.counts = Counter(self.conclusions.values())
 
     def score(self, client: str, role: str) -> Any:
+        """Return the test score of one of a client's models in the run's metric, or `None`."""
         return self.clients[client]["test"].get(role, {}).get(self.scale.metric)
 
     def mean(self, role: str) -> float:
-        """Over the clients that have a gain, so that all roles cover the same ones."""
+        """Average a model's score over the clients that have a gain, so that all means compare."""
         return fmean(self.score(name, role) for name in self.gains)
 
     @property
     def mean_gain(self) -> Gain | None:
-        """Clients' test rows are independent, so their margins add in squares."""
+        """The clients' mean gain. Their test rows are independent, so margins add in squares."""
         if not (gains := list(self.gains.values())):
             return None
         value, count = fmean(gain.value for gain in gains), len(gains)
@@ -134,7 +140,7 @@ class ResultSummary:
             return "No client was trained alone (baseline=false), so there is no gain to report."
         if len(self.clients) == 1:
             return _ABOUT_ONE[next(iter(self.counts))]
-        better, count = self.counts[Outcome.BETTER], len(self.clients)
+        better, count = self.counts[Conclusion.BETTER], len(self.clients)
         mean, verb = self.mean_gain, "gains" if better == 1 else "gain"
         if mean and (mean.low or 0) > 0:
             who = f"{better:,} of {count:,} clearly {verb}" if better else "no single gain is clear"
@@ -149,24 +155,26 @@ class ResultSummary:
 
     @property
     def headline(self) -> str:
+        """`lead`, and a sentence on the other clients."""
         rest = [
             f"{count:,} {phrases[count > 1]}"
-            for outcome, phrases in _PHRASES.items()
-            if (count := self.counts[outcome])
+            for conclusion, phrases in _PHRASES.items()
+            if (count := self.counts[conclusion])
         ]
         if not self.compared or len(self.clients) == 1 or not rest:
             return self.lead
         if len(self.counts) == 1:
             return f"{self.lead} All {rest[0]}."
-        others = "the rest" if self.counts[Outcome.BETTER] else "them"
+        others = "the rest" if self.counts[Conclusion.BETTER] else "them"
         return f"{self.lead} Of {others}, {'; '.join(rest)}."
 
     @property
     def average(self) -> str:
+        """The sentence that gives the mean gain and its interval."""
         if (gain := self.mean_gain) is None:
             return ""
         scale = self.scale
-        if all(self.outcomes[name] is Outcome.KEPT for name in self.gains):
+        if all(self.conclusions[name] is Conclusion.KEPT for name in self.gains):
             return "On validation rows, the federation's models did no better than training alone."
         subject = "Its" if len(self.clients) == 1 else "Mean"
         among = f" at the {len(self.gains):,} with a score" * (len(self.gains) < len(self.clients))
@@ -180,17 +188,17 @@ class ResultSummary:
         chance = ", which could be chance" * (gain.low <= 0 <= gain.high and gain.low < gain.high)
         return f"{start} (95% interval {scale.interval(gain)}){chance}."
 
-    def _judge(self, name: str) -> Outcome:
+    def _conclude(self, name: str) -> Conclusion:
         client, gain = self.clients[name], self.gains.get(name)
         if client["chosen"] == "alone":
-            return Outcome.KEPT
+            return Conclusion.KEPT
         if "alone" not in client["test"]:
-            return Outcome.UNKNOWN
+            return Conclusion.UNKNOWN
         if gain is None or gain.low is None or gain.high is None:
-            return Outcome.TOO_FEW
+            return Conclusion.TOO_FEW
         if gain.low > 0:
-            return Outcome.BETTER
+            return Conclusion.BETTER
         if gain.high < 0:
-            return Outcome.WORSE
+            return Conclusion.WORSE
         reach = _TOO_WIDE * (self.score(name, "alone") if self.scale.is_error else 1)
-        return Outcome.TOO_FEW if (gain.high - gain.low) / 2 > reach else Outcome.UNCLEAR
+        return Conclusion.TOO_FEW if (gain.high - gain.low) / 2 > reach else Conclusion.UNCLEAR

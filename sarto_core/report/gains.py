@@ -1,18 +1,18 @@
 """The sections that a report opens with: who gains, and by how much."""
 
-from sarto_core.evaluation.summary import Outcome
+from sarto_core.evaluation.summary import Conclusion
 from sarto_core.names import name_some
 from sarto_core.report.charts import GREY, MOST_NAMED, Interval, interval_chart
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, note, paragraph, render
 
 COLOURS = {
-    Outcome.BETTER: "#0a7d55",
-    Outcome.UNCLEAR: "#1f63b0",
-    Outcome.TOO_FEW: GREY,
-    Outcome.KEPT: "#8c6239",
-    Outcome.WORSE: "#c2410c",
-    Outcome.UNKNOWN: "#c3cad2",
+    Conclusion.BETTER: "#0a7d55",
+    Conclusion.UNCLEAR: "#1f63b0",
+    Conclusion.TOO_FEW: GREY,
+    Conclusion.KEPT: "#8c6239",
+    Conclusion.WORSE: "#c2410c",
+    Conclusion.UNKNOWN: "#c3cad2",
 }
 
 _OPENING = """<div class="verdict">
@@ -29,13 +29,13 @@ def opening(facts: Facts) -> Section:
     if summary.compared and len(summary.clients) > 1:
         tally = [
             (f"{count:,}", outcome.value, COLOURS[outcome])
-            for outcome in Outcome
+            for outcome in Conclusion
             if (count := summary.counts[outcome])
         ]
         named = [
             f"Clearly {outcome.value}: {name_some(map(_called, names))}."
-            for outcome in (Outcome.BETTER, Outcome.WORSE)
-            if (names := [name for name, own in summary.outcomes.items() if own is outcome])
+            for outcome in (Conclusion.BETTER, Conclusion.WORSE)
+            if (names := [name for name, own in summary.conclusions.items() if own is outcome])
         ]
         sentences.append(" ".join(named))
     if attackers := len(facts.results["clients"]) - len(summary.clients):
@@ -48,17 +48,17 @@ def opening(facts: Facts) -> Section:
 
 def gain_by_client(facts: Facts) -> Section | None:
     summary, scale = facts.summary, facts.summary.scale
-    if all(summary.outcomes[name] is Outcome.KEPT for name in summary.gains):
+    if all(summary.conclusions[name] is Conclusion.KEPT for name in summary.gains):
         return None
     many = len(summary.clients) > MOST_NAMED
     rows = []
-    for name, outcome in summary.outcomes.items():
+    for name, outcome in summary.conclusions.items():
         gain, remark = summary.gains.get(name), outcome.value
-        if gain and outcome is not Outcome.KEPT:
+        if gain and outcome is not Conclusion.KEPT:
             remark = f"{scale.gain(gain.value)}, {remark}"
         ends = (gain.value, gain.low, gain.high) if gain else (None,) * 3
         value, low, high = (None if end is None else end * scale.factor for end in ends)
-        if (gain and outcome is not Outcome.KEPT) or not many:
+        if (gain and outcome is not Conclusion.KEPT) or not many:
             rows.append(Interval(name, value, low, high, COLOURS[outcome], remark))
     rows.sort(key=lambda row: (row.value is None, -(row.value or 0)))
     label = f"Fall in {scale.name}" if scale.is_error else f"Gain in {scale.name}, in points"
@@ -72,13 +72,13 @@ def gain_by_client(facts: Facts) -> Section | None:
     body += interval_chart(rows, label, ("← worse", "better →"), legend)
     reach = "a tenth of the error" if scale.is_error else "10 points"
     meanings = {
-        Outcome.BETTER: "“Better”: the whole interval is above zero.",
-        Outcome.UNCLEAR: "“No clear gain”: the interval includes zero.",
-        Outcome.TOO_FEW: "“Too few rows to tell”: the interval includes zero and reaches more than "
+        Conclusion.BETTER: "“Better”: the whole interval is above zero.",
+        Conclusion.UNCLEAR: "“No clear gain”: the interval includes zero.",
+        Conclusion.TOO_FEW: "“Too few rows to tell”: the interval includes zero and reaches more than "
         f"{reach} each way, or the test rows allow none.",
-        Outcome.KEPT: "“Kept alone”: the model trained alone did best on validation rows, so it is "
+        Conclusion.KEPT: "“Kept alone”: the model trained alone did best on validation rows, so it is "
         "the final one" + (" and the client is not drawn." if many else "."),
-        Outcome.WORSE: "“Worse”: the whole interval is below zero.",
+        Conclusion.WORSE: "“Worse”: the whole interval is below zero.",
     }
     said = [text for outcome, text in meanings.items() if summary.counts[outcome]]
     if len(summary.gains) >= 20:

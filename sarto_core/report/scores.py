@@ -5,7 +5,7 @@ from statistics import fmean
 import numpy as np
 
 from sarto_core.evaluation.results import MOST_BINS
-from sarto_core.evaluation.summary import Outcome, Scale
+from sarto_core.evaluation.summary import Conclusion, Scale
 from sarto_core.report.charts import GREY, MOST_NAMED, Line, line_chart
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, folded, note, paragraph, side_by_side, table
@@ -28,12 +28,12 @@ def by_client(facts: Facts) -> Section | None:
     columns["Final is"] = [_ROLES.get(client["chosen"], "-") for client in summary.clients.values()]
     if summary.compared:
         gains = [
-            None if outcome is Outcome.KEPT else summary.gains.get(name)
-            for name, outcome in summary.outcomes.items()
+            None if outcome is Conclusion.KEPT else summary.gains.get(name)
+            for name, outcome in summary.conclusions.items()
         ]
         columns["Gain"] = [scale.gain(gain.value) if gain else "-" for gain in gains]
         columns["95% interval"] = [(gain and scale.interval(gain)) or "-" for gain in gains]
-        columns["Verdict"] = [outcome.value for outcome in summary.outcomes.values()]
+        columns["Verdict"] = [outcome.value for outcome in summary.conclusions.values()]
     body = table(list(columns), zip(*columns.values(), strict=True))
     if len(summary.clients) > MOST_NAMED:
         body = folded(f"Show all {len(summary.clients):,} clients", body)

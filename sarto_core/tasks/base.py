@@ -105,8 +105,13 @@ class Task(ABC):
 
     # The target.
 
+    @staticmethod
+    def impossible(values: np.ndarray) -> np.ndarray:
+        """Mark the numbers that such a target cannot be. They are refused when the data is read."""
+        return np.zeros(values.shape, dtype=bool)
+
     def encode(self, values: np.ndarray) -> np.ndarray:
-        """Turn a target's numbers into what the loss takes. Raises `UserError` for impossible ones."""
+        """Turn a target's numbers into what the loss takes."""
         return values.astype(np.float32)
 
     def constants(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 import pytest
 
-from sarto_core.evaluation.summary import Outcome, ResultSummary, Scale
+from sarto_core.evaluation.summary import Conclusion, ResultSummary, Scale
 
 
 def client(value, margin, alone=0.7, metric="accuracy", **fields):
@@ -18,24 +18,27 @@ def findings(*clients, metric="accuracy"):
 @pytest.mark.parametrize(
     ("own", "outcome"),
     [
-        (client(0.05, 0.04), Outcome.BETTER),
-        (client(0.25, 0.2), Outcome.BETTER),
-        (client(-0.05, 0.04), Outcome.WORSE),
-        (client(0.05, 0.06), Outcome.UNCLEAR),
-        (client(0.1, 0.15), Outcome.TOO_FEW),
-        (client(0.1, None), Outcome.TOO_FEW),
-        (client(0, 0, gain=None), Outcome.TOO_FEW),
-        (client(0, 0, chosen="alone"), Outcome.KEPT),
-        (client(0.05, 0.01, test={}), Outcome.UNKNOWN),
+        (client(0.05, 0.04), Conclusion.BETTER),
+        (client(0.25, 0.2), Conclusion.BETTER),
+        (client(-0.05, 0.04), Conclusion.WORSE),
+        (client(0.05, 0.06), Conclusion.UNCLEAR),
+        (client(0.1, 0.15), Conclusion.TOO_FEW),
+        (client(0.1, None), Conclusion.TOO_FEW),
+        (client(0, 0, gain=None), Conclusion.TOO_FEW),
+        (client(0, 0, chosen="alone"), Conclusion.KEPT),
+        (client(0.05, 0.01, test={}), Conclusion.UNKNOWN),
     ],
 )
 def test_only_an_interval_clear_of_zero_is_a_gain_or_a_loss(own, outcome):
-    assert findings(own).outcomes == {0: outcome}
+    assert findings(own).conclusions == {0: outcome}
 
 
 def test_an_errors_interval_is_judged_against_the_error():
     clients = (client(1, margin, alone=100, metric="rmse") for margin in (9, 11))
-    assert findings(*clients, metric="rmse").outcomes == {0: Outcome.UNCLEAR, 1: Outcome.TOO_FEW}
+    assert findings(*clients, metric="rmse").conclusions == {
+        0: Conclusion.UNCLEAR,
+        1: Conclusion.TOO_FEW,
+    }
 
 
 def test_higher_scores_that_could_be_chance_are_not_called_gains():

@@ -11,7 +11,7 @@ from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES
 from sarto_core.data.normalisation import label_key
 from sarto_core.errors import UserError, suggest
 from sarto_core.names import name_some, printable
-from sarto_core.tasks import takes_numbers
+from sarto_core.tasks import takes_numbers, task_for
 
 
 def settle_labels(
@@ -21,8 +21,10 @@ def settle_labels(
 
     If `rowwise`, each label is read by the settings alone, and one that does not fit is −1 or NaN.
     """
+    impossible = task_for(data.task, classes=False).impossible
     if rowwise:
-        return _declared_labels(labels, data.classes or []), data.classes or []
+        y = _declared_labels(labels, data.classes or [])
+        return (y, data.classes) if data.classes else (np.where(impossible(y), np.nan, y), [])
     distinct, codes = np.unique(labels, return_inverse=True)
     numeric, floats = labels.dtype.kind != "U", labels.dtype.kind == "f"
     whole = numeric and not (distinct % 1).any()
@@ -33,6 +35,8 @@ def settle_labels(
                 f"data.task={data.task} needs numbers, and the labels are {name_some(distinct)}. "
                 "Leave it out."
             )
+        if len(wrong := distinct[impossible(distinct)]):
+            raise UserError(f"The label {wrong[0]} does not fit data.task={data.task}. Correct it.")
         return labels.astype(np.float64), []
     if len(distinct) > MOST_CLASSES:
         raise UserError(

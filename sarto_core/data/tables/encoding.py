@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ from sarto_core.data.tables.reading.formats import marks_in, read_table
 from sarto_core.data.tables.reading.layout import check_names, find_columns
 from sarto_core.errors import UserError
 from sarto_core.names import name_some
-from sarto_core.tasks import takes_classes, takes_numbers, task_of
+from sarto_core.tasks import all_tasks, takes_classes, takes_numbers, task_of
 
 MOST_NUMBERS = 1 << 31
 
@@ -63,7 +64,10 @@ def encode_target(data: Any, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
 def read_target(column: Column, task: str, style: CellStyle, reader: int = 2) -> Column:
     """As numbers where it can be, but classes such as 007 and 3.10 keep their spelling."""
     if takes_numbers(task):
-        return column.read_as("number", style)
+        column = column.read_as("number", style)
+        if (wrong := all_tasks()[task].impossible(column.values)).any() and not column.rowwise:
+            raise column.format_error(wrong, f"does not fit data.task={task}. Correct it")
+        return replace(column, values=np.where(wrong, np.nan, column.values))
     if column.rowwise or column.recognise(style, reader) != "number":
         return column.read_as("category")
     if column.codes is not None and _spelling_matters(column, task, style, reader):
