@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from flwr.app import ArrayRecord, Context, Message
 from flwr.clientapp import ClientApp
@@ -19,7 +18,6 @@ from client_app.site.private import PrivateSite
 from client_app.site.simulated import Site, site_for
 from client_app.site.state import load_state, save_state
 from client_app.solvers.base import Solver
-from client_app.solvers.cordial.peers import show_peers
 from client_app.training.device import computing, find_device
 from client_app.vectorised.scheduler import is_gathered
 from sarto_core import __version__
@@ -29,7 +27,7 @@ from sarto_core.evaluation.results import Comparison, FinalEvaluation, UpdateRes
 from sarto_core.protocol.messages import (
     Header,
     Hello,
-    PredictionRequest,
+    Query,
     Request,
     Setup,
     encode,
@@ -54,9 +52,6 @@ def _under_the_runs_settings(
             note_refusal(error)
         return Message(pack_refusal(error), reply_to=message)
 
-
-if TYPE_CHECKING:
-    from sarto_core.data.tables.keys import Secret
 
 app = ClientApp(mods=[through_the_outbox])
 
@@ -122,23 +117,14 @@ def respond(message: Message, context: Context) -> Message:
     return _conclude(message, context, UpdateResponse, model_updates.respond)
 
 
-@app.query("embed", mods=[_under_the_runs_settings])
-def embed(message: Message, context: Context) -> Message:
-    from client_app.solvers.cordial.prediction import (
-        embed_file,  # it loads pandas, which only tables need
-    )
-
-    answer, rows = embed_file(*_asked_about(message, context))
-    return Message(pack(answer, encode(rows)), reply_to=message)
-
-
-@app.query("predict", mods=[_under_the_runs_settings])
-def predict(message: Message, context: Context) -> Message:
-    from client_app.solvers.cordial.prediction import predict_file
-
-    received = read_payload(message.content)
-    answer, rows = predict_file(*_asked_about(message, context), received)
-    return Message(pack(answer, encode(rows)), reply_to=message)
+@app.query("method", mods=[_under_the_runs_settings])
+def answer(message: Message, context: Context) -> Message:
+    if not isinstance(site := _site(message, context), DeployedSite):
+        raise UserError("Only a real site is asked about new rows. Give `sarto predict` the files.")
+    query = read_header(message.content, Query)
+    table = site.new_rows(query.file)
+    reply = site.solver_type.answer(query.name, read_payload(message.content), table)
+    return Message(pack(query, encode(reply)), reply_to=message)
 
 
 def _conclude(
@@ -161,12 +147,6 @@ def _evaluate(
     message: Message, context: Context, kind: type[Header], work: Callable[[], Header]
 ) -> Message:
     return _reply(message, context, _site(message, context).evaluate(kind, work))
-
-
-def _asked_about(message: Message, context: Context) -> tuple[Path, Path, "Secret"]:
-    if not isinstance(site := _site(message, context), DeployedSite):
-        raise UserError("Only a real site is asked about new rows. Use `sarto predict --peer`.")
-    return site.new_rows(read_header(message.content, PredictionRequest).file)
 
 
 def _reply(
@@ -192,8 +172,9 @@ def _real_site(setup: str, folder: str) -> DeployedSite:
 def _open(message: Message, context: Context) -> tuple[Solver, Request, Bundle, Bundle]:
     site, request = _site(message, context), read_header(message.content, Request)
     site.vet(request)
-    client = site.client(context, request.width, request.data_schema)
+    received = read_payload(message.content)
+    client = site.client(context, site.solver_type.model_settings(received), request.data_schema)
     state = load_state(client.folder, request)
-    received = with_own_norms(client, read_payload(message.content), state)
-    show_peers(client, received)
-    return site.solver_type(client), request, received, state
+    solver, received = site.solver_type(client), with_own_norms(client, received, state)
+    solver.prepare(received)
+    return solver, request, received, state

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -47,6 +48,8 @@ class Client:
     """The groups of tensors that this client's replies leave out."""
     trainer_for: Callable[[Config, Schema], Trainer] | None = None
     """Gives a trainer for other inputs or class weights than the run's."""
+    adjust_outputs: Callable[[Weights, Rows, np.ndarray], np.ndarray] | None = None
+    """Set by a solver whose predictions for some rows take more than the model's own outputs."""
 
     @cached_property
     def rows(self) -> Splits:
@@ -62,12 +65,13 @@ class Client:
         """The weights that the run starts from, the same at every client."""
         return self.trainer.initial
 
-    def at_width(self, width: float) -> "Client":
+    def with_model(self, **settings: Any) -> "Client":
+        """Give the same client with other `model.*` settings, and a trainer for that model."""
         assert self.trainers is not None
-        config = self.config.at_width(width)
-        resized = replace(self, config=config, trainer=self.trainers(config))
-        resized.rows, resized.ledger = self.rows, self.ledger
-        return resized
+        config = self.config.with_model(**settings)
+        changed = replace(self, config=config, trainer=self.trainers(config))
+        changed.rows, changed.ledger = self.rows, self.ledger
+        return changed
 
     def own_start(self, default: Weights) -> Weights:
         """Where a model that stays at home begins: with `init`, the client's earlier final model."""
@@ -78,9 +82,7 @@ class Client:
         if self.earlier_folder and (self.earlier_folder / FILE).exists():
             file = START_FILE if (self.earlier_folder / START_FILE).exists() else FILE
             earlier = FinalModel.load(self.earlier_folder, file)
-            if (
-                earlier.config.model.width == self.config.model.width
-            ):  # else it was a slice, of another width
+            if earlier.config.model.width == self.config.model.width:
                 return earlier.weights
         return None
 
@@ -147,7 +149,8 @@ class Client:
         return self.trainer.features(weights, rows.x)
 
     def outputs(self, weights: Weights, rows: Rows) -> np.ndarray:
-        return self.trainer.outputs(weights, rows.x, rows.peers)
+        outputs = self.trainer.outputs(weights, rows.x)
+        return self.adjust_outputs(weights, rows, outputs) if self.adjust_outputs else outputs
 
     def costs(
         self, outputs: np.ndarray, y: np.ndarray, votes: np.ndarray | None = None

@@ -16,16 +16,12 @@ from sarto_core.config.data import TableData
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
-from sarto_core.methods.widths import label
 from sarto_core.models import build_model
-from sarto_core.models.coordination import WEIGHT
 from sarto_core.models.parts import constant_tensors
 from sarto_core.storage import damaged
 from sarto_core.tasks.base import Calibration
 
 FILE = "model.safetensors"
-EMBEDDING_FILE = "embedding.safetensors"
-"""The model whose outputs the peers have learned to read, even if the client itself uses another."""
 START_FILE = "start.safetensors"
 """What `init` starts from in place of a final model that encodes rows in its own way."""
 
@@ -45,11 +41,6 @@ class FinalModel:
     @property
     def all_weights(self) -> Weights:
         return {f"body.{name}": tensor for name, tensor in self.body.items()} | self.weights
-
-    @property
-    def uses_peers(self) -> bool:
-        """Not if it is the model that was trained alone."""
-        return WEIGHT in self.weights and bool(self.weights[WEIGHT].any())
 
     def save(self, folder: Path, file: str = FILE) -> None:
         values: dict[str, Any] = {
@@ -97,26 +88,14 @@ class FinalModel:
         model.load_state_dict(constants | self.all_weights)
         return model.eval()
 
-    def outputs(self, x: np.ndarray, peers: np.ndarray | None = None) -> np.ndarray:
+    def trainer(self) -> Trainer:
+        """Make a trainer of this model, on the CPU."""
+        return Trainer(self.module(), self.schema, self.config.train, torch.device("cpu"))
+
+    def outputs(self, x: np.ndarray) -> np.ndarray:
         """Logits or standardised values, for what `schema.inputs.encode` gives."""
-        trainer = Trainer(self.module(), self.schema, self.config.train, torch.device("cpu"))
         x = np.require(x, None, ["C", "W"]) if isinstance(x, np.ndarray) else x
-        return trainer.outputs(self.weights, x, peers)
-
-
-def file_at(width: float) -> str:
-    """Of a nested model's slice."""
-    return f"width-{label(width)}.safetensors"
-
-
-def load_slice(folder: Path, width: float) -> FinalModel:
-    if (folder / file_at(width)).is_file():
-        return FinalModel.load(folder, file_at(width))
-    held = sorted(path.stem.removeprefix("width-") for path in folder.glob("width-*.safetensors"))
-    fix = (
-        f"Choose from {', '.join(held)}" if held else "Leave it out, or train with algorithm=fjord"
-    )
-    raise UserError(f"--width {width:g}: this client has no model of that width. {fix}.")
+        return self.trainer().outputs(self.weights, x)
 
 
 def _with_styles(schema: Schema, config: Config) -> Schema:

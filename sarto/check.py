@@ -74,7 +74,7 @@ def write_draft(report: Mapping[str, Any], path: Path) -> None:
     schema = Schema.model_validate(report["encoding"])
     if schema.target is None:
         raise UserError("--write-schema is for data=table. Leave it out.")
-    if schema.peers:
+    if schema.per_client:
         raise UserError(
             "--write-schema drafts one schema for all clients. Choose another algorithm."
         )
@@ -145,7 +145,7 @@ def _print_encoding(encoding: Mapping[str, Any], console: Console) -> None:
 
 def _client(summary: Summary, schema: Schema) -> dict[str, Any]:
     rows = summary.rows.model_dump()
-    own = {"encoding": schema.model_dump(mode="json")} if schema.peers else {}
+    own = {"encoding": schema.model_dump(mode="json")} if schema.per_client else {}
     return {"rows": sum(rows.values()), **rows, "labels": class_counts(summary, schema), **own}
 
 

@@ -13,12 +13,10 @@ if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
 
-    from client_app.saved_model import FinalModel
-    from sarto.inference.predictions import Peer
+    from sarto.inference.predictions import Predictor
 
 Name = str | int | None
 """A client's name, or `None` where there is only one."""
-Peers = Mapping[Any, Any] | None
 _MODEL = "model.safetensors"
 
 
@@ -60,53 +58,29 @@ class Run:
         ]
         return pd.DataFrame(rows, index=pd.Index(list(clients), name="client"))
 
-    def model(self, client: Name = None, *, width: float | None = None) -> "nn.Module":
+    def model(self, client: Name = None, **options: Any) -> "nn.Module":
         """The client's final model, on the CPU and in evaluation mode. It takes encoded inputs.
 
-        Here and below, `width` picks a slice of a nested model in place of the final one.
+        Here and below, `options` go to the algorithm, whose page in the docs lists them.
         """
-        return self._final(client, width).module()
+        return self._predictor(client, options).model.module()
 
-    def predict(
-        self, client: Name, data: Any, *, width: float | None = None, peers: Peers = None
-    ) -> "pd.DataFrame":
+    def predict(self, client: Name, data: Any, **options: Any) -> "pd.DataFrame":
         """A row for each of `data`: `prediction`, then the probability of each class.
 
-        `data` is a file's path, a DataFrame or an array of images. After Cordial learning, `peers`
-        has the other clients' data for the same rows, by name.
+        `data` is a file's path, a DataFrame or an array of images.
         """
-        if self._is_at_sites(width, peers):
-            from sarto.inference.peer_rows import predict_at_sites
-
-            return predict_at_sites(self._folder, self._name(client), data)
-        model = self._final(client, width)
-        from sarto.inference.predictions import predict
-
-        data, others = self._with_peers(model, data, peers)
-        return predict(model, data, others)
+        return self._predictor(client, options).predict(data)
 
     def evaluate(
-        self,
-        client: Name,
-        data: Any,
-        labels: Any = None,
-        *,
-        width: float | None = None,
-        peers: Peers = None,
+        self, client: Name, data: Any, labels: Any = None, **options: Any
     ) -> dict[str, float | None]:
         """Scores on new rows. A table holds its own target; images come with `labels`."""
-        model = self._final(client, width)
-        from sarto.inference.predictions import evaluate
+        return self._predictor(client, options).evaluate(data, labels)
 
-        data, others = self._with_peers(model, data, peers)
-        return evaluate(model, data, labels, others)
-
-    def export(self, client: Name, to: str | Path, *, width: float | None = None) -> Path:
+    def export(self, client: Name, to: str | Path, **options: Any) -> Path:
         """Write the client's final model to a new folder, in forms that run without sarto."""
-        model = self._final(client, width)
-        from sarto.inference.export import export
-
-        return export(model, Path(to).expanduser().absolute())
+        return self._predictor(client, options).export(Path(to).expanduser().absolute())
 
     def report(self) -> Path:
         """Write `report.html` again."""
@@ -123,22 +97,13 @@ class Run:
             )
         return self.results["clients"]
 
-    def _is_at_sites(self, width: float | None, peers: Peers) -> bool:
-        """Whether only the live nodes can answer."""
-        from sarto_core.runs.federation import Federation
+    def _predictor(self, client: Name, options: Mapping[str, Any]) -> "Predictor":
+        name = self._name(client)
+        from sarto.inference.predictions import predictor_type
 
-        if self.config.engine.name != "deployment" or width or peers or not self._clients():
-            return False
-        return bool(Federation.load(self._folder).encoding.peers)
-
-    def _with_peers(
-        self, model: "FinalModel", data: Any, peers: Peers
-    ) -> tuple[Any, dict[str, "Peer"]]:
-        from sarto.inference.peer_rows import with_peers
-
-        return with_peers(
-            model, data, peers or {}, lambda name: self._model_folder(self._name(name))
-        )
+        given = {key: value for key, value in options.items() if not _is_unset(value)}
+        kind = predictor_type(self.config.algorithm.name, given)
+        return kind(name, given, self._model_folder, self._whole_run())
 
     def _name(self, client: Name) -> str:
         names = self._clients()
@@ -152,7 +117,7 @@ class Run:
         return name
 
     def _model_folder(self, name: str) -> Path:
-        folder = self._client_folder(name)
+        folder = self._client_folder(self._name(name))
         if not (folder / _MODEL).is_file():
             raise UserError(
                 f"{folder / _MODEL} is missing. In a deployment a model stays at its site: "
@@ -160,11 +125,8 @@ class Run:
             )
         return folder
 
-    def _final(self, client: Name, width: float | None = None) -> "FinalModel":
-        folder = self._model_folder(self._name(client))
-        from client_app.saved_model import FinalModel, load_slice
-
-        return FinalModel.load(folder) if width is None else load_slice(folder, width)
+    def _whole_run(self) -> RunFolder | None:
+        return self._folder
 
     def _client_folder(self, name: str) -> Path:
         return self._folder.client(name)
@@ -194,18 +156,15 @@ class ClientRun(Run):
 
         return write_client_report(self.path)
 
-    def _is_at_sites(self, width: float | None, peers: Peers) -> bool:
-        return False
-
-    def _with_peers(
-        self, model: "FinalModel", data: Any, peers: Peers
-    ) -> tuple[Any, dict[str, "Peer"]]:
-        if peers:
-            raise UserError("A client's folder has no model of its peers. Give the run's folder.")
-        return data, {}
+    def _whole_run(self) -> RunFolder | None:
+        return None
 
     def _client_folder(self, name: str) -> Path:
         return self.path
+
+
+def _is_unset(option: Any) -> bool:
+    return option is None or (isinstance(option, Mapping) and not option)
 
 
 def open_run(path: str | Path) -> Run:

@@ -42,9 +42,7 @@ def _ask(
         if kind is MessageType.FINAL_EVALUATION
         else strategy.deliver(clients)
     )
-    messages = roster.address(
-        kind, payloads, deadline, width_of=strategy.width_of, round=config.rounds, **request
-    )
+    messages = roster.address(kind, payloads, deadline, round=config.rounds, **request)
     answers = roster.collect(clients, exchange(grid, messages, deadline), expected)
     require_quorum(config, "The verdict", len(answers.headers), answers.faults)
     return answers

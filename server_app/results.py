@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -19,7 +19,6 @@ from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
 from sarto_core.tasks import goodness, task_of
 from server_app.checkpoints import Totals
-from server_app.widths import latency, scores_by_width
 from strategies.runtime.registry import Replies
 
 log = logging.getLogger("sarto")
@@ -42,6 +41,7 @@ def write_results(
     verdicts: Replies[FinalEvaluation],
     totals: Totals,
     details: Mapping[str, Any],
+    extend: Callable[[dict[str, Any]], None],
 ) -> None:
     hostile = set(attackers(config, list(federation.clients)))
     clients = {
@@ -64,9 +64,6 @@ def write_results(
     if totals.batches:
         seconds["batches"] = [own["seconds"] for own in totals.batches]
         seconds["closing"] = [own["closing_seconds"] for own in totals.batches]
-    if widths := scores_by_width(clients.values(), config, federation.encoding.metric):
-        details = {**details, "widths": widths}
-        seconds["latency"] = {p: latency(config, federation.encoding, float(p)) for p in widths}
     schemas = map(federation.schema_of, federation.clients)
     metrics = dict.fromkeys(name for schema in schemas for name in task_of(schema).metrics)
     results = {
@@ -82,6 +79,7 @@ def write_results(
         "differences": federation.differences,
         "details": dict(details),
     }
+    extend(results)
     # The report comes first: an engine ends the run as soon as it reads "finished".
     try:
         write_report(folder, results)

@@ -85,7 +85,10 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
     if verdicts.faults:
         log.warning("No verdict: %s", name_some(f"{n} {why}" for n, why in verdicts.faults.items()))
     totals.seconds = time.monotonic() - began
-    write_results(folder, config, rounds.federation, verdicts, totals, strategy.details() | details)
+    details = strategy.details() | details
+    write_results(
+        folder, config, rounds.federation, verdicts, totals, details, strategy.extend_results
+    )
 
 
 def _strategy(setup: Setup, federation: Federation, nodes: dict[str, int]) -> FederatedStrategy:

@@ -6,7 +6,7 @@ samples clients, addresses them, screens what returns, and holds the round to it
 
 import logging
 from abc import abstractmethod
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
@@ -27,6 +27,7 @@ from sarto_core.models import build_model, trained_part
 from sarto_core.models.parts import frozen_tensors
 from sarto_core.protocol.attackers import attackers
 from sarto_core.protocol.messages import MalformedMessage, MessageType, TrainResult, read_payload
+from sarto_core.runs.federation import Federation
 from sarto_core.seeds import stream
 from strategies.aggregators import Aggregator
 from strategies.aggregators.models import combine
@@ -53,6 +54,9 @@ class Exchange:
 
 Round = Generator[Exchange, dict[str, Bundle], None]
 """Yields each exchange, and gets back the updates that passed screening, in name order."""
+
+Ask = Callable[[str, Mapping[str, Bundle]], dict[str, Bundle | Exception]]
+"""Sends a named query to some sites, and gives each one's unscreened reply, or why there is none."""
 
 
 class FederatedStrategy(Strategy):
@@ -102,13 +106,17 @@ class FederatedStrategy(Strategy):
     def close_batch(self) -> None:
         """Work for the earlier clients, after a later batch's verdict and before they get `deliver`."""
 
-    def width_of(self, client: str) -> float | None:
-        """The share of the model that a client builds and runs, where that differs by client."""
-        return None
-
     def details(self) -> dict[str, Any]:
         """What the method adds to the results."""
         return {}
+
+    def extend_results(self, results: dict[str, Any]) -> None:
+        """Add to the finished results, in place, what follows from the clients' extra scores."""
+
+    @classmethod
+    def predict_at_sites(cls, federation: Federation, client: str, ask: Ask) -> dict[str, Any]:
+        """Query the live sites of a finished run, and return JSON for the method's `Predictor`."""
+        raise UserError("This algorithm does not query the sites. Run `sarto predict` at the site.")
 
     # What a method may use.
 
@@ -189,7 +197,6 @@ class FederatedStrategy(Strategy):
             MessageType.TRAIN,
             exchange.payloads,
             self.config.deadline,
-            width_of=self.width_of,
             round=server_round,
             exchange=exchange.name,
             cohort=len(exchange.payloads),
@@ -236,7 +243,6 @@ class FederatedStrategy(Strategy):
             MessageType.VALIDATE,
             self.deliver(scored),
             self.config.deadline,
-            width_of=self.width_of,
             round=server_round,
         )
 
@@ -259,7 +265,7 @@ class FederatedStrategy(Strategy):
             self._warned_of_few = True
             log.warning(
                 "Round %d: a model, or a part of one, has only %d of the clients, too few for "
-                "aggregator=%s to protect it. Use more clients, or fewer clusters or widths.",
+                "aggregator=%s to protect it. Use more clients, or fewer models or parts.",
                 *(self.record.round, count, rule.name),
             )
 

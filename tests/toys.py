@@ -140,15 +140,18 @@ class Toy(FederatedDataset):
         name = self.names[message.metadata.dst_node_id - 10]
         request, received = read_header(message.content, Request), read_payload(message.content)
         received = with_own_norms(self.clients[name], received, self.states[name])
-        receipt, reply = run_solver(self.solver(name), request, received, self.states[name])
+        receipt, reply = run_solver(
+            self.solver(name, received), request, received, self.states[name]
+        )
         self.states[name] = Bundle.from_bytes(self.states[name].to_bytes())
         if tamper:
             receipt, reply = tamper(name, receipt, reply.copy()) or (receipt, reply)
         return Message(pack(receipt, encode(reply)), reply_to=message)
 
-    def solver(self, name):
-        client, width = self.clients[name], self.strategy.width_of(name)
-        return self.algorithm.load("solver")(client.at_width(width) if width else client)
+    def solver(self, name, received=None):
+        client, solver = self.clients[name], self.algorithm.load("solver")
+        model = solver.model_settings(received or self.strategy.deliver([name])[name])
+        return solver(client.with_model(**model) if model else client)
 
     @property
     def shared(self):
@@ -157,7 +160,9 @@ class Toy(FederatedDataset):
     def own(self, name):
         received = self.strategy.deliver([name])[name]
         received = with_own_norms(self.clients[name], received, self.states[name])
-        return next(iter(self.solver(name).candidates(received, self.states[name]).values()))
+        return next(
+            iter(self.solver(name, received).candidates(received, self.states[name]).values())
+        )
 
 
 def value(weights):

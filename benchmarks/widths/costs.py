@@ -38,7 +38,7 @@ def measure(width: float) -> tuple[int, float, float]:
     """A step is that of the client's own width, with no student beside it."""
     torch.set_num_threads(1)
     settings = {"model": "resnet18", "train.steps": STEPS, "train.batch_size": BATCH}
-    config = compose({"algorithm": "fjord", **settings}).at_width(width)
+    config = compose({"algorithm": "fjord", **settings}).with_model(width=width)
     inputs = ImageInputs(height=32, width=32, channels=3, mean=120, std=64)
     schema = Schema(
         task="classification", inputs=inputs, metric="accuracy", classes=[*"0123456789"]
@@ -52,7 +52,8 @@ def measure(width: float) -> tuple[int, float, float]:
     source = SimpleNamespace(rows=lambda *_: Splits(rows, rows, rows))
     solver = Fjord(Client("a", Path(), config, schema, source, trainer))
     received = Bundle(
-        dict(zip((WEIGHTS, statistics_at(width)), parted(weights_of(model)), strict=True))
+        dict(zip((WEIGHTS, statistics_at(width)), parted(weights_of(model)), strict=True)),
+        {"widths": [width], "width": width},
     )
     for _ in range(2):  # the first warms up
         began = time.perf_counter()

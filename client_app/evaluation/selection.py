@@ -7,9 +7,8 @@ from client_app.evaluation.fine_tuning import last_pass
 from client_app.evaluation.local_baseline import train_alone
 from client_app.evaluation.scored_model import ScoredModel
 from client_app.rounds.attacks import is_hostile, lie
-from client_app.saved_model import EMBEDDING_FILE, START_FILE, file_at
+from client_app.saved_model import START_FILE
 from client_app.solvers.base import Solver
-from client_app.solvers.cordial.peers import help_from_peers
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.config.defences import DpSgd
 from sarto_core.data.schema import RowCounts
@@ -23,11 +22,9 @@ from sarto_core.evaluation.results import (
     Validation,
 )
 from sarto_core.evaluation.selection import Gap, choose
-from sarto_core.methods.widths import label, widths_in
 from sarto_core.privacy import Spent
 from sarto_core.protocol.messages import Request
 from sarto_core.tasks import goodness
-from sarto_core.tasks.base import Scores
 
 _VARIANT = "federated:"
 
@@ -68,8 +65,9 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
     }
     final, federated = trials[chosen], trials["federated"]
     store_final(final, federated)
-    if schema.peers:
-        federated.model().save(client.folder, EMBEDDING_FILE)
+    extra = solver.extra_results(received, state, federated)
+    for file, scored in extra.models.items():
+        scored.model().save(client.folder, file)
     trials = {"final": final, **trials}
     verdict = FinalEvaluation(
         chosen=chosen,
@@ -85,8 +83,7 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
         threshold=final.calibration.threshold,
         calibration=calibration_bins(final.tested, y, schema),
         privacy=_spent(client),
-        widths=_at_each_width(solver, received, state),
-        peers=help_from_peers(client, federated.weights, federated.calibration),
+        **extra.scores,
     )
     _keep(client, verdict)
     return disclosed(client, verdict)
@@ -106,19 +103,6 @@ def disclosed(client: Client, verdict: FinalEvaluation) -> FinalEvaluation:
     if client.config.private:
         return verdict.model_copy(update={"digest": None, "threshold": None, "calibration": []})
     return verdict
-
-
-def _at_each_width(solver: Solver, received: Bundle, state: Bundle) -> dict[str, Scores]:
-    """Scores a nested model's slices, and stores those that are within the client's own width."""
-    scores = {}
-    for width in widths_in(received.tensors):
-        client = solver.client.at_width(width)
-        (weights,) = type(solver)(client).candidates(received, state).values()
-        trial = ScoredModel(client, weights)
-        scores[label(width)] = trial.test
-        if width <= solver.client.config.model.width:
-            trial.model().save(client.folder, file_at(width))
-    return scores
 
 
 def _spent(client: Client) -> Spent | None:

@@ -1,9 +1,10 @@
 """A real site: one client, whose own folder and policy say what it reads and keeps."""
 
 import logging
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from flwr.app import Context
 from pydantic import BaseModel
@@ -11,10 +12,13 @@ from pydantic import BaseModel
 from client_app.client import Client
 from client_app.policy import Policy, permitted, withheld_groups
 from client_app.privacy.ledger import Ledger
-from client_app.saved_model import EMBEDDING_FILE
+from client_app.saved_model import FILE as MODEL_FILE
 from client_app.site.gate import disclosed
 from client_app.site.private_registration import FILE as ROLL_CALL_FILE
 from client_app.site.simulated import Site
+from client_app.solvers.base import SiteTable
+from client_app.training.trainer import Trainer
+from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.rows import FederatedDataset, Splits
 from sarto_core.data.schema import Schema, Summary
@@ -26,9 +30,6 @@ from sarto_core.names import printable
 from sarto_core.protocol.messages import ClientInfo, Request, Setup
 from sarto_core.report import write_client_report
 from sarto_core.storage import flush, read_json, write_json
-
-if TYPE_CHECKING:
-    from sarto_core.data.tables.keys import Secret
 
 log = logging.getLogger("sarto")
 SITE = "site"
@@ -62,9 +63,12 @@ class DeployedSite(Site):
         return ClientInfo(name=policy.name, summary=summary, max_width=policy.max_width)
 
     def client(
-        self, context: Context, width: float | None = None, encoding: Schema | None = None
+        self,
+        context: Context,
+        model: Mapping[str, Any] | None = None,
+        encoding: Schema | None = None,
     ) -> Client:
-        client = super().client(context, width, encoding)
+        client = super().client(context, model, encoding)
         client.withheld = frozenset(self._withheld)
         return client
 
@@ -74,11 +78,6 @@ class DeployedSite(Site):
         return Ledger(self._folder, run, most_epsilon=self._policy.max_epsilon)
 
     def vet(self, request: Request) -> None:
-        limit = self._policy.max_width
-        if (width := request.width or self.config.model.width) > limit:
-            raise UserError(
-                f"The run asks for width {width:g}, and this site has --max-width {limit:g}."
-            )
         if self._policy.name in request.attackers and not self._policy.allow_attacks:
             raise UserError(
                 "The run casts this site as an attacker. Start it with --allow-attacks."
@@ -93,7 +92,7 @@ class DeployedSite(Site):
         self._check_rows(answered)
         return answered.parent, Path(self.config.init) if self.config.init else None
 
-    def new_rows(self, name: str) -> tuple[Path, Path, "Secret"]:
+    def new_rows(self, name: str) -> SiteTable:
         """The run's folder, the table of that name, and the secret for its keys."""
         from sarto_core.data.tables.keys import Secret
 
@@ -102,13 +101,13 @@ class DeployedSite(Site):
             raise UserError(
                 "it answers for new rows only with: sarto join --new-rows DIR --secret FILE"
             )
-        if not self.config.out or not (run / EMBEDDING_FILE).is_file():
+        if not self.config.out or not (run / MODEL_FILE).is_file():
             raise UserError("its --dir has no model of this run. Give it the earlier --dir.")
         # Looked up among the folder's own entries, so that a name cannot be a path.
         files = {own.name: own for own in Path(policy.new_rows).glob("[!.]*") if own.is_file()}
         if name not in files:
             raise UserError(f"its --new-rows folder has no file {name}. Put it there.")
-        return run, files[name], Secret.read(policy.secret)
+        return SiteTable(run, files[name], Secret.read(policy.secret))
 
     def disclose(self, header: BaseModel) -> BaseModel:
         return disclosed(header, self._policy)
@@ -116,6 +115,15 @@ class DeployedSite(Site):
     def conclude(self, folder: Path) -> None:
         headline = ResultSummary(ClientResult.load(folder).as_results()).headline
         log.info("%s Report: %s", printable(headline), write_client_report(folder))
+
+    def _trainer(self, config: Config, schema: Schema, owner: str) -> Trainer:
+        """Every model is built here, also those whose settings a solver took from a message."""
+        if config.model.width > self._policy.max_width:
+            raise UserError(
+                f"The run asks for width {config.model.width:g}, and this site has --max-width "
+                f"{self._policy.max_width:g}."
+            )
+        return super()._trainer(config, schema, owner)
 
     def _register(self) -> Summary:
         """Note the run's rows in its folder, and give what the server may know of them."""

@@ -1,11 +1,11 @@
 """A real site in a run with differential privacy: no reply depends on its rows outside ε."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import Any, cast
 
 from flwr.app import Context
 
@@ -17,15 +17,13 @@ from client_app.privacy.steps import Mechanism
 from client_app.site.deployed import DeployedSite
 from client_app.site.gate import blank
 from client_app.site.private_registration import Registration, private_summary, register
+from client_app.solvers.base import SiteTable
 from client_app.training.trainer import Trainer
 from sarto_core.config.defences import DpSgd
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.evaluation.results import Validation
 from sarto_core.protocol.messages import Header, Setup
-
-if TYPE_CHECKING:
-    from sarto_core.data.tables.keys import Secret
 
 log = logging.getLogger("sarto")
 
@@ -41,13 +39,16 @@ class PrivateSite(DeployedSite):
         return replace(super().ledger(name), count_cost=self._registration.cost)
 
     def client(
-        self, context: Context, width: float | None = None, encoding: Schema | None = None
+        self,
+        context: Context,
+        model: Mapping[str, Any] | None = None,
+        encoding: Schema | None = None,
     ) -> Client:
         if encoding is not None:
             raise UserError(
                 "Under privacy=dp_sgd all clients share one schema. Choose another algorithm."
             )
-        client = super().client(context, width)
+        client = super().client(context, model)
         client.noised_rows = self._registration.counts(self.config).train
         if client.trainer not in self._tried:
             _try_a_step(client)
@@ -66,7 +67,7 @@ class PrivateSite(DeployedSite):
         spent = self.ledger(self._policy.name).spent(self.config.privacy.delta)
         return cast(Header, blank(kind, spent))
 
-    def new_rows(self, name: str) -> tuple[Path, Path, "Secret"]:
+    def new_rows(self, name: str) -> SiteTable:
         raise UserError(
             "it answers for no new rows under privacy=dp_sgd, which does not cover them."
         )

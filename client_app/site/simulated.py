@@ -1,8 +1,9 @@
 """From a Flower node and a run's setup, to the client that the node stands for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from typing import Any
 from weakref import WeakValueDictionary
 
 from flwr.app import Context
@@ -87,14 +88,17 @@ class Site:
         """Called once the client's verdict is in `folder`."""
 
     def client(
-        self, context: Context, width: float | None = None, encoding: Schema | None = None
+        self,
+        context: Context,
+        model: Mapping[str, Any] | None = None,
+        encoding: Schema | None = None,
     ) -> Client:
         schema = encoding or self._setup.data_schema
         assert schema is not None, "the roll call comes first"
         name = self.name(context)
         schema = self.source.local_schema(name, schema)
         config, (folder, earlier) = self.config.for_client(name), self.folders(name)
-        config = config.at_width(width) if width else config
+        config = config.with_model(**model) if model else config
         trainers = partial(self._trainer, schema=schema, owner=name if encoding else "")
         trainer = trainers(config)
         source = self.source if trainer.device.type == "cpu" else self._held_source

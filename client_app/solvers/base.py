@@ -1,16 +1,43 @@
 """What a solver is: a client's half of an algorithm, as generators of passes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from types import SimpleNamespace
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from client_app.client import Client
+from client_app.evaluation.scored_model import ScoredModel
 from client_app.passes import Pass, Trained
 from sarto_core.bundle import Bundle, Weights
+from sarto_core.errors import UserError
+from sarto_core.evaluation.results import ScoreTable
+
+if TYPE_CHECKING:  # it loads pandas
+    from sarto_core.data.tables.keys import Secret
 
 Work = Generator[Pass, Trained, Bundle]
 """Yields each pass, gets back its result, and returns the reply."""
+
+
+@dataclass(frozen=True)
+class ExtraResults:
+    """What a method adds to a client's final evaluation."""
+
+    scores: Mapping[str, ScoreTable] = field(default_factory=dict)
+    """Each goes into the results as `clients.NAME.KEY`, unless the site keeps its scores."""
+    models: Mapping[str, ScoredModel] = field(default_factory=dict)
+    """Each is saved beside the final model, under this file name."""
+
+
+class SiteTable(NamedTuple):
+    """A table of new rows at a deployed site, which the server has asked about."""
+
+    folder: Path
+    """The site's folder of the finished run, with its saved models."""
+    file: Path
+    secret: "Secret"
 
 
 class Solver(ABC):
@@ -41,3 +68,22 @@ class Solver(ABC):
         """What an earlier client may take after a later batch. `variant` is the one that it chose."""
         candidates = self.candidates(received, state)
         return [candidates[variant]] if variant in candidates else list(candidates.values())
+
+    @classmethod
+    def model_settings(cls, received: Bundle) -> dict[str, Any]:
+        """Give the `model.*` settings in which the client differs from the run, for one message."""
+        return {}
+
+    def prepare(self, received: Bundle) -> None:  # noqa: B027
+        """Set up `self.client` from a message, before anything is trained or scored."""
+
+    def extra_results(
+        self, received: Bundle, state: Bundle, federated: ScoredModel
+    ) -> ExtraResults:
+        """Give further scores and models, once the client has selected its `federated` model."""
+        return ExtraResults()
+
+    @classmethod
+    def answer(cls, query: str, received: Bundle, table: SiteTable) -> Bundle:
+        """Answer a query of the strategy's `predict_at_sites`, after the run has finished."""
+        raise UserError("its algorithm answers no query. Run `sarto predict` at the site.")

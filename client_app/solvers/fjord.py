@@ -5,6 +5,9 @@ labels, and the slice of width p learns the teacher's answers. Without distillat
 runs, and learns the labels.
 """
 
+import copy
+from weakref import WeakKeyDictionary
+
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -12,15 +15,19 @@ from torch.nn import functional
 
 from client_app.passes import Batch, Pass
 from client_app.solvers.base import Work
-from client_app.solvers.sliced import Sliced
+from client_app.solvers.nested import NestedSolver
 from sarto_core.bundle import Bundle
-from sarto_core.methods.widths import statistics_at, widths_in
-from sarto_core.models.slicing import cut
+from sarto_core.methods.widths import statistics_at
+from sarto_core.models.parts import example_inputs
+from sarto_core.models.slicing import Shapes, cut, narrow, shapes_of
+
+_outlines = WeakKeyDictionary[nn.Module, dict[float, tuple[nn.Module, Shapes]]]()
+"""For each trainer's model, by width. They outlive a solver, which lasts for one message."""
 
 
-class Fjord(Sliced):
+class Fjord(NestedSolver):
     def train(self, received: Bundle, state: Bundle) -> Work:
-        widths, trainer = widths_in(received.tensors), self.client.trainer
+        widths, trainer = received.values["widths"], self.client.trainer
         statistics = {
             p: {
                 n: t.to(trainer.device, copy=True)
@@ -33,7 +40,7 @@ class Fjord(Sliced):
             p = widths[int(torch.randint(len(widths), ()))]
             if p == self.width:
                 return batch.task_loss(model(batch.x), batch.y)
-            outline, shapes = trainer.outline(p, rows=len(batch.y))
+            outline, shapes = self._outline(p, rows=len(batch.y))
             tensors = cut(dict(model.named_parameters()), shapes) | statistics[p]
             student = functional_call(outline, tensors, batch.x)
             if not self.settings.distill:
@@ -48,6 +55,22 @@ class Fjord(Sliced):
         for p, own in statistics.items():
             reply.tensors[statistics_at(p)] = {name: t.cpu() for name, t in own.items()}
         return reply
+
+    def _outline(self, width: float, rows: int) -> tuple[nn.Module, Shapes]:
+        """The model at a lesser width, with no tensors of its own, ready to train on `rows` rows."""
+        model = self.client.trainer.model
+        known = _outlines.setdefault(model, {})
+        if width not in known:
+            with torch.random.fork_rng(devices=[]):
+                # A model may keep its last activations, and torch will not copy those.
+                held = (value for layer in model.modules() for value in vars(layer).values())
+                memo = {id(t): t.detach() for t in held if isinstance(t, Tensor) and t.grad_fn}
+                whole = copy.deepcopy(model, memo).cpu()
+                small = narrow(whole, width, example_inputs(self.client.schema))
+            known[width] = small.to("meta"), shapes_of(small)
+        for layer in known[width][0].modules():
+            layer.training = rows > 1 or not isinstance(layer, nn.modules.batchnorm._BatchNorm)
+        return known[width]
 
 
 def _distance(student: Tensor, teacher: Tensor, classes: list[str]) -> Tensor:

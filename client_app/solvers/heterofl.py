@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from client_app.passes import Batch, Pass
 from client_app.solvers.base import Work
-from client_app.solvers.sliced import Sliced
+from client_app.solvers.nested import NestedSolver
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.models.parts import call_with
 from sarto_core.models.slicing import input_gains
 
 
-class HeteroFl(Sliced):
+class HeteroFl(NestedSolver):
     def train(self, received: Bundle, state: Bundle) -> Work:
         gains = self._gains()
 

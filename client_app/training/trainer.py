@@ -1,6 +1,5 @@
 """Runs passes, and scores rows. It keeps one model, and swaps each pass's weights into it."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -26,9 +25,7 @@ from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
 from sarto_core.models import trained_part, weights_of
 from sarto_core.models.adapting import CONTIGUOUS
-from sarto_core.models.coordination import ON_INPUTS, coordinated
-from sarto_core.models.parts import Frozen, example_inputs, with_features
-from sarto_core.models.slicing import Shapes, narrow, shapes_of
+from sarto_core.models.parts import Frozen, with_features
 from sarto_core.tasks import task_of
 
 __all__ = ["Embedded", "Trainer"]
@@ -68,7 +65,6 @@ class Trainer:
         ]
         self.stacked = stacked_layers(self.model, device)
         """Its layers for a stack of clients, where that is both right and faster."""
-        self._outlines: dict[float, tuple[nn.Module, Shapes]] = {}
         self.task_loss = task_of(schema).torch_loss(device)
 
     def run(
@@ -117,20 +113,6 @@ class Trainer:
             return (work.epochs or 0) * epoch
         return self.train.steps or self.train.epochs * epoch
 
-    def outline(self, width: float, rows: int) -> tuple[nn.Module, Shapes]:
-        """The model at a lesser width, with no tensors of its own, ready to train on `rows` rows."""
-        if width not in self._outlines:
-            with torch.random.fork_rng(devices=[]):
-                # A model may keep its last activations, and torch will not copy those.
-                held = (own for layer in self.model.modules() for own in vars(layer).values())
-                memo = {id(t): t.detach() for t in held if isinstance(t, Tensor) and t.grad_fn}
-                whole = copy.deepcopy(self.model, memo).cpu()
-                small = narrow(whole, width, example_inputs(self._schema))
-            self._outlines[width] = small.to("meta"), shapes_of(small)
-        for layer in self._outlines[width][0].modules():
-            layer.training = rows > 1 or not isinstance(layer, nn.modules.batchnorm._BatchNorm)
-        return self._outlines[width]
-
     def measure_norms(self, weights: Weights, rows: Rows) -> Weights:
         """`weights`, with BatchNorm statistics that are the means over batches of `rows`."""
         self._load(weights, training=False)
@@ -140,23 +122,11 @@ class Trainer:
             update_bn(batches, self.model)
         return weights_of(self.model)
 
-    def outputs(
-        self, weights: Weights, x: np.ndarray, peers: np.ndarray | None = None
-    ) -> np.ndarray:
+    def outputs(self, weights: Weights, x: np.ndarray) -> np.ndarray:
         """Logits, or standardised values: a row for each of `x`."""
         if len(x) == 0:
             return np.empty((0, self._schema.outputs), dtype=np.float32)
-        if peers is None:
-            return self._forward(self.model, weights, x).numpy()
-        return self.outputs_by_peers(weights, x)(peers)
-
-    def outputs_by_peers(
-        self, weights: Weights, x: np.ndarray
-    ) -> Callable[[np.ndarray], np.ndarray]:
-        """The network runs once, however many sets of peers are tried."""
-        own = self._forward(self.model, weights, x)
-        inputs = self.inputs(x[:]).cpu() if ON_INPUTS in weights else None
-        return lambda peers: coordinated(weights, own, torch.from_numpy(peers), inputs).numpy()
+        return self._forward(self.model, weights, x).numpy()
 
     @torch.no_grad()
     def inputs(self, x: np.ndarray) -> Tensor:

@@ -40,7 +40,12 @@ def most_together(setup: str) -> int:
     if parsed is None or parsed.data_schema is None:
         return 1
     config = parsed.config
-    if config.threads != "auto" or config.deadline or config.clients or parsed.data_schema.peers:
+    if (
+        config.threads != "auto"
+        or config.deadline
+        or config.clients
+        or parsed.data_schema.per_client
+    ):
         return 1
     model = trained_part(build_model(config.model, parsed.data_schema, config.seed, blank=True))
     if not stacked_layers(model, find_device(config.device)):

@@ -7,6 +7,8 @@ strategy:
   _target_: strategies.cordial.Cordial
 solver:
   _target_: client_app.solvers.cordial.Cordial
+predicts_with:
+  _target_: sarto.inference.methods.cordial.PeerPredictor
 report_sections: [sarto_core.methods.cordial.report.peer_contributions]
 own_models: true
 aligned: true

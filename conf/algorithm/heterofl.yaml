@@ -5,6 +5,8 @@ strategy:
   _target_: strategies.heterofl.HeteroFl
 solver:
   _target_: client_app.solvers.heterofl.HeteroFl
+predicts_with:
+  _target_: sarto.inference.methods.widths.SlicePredictor
 report_sections: [sarto_core.methods.widths.report.scores_by_width]
 
 widths: [0.2, 0.4, 0.6, 0.8, 1.0]

@@ -2,26 +2,27 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from client_app.saved_model import FinalModel
-from client_app.solvers.cordial.prediction import Keyed, embedded, keyed
+from sarto.inference.export import export
 from sarto.inference.inputs import read_new, targets
+from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.data import TableData
+from sarto_core.config.groups import choices
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.schema import Schema
 from sarto_core.data.tables.encoding import encode_target, read_new_table
-from sarto_core.data.tables.keys import Secret
 from sarto_core.errors import UserError
-from sarto_core.methods.cordial import absences, side_by_side
 from sarto_core.names import printable, spreadsheet_text
+from sarto_core.runs.folder import RunFolder
 from sarto_core.tasks import task_of
 from sarto_core.tasks.base import Calibration, Predictions, Scores
 
@@ -29,21 +30,76 @@ log = logging.getLogger("sarto")
 _FILE = "file"
 
 
-class Peer(NamedTuple):
-    model: FinalModel
-    """The one that gives its embeddings."""
-    data: Any
+@dataclass
+class Predictor:
+    """Loads a client's saved model, and runs it on new rows.
+
+    A method may name a subclass under `predicts_with` in its YAML file.
+    """
+
+    accepts: ClassVar[tuple[str, ...]] = ()
+    """The options that `Run.predict`, `evaluate`, `export` and `model` may pass on."""
+    client: str
+    options: Mapping[str, Any]
+    folder_of: Callable[[str], Path]
+    """Gives the folder in which a client's models are saved."""
+    run: RunFolder | None
+    """The run's folder, unless only the client's own was opened."""
+
+    @cached_property
+    def model(self) -> FinalModel:
+        """The saved model that is used."""
+        return FinalModel.load(self.folder_of(self.client))
+
+    def outputs(self, x: Any, data: Any) -> np.ndarray:
+        """Run the model on the rows `x`, which were encoded from `data`."""
+        return self.model.outputs(x)
+
+    def predict(self, data: Any) -> pd.DataFrame:
+        """Predict each row of a table, an array, or a file of either."""
+        model, schema = self.model, self.model.schema
+        index = data.index if isinstance(data, pd.DataFrame | pd.Series) else None
+        if isinstance(schema.inputs, TableInputs):
+            x = schema.inputs.encode(data := read_table(model, data))
+        else:
+            new = read_new(data, schema, model.config, labelled=False)
+            x, index = new.x, pd.Index(new.files, name=_FILE) if new.files else index
+        return as_table(check_finite(self.outputs(x, data)), schema, model.calibration, index)
+
+    def evaluate(self, data: Any, labels: Any = None) -> Scores:
+        """Score labelled rows. A table's rows with no target are left out, also from `rows`."""
+        model, schema = self.model, self.model.schema
+        if not isinstance(schema.inputs, TableInputs):
+            new = read_new(data, schema, model.config, labelled=labels is None)
+            y = targets(new.labels if labels is None else labels, len(new.x), schema)
+            outputs = check_finite(self.outputs(new.x, data))
+        elif labels is not None:
+            raise UserError("A table holds its own labels. Put them in its target column.")
+        else:
+            table = read_table(model, data)
+            outputs = check_finite(self.outputs(schema.inputs.encode(table), table))
+            y, known = encode_target(table, schema)
+            outputs = outputs[known]
+        if not len(y):
+            raise UserError("No row has a label to score against. Fill them in, or use `predict`.")
+        return {"rows": len(y), **task_of(schema).score(Predictions(outputs, model.calibration), y)}
+
+    def export(self, to: Path) -> Path:
+        """Write the model to a new folder, in forms that run without sarto."""
+        return export(self.model, to)
 
 
-def predict(model: FinalModel, data: Any, peers: Mapping[str, Peer] | None = None) -> pd.DataFrame:
-    schema = model.schema
-    index = data.index if isinstance(data, pd.DataFrame | pd.Series) else None
-    if isinstance(schema.inputs, TableInputs):
-        x = schema.inputs.encode(data := _table(model, data))
-    else:
-        new = read_new(data, schema, model.config, labelled=False)
-        x, index = new.x, pd.Index(new.files, name=_FILE) if new.files else index
-    return as_table(_outputs(model, x, data, peers), schema, model.calibration, index)
+def predictor_type(algorithm: str, options: Collection[str] = ()) -> type[Predictor]:
+    """Find an algorithm's predictor, and refuse the options that it does not take."""
+    file, kind = AlgorithmFile.of_finished_run(algorithm), Predictor
+    if file and file.predicts_with:
+        kind = file.load_target(file.predicts_with.target, "predicts_with")
+    if unknown := [option for option in options if option not in kind.accepts]:
+        takers = [n for n in choices("algorithm") if unknown[0] in predictor_type(n).accepts]
+        fix = f", or train with algorithm={' or '.join(takers)}" if takers else ""
+        fix = fix if file else ", or put that file back"
+        raise UserError(f"algorithm={algorithm} takes no option {unknown[0]}. Leave it out{fix}.")
+    return kind
 
 
 def as_table(
@@ -51,27 +107,6 @@ def as_table(
 ) -> pd.DataFrame:
     """Turn a model's outputs into its task's prediction columns."""
     return pd.DataFrame(task_of(schema).columns(Predictions(outputs, calibration)), index=index)
-
-
-def evaluate(
-    model: FinalModel, data: Any, labels: Any = None, peers: Mapping[str, Peer] | None = None
-) -> Scores:
-    """`rows` counts those that were scored: a table's rows with no target are left out."""
-    schema = model.schema
-    if not isinstance(schema.inputs, TableInputs):
-        new = read_new(data, schema, model.config, labelled=labels is None)
-        y = targets(new.labels if labels is None else labels, len(new.x), schema)
-        outputs = _outputs(model, new.x, data, peers)
-    elif labels is not None:
-        raise UserError("A table holds its own labels. Put them in its target column.")
-    else:
-        table = _table(model, data)
-        outputs = _outputs(model, schema.inputs.encode(table), table, peers)
-        y, known = encode_target(table, schema)
-        outputs = outputs[known]
-    if not len(y):
-        raise UserError("No row has a label to score against. Fill them in, or use `predict`.")
-    return {"rows": len(y), **task_of(schema).score(Predictions(outputs, model.calibration), y)}
 
 
 def write_csv(predictions: pd.DataFrame, file: BinaryIO) -> None:
@@ -90,8 +125,8 @@ def write_csv(predictions: pd.DataFrame, file: BinaryIO) -> None:
     file.flush()
 
 
-def _table(model: FinalModel, data: Any) -> Any:
-    """`data`, or the table in the file at that path."""
+def read_table(model: FinalModel, data: Any) -> Any:
+    """Read the table at the path `data`, or give `data` back if it is not a path."""
     if not isinstance(data, str | os.PathLike):
         return data
     path, inputs = Path(data).expanduser(), model.schema.inputs
@@ -109,17 +144,6 @@ def _table(model: FinalModel, data: Any) -> Any:
     return table
 
 
-def _outputs(model: FinalModel, x: Any, data: Any, peers: Mapping[str, Peer] | None) -> np.ndarray:
-    embeddings = None
-    if model.uses_peers:
-        embeddings = _embeddings(model, x, data, peers or {})
-        for warning in absences(model.schema.peers, embeddings):
-            log.warning("Warning: %s", warning)
-    elif peers:
-        log.warning("Peers did not help this client, so its final model does not use them.")
-    return check_finite(model.outputs(x, None if embeddings is None else embeddings.numpy()))
-
-
 def check_finite(outputs: np.ndarray) -> np.ndarray:
     if len(broken := np.flatnonzero(~np.isfinite(outputs).all(axis=1))):
         raise UserError(
@@ -127,24 +151,3 @@ def check_finite(outputs: np.ndarray) -> np.ndarray:
             "Look there for a value that is missing, infinite or huge."
         )
     return outputs
-
-
-def _embeddings(model: FinalModel, x: Any, data: Any, peers: Mapping[str, Peer]) -> Tensor:
-    """Tables are matched by their keys, and anything else row by row."""
-    by_key, found = bool(peers) and isinstance(model.schema.inputs, TableInputs), {}
-    keys = keyed(model, data, Secret()).keys if by_key else torch.arange(len(x))
-    for name, (peer, own) in peers.items():
-        try:
-            if by_key:
-                rows = keyed(peer, _table(peer, own), Secret())
-            else:
-                rows = Keyed(read_new(own, peer.schema, peer.config, labelled=False).x, keys)
-            if len(rows.x) != len(rows.keys):
-                raise UserError(
-                    f"it has {len(rows.x):,} rows for the client's {len(x):,}. They have no keys, "
-                    "so give the same rows in the same order."
-                )
-        except UserError as error:
-            raise UserError(f"Peer {printable(name)}: {error}") from error
-        found[name] = embedded(peer, rows)
-    return side_by_side(model.schema.peers, found, keys)

@@ -64,6 +64,8 @@ class AlgorithmFile(Section):
     solver: Target
     report_sections: list[str] = Field(default_factory=list)
     """The functions, each as `module.function`, that draw its own sections of the report."""
+    predicts_with: Target | None = None
+    """A subclass of `Predictor`, if its saved models are loaded or run in a way of their own."""
     private: bool = False
     """Its replies are made only of passes that `leave`, so that DP-SGD covers all that it sends."""
     reveals: dict[Literal["labels", "scores"], Reveals] = Field(default_factory=dict)

@@ -126,8 +126,10 @@ class Config(Section):
     def with_cuts(self, cuts: str | None) -> Self:
         return self.model_copy(update={"split": self.split.model_copy(update={"cuts": cuts})})
 
-    def at_width(self, width: float) -> Self:
-        return self.model_copy(update={"model": self.model.model_copy(update={"width": width})})
+    def with_model(self, **settings: Any) -> Self:
+        """Give this configuration with other `model.*` settings, which are validated."""
+        model = self.model.model_validate(self.model.model_dump() | settings)
+        return self.model_copy(update={"model": model})
 
     @property
     def batch_count(self) -> int:

@@ -25,7 +25,7 @@ def baseline_schema(
 
     The task, the classes and the metric stay the run's, so that scores can be compared.
     """
-    if schema.peers:  # each client has its own schema already
+    if schema.per_client:
         return schema
     data, changes = config.data, dict[str, Any]()
     is_table = isinstance(data, TableData)

@@ -20,8 +20,6 @@ class Rows:
     y: np.ndarray
     keys: np.ndarray | None = None
     """As int64. A row has the same key at every client that holds it."""
-    peers: np.ndarray | None = None
-    """The embeddings of `schema.peers` side by side, with NaN where one is absent."""
     groups: np.ndarray | None = None
     """A number for each row, if some rows are of one subject or are copies."""
 

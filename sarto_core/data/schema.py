@@ -61,5 +61,10 @@ class Schema(Section):
     """The clients whose embeddings of a row the model also takes, with the size of each."""
 
     @property
+    def per_client(self) -> bool:
+        """Whether each client has a schema of its own, as under an `aligned` algorithm."""
+        return bool(self.peers)
+
+    @property
     def outputs(self) -> int:
         return task_of(self).outputs

@@ -6,7 +6,7 @@ The server trusts none of it, so every field is bounded: no sum or square of the
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from sarto_core.config import Config, from_stored
 from sarto_core.config.fields import Section
@@ -20,7 +20,7 @@ from sarto_core.tasks.base import Scores
 
 RESULT_FILE = "verdict.json"
 MOST_BINS = 10
-_LARGEST = 1e140
+_LARGEST, _MOST_TABLES = 1e140, 10
 
 
 def _possible(scores: Scores) -> Scores:
@@ -39,6 +39,10 @@ ScoresByRole = dict[Role, Annotated[Scores, AfterValidator(_possible)]]
 Label = Annotated[str, Field(max_length=200)]
 Amount = Annotated[float, Field(ge=-_LARGEST, le=_LARGEST)]
 Probability = Annotated[float, Field(ge=0, le=1)]
+_Number = Annotated[int, Field(strict=True, ge=-(10**15), le=10**15)] | Amount | None
+_Row = Annotated[dict[Label, _Number], Field(max_length=50)]
+ScoreTable = Annotated[dict[Annotated[str, Field(max_length=1000)], _Row], Field(max_length=1000)]
+"""Numbers by row and column. A column that is named after a metric holds values of that metric."""
 
 
 class Validation(Section):
@@ -73,22 +77,15 @@ class Bin(Section):
     observed: Probability
 
 
-class PeerContribution(Section):
-    """What one peer's embeddings add to the federated model's test score. Above 0 is better."""
-
-    only: Amount
-    """With this peer only, against with none."""
-    added: Amount
-    """With all peers, against with all but this one."""
-    rows: Annotated[int, Field(ge=0, le=10**12)]
-    """The test rows that the peer has too."""
-
-
 class FinalEvaluation(Section):
     """A client that keeps its scores to itself sends only `chosen`, `variant` and `privacy`.
 
-    A real site in a private run sends only `privacy`.
+    A real site in a private run sends only `privacy`. Any key not named here is one of the method's
+    extra scores.
     """
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[Label, ScoreTable] = Field(init=False)
 
     chosen: Choice | None = None
     variant: Label | None = None
@@ -100,15 +97,16 @@ class FinalEvaluation(Section):
     threshold: Probability | None = None
     calibration: Annotated[list[Bin], Field(max_length=MOST_BINS, default_factory=list)]
     privacy: Spent | None = None
-    widths: Annotated[
-        dict[Label, Annotated[Scores, AfterValidator(_possible)]],
-        Field(max_length=1000, default_factory=dict),
-    ]
-    """Of a nested model, the test scores at each width that the client could run."""
-    peers: Annotated[
-        dict[Annotated[str, Field(max_length=1000)], PeerContribution],
-        Field(max_length=1000, default_factory=dict),
-    ]
+
+    @model_validator(mode="after")
+    def _check_extra_scores(self) -> Self:
+        tables = self.model_extra or {}
+        if len(tables) > _MOST_TABLES or tables.keys() & {"rows", "honest"}:
+            raise ValueError(f"at most {_MOST_TABLES} extra scores, and none named rows or honest")
+        for table in tables.values():
+            for row in table.values():
+                _possible({name: value for name, value in row.items() if name in all_metrics()})
+        return self
 
 
 class UpdateResponse(Section):

@@ -12,7 +12,6 @@ from sarto_core.config import Config
 from sarto_core.config.fields import Section
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
-from sarto_core.tasks.base import Calibration
 
 Header = TypeVar("Header", bound=BaseModel)
 
@@ -28,8 +27,7 @@ class MessageType(StrEnum):
     COMPARE = "evaluate.compare"
     FINAL_EVALUATION = "evaluate.final"
     MODEL_UPDATE = "evaluate.model_update"
-    EMBED = "query.embed"
-    PREDICT = "query.predict"
+    QUERY = "query.method"
 
 
 class Setup(Section):
@@ -62,8 +60,6 @@ class Request(Section):
     rounds_trained: int = 0
     cohort: int = 1
     """How many clients this exchange has."""
-    width: Annotated[float, Field(gt=0, le=1)] | None = None
-    """The share of a nested model that the client runs."""
     data_schema: Schema | None = None
     """The client's own, in place of the setup's."""
     attackers: list[str] = Field(default_factory=list)
@@ -96,15 +92,12 @@ class TrainResult(Section):
     """The client has never had anything to remember, so it stored no version of its state."""
 
 
-class PredictionRequest(Section):
-    """About a table of new rows, which each site has under this name."""
+class Query(Section):
+    """A method's own question about a table of new rows. The reply's header repeats it."""
 
+    name: Annotated[str, Field(max_length=100)]
     file: Annotated[str, Field(max_length=255)]
-
-
-class PredictionInfo(Section):
-    uses_peers: bool
-    decision: Calibration = Field(default_factory=Calibration)
+    """Each site has the table under this name."""
 
 
 class Refusal(UserError):

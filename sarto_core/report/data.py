@@ -14,7 +14,7 @@ _LIST = "<ul>{% for item in items %}<li>{{ item }}</li>{% endfor %}</ul>"
 
 def label_mix(facts: Facts) -> Section | None:
     classes = facts.schema.classes
-    if facts.schema.peers:  # each client has classes of its own
+    if facts.schema.per_client:  # each client has classes of its own
         classes = list(dict.fromkeys(label for own in facts.labels.values() for label in own or ()))
     known = {
         name: {label: own[label] for label in classes if own.get(label)}

@@ -149,7 +149,7 @@ def seat(
             )
         elif not summary.rows.train:
             log.warning("%s cannot join: it has no training rows.", printable(name))
-        elif name not in members and federation.encoding.peers:
+        elif name not in members and federation.encoding.per_client:
             log.warning("%s cannot join: the others' models have no layer for it.", printable(name))
         elif name not in members and batch is not None:
             log.info("%s waits for `sarto onboard`", printable(name))
@@ -201,5 +201,5 @@ def _member(
         max_width=roll.max_widths.get(name, 1.0),
         joined=joined,
         batch=batch,
-        encoding=schema if schema.peers else None,
+        encoding=schema if schema.per_client else None,
     )

@@ -8,6 +8,7 @@ round old.
 import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,10 +17,12 @@ from torch import Tensor
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.data.pipeline.position_split import SPLIT_NAMES
 from sarto_core.errors import RunError, UserError
-from sarto_core.methods.cordial import is_sorted, ranks_in, side_by_side
+from sarto_core.methods.cordial import is_sorted, join_embeddings, ranks_in
 from sarto_core.names import name_some
+from sarto_core.runs.federation import Federation
 from sarto_core.seeds import stream
-from strategies.base import Exchange, FederatedStrategy, Round
+from strategies.base import Ask, Exchange, FederatedStrategy, Round
+from strategies.cordial import prediction
 
 log = logging.getLogger("sarto")
 
@@ -52,7 +55,7 @@ class Cordial(FederatedStrategy):
         (rows, places), sent = self._rows_of(number), {}
         peers, found = {n: self.roster.encodings[n].peers for n in cohort}, self._embedded("train")
         sizes = {peer: size for own in peers.values() for peer, size in own.items()}
-        relayed = {peer: side_by_side({peer: size}, found, rows) for peer, size in sizes.items()}
+        relayed = {peer: join_embeddings({peer: size}, found, rows) for peer, size in sizes.items()}
         for name in cohort:
             ranks = ranks_in(self._keys(name)["train"], rows)
             held = ranks >= 0
@@ -78,6 +81,14 @@ class Cordial(FederatedStrategy):
 
     def details(self) -> dict[str, int]:
         return {"steps": self.config.rounds * len(self._batches(1))}
+
+    def extend_results(self, results: dict[str, Any]) -> None:
+        for client in results["clients"].values():
+            client.setdefault("peers", {})
+
+    @classmethod
+    def predict_at_sites(cls, federation: Federation, client: str, ask: Ask) -> dict[str, Any]:
+        return prediction.predict_at_sites(federation, client, ask)
 
     def _meet(self) -> Round:
         counts = {name: own.model_dump() for name, own in self.roster.rows.items()}
@@ -135,7 +146,7 @@ class Cordial(FederatedStrategy):
     def _held_out(self, client: str, *splits: str) -> Bundle:
         keys, peers = self._keys(client), self.roster.encodings[client].peers
         return Bundle(
-            {"held out": {s: side_by_side(peers, self._embedded(s), keys[s]) for s in splits}}
+            {"held out": {s: join_embeddings(peers, self._embedded(s), keys[s]) for s in splits}}
         )
 
     def _embedded(self, split: str) -> dict[str, tuple[Tensor, Tensor]]:

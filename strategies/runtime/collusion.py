@@ -16,7 +16,7 @@ def collude(
     2019) their mean less 1.5 standard deviations.
     """
     forged = {name: reply.copy() for name, reply in replies.items()}
-    # Clients may train different models, or different widths of one. Like is set beside like.
+    # Clients may train different models, or different parts of one. Like is set beside like.
     holders: dict[tuple[str, str, torch.Size], list[str]] = {}
     for client, reply in replies.items():
         for group, tensors in reply.tensors.items():

@@ -1,7 +1,7 @@
 """Who is in the federation, where each client is reached, and which of its states is current."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -65,7 +65,6 @@ class ClientRegistry:
         kind: MessageType,
         payloads: Mapping[str, Bundle],
         ttl: float | None = None,
-        width_of: Callable[[str], float | None] = lambda _: None,
         **request: Any,
     ) -> list[Message]:
         """A message for each client, the heaviest first so that none is left running alone."""
@@ -83,7 +82,6 @@ class ClientRegistry:
                 saved=self.saved.get(name, 0),
                 settled=self.settled.get(name, 0),
                 rounds_trained=self.rounds_trained.get(name, 0),
-                width=width_of(name),
                 data_schema=self.encodings.get(name),
                 **request,
             )

@@ -14,6 +14,7 @@ from client_app.site.deployed import SITE
 from sarto.deploy.site import allowed_code
 from sarto.deploy.site_data import describe_data, holdings
 from sarto.flower.grid import claim_task_identity
+from sarto_core.bundle import Bundle
 from sarto_core.config import Config, compose, parse_overrides
 from sarto_core.data.merging.schemas import merge_schema
 from sarto_core.errors import UserError
@@ -23,6 +24,7 @@ from sarto_core.protocol.messages import (
     Refusal,
     Request,
     Setup,
+    encode,
     pack,
     read_header,
 )
@@ -44,11 +46,11 @@ class Site:
     def policy(self, **flags):
         return Policy(**{"name": "north", "data": str(self.file)} | flags)
 
-    def answer(self, kind, sent, request=None, /, **flags):
+    def answer(self, kind, sent, request=None, payload=None, /, **flags):
         self.policy(**flags).save(self.folder)
         claim_task_identity()
         text = sent if isinstance(sent, str) else sent.model_dump_json()
-        message = Message(pack(request or Request(state_version=1), setup=text), 2, kind.value)
+        message = Message(pack(request or Request(state_version=1), payload, text), 2, kind.value)
         return app(message, Context(1, 2, {SITE: str(self.folder)}, RecordDict(), {}))
 
     def roll_call(self, sent, **flags):
@@ -152,7 +154,10 @@ def test_its_flags_decide_the_device_the_threads_and_the_width(site):
         permitted(sent, site.policy(max_width=0.5), site.folder)
     with pytest.raises(UserError, match=r"trains no width below 0.2.*--max-width 0.1"):
         permitted(setup(*TABLE, "algorithm=fjord"), site.policy(max_width=0.1), site.folder)
-    too_wide = setup(*TABLE, "algorithm=fjord"), Request(state_version=1, width=0.6)
+    sent = setup(*TABLE, "algorithm=fjord")
+    schema = merge_schema({"north": site.roll_call(sent).summary}, sent.config)
+    sent = sent.model_copy(update={"data_schema": schema})
+    too_wide = sent, None, encode(Bundle(values={"width": 0.6}))
     reply = site.answer(MessageType.TRAIN, *too_wide, max_width=0.5)
     assert "asks for width 0.6" in reply.content["header"]["refusal"]
     with pytest.raises(UserError, match="--max-width 2"):

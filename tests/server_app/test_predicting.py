@@ -7,9 +7,7 @@ from sarto.flower.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.errors import RunError, UserError
 from sarto_core.protocol.messages import (
-    MessageType,
-    PredictionInfo,
-    PredictionRequest,
+    Query,
     Setup,
     pack,
     pack_refusal,
@@ -29,7 +27,7 @@ from tests.toys import settings
 )
 def test_a_site_that_gives_no_answer_is_named_with_the_cause(content, kind, said, monkeypatch):
     def exchange(grid, messages, deadline):
-        contents = pack(PredictionInfo(uses_peers=True)), content
+        contents = pack(Query(name="embed", file="today.csv")), content
         return [
             Message(own, reply_to=message)
             for own, message in zip(contents, messages, strict=True)
@@ -39,7 +37,8 @@ def test_a_site_that_gives_no_answer_is_named_with_the_cause(content, kind, said
     claim_task_identity()
     monkeypatch.setattr(predicting, "exchange", exchange)
     setup = Setup(start="now", config=settings())
-    sites = predicting._Sites(None, setup, {"a": 10, "b": 11}, PredictionRequest(file="today.csv"))
-    assert list(sites.ask(MessageType.EMBED, dict.fromkeys("ab", Bundle()))) == ["a"]
-    assert type(fault := sites.fault_of("b")) is kind
-    assert str(fault).startswith(f"Client b: {said}")
+    nodes, sent = {"a": 10, "b": 11}, dict.fromkeys("ab", Bundle())
+    answers = predicting._ask(None, setup, nodes, "today.csv", "embed", sent)
+    assert answers["a"] == Bundle()
+    assert type(answers["b"]) is kind
+    assert str(answers["b"]).startswith(f"Client b: {said}")

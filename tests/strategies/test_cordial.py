@@ -9,7 +9,7 @@ from client_app.training.trainer import Trainer
 from sarto_core.bundle import Bundle
 from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
-from sarto_core.methods.cordial import side_by_side
+from sarto_core.methods.cordial import join_embeddings
 from sarto_core.models.coordination import ON_OWN, WEIGHT, coordinated
 from sarto_core.protocol.messages import describe, read_payload
 from sarto_core.runs.federation import Federation
@@ -32,7 +32,7 @@ def test_a_peer_adds_what_was_not_expected_of_it_and_an_absent_one_nothing():
 
 def test_embeddings_are_matched_by_key():
     found = {"b": (torch.tensor([[1.0], [2], [3]]), torch.tensor([-5, 0, 9]))}
-    matched = side_by_side({"a": 2, "b": 1}, found, torch.tensor([9, 4, -5, 10]))
+    matched = join_embeddings({"a": 2, "b": 1}, found, torch.tensor([9, 4, -5, 10]))
     assert matched.nan_to_num(-1).tolist() == [[-1, -1, 3], [-1] * 3, [-1, -1, 1], [-1] * 3]
 
 

@@ -1,13 +1,16 @@
 """Cordial learning's client: lower its own loss, with the peers' embeddings held fixed."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from client_app.evaluation.scored_model import ScoredModel
 from client_app.passes import Pass
-from client_app.solvers.base import Solver, Work
-from client_app.solvers.cordial.peers import by_rank
+from client_app.solvers.base import ExtraResults, SiteTable, Solver, Work
+from client_app.solvers.cordial.peers import EMBEDDING_FILE, add_peers, by_rank, peer_contributions
 from client_app.solvers.cordial.rules import Round, deep, linear
 from sarto_core.bundle import Bundle, Weights
+from sarto_core.data.rows import Rows
 
 
 class Cordial(Solver):
@@ -43,6 +46,39 @@ class Cordial(Solver):
 
     def candidates(self, received: Bundle, state: Bundle) -> dict[str, Weights]:
         return {"with peers": self._own(state)}
+
+    def prepare(self, received: Bundle) -> None:
+        """Where the message has the peers' embeddings of held-out rows, score those rows with them."""
+        trainer = self.client.trainer
+        held_out = [
+            (getattr(self.client.rows, split), self._embeddings(received, split))
+            for split in received.tensors.get("held out", {})
+        ]
+
+        def with_peers(weights: Weights, rows: Rows, outputs: np.ndarray) -> np.ndarray:
+            peers = next((peers for known, peers in held_out if known is rows), None)
+            return outputs if peers is None else add_peers(trainer, weights, rows.x, outputs, peers)
+
+        self.client.adjust_outputs = with_peers
+
+    def extra_results(
+        self, received: Bundle, state: Bundle, federated: ScoredModel
+    ) -> ExtraResults:
+        contributions = peer_contributions(federated, self._embeddings(received, "test"))
+        return ExtraResults({"peers": contributions}, {EMBEDDING_FILE: federated})
+
+    @classmethod
+    def answer(cls, query: str, received: Bundle, table: SiteTable) -> Bundle:
+        from client_app.solvers.cordial import prediction  # it loads pandas, which only tables need
+
+        if query == "embed":
+            return prediction.embed_table(table)
+        return prediction.predict_table(table, received)
+
+    def _embeddings(self, received: Bundle, split: str) -> np.ndarray:
+        """The peers' embeddings of a split's rows, in the order of those rows."""
+        ranks = np.argsort(by_rank(getattr(self.client.rows, split)))
+        return received.tensors["held out"][split].numpy()[ranks]
 
     def _own(self, state: Bundle) -> Weights:
         return state.tensors.get("own") or self.client.own_start(self.client.initial)

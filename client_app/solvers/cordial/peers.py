@@ -1,59 +1,64 @@
-"""The peers' embeddings of a client's held-out rows, and what each peer is worth to it.
+"""A client's outputs with its peers' embeddings, and what each peer contributes to its test score.
 
 The server knows a client's rows only by rank: their places among its sorted keys.
 """
 
-from dataclasses import replace
-
 import numpy as np
+import torch
 
-from client_app.client import Client
-from sarto_core.bundle import Bundle, Weights
+from client_app.evaluation.scored_model import ScoredModel
+from client_app.training.trainer import Trainer
+from sarto_core.bundle import Weights
 from sarto_core.data.rows import Rows
-from sarto_core.evaluation.results import PeerContribution
-from sarto_core.models.coordination import columns_of
+from sarto_core.evaluation.results import ScoreTable
+from sarto_core.models.coordination import ON_INPUTS, columns_of, coordinated
 from sarto_core.tasks import goodness, task_of
-from sarto_core.tasks.base import Calibration, Predictions
+from sarto_core.tasks.base import Predictions
 
-HELD_OUT = "held out"
+EMBEDDING_FILE = "embedding.safetensors"
+"""The model whose outputs the peers have learned to read, even if the client itself uses another."""
 
 
 def by_rank(rows: Rows) -> np.ndarray:
-    """The number of the row that has each rank."""
+    """Give the number of the row that has each rank."""
     assert rows.keys is not None
     return np.argsort(rows.keys)
 
 
-def show_peers(client: Client, received: Bundle) -> None:
-    """From here on, the client's outputs for these rows take the peers into account."""
-    if not client.schema.peers:
-        return
-    for split, embeddings in received.tensors.get(HELD_OUT, {}).items():
-        rows = getattr(client.rows, split)
-        peers = embeddings.numpy()[np.argsort(by_rank(rows))]
-        client.rows = client.rows._replace(**{split: replace(rows, peers=peers)})
+def add_peers(
+    trainer: Trainer, weights: Weights, x: np.ndarray, outputs: np.ndarray, peers: np.ndarray
+) -> np.ndarray:
+    """Add to a model's `outputs` for `x` what it makes of the peers' embeddings of those rows."""
+    if not len(x):
+        return outputs
+    inputs = trainer.inputs(x[:]).cpu() if ON_INPUTS in weights else None
+    return coordinated(weights, torch.from_numpy(outputs), torch.from_numpy(peers), inputs).numpy()
 
 
-def help_from_peers(
-    client: Client, weights: Weights, decision: Calibration
-) -> dict[str, PeerContribution]:
-    test, schema = client.rows.test, client.schema
-    if test.peers is None or not len(test):
+def peer_contributions(model: ScoredModel, embeddings: np.ndarray) -> ScoreTable:
+    """Measure what each peer's embeddings of the test rows add to the score. Above 0 is better.
+
+    `only` is with that peer against with none, `added` is with all peers against with all but that
+    one, and `rows` counts the test rows that the peer has too.
+    """
+    client, schema, test = model.client, model.client.schema, model.client.rows.test
+    if not len(test):
         return {}
-    embeddings, columns = test.peers, columns_of(schema.peers)
-    outputs = client.trainer.outputs_by_peers(weights, test.x)
+    columns, alone = columns_of(schema.peers), client.trainer.outputs(model.weights, test.x)
 
-    def merit(*present: str) -> float:
+    def score_with(*present: str) -> float:
         peers = np.full_like(embeddings, np.nan)
         for name in present:
             peers[:, columns[name]] = embeddings[:, columns[name]]
-        scores = task_of(schema).score(Predictions(outputs(peers), decision), test.y)
+        outputs = add_peers(client.trainer, model.weights, test.x, alone, peers)
+        scores = task_of(schema).score(Predictions(outputs, model.calibration), test.y)
         return goodness(schema.metric, scores[schema.metric])
 
-    with_none, with_all, found = merit(), merit(*columns), {}
-    for name, own in columns.items():
-        first, last = merit(name) - with_none, with_all - merit(*columns.keys() - {name})
-        if np.isfinite([first, last]).all():
-            rows = int(np.isfinite(embeddings[:, own.start]).sum())
-            found[name] = PeerContribution(only=first, added=last, rows=rows)
-    return found
+    with_none, with_all = score_with(), score_with(*columns)
+    table: ScoreTable = {}
+    for name, place in columns.items():
+        only, added = score_with(name) - with_none, with_all - score_with(*columns.keys() - {name})
+        if np.isfinite([only, added]).all():
+            rows = int(np.isfinite(embeddings[:, place.start]).sum())
+            table[name] = {"only": only, "added": added, "rows": rows}
+    return table

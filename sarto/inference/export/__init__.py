@@ -1,6 +1,5 @@
 """Writes a client's final model in forms that run without sarto."""
 
-import logging
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +15,6 @@ from sarto_core.data.tables.cells import dates, numbers
 from sarto_core.errors import UserError
 from sarto_core.storage import write_json, write_text
 
-log = logging.getLogger("sarto")
 _READERS = {
     "image": {"pixels.py": pixels},
     "array": {"pixels.py": pixels},
@@ -37,10 +35,6 @@ def export(model: FinalModel, to: Path) -> Path:
     if model.schema.values > 1:
         raise UserError(
             "An export predicts one number for a row. Use `sarto predict`, or data.outputs=1."
-        )
-    if model.uses_peers:
-        log.warning(
-            "Warning: an export answers without the peers, so less well than in the report."
         )
     from sarto.inference.export.graph import onnx_model
 

@@ -265,7 +265,7 @@ class TableSource(FederatedDataset):
             [None] * 3 if own is None else np.split(own[order], ends)
             for own in (share.hashes, share.groups)
         )
-        return Splits._make(map(Rows, x, y, keys, [None] * 3, groups))
+        return Splits._make(map(Rows, x, y, keys, groups))
 
 
 def _check_mapped_clients(data: TableData, names: Collection[str]) -> None:

@@ -25,7 +25,7 @@ def matched(embeddings: Tensor, keys: Tensor, wanted: Tensor) -> Tensor:
     return torch.from_numpy(torch.cat([embeddings, absent]).numpy().take(ranks_in(keys, wanted), 0))
 
 
-def side_by_side(
+def join_embeddings(
     sizes: Mapping[str, int], found: Mapping[str, tuple[Tensor, Tensor]], wanted: Tensor
 ) -> Tensor:
     """Every peer's embeddings of `wanted`. `found` has those that came, with their sorted keys."""
@@ -36,8 +36,8 @@ def side_by_side(
     return torch.cat(parts, dim=1)
 
 
-def absences(sizes: Mapping[str, int], embeddings: Tensor) -> list[str]:
-    """What to tell the user of the peers that `side_by_side` lacks."""
+def absence_warnings(sizes: Mapping[str, int], embeddings: Tensor) -> list[str]:
+    """What to tell the user of the peers that `join_embeddings` lacks."""
     rows, parts = len(embeddings), embeddings.split(list(sizes.values()), dim=1)
     gaps = {name: int(own[:, 0].isnan().sum()) for name, own in zip(sizes, parts, strict=True)}
     said = [

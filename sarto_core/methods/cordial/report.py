@@ -1,5 +1,9 @@
 """The report section on how much each peer helps each client."""
 
+from collections.abc import Callable
+
+from markupsafe import Markup
+
 from sarto_core.evaluation.summary import Scale
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, folded, note, paragraph, table
@@ -7,29 +11,26 @@ from sarto_core.report.page import Section, folded, note, paragraph, table
 
 def peer_contributions(facts: Facts) -> Section | None:
     """Tabulate what each client's test score gains from each peer."""
-    helped = {name: own for name, c in facts.results["clients"].items() if (own := c.get("peers"))}
-    if not helped:
+    clients = facts.results["clients"]
+    scores = {name: client["peers"] for name, client in clients.items() if client.get("peers")}
+    if not scores:
         return None
     scale = Scale(facts.results["metric"])
-    peers = [name for name in dict.fromkeys([*helped, *facts.schema.peers]) if name != facts.client]
+    peers = [name for name in dict.fromkeys([*scores, *facts.schema.peers]) if name != facts.client]
     unit = f"fall in test {scale.name}" if scale.is_error else f"points of test {scale.name}"
 
-    def cells(key: str) -> list[list[str]]:
-        return [
-            [name, *(scale.gain(own[peer][key]) if peer in own else "" for peer in peers)]
-            for name, own in helped.items()
-        ]
+    def matrix(column: str, written: Callable[[float], str]) -> Markup:
+        rows = []
+        for name, by_peer in scores.items():
+            values = (by_peer.get(peer, {}).get(column) for peer in peers)
+            rows.append([name, *("" if value is None else written(value) for value in values)])
+        return table(["Client", *peers], rows)
 
-    shared = [
-        [name, *(f"{own[peer]['rows']:,}" if peer in own else "" for peer in peers)]
-        for name, own in helped.items()
-    ]
-    titles = ["Client", *peers]
     body = paragraph(f"What a client gains from one peer, against none ({unit}):")
-    body += table(titles, cells("only"))
+    body += matrix("only", scale.gain)
     body += paragraph("What that peer still adds when all the others are there:")
-    body += table(titles, cells("added"))
-    body += folded("Show how many test rows each pair has in common", table(titles, shared))
+    body += matrix("added", scale.gain)
+    body += folded("Show how many test rows each pair has in common", matrix("rows", "{:,}".format))
     body += note(
         "Both are for the federated model, with peers left out at prediction. A peer that helps by "
         "itself and adds nothing can be absent at little cost: the others know what it does."

@@ -1,9 +1,10 @@
 """One model at several widths, as it travels.
 
 The group `weights` holds the widest. BatchNorm statistics do not nest, so each width has a group.
+A message's `values` say which `widths` it holds, and which `width` is the client's own.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -26,5 +27,6 @@ def parted(tensors: Mapping[str, T]) -> tuple[dict[str, T], dict[str, T]]:
     return {name: t for name, t in tensors.items() if name not in statistics}, statistics
 
 
-def widths_in(groups: Collection[str]) -> list[float]:
-    return sorted(float(name.split()[1]) for name in groups if name.startswith("statistics "))
+def slice_file(width: float) -> str:
+    """Name the file in which a client keeps its slice of this width."""
+    return f"width-{label(width)}.safetensors"

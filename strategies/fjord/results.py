@@ -16,11 +16,11 @@ from sarto_core.models.parts import example_inputs
 _REPEATS = 30
 
 
-def scores_by_width(
-    clients: Iterable[Mapping[str, Any]], config: Config, metric: str
+def mean_scores(
+    clients: Iterable[Mapping[str, Any]], widths: Iterable[float], metric: str
 ) -> dict[str, float]:
-    """Means over the honest clients that scored the most widths, so that all are on the same rows."""
-    grid = [label(width) for width in config.algorithm.settings.get("widths", ())]
+    """Average each width's test score over the same honest clients: those that scored the most."""
+    grid = [label(width) for width in widths]
     scored = [
         {p: score for p in grid if (score := client["widths"].get(p, {}).get(metric)) is not None}
         for client in clients
@@ -33,7 +33,9 @@ def scores_by_width(
 @torch.no_grad()
 def latency(config: Config, schema: Schema, width: float) -> float:
     """The seconds that this machine's processor takes to answer one row, at best."""
-    model = build_model(config.at_width(width).model, schema, config.seed, blank=True).eval()
+    model = build_model(
+        config.with_model(width=width).model, schema, config.seed, blank=True
+    ).eval()
     row, times = example_inputs(schema)[:1], []
     for _ in range(_REPEATS):
         began = time.perf_counter()

@@ -5,7 +5,7 @@ Each ring between two widths is the mean over the clients that hold it. One that
 
 import copy
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from sarto_core.models.parts import example_inputs
 from sarto_core.models.slicing import Shapes, check_nested, corner, cut, evened, narrow, shapes_of
 from sarto_core.seeds import derive_seed
 from strategies.base import Exchange, FederatedStrategy, Round
+from strategies.fjord.results import latency, mean_scores
 
 
 class Fjord(FederatedStrategy):
@@ -82,6 +83,15 @@ class Fjord(FederatedStrategy):
             "parameters": {label(p): sum(int(np.prod(s)) for s in sizes[p]) for p in self._widths},
         }
 
+    def extend_results(self, results: dict[str, Any]) -> None:
+        for client in results["clients"].values():
+            client.setdefault("widths", {})
+        if scores := mean_scores(results["clients"].values(), self._widths, self.schema.metric):
+            results["details"]["widths"] = scores
+            results["seconds"]["latency"] = {
+                p: latency(self.config, self.schema, float(p)) for p in scores
+            }
+
     @property
     def _widths(self) -> list[float]:
         return self.settings.widths
@@ -108,13 +118,18 @@ class Fjord(FederatedStrategy):
         places = np.searchsorted(ends, np.arange(len(names)), side="right")
         return {name: self._widths[-1 - place] for name, place in zip(names, places, strict=True)}
 
-    def _slices(self, widths: Mapping[str, float]) -> dict[str, Bundle]:
-        tensors, slices = self.state.tensors, {}
-        for width in set(widths.values()):
-            groups = [statistics_at(p) for p in self._widths if p <= width]
-            weights = cut(tensors[WEIGHTS], self._shapes[width])
-            slices[width] = Bundle({WEIGHTS: weights} | {group: tensors[group] for group in groups})
-        return {name: slices[width] for name, width in widths.items()}
+    def _slices(self, widest: Mapping[str, float]) -> dict[str, Bundle]:
+        """Clients that are sent the same share one bundle, which is then encoded once."""
+        tensors = self.state.tensors
+
+        @cache
+        def message(width: float, own_width: float) -> Bundle:
+            widths = [p for p in self._widths if p <= width]
+            groups = {WEIGHTS: cut(tensors[WEIGHTS], self._shapes[width])}
+            groups |= {group: tensors[group] for group in map(statistics_at, widths)}
+            return Bundle(groups, {"widths": widths, "width": own_width})
+
+        return {name: message(width, self.width_of(name)) for name, width in widest.items()}
 
     def _merge_weights(self, updates: Mapping[str, Bundle]) -> None:
         """From the widest inward: each narrower slice has more holders, and overwrites its corner."""
