@@ -7,7 +7,7 @@ from typing import Any
 
 from sarto.engines import Launch, engine_for
 from sarto.in_memory import holds_rows, model_settings, remember, staging
-from sarto.monitor.progress import announcing, following
+from sarto.monitor.progress import show_notices, show_progress
 from sarto.onboarding import Draft
 from sarto.runs import Run, open_run
 from sarto_core.config import Config, compose, flatten, parse_overrides, with_settings
@@ -116,7 +116,7 @@ def onboard(path: str | Path, *overrides: str, progress: bool = True, **values: 
             stage = stack.enter_context(staging(rows))
             config = stage.in_place_of(config)
             stage.fill(config)
-        with announcing(progress):
+        with show_notices(progress):
             launch = engine_for(config)
         way_on = f"{folder.path} is as it was. To go on, repeat the command."
         with draft.opened(config) as copy:
@@ -139,7 +139,7 @@ def _take(values: dict[str, Any], key: str, is_object: Callable[[Any], bool]) ->
 
 
 def _start(checked: Config, progress: bool) -> Run:
-    with announcing(progress):
+    with show_notices(progress):
         launch = engine_for(checked)
     folder = RunFolder.create(checked)
     try:
@@ -150,7 +150,7 @@ def _start(checked: Config, progress: bool) -> Run:
 
 
 def _go_on(folder: RunFolder, config: Config, progress: bool) -> Run:
-    with announcing(progress):
+    with show_notices(progress):
         launch = engine_for(config)
     with folder.locked():
         before, results = folder.config(), folder.results()
@@ -174,7 +174,7 @@ def _finish(folder: RunFolder, config: Config, launch: Launch, progress: bool) -
 
 def _follow(folder: RunFolder, launch: Launch, rounds: int, progress: bool, way_on: str) -> None:
     try:
-        with following(folder, rounds, progress):
+        with show_progress(folder, rounds, progress):
             launch(folder)
     except RunError as error:
         raise RunError(f"{error}\n{way_on}") from error

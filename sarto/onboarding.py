@@ -8,11 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from sarto_core.config import Config, with_settings
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.error_messages import format_error
+from sarto_core.config.compose import validated
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.folder import RunFolder, copy_file, rounds_played
 from sarto_core.storage import read_json, write_json
@@ -146,10 +144,7 @@ def _config(
         raise UserError(
             f"{fixed[0]} cannot change between batches. Change only {', '.join(allowed)}."
         )
-    try:
-        typed = algorithm.settings_type.model_validate(config.algorithm.settings).model_dump()
-    except ValidationError as error:
-        raise format_error(error, config.model_dump(), within="algorithm") from error
+    typed = validated(config.model_dump(), algorithm).algorithm.settings
     config = with_settings(
         config, {f"algorithm.{key}": typed[key] for key in algorithm.between_batches}
     )
@@ -166,6 +161,7 @@ def _files(folder: RunFolder) -> list[Path]:
         *tops,
         folder.federation_file,
         folder.log_file,
+        folder.events_file,
         *named,
     )
     return [file for file in files if file.is_file()]

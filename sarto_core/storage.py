@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from sarto_core.errors import UserError
+from sarto_core.errors import UserError, first_problem
 
 FORMAT = 1
 _MANY_FILES = 200
@@ -92,7 +92,7 @@ def read_record(path: Path, kind: type[Record]) -> Record:
     try:
         return kind.model_validate({k: v for k, v in read_json(path).items() if k != "format"})
     except ValidationError as error:
-        raise damaged(path, error.errors()[0]["msg"]) from error
+        raise damaged(path, first_problem(error)) from error
 
 
 def check_format(stored: Any, path: Path) -> None:

@@ -15,9 +15,10 @@ from sarto_core.config import Config, compose, parse_overrides
 from sarto_core.config.engines import Deployed
 from sarto_core.errors import RunError, UserError
 from sarto_core.protocol.messages import Setup
-from sarto_core.runs.deployment import Submission, is_locked, refuse_server_paths
+from sarto_core.runs.deployment import Submission, refuse_server_paths
 from sarto_core.runs.folder import RunFolder
 from sarto_core.runs.pending_updates import note_offers
+from sarto_core.waiting import is_locked
 from server_app.clients.registration import register_with_cuts
 from server_app.clients.remote import RemoteClients
 from server_app.predicting import ask_sites

@@ -36,10 +36,10 @@ def check(
     from rich.console import Console
 
     from sarto.check import print_report, review, summarise, write_draft
-    from sarto.monitor.progress import announcing
+    from sarto.monitor.progress import show_notices
     from sarto_core.names import printable
 
-    with announcing(shown=True):
+    with show_notices(shown=True):
         report = review(summarise(checked), checked)
     if draft:
         write_draft(report, draft)

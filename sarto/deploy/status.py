@@ -4,8 +4,9 @@ import time
 
 from sarto_core.config.fields import Section
 from sarto_core.errors import RunError, UserError
-from sarto_core.runs.deployment import DeploymentFolder, is_locked
+from sarto_core.runs.deployment import DeploymentFolder
 from sarto_core.storage import read_json
+from sarto_core.waiting import is_locked
 
 _GRACE_SECONDS = 3
 _START_UP_SECONDS = 180

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from sarto.engines.cluster import Node, Placement, place
-from sarto_core.errors import RunError, UserError
+from sarto_core.errors import RunError, UserError, WorkerLost
 from sarto_core.runs.folder import RunFolder
-from server_app.transport.ray_nodes import LOST_WORKER, require_shared_files, working_nodes
+from server_app.transport.ray_nodes import require_shared_files, working_nodes
 
 _JOIN_SECONDS = 60
 # The workers of a run that has just ended hold their CPUs for a moment longer.
@@ -37,7 +37,7 @@ class Cluster:
         """Flower would wait for ever for a worker whose node died before the worker had started."""
         if self._scout.poll() is not None:
             nodes = _read(self._scout).get("lost", "the head")
-            raise RunError(f"{LOST_WORKER}: the node at {nodes} stopped.")
+            raise WorkerLost(f"A Ray worker was lost: the node at {nodes} stopped.")
 
 
 @contextmanager

@@ -18,8 +18,9 @@ from sarto_core.config import Config
 from sarto_core.config.engines import Deployed
 from sarto_core.data.schema import Summary
 from sarto_core.errors import RunError
-from sarto_core.runs.deployment import DeploymentFolder, Submission, is_locked, refuse_server_paths
+from sarto_core.runs.deployment import DeploymentFolder, Submission, refuse_server_paths
 from sarto_core.runs.folder import RunFolder
+from sarto_core.waiting import is_locked
 
 _SECONDS_TO_STOP = 30
 
@@ -43,13 +44,13 @@ def ask_sites(run: RunFolder, client: str, file: str) -> dict[str, Any]:
 
 
 def _ask(config: Config, **run_config: str) -> dict[str, Any]:
-    from sarto.monitor.progress import following
+    from sarto.monitor.progress import show_progress
 
     served = _served(config)
     with tempfile.TemporaryDirectory(prefix="ask", dir=served.flower_home) as scratch:
         folder = RunFolder(scratch)
         folder.write_config(config)
-        with following(folder, config.rounds, shown=True):
+        with show_progress(folder, config.rounds, shown=True):
             _launch(folder, served, **run_config)
         return folder.results()
 

@@ -15,9 +15,8 @@ from sarto.flower import launch
 from sarto_core.config import Config
 from sarto_core.config.engines import Simulated
 from sarto_core.data.sources import open_dataset
-from sarto_core.errors import RunError, UserError
+from sarto_core.errors import RunError, UserError, WorkerLost
 from sarto_core.runs.folder import RunFolder
-from server_app.transport.ray_nodes import LOST_WORKER
 
 log = logging.getLogger("sarto")
 _LOG_FILE = "flower.log"
@@ -63,10 +62,9 @@ def _launch_on_a_cluster(folder: RunFolder, address: str, clients: int) -> None:
             with recording(folder):
                 _join(folder, address, clients, again=bool(lost_in))
             return
-        except RunError as error:
+        except WorkerLost as error:
             lost_in.append(number := len(folder.history()))
-            hopeless = lost_in.count(number) == _LOSSES_IN_ONE_ROUND
-            if hopeless or not str(error).startswith(LOST_WORKER):
+            if lost_in.count(number) == _LOSSES_IN_ONE_ROUND:
                 raise
             with folder.logged():
                 log.warning("A Ray worker was lost after round %d. Starting Flower again.", number)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sarto.flower.launch import Control
-from sarto_core.errors import RunError, UserError
+from sarto_core.errors import RunError
 from sarto_core.runs.folder import RunFolder
 
 _ASK_FLOWER_EVERY = 20.0
@@ -24,8 +24,7 @@ def recording(folder: RunFolder) -> Iterator[None]:
     except RunError as error:
         folder.write_failure({}, error)
         raise
-    if failure := folder.results().get("error"):
-        raise (UserError if failure["cause"] == "input" else RunError)(failure["message"])
+    folder.raise_failure()
 
 
 def wait_for_end(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sarto.engines import cores
 from sarto.experiments.sweeps import read_sweep
 from sarto.experiments.trials import expand
-from sarto.monitor.progress import announcing
+from sarto.monitor.progress import show_notices
 from sarto_core.errors import UserError
 from sarto_core.storage import write_text
 
@@ -99,7 +99,7 @@ def compare(
 
     from sarto.experiments.scheduler import Schedule, plan
 
-    with announcing(progress):
+    with show_notices(progress):
         planned = plan(cells, path)
         Schedule(planned, jobs or (cores() if engines == {"local"} else 1)).run()
     comparison = Comparison(path, planned)

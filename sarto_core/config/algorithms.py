@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from sarto_core.config.fields import Items, Section
 from sarto_core.config.groups import choices, read_choice
 from sarto_core.config.settings import read_yaml
-from sarto_core.errors import UserError, suggest
+from sarto_core.errors import UserError, first_problem, suggest
 from sarto_core.user_code import resolve
 
 
@@ -94,9 +94,8 @@ class AlgorithmFile(Section):
         try:
             return cls.model_validate({**read_yaml(path, "algorithm"), "name": str(path)})
         except ValidationError as error:
-            problem = error.errors()[0]
             raise UserError(
-                f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}. The file needs "
+                f"{path}: {first_problem(error)}. The file needs "
                 "`strategy` and `solver`, each with `_target_: module.Class`."
             ) from error
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.data import DigitViews, LinearViews, TableData
-from sarto_core.config.groups import outline_groups
+from sarto_core.config.groups import general_default
 from sarto_core.config.types import Config
 from sarto_core.errors import UserError
 
@@ -13,6 +13,7 @@ from sarto_core.errors import UserError
 def check_compatibility(
     config: Config, algorithm: AlgorithmFile, defaults: Mapping[str, Any]
 ) -> None:
+    """Raise `UserError` for settings that contradict each other or the algorithm's file."""
     if config.train.steps and config.train.epochs != defaults["train"]["epochs"]:
         raise UserError("train.epochs and train.steps both set a round's work. Give only one.")
     settings = config.algorithm.settings
@@ -24,7 +25,7 @@ def check_compatibility(
                     "Leave one of the two out."
                 )
     for key, reason in algorithm.refuses.items():
-        _refuse_unless_plain(config, key, reason)
+        _require_default(config, key, reason)
     if algorithm.aligned and not isinstance(config.data, LinearViews | DigitViews | TableData):
         raise UserError(
             f"algorithm={algorithm.name} is for clients that see the same rows, and those of "
@@ -38,18 +39,18 @@ def check_compatibility(
         )
 
 
-def _refuse_unless_plain(config: Config, key: str, reason: str) -> None:
-    """`key` is a group or one of its settings. Plain is the default, whatever a data set prefers."""
+def _require_default(config: Config, key: str, reason: str) -> None:
+    """`key` is a group or one of its settings. A data set's own defaults do not count."""
     group, _, leaf = key.partition(".")
-    plain, used = outline_groups({})[group], config.model_dump()[group]
+    default, used = general_default(group), config.model_dump()[group]
     if not isinstance(used, dict):  # a key of no group
-        plain, used = {group: plain}, {group: used}
-    if leaf and used.get(leaf) != plain.get(leaf):
-        wanted = str(plain.get(leaf)).lower().replace("none", "null")
+        default, used = {group: default}, {group: used}
+    if leaf and used.get(leaf) != default.get(leaf):
+        wanted = str(default.get(leaf)).lower().replace("none", "null")
         raise UserError(
             f"algorithm={config.algorithm.name} needs {key}={wanted}: {reason}. Set that."
         )
-    if not leaf and any(value != plain.get(name) for name, value in used.items()):
+    if not leaf and any(value != default.get(name) for name, value in used.items()):
         raise UserError(
             f"algorithm={config.algorithm.name} takes no {group} setting: {reason}. Leave it out."
         )

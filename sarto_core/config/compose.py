@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.compatibility import check_compatibility
-from sarto_core.config.error_messages import format_error, unknown_key
-from sarto_core.config.groups import choices, compose_groups, group_names, outline_groups
+from sarto_core.config.error_messages import settings_error, unknown_key
+from sarto_core.config.groups import choices, compose_groups, group_names
 from sarto_core.config.settings import merge, read_settings, upgraded
 from sarto_core.config.types import Config, OneClient
 from sarto_core.errors import UserError, suggest
@@ -24,7 +24,7 @@ _KEPT_BY_INIT = {
 
 
 def compose(settings: Mapping[str, Any]) -> Config:
-    """The defaults of the chosen groups with `settings` on top. Raises `UserError`."""
+    """Build a `Config` from the chosen groups' defaults, with `settings` on top. Raises `UserError`."""
     if settings.get("init"):
         return _continue_from(Path(settings["init"]).expanduser(), settings)
     return _compose(settings)
@@ -67,16 +67,16 @@ def _compose(settings: Mapping[str, Any]) -> Config:
             "Leave the clients.* settings out, or choose algorithm=feddistill or cordial."
         )
     clients, named = {}, {"model": config.model.name} | common
-    for name, own in by_client.items():
+    for name, overrides in by_client.items():
         try:
-            clients[name] = _one_client(_compose_common(merge(named, own)), own)
+            clients[name] = _client_overrides(_compose_common(merge(named, overrides)), overrides)
         except UserError as error:
             raise UserError(f"clients.{name}: {error}") from error
     return config.model_copy(update={"clients": clients})
 
 
-def _one_client(config: Config, own: Mapping[str, Any]) -> OneClient:
-    keys = [key.removeprefix("data.") for key in own if key.startswith("data.")]
+def _client_overrides(config: Config, overrides: Mapping[str, Any]) -> OneClient:
+    keys = [key.removeprefix("data.") for key in overrides if key.startswith("data.")]
     if keys and not (
         AlgorithmFile.named(config.algorithm.name).aligned and config.data.name == "table"
     ):
@@ -105,17 +105,17 @@ def _compose_common(settings: Mapping[str, Any]) -> Config:
         values["model.backbone"] = values.pop("model.name")  # a section's own `name` is its choice
     if "train.epochs" in values:
         values.setdefault("train.steps", None)  # a data set's default may be in steps
-    for composer in (outline_groups, compose_groups):
-        defaults = composer(chosen)
-        algorithm = algorithm or AlgorithmFile.named(defaults["algorithm"]["name"])
-        # A data set may know better values for settings that only some algorithms have.
-        suited = defaults["data"].pop("algorithm_defaults", {})
-        own = {key: suited.get(key, value) for key, value in algorithm.defaults.items()}
-        defaults["algorithm"] = {"name": algorithm.name, **own}
-        for group in groups:
-            defaults[group].pop("about", None)
-        config = _check(_overlay(defaults, values), algorithm)
-        check_compatibility(config, algorithm, defaults)
+    defaults = compose_groups(chosen)
+    algorithm = algorithm or AlgorithmFile.named(defaults["algorithm"]["name"])
+    # A data set may know better values for settings that only some algorithms have.
+    suited = defaults["data"].pop("algorithm_defaults", {})
+    defaults["algorithm"] = {"name": algorithm.name} | {
+        key: suited.get(key, value) for key, value in algorithm.defaults.items()
+    }
+    for group in groups:
+        defaults[group].pop("about", None)
+    config = validated(_overlay(defaults, values), algorithm)
+    check_compatibility(config, algorithm, defaults)
     sizes = [size for size in config.onboarding.batches or () if isinstance(size, int)]
     if len(sizes) == config.batch_count and config.partition.clients:
         return with_settings(
@@ -125,15 +125,15 @@ def _compose_common(settings: Mapping[str, Any]) -> Config:
 
 
 def from_stored(tree: Mapping[str, Any]) -> Config:
-    """A configuration that was resolved before, from a run folder or a message."""
+    """Check a configuration that was composed earlier, and comes from a run folder or a message."""
     try:
         return Config.model_validate(upgraded(tree))
     except ValidationError as error:
-        raise format_error(error, tree) from error
+        raise settings_error(error, tree) from error
 
 
 def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
-    """`config` with some values changed. No group's choice can change."""
+    """Return `config` with some values changed. No group's choice can change."""
     return from_stored(_overlay(config.model_dump(), settings))
 
 
@@ -156,10 +156,11 @@ def _overlay(defaults: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str
     return tree
 
 
-def _check(tree: dict[str, Any], algorithm: AlgorithmFile) -> Config:
+def validated(tree: dict[str, Any], algorithm: AlgorithmFile) -> Config:
+    """Check a whole configuration, including the settings that the algorithm's file declares."""
     given = {key: value for key, value in tree["algorithm"].items() if key != "name"}
     try:
         typed = algorithm.settings_type.model_validate(given).model_dump()
     except ValidationError as error:
-        raise format_error(error, tree, within="algorithm") from error
+        raise settings_error(error, tree, within="algorithm") from error
     return from_stored({**tree, "algorithm": {"name": algorithm.name, **typed}})

@@ -1,4 +1,4 @@
-"""Turns a failed validation into one sentence that names the key and the fix."""
+"""The messages for wrong settings, which name the key as the user typed it, and the fix."""
 
 import re
 from collections.abc import Mapping
@@ -7,11 +7,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from sarto_core.config.groups import choices, group_names, read_choice
-from sarto_core.errors import UserError, suggest
+from sarto_core.errors import UserError, did_you_mean, suggest
 
 
-def format_error(error: ValidationError, tree: Mapping[str, Any], within: str = "") -> UserError:
-    """`tree` is the whole configuration, and `within` the section of it that was validated."""
+def settings_error(error: ValidationError, tree: Mapping[str, Any], within: str = "") -> UserError:
+    """Return the error to raise for settings that failed validation.
+
+    `tree` is the whole configuration, and `within` the section of it that was validated.
+    """
     problems = [
         (_key(((within,) if within else ()) + problem["loc"], tree), problem)
         for problem in error.errors()
@@ -33,12 +36,12 @@ def format_error(error: ValidationError, tree: Mapping[str, Any], within: str = 
         if problem["type"] == "literal_error"
         for word in re.findall(r"'([^']*)'", problem["ctx"]["expected"])
     ]
-    hint = suggest(str(value), words)
-    hint = f" {hint}" if hint.startswith("Did") else ""
-    return UserError(f"{key}={value} is not allowed: it should be {wanted}.{hint}")
+    hint = did_you_mean(str(value), words)
+    return UserError(f"{key}={value} is not allowed: it should be {wanted}. {hint}".rstrip())
 
 
 def unknown_key(key: str, tree: Mapping[str, Any]) -> UserError:
+    """Return the error for a key that is not a setting, with the key that was probably meant."""
     section, _, leaf = key.rpartition(".")
     if section in group_names():
         chosen = tree[section]["name"]

@@ -1,4 +1,4 @@
-"""The Hydra groups under `conf/`: which there are, and their composition."""
+"""The Hydra config groups under `conf/`: their names, their choices and their composition."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -14,15 +14,17 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 
 def group_names() -> list[str]:
+    """List the config groups, such as `algorithm` and `data`."""
     return sorted(folder.name for folder in CONF.iterdir() if folder.is_dir())
 
 
 def choices(group: str) -> list[str]:
+    """List the choices of a config group."""
     return sorted(file.stem for file in (CONF / group).glob("*.yaml"))
 
 
 def read_choice(group: str, choice: str) -> dict[str, Any]:
-    """The keys that a choice's file sets within its own group."""
+    """Return the keys that a choice's file sets within its own group."""
     content = _read(f"{group}/{choice}")
     return content.get(group, content)
 
@@ -36,24 +38,17 @@ def _parsed(name: str) -> dict[str, Any]:
     return yaml.safe_load((CONF / f"{name}.yaml").read_bytes())
 
 
-def outline_groups(chosen: Mapping[str, str]) -> dict[str, Any]:
-    """The keys that `compose_groups` would give, without a data set's own default values.
-
-    Starting Hydra takes half a second, and a user's mistakes can be found without it.
-    """
-    tree = _read("config")
-    choice = _defaults_list(tree)
-    data = _read(f"data/{chosen.get('data', choice['data'])}")
-    choice |= _defaults_list(data) | dict(chosen)
-    return tree | {group: read_choice(group, name) for group, name in choice.items()}
-
-
-def _defaults_list(content: dict[str, Any]) -> dict[str, str]:
-    entries = [entry for entry in content.pop("defaults", []) if isinstance(entry, dict)]
-    return {k.removeprefix("override /"): name for entry in entries for k, name in entry.items()}
+def general_default(key: str) -> Any:
+    """Return what `conf/config.yaml` gives a group or a top-level key, before any data set's defaults."""
+    content = _read("config")
+    for entry in content["defaults"]:
+        if isinstance(entry, dict) and key in entry:
+            return read_choice(key, entry[key])
+    return content[key]
 
 
 def compose_groups(chosen: Mapping[str, str]) -> dict[str, Any]:
+    """Compose the defaults with Hydra, for the given choice of each group."""
     return deepcopy(_composed(tuple(chosen.items())))
 
 

@@ -15,6 +15,7 @@ from sarto_core.storage import check_format
 
 
 def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
+    """Parse `KEY=VALUE` arguments. Values stay text, except that `null` and nothing are `None`."""
     settings: dict[str, Any] = {}
     for override in overrides:
         key, equals, value = override.partition("=")
@@ -32,12 +33,12 @@ def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
 
 
 def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"train": {"lr": 1}}` as `{"train.lr": 1}`. A group's `name` is its choice."""
+    """Turn `{"train": {"lr": 1}}` into `{"train.lr": 1}`. A group's `name` becomes its choice."""
     settings: dict[str, Any] = {}
     for key, value in values.items():
         if key == "clients" and isinstance(value, Mapping):
-            for client, own in value.items():
-                inner = flatten(own) if isinstance(own, Mapping) else {"": own}
+            for client, tree in value.items():
+                inner = flatten(tree) if isinstance(tree, Mapping) else {"": tree}
                 settings |= {f"clients.{client}.{k}": v for k, v in inner.items()}
         elif isinstance(value, Mapping):
             settings |= {key if k == "name" else f"{key}.{k}": v for k, v in value.items()}
@@ -47,9 +48,10 @@ def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_settings(path: Path, *, stored: bool = False) -> dict[str, Any]:
-    """The settings of a YAML file. A run's own `config.yaml` gives that run again, elsewhere.
+    """Read the settings of a YAML file, which may be a run's own `config.yaml`.
 
-    `stored` settings belong to models that exist, and keep the rules that those were trained by.
+    `stored` is for the settings of models that exist, which keep the rules that they were trained
+    by.
     """
     content = read_yaml(path, "--config")
     if "format" in content:
@@ -59,7 +61,7 @@ def read_settings(path: Path, *, stored: bool = False) -> dict[str, Any]:
 
 
 def upgraded(tree: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored configuration, with the rules named by which format 1 read and split its rows."""
+    """Add to an old stored configuration the settings that say how it read and split its rows."""
     split, data = tree.get("split"), tree.get("data")
     if not (isinstance(split, dict) and isinstance(data, dict)) or "follows" in split:
         return dict(tree)
@@ -68,6 +70,7 @@ def upgraded(tree: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_yaml(path: Path, asked_by: str) -> dict[str, Any]:
+    """Read a user's YAML file of keys and values. `asked_by` is the setting or flag, for messages."""
     try:
         content = yaml.safe_load(path.expanduser().read_bytes())
     except OSError as error:
@@ -81,7 +84,7 @@ def read_yaml(path: Path, asked_by: str) -> dict[str, Any]:
 
 
 def merge(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-    """`later` on top. Where it changes a group's choice, the earlier choice's keys go too."""
+    """Put `later` on top of `earlier`. Where it changes a group's choice, that group's earlier keys go."""
     changed = {key for key in later if key in earlier and earlier[key] != later[key]}
     kept = {key: value for key, value in earlier.items() if key.partition(".")[0] not in changed}
     return kept | dict(later)

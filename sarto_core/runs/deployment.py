@@ -1,6 +1,5 @@
-"""The server's folder of a real federation, and its list of who may connect."""
+"""The server's folder of a deployed federation, and its registry of clients."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -17,6 +16,8 @@ SERVED = "SARTO_DEPLOYMENT"
 
 
 class Registry(Section):
+    """A federation's address and its clients' public keys, as stored in `deployment.json`."""
+
     host: str
     port: int
     clients: dict[str, str] = Field(default_factory=dict)
@@ -30,6 +31,8 @@ class Registry(Section):
 
 
 class DeploymentFolder:
+    """The files of the folder that `sarto deploy init` makes."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
         self.registry_file = self.path / "deployment.json"
@@ -44,6 +47,7 @@ class DeploymentFolder:
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
+        """Open the folder of an existing federation, or raise `UserError`."""
         folder = cls(path)
         if not folder.registry_file.is_file():
             raise UserError(
@@ -59,17 +63,20 @@ class DeploymentFolder:
             self.path.chmod(0o700)
 
     def kit(self, name: str) -> Path:
+        """Return the path of a client's kit."""
         return self.path / "kits" / f"{name}.zip"
 
     def registry(self) -> Registry:
+        """Read `deployment.json`."""
         return read_record(self.registry_file, Registry)
 
     def write_registry(self, registry: Registry) -> None:
+        """Replace `deployment.json`."""
         write_json(self.registry_file, registry.model_dump())
 
 
 class Submission:
-    """Files by which the command that submits a run and its ServerApp each know the other lives."""
+    """Lock files by which a submitting command and its ServerApp each see that the other is alive."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -80,25 +87,9 @@ class Submission:
 
 
 def refuse_server_paths(config: Config) -> None:
+    """Raise `UserError` if a deployed run names a data file, which only a site may do."""
     if getattr(config.data, "path", None):
         raise UserError(
             "data.path has no effect with engine=deployment: each site names its own file, with "
             "`sarto join --data`. Leave it out, or set data.path=null."
         )
-
-
-def is_locked(path: Path) -> bool:
-    """A living process holds a `FileLock` on `path`."""
-    import fcntl
-
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except FileNotFoundError:
-        return False
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(descriptor)
-    return False

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import yaml
 
 from sarto_core.config import Config, from_stored
-from sarto_core.errors import RunError, UserError
+from sarto_core.errors import UserError
 from sarto_core.names import file_name
-from sarto_core.runs.events import logging_to
+from sarto_core.runs.events import Failure, NoticeFormatter, RoundFinished, logging_to
 from sarto_core.storage import (
     FORMAT,
     check_format,
@@ -26,9 +26,12 @@ from sarto_core.storage import (
     write_json,
     write_text,
 )
+from sarto_core.waiting import exclusive
 
 
 class RunFolder:
+    """Reads and writes the files of one run."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
         self.config_file = self.path / "config.yaml"
@@ -36,11 +39,12 @@ class RunFolder:
         self.history_file = self.path / "history.jsonl"
         self.checkpoint_file = self.path / "checkpoint.safetensors"
         self.federation_file = self.path / "federation.json"
+        self.events_file = self.path / "events.jsonl"
         self.log_file = self.path / "run.log"
 
     @classmethod
     def create(cls, config: Config) -> Self:
-        """A new folder that holds `config`. Without `config.out` it is named after the time."""
+        """Make a run's folder, with `config` in it. Without `config.out` it is named after the time."""
         try:
             folder = cls(_claim(Path(config.out)) if config.out else _claim_by_time(config))
             folder.write_config(config)
@@ -53,6 +57,7 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
+        """Open the folder of an existing run, or raise `UserError`."""
         folder = cls(path)
         if not folder.config_file.is_file():
             raise UserError(
@@ -62,10 +67,11 @@ class RunFolder:
         return folder
 
     def client(self, name: str) -> Path:
-        """Where a simulated client keeps its state and its final model."""
+        """Return the folder in which a simulated client keeps its state and its final model."""
         return self.path / "clients" / file_name(name)
 
     def config(self) -> Config:
+        """Read the run's configuration."""
         try:
             stored = yaml.safe_load(self.config_file.read_bytes())
         except yaml.YAMLError as error:
@@ -76,17 +82,20 @@ class RunFolder:
         return from_stored({**stored, "out": str(self.path)})
 
     def write_config(self, config: Config, to: Path | None = None) -> None:
+        """Store the run's configuration, in `config.yaml` unless `to` names another file."""
         stored = {"format": FORMAT, **config.model_dump(mode="json"), "out": str(self.path)}
         write_text(
             to or self.config_file, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True)
         )
 
     def results(self) -> dict[str, Any]:
+        """Read `results.json`. Until there is one, the status is `running`."""
         if not self.results_file.exists():
             return {"format": FORMAT, "status": "running"}
         return read_json(self.results_file)
 
     def write_results(self, results: Mapping[str, Any]) -> None:
+        """Replace `results.json`."""
         write_json(self.results_file, results)
 
     def write_status(self, heading: Mapping[str, Any]) -> None:
@@ -95,15 +104,21 @@ class RunFolder:
         self.write_results({**heading, **earlier, "status": heading["status"]})
 
     def write_failure(self, heading: Mapping[str, Any], error: Exception) -> None:
-        known = isinstance(error, UserError | RunError)
-        failure = {
-            "cause": "input" if isinstance(error, UserError) else "run",
-            "message": str(error) if known else f"{type(error).__name__}: {error}",
-        }
+        """Set the status to `failed`, and store the error."""
+        failure = Failure.of(error).model_dump()
         self.write_results({**heading, **self.results(), "status": "failed", "error": failure})
 
+    def status(self) -> Literal["running", "finished", "interrupted", "failed"]:
+        """Return how the run stands. One whose process was killed still counts as running."""
+        return self.results()["status"]
+
+    def raise_failure(self) -> None:
+        """Raise the error with which the run failed, if it did."""
+        if failure := self.results().get("error"):
+            raise Failure.model_validate(failure).error()
+
     def history(self) -> list[dict[str, Any]]:
-        """A record a round. A last line that a crash cut short is left out."""
+        """Read a record for each round. A last line that a crash cut short is left out."""
         text = self.history_file.read_bytes() if self.history_file.exists() else b""
         records = []
         for line in text.split(b"\n")[:-1]:
@@ -114,38 +129,35 @@ class RunFolder:
         return records
 
     def append_history(self, record: Mapping[str, Any]) -> None:
+        """Add a round's record to the history, and announce it as an event."""
         with self.history_file.open("a", encoding="utf-8") as history:
             history.write(json.dumps({"format": FORMAT, **record}, allow_nan=False) + "\n")
+        event = RoundFinished(round=record["round"], scores=record["val"].get("federated", {}))
+        with self.events_file.open("a", encoding="utf-8") as events:
+            events.write(event.model_dump_json() + "\n")
 
     def rewind_history(self, last_round: int) -> None:
+        """Drop the records after `last_round`, since a resume trains those rounds again."""
         kept = [record for record in self.history() if record["round"] <= last_round]
         write_text(self.history_file, "".join(json.dumps(record) + "\n" for record in kept))
 
+    def locked(self) -> AbstractContextManager[None]:
+        """Keep other processes from training in this folder."""
+        busy = f"Another process is training in {self.path}. Wait for it, or stop it first."
+        return exclusive(self.path / ".lock", busy)
+
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other processes from training in this folder. A killed one holds no lock."""
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(timeout=3)
-        except Timeout as error:
-            raise UserError(
-                f"Another process is training in {self.path}. Wait for it, or stop it first."
-            ) from error
-        try:
+    def logged(self) -> Iterator[None]:
+        """Write the `sarto` logger's records to `run.log`, and those for the user as events too."""
+        text = logging.FileHandler(self.log_file, encoding="utf-8")
+        text.setFormatter(logging.Formatter("%(asctime)s\t%(levelname)s\t%(message)s"))
+        notices = logging.FileHandler(self.events_file, encoding="utf-8")
+        notices.setFormatter(NoticeFormatter())
+        with logging_to(text, logging.DEBUG), logging_to(notices):
             yield
-        finally:
-            lock.release()
-
-    def logged(self) -> AbstractContextManager[None]:
-        """Copy the `sarto` logger to the run's log, which is also how any engine's run is followed."""
-        handler = logging.FileHandler(self.log_file, encoding="utf-8")
-        handler.setFormatter(logging.Formatter("%(asctime)s\t%(levelname)s\t%(message)s"))
-        return logging_to(handler, logging.DEBUG)
 
     def discard_if_untrained(self) -> None:
-        """Empty a folder whose run was refused before training, so that `out` can be reused."""
+        """Delete the folder of a run that was refused before training, so that `out` can be reused."""
         if not self.checkpoint_file.exists():
             shutil.rmtree(self.path, ignore_errors=True)
 
@@ -173,20 +185,21 @@ def _claim_by_time(config: Config) -> Path:
 
 
 def rounds_played(results: Mapping[str, Any]) -> int:
-    """In all batches. The field `rounds` counts only the last."""
+    """Count the rounds of all onboarding waves. The field `rounds` counts only the last wave's."""
     batches = results.get("details", {}).get("onboarding", {}).get("batches", [results])
     return sum(batch["rounds"] for batch in batches)
 
 
-def state_file(client_folder: Path, turn: int) -> Path:
-    """A client's state as the training exchange `turn` left it."""
-    return client_folder / f"state-{turn}.safetensors"
+def state_file(client_folder: Path, version: int) -> Path:
+    """Return the file that holds one version of a client's state."""
+    return client_folder / f"state-{version}.safetensors"
 
 
 def copy_file(file: Path, to: Path) -> None:
-    """A file that is already at `to` stays.
+    """Copy a file of a run folder, unless `to` exists.
 
-    Tensors are linked where that is possible, since their files are replaced and never rewritten.
+    Tensor files are hard-linked where that is possible, since they are replaced and never
+    rewritten.
     """
     to.parent.mkdir(parents=True, exist_ok=True)
     if file.suffix == ".safetensors":

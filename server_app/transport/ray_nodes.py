@@ -11,10 +11,9 @@ from typing import Any
 
 from sarto_core import __version__
 from sarto_core.config import Config
-from sarto_core.errors import RunError, UserError
+from sarto_core.errors import UserError, WorkerLost
 from sarto_core.names import name_some
 
-LOST_WORKER = "A Ray worker was lost"
 # Flower names an exception's class. A client's own exception arrives as a RayTaskError.
 _RAYS_OWN_ERROR = re.compile(r"<class 'ray\.exceptions\.(?!RayTaskError)(\w+)")
 # Longer than Ray takes to declare a silent node dead.
@@ -25,8 +24,8 @@ def stop_at_a_lost_worker(reasons: Iterable[str | None]) -> None:
     """Flower returns a dead worker to its pool, where it fails most later messages at once."""
     for reason in reasons:
         if found := _RAYS_OWN_ERROR.match(reason or ""):
-            raise RunError(
-                f"{LOST_WORKER} ({found[1]}): its node stopped, or it ran out of memory. "
+            raise WorkerLost(
+                f"A Ray worker was lost ({found[1]}): its node stopped, or it ran out of memory. "
                 "If memory is short, lower engine.workers."
             )
 

@@ -7,8 +7,8 @@ from hydra import compose as hydra_compose
 from hydra import initialize_config_dir
 
 import sarto
-from sarto_core.config import compose, flatten, from_stored, parse_overrides
-from sarto_core.config.groups import choices, compose_groups, outline_groups
+from sarto_core.config import compose, from_stored, parse_overrides
+from sarto_core.config.groups import general_default
 from sarto_core.errors import UserError
 from tests.processes import environment
 
@@ -87,13 +87,10 @@ def test_a_data_set_brings_defaults_that_the_user_can_override():
     )
 
 
-@pytest.mark.parametrize("data", choices("data"))
-def test_the_quick_outline_has_hydras_keys_and_choices(data):
-    outline, composed = (flatten(how({"data": data})) for how in (outline_groups, compose_groups))
-    assert outline.keys() == composed.keys()
-    assert [outline[g] for g in ("model", "partition")] == [
-        composed[g] for g in ("model", "partition")
-    ]
+def test_the_general_defaults_are_not_those_of_a_data_set():
+    assert (general_default("train")["lr"], config("data=digits").train.lr) == (0.05, 0.1)
+    assert general_default("aggregator")["name"] == "mean"
+    assert general_default("clients_per_round") is None
 
 
 def test_a_stored_configuration_comes_back_equal():
@@ -128,6 +125,7 @@ def test_help_and_mistakes_import_nothing_slow(arguments, status, tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == status
     assert "typer" in imported
-    assert not imported & {"torch", "flwr", "hydra", "pandas", "sklearn"}
+    assert not imported & {"torch", "flwr", "pandas", "sklearn"}
+    assert status or not imported & {"hydra", "pydantic"}
     assert "Traceback" not in done.stderr
     assert not list(tmp_path.iterdir())

@@ -11,7 +11,7 @@ import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, PartitionFile, Rotation, Split
-from sarto_core.config.groups import outline_groups
+from sarto_core.config.groups import general_default
 from sarto_core.config.user_data import OwnData
 from sarto_core.data.descriptions import Moments
 from sarto_core.data.inputs import ImageInputs
@@ -264,7 +264,7 @@ class PoolSource(FederatedDataset):
     def _warnings(self, client: str, train: np.ndarray, test: np.ndarray) -> list[str]:
         pool, share = self._pool, self._config.split.test
         if pool.sides is not None and self._sides is pool.sides:
-            unused = share != outline_groups({})["split"]["test"]
+            unused = share != general_default("split")["test"]
             return ["split.test is not used: the data has test rows of its own."] if unused else []
         if share and not len(test) and (pool.groups is not None or pool.by_class):
             few = "rows" if pool.by_class else "groups"
