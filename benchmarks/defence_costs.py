@@ -24,7 +24,7 @@ from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
 from sarto_core.models import build_model
 from strategies.aggregators import aggregator_for
-from strategies.aggregators.models import combine
+from strategies.aggregators.updates import Updates
 
 
 def seconds(prepare: Callable[[], object], work: Callable[..., object]) -> float:
@@ -38,7 +38,7 @@ def seconds(prepare: Callable[[], object], work: Callable[..., object]) -> float
 
 def aggregation() -> None:
     updates = torch.randn(100, 1_000_000, generator=torch.Generator().manual_seed(0))
-    models, base = [{"w": row} for row in updates], {"w": torch.zeros(1_000_000)}
+    models, base = [[row] for row in updates], [torch.zeros(1_000_000)]
     claim_task_identity()
     logging.getLogger("flwr").setLevel(logging.ERROR)
 
@@ -52,7 +52,7 @@ def aggregation() -> None:
     for name, flowers in (("krum", Krum(num_malicious_nodes=25)), ("median", FedMedian())):
         rule = aggregator_for(compose({"aggregator": name}).aggregator)
         theirs = seconds(replies, lambda given, own=flowers: own.aggregate_train(1, given))
-        ours = seconds(lambda: models, lambda given, own=rule: combine(given, base, [1] * 100, own))
+        ours = seconds(lambda: models, lambda given, own=rule: own(Updates(given, base), [1] * 100))
         print(
             f"{name}: Flower {theirs:.2f} s, sarto {ours:.2f} s, {theirs / ours:.1f} times as fast"
         )

@@ -1,4 +1,4 @@
-"""One client for the length of one message: its rows, its folder and the process's trainer."""
+"""One client for the length of one message: its rows, its folder and the process's learner."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,21 +10,21 @@ import numpy as np
 from torch import Tensor
 
 from client_app.passes import Pass, Trained
-from client_app.privacy.ledger import Ledger, Release
-from client_app.privacy.randomness import secret_seed
+from client_app.privacy.ledger import Ledger
+from client_app.privacy.private_pass import train_privately
 from client_app.saved_model import FILE, START_FILE, FinalModel
-from client_app.training.frozen_features import embedded
-from client_app.training.minibatches import batches_per_epoch
+from client_app.training.network import Network
 from client_app.training.optimizers import learning_rate
 from client_app.training.trainer import Trainer
 from client_app.vectorised.jobs import Job
 from client_app.vectorised.scheduler import carry_out
-from sarto_core.bundle import Weights, digest
+from sarto_core.bundle import Weights
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
 from sarto_core.data.rows import FederatedDataset, Rows, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
+from sarto_core.learners import Learner
 from sarto_core.seeds import derive_seed
 from sarto_core.tasks import task_of
 from sarto_core.tasks.base import Predictions, Scores
@@ -37,39 +37,42 @@ class Client:
     config: Config
     schema: Schema
     source: FederatedDataset
-    trainer: Trainer
+    learner: Learner
+    learner_for: Callable[[Config, Schema], Learner]
+    """Gives the learner for another architecture, other inputs or other class weights."""
     earlier_folder: Path | None = None
     """Its folder in the run that `init` names."""
-    trainers: Callable[[Config], Trainer] | None = None
-    """Gives the trainer of another architecture."""
     noised_rows: int | None = None
     """At a real site under privacy, the count of training rows that sets all that leaves."""
     withheld: frozenset[str] = frozenset()
     """The groups of tensors that this client's replies leave out."""
-    trainer_for: Callable[[Config, Schema], Trainer] | None = None
-    """Gives a trainer for other inputs or class weights than the run's."""
     adjust_outputs: Callable[[Weights, Rows, np.ndarray], np.ndarray] | None = None
     """Set by a solver whose predictions for some rows take more than the model's own outputs."""
 
     @cached_property
     def rows(self) -> Splits:
-        rows = self.source.rows(self.name, self.schema)
-        if self.trainer.body is None:
-            return rows
-        return embedded(
-            rows, self.trainer, self.folder, augmented=self.config.train.augment != "none"
-        )
+        """Its training, validation and test rows, encoded."""
+        return self.learner.prepare(self.source.rows(self.name, self.schema), self.folder)
+
+    @property
+    def trainer(self) -> Trainer:
+        """What runs a network's passes."""
+        if not isinstance(self.learner, Network):
+            raise UserError(
+                f"algorithm={self.config.algorithm.name} has no network to train. Its solver can "
+                "yield no Pass: leave out algorithm.last_pass and the model.* settings."
+            )
+        return self.learner.trainer
 
     @property
     def initial(self) -> Weights:
         """The weights that the run starts from, the same at every client."""
-        return self.trainer.initial
+        return self.learner.initial()
 
     def with_model(self, **settings: Any) -> "Client":
-        """Give the same client with other `model.*` settings, and a trainer for that model."""
-        assert self.trainers is not None
+        """Give the same client with other `model.*` settings."""
         config = self.config.with_model(**settings)
-        changed = replace(self, config=config, trainer=self.trainers(config))
+        changed = replace(self, config=config, learner=self.learner_for(config, self.schema))
         changed.rows, changed.ledger = self.rows, self.ledger
         return changed
 
@@ -102,37 +105,18 @@ class Client:
         seed = derive_seed(self.config.seed, self.name, number, purpose)
         lr = learning_rate(self.config.train, number, rounds) if work.lr is None else work.lr
         rows = self.rows.train if rows is None else rows
-        if not (work.leaves and isinstance(privacy := self.config.privacy, DpSgd)):
-            return carry_out(Job(self.trainer, work, rows, lr, seed))
-        if work.rows is not None or work.batches is not None:
-            raise UserError("Under privacy=dp_sgd a pass that leaves cannot choose its own rows.")
-        if work.seconds:
-            raise UserError("Under privacy=dp_sgd a pass that leaves cannot stop by the clock.")
-        count = self.noised_rows or len(rows)
-        steps = self.trainer.steps(work, count)
-        rate = 1 / batches_per_epoch(count, self.config.train.batch_size)
-        key = f"{purpose} {number} {lr} {digest(work.start)}".replace("/", " ")
-        trained = self.ledger.release(
-            Release(
-                key,
-                number,
-                rate,
-                steps,
-                most_steps=(work.private_steps or steps) * rounds,
-                reserved=work.reserved,
-            ),
-            privacy,
-            lambda mechanism: self.trainer.run(
-                replace(work, steps=steps),
-                rows,
-                lr,
-                secret_seed(),
-                replace(mechanism, expected_batch_size=rate * count),
-            ),
-        )
-        return trained or Trained(
-            work.start, work.optimizer or {}, 0, 0, 0, lr, False, over_budget=True
-        )
+        job = Job(self.trainer, work, rows, lr, seed)
+        if work.leaves and isinstance(privacy := self.config.privacy, DpSgd):
+            count = self.noised_rows or len(rows)
+            return train_privately(job, privacy, self.ledger, count, purpose, number, rounds)
+        return carry_out(job)
+
+    def row_counts(self, used: str) -> dict[str, int]:
+        """Count the rows of each split and, as `used`, the named one's. None if none were read."""
+        if "rows" not in vars(self):
+            return {}
+        counts = {split: len(rows) for split, rows in self.rows._asdict().items()}
+        return counts | {"used": counts[used]}
 
     def steps(self, work: Pass) -> int:
         count = self.noised_rows if work.leaves else None
@@ -149,7 +133,7 @@ class Client:
         return self.trainer.features(weights, rows.x)
 
     def outputs(self, weights: Weights, rows: Rows) -> np.ndarray:
-        outputs = self.trainer.outputs(weights, rows.x)
+        outputs = self.learner.outputs(weights, rows.x)
         return self.adjust_outputs(weights, rows, outputs) if self.adjust_outputs else outputs
 
     def costs(

@@ -7,19 +7,20 @@ from typing import Any, Self
 import numpy as np
 import torch
 from pydantic import ValidationError
-from torch import nn
 
-from client_app.training.trainer import Trainer
+from client_app.training.network import Network
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.config import Config, from_stored
 from sarto_core.config.data import TableData
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
+from sarto_core.learners import Learner
 from sarto_core.models import build_model
 from sarto_core.models.parts import constant_tensors
 from sarto_core.storage import damaged
 from sarto_core.tasks.base import Calibration
+from sarto_core.user_code import resolve
 
 FILE = "model.safetensors"
 START_FILE = "start.safetensors"
@@ -37,10 +38,8 @@ class FinalModel:
     """With `model.freeze`, the part that never trained. Clients in one folder share a file of it."""
     plain_attention: bool = True
     """A file without this was scored by torch's shortcut, which zeroes a transformer's padding."""
-
-    @property
-    def all_weights(self) -> Weights:
-        return {f"body.{name}": tensor for name, tensor in self.body.items()} | self.weights
+    learner_reference: str | None = None
+    """Where the class of its learner is, unless it is a network."""
 
     def save(self, folder: Path, file: str = FILE) -> None:
         values: dict[str, Any] = {
@@ -49,6 +48,7 @@ class FinalModel:
             "schema": self.schema.model_dump(mode="json"),
             "decision": self.calibration.model_dump(mode="json"),
             "plain_attention": self.plain_attention,
+            "learner": self.learner_reference,
         }
         folder.mkdir(parents=True, exist_ok=True)
         if self.body:
@@ -70,32 +70,29 @@ class FinalModel:
                 Calibration.model_validate(stored.values["decision"]),
                 _load_body(folder, stored.values["body"]) if "body" in stored.values else {},
                 stored.values.get("plain_attention", False),
+                stored.values.get("learner"),
             )
         except (KeyError, ValidationError) as error:
             raise damaged(folder / file, "it is not a client's final model") from error
 
-    def module(self) -> nn.Module:
-        """On the CPU, in evaluation mode. It takes what `schema.inputs.prepare` gives."""
-        model = build_model(
-            self.config.model,
-            self.schema,
-            self.config.seed,
-            blank=True,
-            plain_attention=self.plain_attention,
+    def learner(self) -> Learner:
+        """Make the learner of this model. A network is on the CPU."""
+        config, schema = self.config, self.schema
+        if self.learner_reference:
+            return resolve(self.learner_reference, "The model's learner")(config, schema)
+        module = build_model(
+            config.model, schema, config.seed, blank=True, plain_attention=self.plain_attention
         )
-        built = model.state_dict()
-        constants = {name: built[name] for name in constant_tensors(model)}
-        model.load_state_dict(constants | self.all_weights)
-        return model.eval()
-
-    def trainer(self) -> Trainer:
-        """Make a trainer of this model, on the CPU."""
-        return Trainer(self.module(), self.schema, self.config.train, torch.device("cpu"))
+        built = module.state_dict()
+        constants = {name: built[name] for name in constant_tensors(module)}
+        body = {f"body.{name}": tensor for name, tensor in self.body.items()}
+        module.load_state_dict(constants | body | self.weights)
+        return Network(config, schema, module.eval(), torch.device("cpu"))
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
         """Logits or standardised values, for what `schema.inputs.encode` gives."""
         x = np.require(x, None, ["C", "W"]) if isinstance(x, np.ndarray) else x
-        return self.trainer().outputs(self.weights, x)
+        return self.learner().outputs(self.weights, x)
 
 
 def _with_styles(schema: Schema, config: Config) -> Schema:

@@ -83,8 +83,10 @@ def resume(path: str | Path, *overrides: str, progress: bool = True, **values: A
             )
     elif config.rounds < (done := len(folder.history())):
         raise UserError(f"rounds={config.rounds}: the run has trained {done}. Give at least that.")
-    finished = results["status"] == "finished" and results["rounds"] == config.rounds
-    if finished and not pending_offers(results):
+    complete = results.get("converged") or results.get("rounds") == config.rounds
+    if results["status"] == "finished" and complete and not pending_offers(results):
+        if settings and results.get("converged"):
+            raise UserError(f"{folder.path} has converged, and needs no more rounds.")
         if settings.keys() - {"rounds"}:
             raise UserError(f"{folder.path} is finished. Add rounds=N to train it further.")
         return Run(folder)

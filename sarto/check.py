@@ -12,7 +12,7 @@ from rich.text import Text
 
 from sarto_core.config import Config
 from sarto_core.config.tables import DeclaredSchema
-from sarto_core.data.alignment import common_cuts, settle
+from sarto_core.data.alignment import agree_schemas, common_cuts
 from sarto_core.data.merging.differences import draft_mapping
 from sarto_core.data.merging.schemas import class_counts
 from sarto_core.data.schema import Schema, Summary
@@ -43,13 +43,8 @@ def summarise(config: Config) -> dict[str, Summary]:
 
 def review(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
     """The report that `sarto check --json` prints. Raises what a run would raise."""
-    able = {name: summary for name, summary in summaries.items() if summary.rows.train}
-    if not able:
-        raise UserError("No client has a training row. Check the data and the split settings.")
-    schemas, warnings, differences = settle(able, config)
+    schemas, warnings, differences = agree_schemas(summaries, config)
     schema = next(iter(schemas.values()))
-    if skipped := [name for name in summaries if name not in able]:
-        warnings.append(f"Skipped for having no training rows: {name_some(skipped)}.")
     features = getattr(schema.inputs, "features", {})
     return {
         "format": FORMAT,

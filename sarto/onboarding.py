@@ -66,7 +66,7 @@ class Draft:
         return len(self._folder.history()) > self._played
 
     def _begin(self) -> None:
-        from server_app.onboarding.records import record_first_batch
+        from server_app.onboarding.records import record_first_wave
 
         path = self._folder.path
         if path.exists() and not (path / _PURPOSE).is_file():
@@ -88,7 +88,7 @@ class Draft:
                 "you can write to."
             ) from error
         if not self._batches:
-            record_first_batch(self._folder)
+            record_first_wave(self._folder)
         write_json(path / _PURPOSE, {"purpose": self._purpose})
 
     def _commit(self) -> None:

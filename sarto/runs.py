@@ -11,7 +11,6 @@ from sarto_core.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd
-    from torch import nn
 
     from sarto.inference.predictions import Predictor
 
@@ -58,12 +57,13 @@ class Run:
         ]
         return pd.DataFrame(rows, index=pd.Index(list(clients), name="client"))
 
-    def model(self, client: Name = None, **options: Any) -> "nn.Module":
-        """The client's final model, on the CPU and in evaluation mode. It takes encoded inputs.
+    def model(self, client: Name = None, **options: Any) -> Any:
+        """Return the client's final model: a torch module for encoded inputs, in evaluation mode.
 
         Here and below, `options` go to the algorithm, whose page in the docs lists them.
         """
-        return self._predictor(client, options).model.module()
+        saved = self._predictor(client, options).model
+        return saved.learner().model(saved.weights)
 
     def predict(self, client: Name, data: Any, **options: Any) -> "pd.DataFrame":
         """A row for each of `data`: `prediction`, then the probability of each class.
@@ -107,6 +107,10 @@ class Run:
 
     def _name(self, client: Name) -> str:
         names = self._clients()
+        if self.results.get("models") is False:
+            raise UserError(
+                f"algorithm={self.results['algorithm']} makes no model. See its results."
+            )
         if client is None and len(names) > 1:
             raise UserError(f"Say whose model to use, with --client NAME: {name_some(names, 12)}.")
         name = next(iter(names), "") if client is None else str(client)

@@ -11,7 +11,7 @@ from sarto_core.config.data import BenchmarkData, Natural
 from sarto_core.errors import UserError
 from sarto_core.runs.deployment import SERVED
 from sarto_core.runs.folder import RunFolder
-from server_app.clients.registration import count_nodes
+from server_app.clients.registration import Clients
 from server_app.run import run_server
 from server_app.served import serve_run
 
@@ -26,7 +26,7 @@ def main(grid: Grid, context: Context) -> None:
     if served := os.environ.get(SERVED):
         serve_run(grid, served, {key: str(value) for key, value in context.run_config.items()})
         return
-    nodes = count_nodes(grid)
+    nodes = Clients(grid).count()
     if resume:
         run_server(grid, RunFolder.open(resume))
         return

@@ -1,7 +1,7 @@
 """The server's checkpoint. Clients keep their own state; this names the version of each."""
 
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 from sarto_core.bundle import Bundle
@@ -14,22 +14,29 @@ SAVE_EVERY = 5.0
 
 @dataclass
 class Totals:
+    """What a run has done so far, over all its resumes."""
+
     round: int = 0
     up_bytes: int = 0
     down_bytes: int = 0
     round_seconds: float = 0.0
     seconds: float = 0.0
     server_seconds: float = 0.0
-    opened: int = 1
-    """How many batches have begun."""
-    arrivals: dict[str, Any] = field(default_factory=dict)
-    """The test scores of newcomers' first models."""
-    batches: list[dict[str, Any]] = field(default_factory=list)
-    """Those that are over, each as a `Batch`."""
+    converged: bool = False
+    schedule: dict[str, Any] = field(default_factory=dict)
+    """What the run's `Schedule` remembers. A checkpoint holds these keys beside the others."""
 
     @classmethod
-    def stored_in(cls, folder: RunFolder) -> Self:
-        return cls(**Bundle.load(folder.checkpoint_file).values["totals"])
+    def of(cls, checkpoint: Bundle) -> Self:
+        """Read the totals in a checkpoint."""
+        stored = dict(checkpoint.values["totals"])
+        known = {f.name: stored.pop(f.name) for f in fields(cls) if f.name in stored}
+        return cls(**known, schedule=stored)
+
+    def stored(self) -> dict[str, Any]:
+        """Return a copy in the form that a checkpoint holds."""
+        stored = asdict(self)
+        return stored.pop("schedule") | stored
 
 
 class Checkpoints:
@@ -44,21 +51,27 @@ class Checkpoints:
         self._saved_at = time.monotonic()
 
     def restore(self) -> Totals:
-        stored, roster = Bundle.load(self._folder.checkpoint_file), self._strategy.roster
+        stored, registry = Bundle.load(self._folder.checkpoint_file), self._strategy.roster
         self._strategy.state = Bundle(stored.tensors, stored.values["strategy"])
-        roster.turn, roster.rounds_trained = stored.values["turn"], stored.values["rounds_trained"]
-        roster.accepted, roster.saved = stored.values["accepted"], dict(stored.values["accepted"])
-        return Totals(**stored.values["totals"])
+        registry.state_version, registry.rounds_trained = (
+            stored.values["turn"],
+            stored.values["rounds_trained"],
+        )
+        registry.accepted, registry.saved = (
+            stored.values["accepted"],
+            dict(stored.values["accepted"]),
+        )
+        return Totals.of(stored)
 
     def remember(self, totals: Totals) -> None:
-        state, roster = self._strategy.state.copy(), self._strategy.roster
-        roster.settled = dict(roster.accepted)
+        state, registry = self._strategy.state.copy(), self._strategy.roster
+        registry.settled = dict(registry.accepted)
         values = {
             "strategy": state.values,
-            "turn": roster.turn,
-            "accepted": roster.settled,
-            "rounds_trained": dict(roster.rounds_trained),
-            "totals": asdict(totals),
+            "turn": registry.state_version,
+            "accepted": registry.settled,
+            "rounds_trained": dict(registry.rounds_trained),
+            "totals": totals.stored(),
         }
         self._unsaved = Bundle(state.tensors, values)
 
@@ -72,10 +85,10 @@ class Checkpoints:
     def save(self) -> None:
         if self._unsaved is None:
             return
-        roster, accepted = self._strategy.roster, self._unsaved.values["accepted"]
+        registry, accepted = self._strategy.roster, self._unsaved.values["accepted"]
         # What the checkpoint names must reach the disk before it does.
-        changed = {name: turn for name, turn in accepted.items() if roster.saved.get(name) != turn}
-        files = [state_file(self._folder.client(name), turn) for name, turn in changed.items()]
+        changed = {name: v for name, v in accepted.items() if registry.saved.get(name) != v}
+        files = [state_file(self._folder.client(name), v) for name, v in changed.items()]
         flush_all(self._folder.path, [self._folder.history_file, *files])
         self._unsaved.save(self._folder.checkpoint_file)
-        roster.saved, self._unsaved, self._saved_at = accepted, None, time.monotonic()
+        registry.saved, self._unsaved, self._saved_at = accepted, None, time.monotonic()

@@ -6,24 +6,27 @@ from torch import nn
 
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config import Config
-from sarto_core.config.models import CustomModel, Model
-from sarto_core.data.alignment import starting_schema
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.models import CustomModel, Model, Timm
 from sarto_core.data.schema import Schema
 from sarto_core.models import build_model, trained_part, weights_of
 from sarto_core.models.checks import check_model, check_private
-from sarto_core.models.parts import batchnorm_tensors
+from sarto_core.models.parts import batchnorm_tensors, frozen_tensors
 from sarto_core.models.slicing import corner
 from sarto_core.runs.folder import RunFolder
-
-__all__ = ["starting_schema", "starting_weights"]
+from sarto_core.user_code import resolve
 
 
 def starting_weights(
-    config: Config, schema: Schema, own_schemas: Mapping[str, Schema] | None = None
+    config: Config, schema: Schema, client_schemas: Mapping[str, Schema] | None = None
 ) -> Weights:
     """The earlier run's shared model, if there is one. Clients bring their own final models."""
-    for name, own in config.clients.items():  # so that one that does not fit is refused now
-        _checked(own.model, (own_schemas or {}).get(name, schema), config.seed, blank=True)
+    algorithm = AlgorithmFile.named(config.algorithm.name)
+    if not algorithm.trains_networks:
+        learner = algorithm.learner_reference
+        return resolve(learner, "learner")(config, schema).initial() if learner else {}
+    for name, client in config.clients.items():  # so that one that does not fit is refused now
+        _checked(client.model, (client_schemas or {}).get(name, schema), config.seed, blank=True)
     model = _checked(config.model, schema, config.seed)
     if config.private:
         check_private(model, schema)
@@ -36,6 +39,20 @@ def starting_weights(
             corner(name, weights[name], lent.shape).copy_(corner(name, lent, lent.shape))
     local = batchnorm_tensors(trained_part(model)) if config.model.local_batchnorm else ()
     return {name: tensor for name, tensor in weights.items() if name not in local}
+
+
+def reproducible_frozen(config: Config, schema: Schema) -> Weights:
+    """Return the frozen parameters that come out the same each time that the model is built."""
+    if not isinstance(config.model, CustomModel | Timm) or config.clients:
+        return {}
+
+    def build(*, blank: bool = False) -> nn.Module:
+        return trained_part(build_model(config.model, schema, config.seed, blank=blank))
+
+    if not (frozen := frozen_tensors(build(blank=True))):
+        return {}
+    first, second = weights_of(build()), weights_of(build())
+    return {name: t for name, t in first.items() if name in frozen and t.equal(second[name])}
 
 
 def _checked(settings: Model, schema: Schema, seed: int, *, blank: bool = False) -> nn.Module:

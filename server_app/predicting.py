@@ -5,14 +5,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from flwr.app import Message
 from flwr.serverapp import Grid
 
 from sarto_core.bundle import Bundle
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.engines import Deployed
-from sarto_core.errors import RunError, UserError
-from sarto_core.names import printable
 from sarto_core.protocol.messages import (
     MalformedMessage,
     MessageType,
@@ -26,10 +23,7 @@ from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
 from sarto_core.runs.site_names import name_at_sites
 from server_app.clients.remote import RemoteClients
-from server_app.transport.exchange import exchange
-from strategies.runtime.registry import ClientRegistry
-
-_SILENT, _REFUSED = "did not answer", "refused: "
+from server_app.transport.exchange import ask
 
 
 def ask_sites(grid: Grid, run: RunFolder, client: str, file: str) -> dict[str, Any]:
@@ -50,28 +44,13 @@ def _ask(
     name: str,
     sent: Mapping[str, Bundle],
 ) -> dict[str, Bundle | Exception]:
-    registry, query = (
-        ClientRegistry(setup.model_dump_json(), {}, nodes),
-        Query(name=name, file=file),
-    )
-    messages = [
-        Message(pack(query, encode(payload), registry.setup), nodes[site], MessageType.QUERY.value)
-        for site, payload in sent.items()
-        if site in nodes
-    ]
-    replies = registry.collect(sent, exchange(grid, messages, setup.config.deadline), Query)
+    query, text = Query(name=name, file=file), setup.model_dump_json()
+    contents = {site: pack(query, encode(payload), text) for site, payload in sent.items()}
+    replies = ask(grid, nodes, MessageType.QUERY, contents, Query, setup.config.deadline)
     answers: dict[str, Bundle | Exception] = {}
-    for site, content in replies.contents.items():
+    for site, content in list(replies.contents.items()):
         try:
             answers[site] = read_payload(content)
-        except MalformedMessage as fault:
-            replies.faults[site] = f"sent {fault}"
-    return answers | {site: _error(site, fault) for site, fault in replies.faults.items()}
-
-
-def _error(site: str, fault: str) -> Exception:
-    if fault.startswith(_REFUSED):
-        return UserError(printable(f"Client {site}: {fault.removeprefix(_REFUSED)}"))
-    if fault == _SILENT:
-        fault = "does not answer. Start `sarto join` there."
-    return RunError(printable(f"Client {site}: it {fault}"))
+        except MalformedMessage as error:
+            replies.reject(site, error)
+    return answers | {site: fault.error(site) for site, fault in replies.faults.items()}

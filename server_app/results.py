@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -12,14 +12,12 @@ import numpy as np
 from sarto_core import __version__
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
-from sarto_core.evaluation.results import FinalEvaluation, Role
+from sarto_core.evaluation.results import Role
 from sarto_core.protocol.attackers import attackers
 from sarto_core.report import REPORT, write_report
-from sarto_core.runs.federation import Federation
-from sarto_core.runs.folder import RunFolder
 from sarto_core.tasks import goodness, task_of
-from server_app.checkpoints import Totals
-from strategies.runtime.registry import Replies
+from server_app.rounds import Rounds
+from server_app.schedule import Outcome
 
 log = logging.getLogger("sarto")
 
@@ -34,23 +32,19 @@ def heading(config: Config, status: str) -> dict[str, Any]:
     }
 
 
-def write_results(
-    folder: RunFolder,
-    config: Config,
-    federation: Federation,
-    verdicts: Replies[FinalEvaluation],
-    totals: Totals,
-    details: Mapping[str, Any],
-    extend: Callable[[dict[str, Any]], None],
-) -> None:
+def write_results(rounds: Rounds, outcome: Outcome) -> None:
+    """Write the report, and then `results.json`."""
+    folder, federation, totals = rounds.folder, rounds.federation, rounds.totals
+    strategy, config = rounds.strategy, rounds.strategy.config
+    details = strategy.details() | outcome.details
     hostile = set(attackers(config, list(federation.clients)))
     clients = {
         name: {
             "rows": federation.clients[name].rows.model_dump(),
             "honest": name not in hostile,
-            **verdict.model_dump(mode="json"),
+            **evaluation.model_dump(mode="json"),
         }
-        for name, verdict in verdicts.headers.items()
+        for name, evaluation in outcome.evaluations.items()
     }
     if isinstance(config.privacy, DpSgd):
         spent = (c["privacy"]["epsilon"] for c in clients.values() if c["honest"] and c["privacy"])
@@ -60,17 +54,18 @@ def write_results(
         "total": round(totals.seconds, 3),
         "rounds": round(totals.round_seconds, 3),
         "server": round(totals.server_seconds, 3),
+        **outcome.seconds,
     }
-    if totals.batches:
-        seconds["batches"] = [own["seconds"] for own in totals.batches]
-        seconds["closing"] = [own["closing_seconds"] for own in totals.batches]
     schemas = map(federation.schema_of, federation.clients)
     metrics = dict.fromkeys(name for schema in schemas for name in task_of(schema).metrics)
     results = {
         **heading(config, "finished"),
+        "rounds": outcome.rounds,
+        "converged": totals.converged,
+        "models": strategy.algorithm.has_models,
         "metric": federation.encoding.metric,
         "clients": clients,
-        "skipped": federation.skipped | verdicts.faults,
+        "skipped": federation.skipped | outcome.faults,
         "summary": summarise(clients.values(), "test", metrics),
         "val_summary": summarise(clients.values(), "val", metrics),
         "traffic": {"up_bytes": totals.up_bytes, "down_bytes": totals.down_bytes},
@@ -79,7 +74,7 @@ def write_results(
         "differences": federation.differences,
         "details": dict(details),
     }
-    extend(results)
+    strategy.extend_results(results)
     # The report comes first: an engine ends the run as soon as it reads "finished".
     try:
         write_report(folder, results)

@@ -1,33 +1,38 @@
-"""Plays a batch's rounds, with their history and checkpoints."""
+"""Runs a strategy's rounds and its final evaluation over a grid, with the history and checkpoints."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord
-from flwr.serverapp import Grid
 
+from sarto_core.bundle import Bundle
+from sarto_core.evaluation.results import FinalEvaluation, Gaps
+from sarto_core.evaluation.selection import typical_gaps
 from sarto_core.names import name_some
-from sarto_core.protocol.messages import Setup
+from sarto_core.protocol.messages import Header, MessageType, Setup
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
 from server_app.checkpoints import Checkpoints, Totals
-from server_app.clients.admission import seat
-from server_app.clients.remote import RemoteClients
+from server_app.clients.admission import admit_latecomers
+from server_app.clients.registration import Clients
 from server_app.transport.exchange import exchange
-from strategies.base import FederatedStrategy
+from strategies.base import FederatedStrategy, Round
+from strategies.runtime.replies import Replies
 
 log = logging.getLogger("sarto")
 
 
 @dataclass
 class Rounds:
-    grid: Grid
+    """A run that has begun: its clients, its strategy and its progress."""
+
+    clients: Clients
     folder: RunFolder
     setup: Setup
-    remote_clients: RemoteClients | None
     federation: Federation
     strategy: FederatedStrategy
     checkpoints: Checkpoints
@@ -35,66 +40,108 @@ class Rounds:
     began: float
     """When the run would have begun, had it never stopped."""
 
-    def play(self, before: int = 0, batch: int | None = None) -> None:
-        """The rounds that are left. A method counts from 1 in each batch, the history from `before`."""
+    def train(self, prepare: Callable[[], None], before: int = 0, **marks: Any) -> None:
+        """Run the rounds that are left, each after `prepare`, and add `marks` to their history.
+
+        The strategy counts its rounds from 1, and the history from `before`.
+        """
         totals, strategy = self.totals, self.strategy
         try:
-            for number in range(totals.round - before + 1, strategy.config.rounds + 1):
-                self.seat_latecomers(batch)
-                self._play_round(number)
-                record, totals.round = strategy.record, before + number
-                marks = {"round": totals.round} | ({} if batch is None else {"batch": batch})
-                self.folder.append_history(asdict(record) | marks)
+            while not totals.converged and totals.round - before < strategy.config.rounds:
+                prepare()
+                self._run_round(totals.round - before + 1)
+                record = strategy.record
+                totals.round, totals.converged = totals.round + 1, record.converged
+                self.folder.append_history(asdict(record) | marks | {"round": totals.round})
                 totals.round_seconds += record.seconds
                 self.remember()
                 self.checkpoints.save_if_due(record.seconds)
         finally:
             self.checkpoints.save()
 
-    def finish(self) -> None:
-        self.strategy.open_ending()
-        if self.strategy.in_mid_round:
-            self.train(0)
+    def run_outside_history(self, start: Callable[[list[str]], Round | None]) -> None:
+        """Run the exchanges, if any, that `start` makes for all the training clients, as round 0."""
+        with self.server_time():
+            self.strategy.dispatcher.begin(0, start)
+        if self.strategy.dispatcher.exchange:
+            self._run_exchanges(0)
 
-    def seat_latecomers(self, batch: int | None) -> None:
-        roster = self.strategy.roster
-        for late in (
-            self.remote_clients.latecomers(self.setup, roster.nodes) if self.remote_clients else ()
-        ):
-            self.federation = seat(self.federation, roster, late, self.totals.round, batch)
+    def admit_latecomers(self, closed: str | None = None) -> bool:
+        """Let in the clients that have connected since the last call, and say if there were any."""
+        nodes = self.strategy.roster.nodes
+        for late in (arrivals := self.clients.latecomers(self.setup, nodes)):
+            self.federation, new = admit_latecomers(
+                self.federation, late, self.totals.round, closed
+            )
+            nodes |= new
             self.federation.save(self.folder)
+        return bool(arrivals)
 
-    def train(self, number: int) -> None:
-        """Every exchange of one round."""
-        strategy = self.strategy
-        while True:
-            with self.on_the_servers_clock():
-                messages = strategy.configure_train(
-                    number, ArrayRecord(), ConfigRecord(), self.grid
-                )
-            replies = exchange(self.grid, messages, strategy.config.deadline)
-            with self.on_the_servers_clock():
-                strategy.aggregate_train(number, replies)
-            if not strategy.in_mid_round:
-                break
-        self.totals.up_bytes += strategy.record.up_bytes
-        self.totals.down_bytes += strategy.record.down_bytes
+    def evaluate(self) -> Replies[FinalEvaluation]:
+        """Have each client compare its models on validation rows, then select one and test it."""
+        strategy, config, names = self.strategy, self.setup.config, self.strategy.roster.training
+        if not strategy.algorithm.has_models:
+            return Replies({name: FinalEvaluation.model_validate({}) for name in names})
+        if config.baseline:
+            log.info("Training each client alone, for comparison")
+        # Training alone is the work of all the rounds, and every client does it.
+        cohorts = max(1, len(names) / (config.clients_per_round or len(names)))
+        deadline = config.deadline and config.deadline * config.rounds * cohorts
+        payloads, request = strategy.deliver(names), {"round": config.rounds}
+        attackers = strategy.dispatcher.attackers
+        gaps = self.ask(
+            MessageType.COMPARE, payloads, Gaps, deadline, attackers=attackers, **request
+        )
+        gaps.require_quorum(config, "The final evaluation")
+        priors = typical_gaps([header.gaps for header in gaps.headers.values()])
+        payloads, kind = strategy.deliver_last(names), MessageType.FINAL_EVALUATION
+        replies = self.ask(kind, payloads, FinalEvaluation, deadline, priors=priors, **request)
+        replies.require_quorum(config, "The final evaluation")
+        return replies
+
+    def ask(
+        self,
+        kind: MessageType,
+        payloads: Mapping[str, Bundle],
+        expected: type[Header],
+        deadline: float | None,
+        **request: Any,
+    ) -> Replies[Header]:
+        """Send one message that trains nothing to each client in `payloads`."""
+        registry = self.strategy.roster
+        messages, _ = registry.address(kind, payloads, deadline, **request)
+        return registry.collect(payloads, exchange(self.clients.grid, messages, deadline), expected)
 
     def remember(self) -> None:
+        """Make this moment the one that the next checkpoint stores."""
         self.totals.seconds = time.monotonic() - self.began
         self.checkpoints.remember(self.totals)
 
     @contextmanager
-    def on_the_servers_clock(self) -> Iterator[None]:
+    def server_time(self) -> Iterator[None]:
+        """Count the block's time as the server's own work."""
         began = time.monotonic()
         yield
         self.totals.server_seconds += time.monotonic() - began
 
-    def _play_round(self, number: int) -> None:
-        began, strategy = time.monotonic(), self.strategy
-        self.train(number)
-        messages = strategy.configure_evaluate(number, ArrayRecord(), ConfigRecord(), self.grid)
-        strategy.aggregate_evaluate(number, exchange(self.grid, messages, strategy.config.deadline))
+    def _run_exchanges(self, number: int) -> None:
+        strategy, grid = self.strategy, self.clients.grid
+        while True:
+            with self.server_time():
+                messages = strategy.configure_train(number, ArrayRecord(), ConfigRecord(), grid)
+            replies = exchange(grid, messages, strategy.config.deadline)
+            with self.server_time():
+                strategy.aggregate_train(number, replies)
+            if strategy.dispatcher.exchange is None:
+                break
+        self.totals.up_bytes += strategy.record.up_bytes
+        self.totals.down_bytes += strategy.record.down_bytes
+
+    def _run_round(self, number: int) -> None:
+        began, strategy, grid = time.monotonic(), self.strategy, self.clients.grid
+        self._run_exchanges(number)
+        messages = strategy.configure_evaluate(number, ArrayRecord(), ConfigRecord(), grid)
+        strategy.aggregate_evaluate(number, exchange(grid, messages, strategy.config.deadline))
         record = strategy.record
         record.seconds = round(time.monotonic() - began, 4)
         left_out = [f"{name} {why}" for name, why in record.dropped.items()]

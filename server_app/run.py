@@ -1,4 +1,4 @@
-"""The way of a run: roll call, schema, rounds, verdict."""
+"""The way of a run: registration, the schema, the rounds, the final evaluation and the results."""
 
 import logging
 import time
@@ -16,15 +16,14 @@ from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
 from sarto_core.runs.site_names import name_at_sites, named_before
 from server_app.checkpoints import Checkpoints, Totals
-from server_app.clients.admission import enrol
-from server_app.clients.participants import find_participants
+from server_app.clients.admission import fill_registry, with_members
+from server_app.clients.registration import Clients
 from server_app.clients.remote import RemoteClients
-from server_app.evaluation import run_final_evaluation
-from server_app.initial_model import starting_weights
-from server_app.onboarding.records import describe, standing
-from server_app.onboarding.waves import train_waves
+from server_app.initial_model import reproducible_frozen, starting_weights
+from server_app.onboarding.waves import Waves
 from server_app.results import heading, write_results
 from server_app.rounds import Rounds
+from server_app.schedule import Schedule
 from strategies.aggregators import aggregator_for
 from strategies.base import FederatedStrategy
 from strategies.runtime.registry import ClientRegistry
@@ -50,52 +49,51 @@ def run_server(grid: Grid, folder: RunFolder) -> None:
 
 
 def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
-    began = time.monotonic()
-    resumed = folder.checkpoint_file.exists()
-    setup, remote_clients = Setup(start=uuid.uuid4().hex, config=config), None
+    began, resumed = time.monotonic(), folder.checkpoint_file.exists()
+    schedule = Waves() if config.onboarding.batches else Schedule()
+    setup, clients = Setup(start=uuid.uuid4().hex, config=config), Clients(grid)
     if isinstance(config.engine, Deployed):
         names = {"run": name_at_sites(folder), "earlier_run": named_before(config.init)}
-        setup, remote_clients = setup.model_copy(update=names), RemoteClients(grid, config.engine)
-    federation, nodes = find_participants(grid, folder, setup, remote_clients)
-    setup = setup.with_cuts(federation.cuts).model_copy(update={"data_schema": federation.encoding})
-    strategy = _strategy(setup, federation, nodes)
+        setup, clients = setup.model_copy(update=names), RemoteClients(grid, config.engine)
+
+    if resumed:
+        federation = Federation.load(folder)
+        setup = setup.with_cuts(federation.cuts)
+        federation, found = schedule.reconnect(clients, folder, setup, federation)
+        federation = with_members(federation, federation.clients, found)
+    else:
+        found, setup = clients.register_first(setup)
+        federation = schedule.form(found, setup.config)
+        for warning in federation.warnings:
+            log.warning("%s", warning)
+
+    schema = federation.encoding
+    setup = setup.model_copy(update={"data_schema": schema})
+    nodes = {name: found.nodes[name] for name in federation.clients if name in found.nodes}
+    registry = ClientRegistry(
+        setup.model_dump_json(), {}, nodes, reproducible_frozen(config, schema)
+    )
+    fill_registry(registry, schedule.first_members(federation))
+    strategy: FederatedStrategy = AlgorithmFile.named(config.algorithm.name).load("strategy")(
+        setup.config, schema, registry, aggregator_for(config.aggregator)
+    )
+    strategy.summary()
+
     checkpoints = Checkpoints(folder, strategy)
     if resumed:
         totals = checkpoints.restore()
         log.info("Resuming after round %d", totals.round)
     else:
-        totals = Totals()
-        strategy.begin(starting_weights(config, federation.encoding, strategy.roster.encodings))
+        strategy.begin(starting_weights(config, schema, registry.schemas))
         federation.save(folder)
-        checkpoints.remember(totals)
+        checkpoints.remember(totals := Totals())
         checkpoints.save()
     began -= totals.seconds
     folder.rewind_history(totals.round)
-    rounds = Rounds(
-        grid, folder, setup, remote_clients, federation, strategy, checkpoints, totals, began
-    )
-    if config.onboarding.batches:
-        batches = train_waves(rounds)
-        verdicts = standing(batches, federation)
-        details = {"onboarding": describe(batches, federation)}
-    else:
-        rounds.play()
-        rounds.finish()
-        verdicts, details = run_final_evaluation(grid, strategy), {}
-    if verdicts.faults:
-        log.warning("No verdict: %s", name_some(f"{n} {why}" for n, why in verdicts.faults.items()))
+
+    rounds = Rounds(clients, folder, setup, federation, strategy, checkpoints, totals, began)
+    outcome = schedule.run(rounds)
+    if outcome.faults:
+        log.warning("No result: %s", name_some(f"{n} {why}" for n, why in outcome.faults.items()))
     totals.seconds = time.monotonic() - began
-    details = strategy.details() | details
-    write_results(
-        folder, config, rounds.federation, verdicts, totals, details, strategy.extend_results
-    )
-
-
-def _strategy(setup: Setup, federation: Federation, nodes: dict[str, int]) -> FederatedStrategy:
-    config, roster = setup.config, ClientRegistry(setup.model_dump_json(), {}, nodes)
-    enrol(roster, federation, batch=0)
-    strategy: FederatedStrategy = AlgorithmFile.named(config.algorithm.name).load("strategy")(
-        config, federation.encoding, roster, aggregator_for(config.aggregator)
-    )
-    strategy.summary()
-    return strategy
+    write_results(rounds, outcome)

@@ -19,7 +19,6 @@ from sarto_core.runs.deployment import Submission, refuse_server_paths
 from sarto_core.runs.folder import RunFolder
 from sarto_core.runs.pending_updates import note_offers
 from sarto_core.waiting import is_locked
-from server_app.clients.registration import register_with_cuts
 from server_app.clients.remote import RemoteClients
 from server_app.predicting import ask_sites
 from server_app.run import run_server
@@ -34,7 +33,7 @@ def serve_run(grid: Grid, served: str, run_config: Mapping[str, str]) -> None:
         print(f"Training in {folder.path}", flush=True)
     work: Callable[[Grid, RunFolder], object] = run_server
     if run_config.get("check"):
-        work = partial(_leave_answer, _call_roll)
+        work = partial(_leave_answer, _register)
     elif question := run_config.get("predict"):
         work = partial(_leave_answer, partial(_predict, **json.loads(question)))
     if not run_config.get("submission"):
@@ -84,11 +83,11 @@ def _leave_answer(
     folder.write_results({"status": "finished", **answer})
 
 
-def _call_roll(grid: Grid, config: Config) -> dict[str, Any]:
+def _register(grid: Grid, config: Config) -> dict[str, Any]:
     assert isinstance(config.engine, Deployed)
     setup = Setup(start=uuid.uuid4().hex, config=config)
-    roll, _ = register_with_cuts(RemoteClients(grid, config.engine).register_clients, setup)
-    return {"summaries": {n: own.model_dump(mode="json") for n, own in roll.summaries.items()}}
+    found, _ = RemoteClients(grid, config.engine).register_first(setup)
+    return {"summaries": {n: s.model_dump(mode="json") for n, s in found.summaries.items()}}
 
 
 def _predict(grid: Grid, config: Config, run: str, client: str, file: str) -> dict[str, Any]:

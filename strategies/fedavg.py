@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from sarto_core.bundle import Bundle, Weights
-from strategies.base import Exchange, FederatedStrategy, Round
+from strategies.base import FederatedStrategy, Round, Sum
 
 
 class FedAvg(FederatedStrategy):
@@ -15,11 +15,9 @@ class FedAvg(FederatedStrategy):
         self.state.tensors[self.group] = initial
 
     def round(self, number: int, cohort: Sequence[str]) -> Round:
-        w = self.state.tensors[self.group]
-        updates = yield Exchange(self.deliver(cohort), {name: {self.group: w} for name in cohort})
-        if updates:
-            trained = {name: update.tensors[self.group] for name, update in updates.items()}
-            self.state.tensors[self.group] = self.aggregate(trained, base=w)
+        expect = {self.group: self.state.tensors[self.group]}
+        if total := (yield Sum(self.deliver(cohort), dict.fromkeys(cohort, expect))):
+            self.state.tensors[self.group] = total.mean(self.group)
 
     def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
         return dict.fromkeys(clients, Bundle({self.group: self.state.tensors[self.group]}))

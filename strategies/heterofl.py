@@ -6,7 +6,7 @@ from strategies.fjord import Fjord
 
 
 class HeteroFl(Fjord):
-    weighted = False
+    unweighted = (WEIGHTS,)
 
     def trained_by(self, client: str, sent: Bundle) -> dict[str, Weights]:
         groups = WEIGHTS, statistics_at(self.width_of(client))

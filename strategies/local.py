@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from strategies.base import Exchange, FederatedStrategy, Round
+from strategies.base import FederatedStrategy, Round, Sum
 
 
 class Local(FederatedStrategy):
     def round(self, number: int, cohort: Sequence[str]) -> Round:
-        yield Exchange(self.deliver(cohort), expect={name: {} for name in cohort})
+        yield Sum(self.deliver(cohort), expect={name: {} for name in cohort})

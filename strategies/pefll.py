@@ -11,7 +11,7 @@ import torch
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.methods.pefll import new_encoder
 from sarto_core.seeds import derive_seed
-from strategies.base import Exchange, Round
+from strategies.base import Exchange, Round, Sum
 from strategies.hypernetwork import EMBEDDING
 from strategies.pfedhn import PFedHn
 
@@ -34,9 +34,10 @@ class PeFll(PFedHn):
             asked = {
                 n: Bundle({"encoder": encoder, "embedding": {"step": s}}) for n, s in steps.items()
             }
-            moved = yield Exchange(asked, {name: {"encoder": encoder} for name in asked}, "encode")
-            if encoders := {name: reply.tensors["encoder"] for name, reply in moved.items()}:
-                self.state.tensors["encoder"] = self.aggregate(encoders, encoder)
+            if total := (
+                yield Sum(asked, {name: {"encoder": encoder} for name in asked}, "encode")
+            ):
+                self.state.tensors["encoder"] = total.mean("encoder")
         if number == self.config.rounds:  # also for those who were never sampled
             yield from self._embed(self.roster.training)
 

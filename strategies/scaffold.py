@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from sarto_core.bundle import Bundle, Weights
-from strategies.base import Exchange, Round
+from strategies.base import Round, Sum
 from strategies.fedavg import FedAvg
 
 
@@ -19,18 +19,13 @@ class Scaffold(FedAvg):
         self.state.tensors["control"] = {name: torch.zeros_like(initial[name]) for name in trained}
 
     def round(self, number: int, cohort: Sequence[str]) -> Round:
-        total = sum(map(self.weight, self.roster.rows))
-        kept = self.state.values.get("total", total) / total  # a latecomer's cᵢ is 0
+        rows = sum(map(self.weight, self.roster.rows))
+        kept = self.state.values.get("total", rows) / rows  # a latecomer's cᵢ is 0
         c = {name: kept * tensor for name, tensor in self.state.tensors["control"].items()}
-        self.state.tensors["control"], self.state.values["total"] = c, total
+        self.state.tensors["control"], self.state.values["total"] = c, rows
         w = self.state.tensors["shared"]
         sent, expect = Bundle({"shared": w, "control": c}), {"shared": w, "change": c}
-        updates = yield Exchange(dict.fromkeys(cohort, sent), dict.fromkeys(cohort, expect))
-        if not updates:
-            return
-        trained = {name: update.tensors["shared"] for name, update in updates.items()}
-        changes = {name: update.tensors["change"] for name, update in updates.items()}
-        change = self.aggregate(changes, {name: torch.zeros_like(t) for name, t in c.items()})
-        share = sum(map(self.weight, updates)) / total
-        self.state.tensors["shared"] = self.aggregate(trained, base=w)
-        self.state.tensors["control"] = {n: (c[n] + share * change[n]).nan_to_num() for n in c}
+        if total := (yield Sum(dict.fromkeys(cohort, sent), dict.fromkeys(cohort, expect))):
+            change, share = total.mean("change"), total.weight("change") / rows
+            self.state.tensors["shared"] = total.mean("shared")
+            self.state.tensors["control"] = {n: (c[n] + share * change[n]).nan_to_num() for n in c}

@@ -4,6 +4,7 @@ import copy
 import math
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -12,9 +13,10 @@ from flwr.app import ArrayRecord, ConfigRecord, Message
 from torch import nn
 
 from client_app.client import Client
-from client_app.rounds.local_batchnorm import with_own_norms
+from client_app.rounds.local_batchnorm import with_local_norms
+from client_app.rounds.payloads import as_requested
 from client_app.rounds.train import run_solver
-from client_app.training.trainer import Trainer
+from client_app.training.network import Network
 from sarto.flower.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.config import compose, parse_overrides
@@ -82,24 +84,24 @@ def settings(*overrides):
 class Toy(FederatedDataset):
     """`clients` maps names to training rows, which serve as validation and test rows too."""
 
-    def __init__(self, clients, model, *overrides, encoding=None, device="cpu", folder=Path()):
+    def __init__(self, clients, model, *overrides, encoding=None, device="cpu", folder=None):
         claim_task_identity()
+        self._scratch = TemporaryDirectory()
+        folder = folder or Path(self._scratch.name)
         self.config, self.held = settings(*overrides), clients
         encoding = encoding or schema()
 
         @cache
-        def trainer(width):
-            own = copy.deepcopy(model)
-            own = own if width == 1 else narrow(own, width, example_inputs(encoding))
-            return Trainer(own, encoding, self.config.train, torch.device(device))
+        def network(width):
+            module = copy.deepcopy(model)
+            module = module if width == 1 else narrow(module, width, example_inputs(encoding))
+            return Network(self.config, encoding, module, torch.device(device))
 
-        def trainers(config):
-            return trainer(config.model.width)
+        def learner_for(config, _):
+            return network(config.model.width)
 
         self.clients = {
-            name: Client(
-                name, folder / name, self.config, encoding, self, trainer(1), None, trainers
-            )
+            name: Client(name, folder / name, self.config, encoding, self, network(1), learner_for)
             for name in clients
         }
         self.states = {name: Bundle() for name in clients}
@@ -132,20 +134,21 @@ class Toy(FederatedDataset):
                 )
                 replies = [self._answer(message, tamper) for message in sent]
                 self.strategy.aggregate_train(self.round, deliver(replies))
-                if not self.strategy.in_mid_round:
+                if not self.strategy.dispatcher.exchange:
                     break
         return self
 
     def _answer(self, message, tamper):
         name = self.names[message.metadata.dst_node_id - 10]
         request, received = read_header(message.content, Request), read_payload(message.content)
-        received = with_own_norms(self.clients[name], received, self.states[name])
+        received = with_local_norms(self.clients[name], received, self.states[name])
         receipt, reply = run_solver(
             self.solver(name, received), request, received, self.states[name]
         )
         self.states[name] = Bundle.from_bytes(self.states[name].to_bytes())
         if tamper:
             receipt, reply = tamper(name, receipt, reply.copy()) or (receipt, reply)
+        reply = as_requested(self.clients[name], request, message.content, reply)
         return Message(pack(receipt, encode(reply)), reply_to=message)
 
     def solver(self, name, received=None):
@@ -159,7 +162,7 @@ class Toy(FederatedDataset):
 
     def own(self, name):
         received = self.strategy.deliver([name])[name]
-        received = with_own_norms(self.clients[name], received, self.states[name])
+        received = with_local_norms(self.clients[name], received, self.states[name])
         return next(
             iter(self.solver(name, received).candidates(received, self.states[name]).values())
         )

@@ -17,7 +17,7 @@ import torch
 from client_app.client import Client
 from client_app.rounds.train import run_solver
 from client_app.solvers.fjord import Fjord
-from client_app.training.trainer import Trainer
+from client_app.training.network import Network
 from sarto_core.bundle import Bundle
 from sarto_core.config import compose
 from sarto_core.data.inputs import ImageInputs
@@ -48,9 +48,9 @@ def measure(width: float) -> tuple[int, float, float]:
         random.integers(256, size=(96, 32, 32, 3), dtype=np.uint8), random.integers(10, size=96)
     )
     model = build_model(config.model, schema, 0)
-    trainer = Trainer(model, schema, config.train, torch.device("cpu"))
+    network = Network(config, schema, model, torch.device("cpu"))
     source = SimpleNamespace(rows=lambda *_: Splits(rows, rows, rows))
-    solver = Fjord(Client("a", Path(), config, schema, source, trainer))
+    solver = Fjord(Client("a", Path(), config, schema, source, network, lambda *_: network))
     received = Bundle(
         dict(zip((WEIGHTS, statistics_at(width)), parted(weights_of(model)), strict=True)),
         {"widths": [width], "width": width},

@@ -9,6 +9,7 @@ import numpy as np
 from client_app.client import Client
 from client_app.evaluation.early_stopping import best_of_passes
 from client_app.passes import Pass, Trained
+from client_app.training.network import Network
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.data.baseline_schema import baseline_schema, in_layout_of
 from sarto_core.data.schema import Schema
@@ -16,6 +17,7 @@ from sarto_core.errors import UserError
 from sarto_core.evaluation.results import ClientResult
 from sarto_core.tasks import task_of
 
+_FILE = "alone.safetensors"
 _FEWEST_PASSES = 30
 
 
@@ -34,33 +36,44 @@ def passes_alone(rounds: int, rounds_trained: int) -> int:
 
 def stored_alone(client: Client) -> tuple[Client, Weights]:
     """The model that `train_alone` left, and the client with the schema that it takes."""
-    stored = Bundle.load(client.folder / "alone.safetensors")
+    stored = Bundle.load(client.folder / _FILE)
     if schema := stored.values["plan"].get("schema"):
         client = _with_schema(client, Schema.model_validate(schema))
     return client, stored.tensors["best"]
 
 
 def train_alone(client: Client, rounds_trained: int) -> Alone:
-    passes = passes_alone(client.config.rounds, rounds_trained) + _earlier_passes(client)
-    own = _by_itself(client)
+    """Fit and store the local baseline: a network by passes, and any other model by its learner."""
+    local = _by_itself(client)
+    plan: dict[str, Any] = (
+        {} if local is client else {"schema": local.schema.model_dump(mode="json")}
+    )
+    if isinstance(local.learner, Network):
+        passes = passes_alone(client.config.rounds, rounds_trained) + _earlier_passes(client)
 
-    def step(number: int, weights: Weights, optimizer: Weights) -> Trained:
-        return own.run(Pass(weights, optimizer=optimizer), number, passes)
+        def step(number: int, weights: Weights, optimizer: Weights) -> Trained:
+            return local.run(Pass(weights, optimizer=optimizer), number, passes)
 
-    plan: dict[str, Any] = {"passes": passes}
-    if own is not client:
-        plan["schema"] = own.schema.model_dump(mode="json")
-    weights, outputs = best_of_passes(own, "alone", plan, own.initial, step, prefer_last=True)
-    comparable = task_of(own.schema).convert_outputs(outputs, task_of(client.schema))
-    return Alone(own, weights, client.costs(comparable, client.rows.val.y, outputs))
+        plan["passes"] = passes
+        weights, outputs = best_of_passes(
+            local, "alone", plan, local.initial, step, prefer_last=True
+        )
+    else:
+        if not (path := client.folder / _FILE).exists():
+            client.folder.mkdir(parents=True, exist_ok=True)
+            Bundle({"best": local.learner.fit_alone(local.rows.train)}, {"plan": plan}).save(path)
+        weights = Bundle.load(path).tensors["best"]
+        outputs = local.outputs(weights, local.rows.val)
+    comparable = task_of(local.schema).convert_outputs(outputs, task_of(client.schema))
+    return Alone(local, weights, client.costs(comparable, client.rows.val.y, outputs))
 
 
 def _earlier_passes(client: Client) -> int:
     """With `init` the other models have a head start, which would else show as a gain."""
     if (folder := client.earlier_folder) is None:
         return 0
-    if (folder / "alone.safetensors").is_file():
-        return Bundle.load(folder / "alone.safetensors").values["plan"]["passes"]
+    if (folder / _FILE).is_file():
+        return Bundle.load(folder / _FILE).values["plan"].get("passes", 0)
     if (folder / "verdict.json").is_file():  # that run had no baseline
         return min(ClientResult.load(folder).config.rounds, _FEWEST_PASSES)
     return 0
@@ -78,13 +91,12 @@ def _by_itself(client: Client) -> Client:
 def _with_schema(client: Client, schema: Schema) -> Client:
     if schema == client.schema:
         return client
-    trainer = client.trainer
+    learner = client.learner
     same_inputs = schema.inputs.shape == client.schema.inputs.shape
-    if not same_inputs or schema.class_weights != client.schema.class_weights:
-        assert client.trainer_for is not None
-        trainer = client.trainer_for(client.config, schema)
-    own = replace(client, schema=schema, trainer=trainer)
-    if trainer.body is not None and schema.inputs != client.schema.inputs:
-        # A frozen body's features of these inputs are stored apart from those of the run's.
-        own.rows = replace(own, folder=client.folder / "alone").rows
-    return own
+    same_loss = schema.class_weights == client.schema.class_weights
+    if not (same_inputs and same_loss and isinstance(learner, Network)):
+        learner = client.learner_for(client.config, schema)
+    local = replace(client, schema=schema, learner=learner)
+    if schema.inputs != client.schema.inputs:  # what a learner caches of them is kept apart
+        local.rows = replace(local, folder=client.folder / "alone").rows
+    return local

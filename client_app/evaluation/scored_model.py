@@ -7,9 +7,9 @@ import numpy as np
 from client_app.client import Client
 from client_app.saved_model import FinalModel
 from sarto_core.bundle import Weights
+from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
-from sarto_core.models import weights_of
 from sarto_core.tasks import task_of
 from sarto_core.tasks.base import Predictions, Scores
 
@@ -53,9 +53,11 @@ class ScoredModel:
 
     def model(self) -> FinalModel:
         client = self.client
-        body = {} if client.trainer.body is None else weights_of(client.trainer.body)
+        reference = AlgorithmFile.named(client.config.algorithm.name).learner_reference
         return FinalModel(
-            client.name, client.config, client.schema, self.weights, self.calibration, body
+            *(client.name, client.config, client.schema, self.weights, self.calibration),
+            body=client.learner.fixed(),
+            learner_reference=reference,
         )
 
     def _scores(self, outputs: np.ndarray, y: np.ndarray) -> Scores:

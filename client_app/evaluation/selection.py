@@ -16,8 +16,8 @@ from sarto_core.evaluation.intervals import calibration_bins, gain_between
 from sarto_core.evaluation.results import (
     Choice,
     ClientResult,
-    Comparison,
     FinalEvaluation,
+    Gaps,
     Role,
     Validation,
 )
@@ -29,7 +29,7 @@ from sarto_core.tasks import goodness
 _VARIANT = "federated:"
 
 
-def validate(solver: Solver, received: Bundle, state: Bundle) -> Validation:
+def validate(solver: Solver, request: Request, received: Bundle, state: Bundle) -> Validation:
     """A point on the learning curves. Of several candidates, the one with the least loss counts."""
     client, shared = solver.client, received.tensors.get("shared")
     candidates = list(solver.candidates(received, state).values())
@@ -41,15 +41,13 @@ def validate(solver: Solver, received: Bundle, state: Bundle) -> Validation:
     return Validation(scores={"federated": best, "global": scores[id(shared)]})
 
 
-def compare(solver: Solver, request: Request, received: Bundle, state: Bundle) -> Comparison:
-    """Under DP the client still trains alone now, but its gaps stay at home."""
+def compare(solver: Solver, request: Request, received: Bundle, state: Bundle) -> Gaps:
+    """Fit the local baseline, and compare each candidate with it on validation rows."""
     _, gaps = _contest(solver, request, received, state)
-    if solver.client.config.private:
-        return Comparison(gaps={})
-    return Comparison(gaps=lie(gaps) if is_hostile(solver.client, request) else gaps)
+    return Gaps(gaps=lie(gaps) if is_hostile(solver.client, request) else gaps)
 
 
-def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) -> FinalEvaluation:
+def select(solver: Solver, request: Request, received: Bundle, state: Bundle) -> FinalEvaluation:
     """Choose on validation rows, store the choice, and only then look at the test rows."""
     client = solver.client
     contenders, gaps = _contest(solver, request, received, state)
@@ -86,7 +84,7 @@ def decide(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
         **extra.scores,
     )
     _keep(client, verdict)
-    return disclosed(client, verdict)
+    return verdict
 
 
 def store_final(final: ScoredModel, federated: ScoredModel) -> None:
@@ -97,12 +95,6 @@ def store_final(final: ScoredModel, federated: ScoredModel) -> None:
     else:
         federated.model().save(folder, START_FILE)
     final.model().save(folder)
-
-
-def disclosed(client: Client, verdict: FinalEvaluation) -> FinalEvaluation:
-    if client.config.private:
-        return verdict.model_copy(update={"digest": None, "threshold": None, "calibration": []})
-    return verdict
 
 
 def _spent(client: Client) -> Spent | None:

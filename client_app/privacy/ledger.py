@@ -22,7 +22,7 @@ _SUMMARY = " summary"
 
 
 @dataclass(frozen=True)
-class Release:
+class PlannedPass:
     """A private pass that a solver asks for."""
 
     key: str
@@ -50,7 +50,7 @@ class Ledger:
     """What the run's row count cost. It is a part of the run's budget."""
 
     def release(
-        self, asked: Release, privacy: DpSgd, train: Callable[[Mechanism], Trained]
+        self, asked: PlannedPass, privacy: DpSgd, train: Callable[[Mechanism], Trained]
     ) -> Trained | None:
         """The pass's result, on the disk with its cost before it is returned. `None` at the budget."""
         with self._open() as book:

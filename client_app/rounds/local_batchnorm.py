@@ -11,7 +11,7 @@ from sarto_core.models.parts import batchnorm_tensors
 _KEPT = "local batchnorm"
 
 
-def with_own_norms(client: Client, received: Bundle, state: Bundle) -> Bundle:
+def with_local_norms(client: Client, received: Bundle, state: Bundle) -> Bundle:
     if not client.config.model.local_batchnorm:
         return received
     names, start = batchnorm_tensors(client.trainer.model), client.own_start(client.initial)
@@ -23,7 +23,7 @@ def with_own_norms(client: Client, received: Bundle, state: Bundle) -> Bundle:
     return Bundle(groups, received.values)
 
 
-def keep_own_norms(client: Client, reply: Bundle, state: Bundle) -> Bundle:
+def keep_local_norms(client: Client, reply: Bundle, state: Bundle) -> Bundle:
     if not client.config.model.local_batchnorm:
         return reply
     names, sent = batchnorm_tensors(client.trainer.model), Bundle(values=reply.values)

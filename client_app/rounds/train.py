@@ -6,7 +6,7 @@ from statistics import fmean
 from client_app.client import Client
 from client_app.passes import Pass, Trained
 from client_app.rounds.attacks import corrupt, is_hostile, poisoned_rows
-from client_app.rounds.local_batchnorm import keep_own_norms
+from client_app.rounds.local_batchnorm import keep_local_norms
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle
 from sarto_core.data.rows import Rows
@@ -42,7 +42,7 @@ def run_solver(
     receipt = _receipt(solver, request, done)
     if receipt.declined:
         return receipt, Bundle()
-    reply = keep_own_norms(client, reply, state)
+    reply = keep_local_norms(client, reply, state)
     return receipt, corrupt(client, request, received, reply) if hostile else reply
 
 
@@ -64,7 +64,7 @@ def _receipt(solver: Solver, request: Request, done: list[tuple[Pass, Trained]])
         declined = "its privacy budget is spent"
     elif any(trained.diverged for trained in leaving):
         declined = "its training diverged"
-    if solver.client.config.private:  # the rest comes from the rows, without noise
+    if solver.client.config.private:  # the gate would keep the rest, so it is not computed
         return TrainResult(state_version=request.state_version, declined=declined)
     losses = [trained.loss for _, trained in done if trained.steps and not trained.diverged]
     all_diverged = bool(done) and all(trained.diverged for _, trained in done)

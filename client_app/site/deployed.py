@@ -1,57 +1,53 @@
 """A real site: one client, whose own folder and policy say what it reads and keeps."""
 
 import logging
-from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
 
 from flwr.app import Context
-from pydantic import BaseModel
 
-from client_app.client import Client
-from client_app.policy import Policy, permitted, withheld_groups
+from client_app.gate import Gate
+from client_app.policy import Policy, known_as
 from client_app.privacy.ledger import Ledger
 from client_app.saved_model import FILE as MODEL_FILE
-from client_app.site.gate import disclosed
-from client_app.site.private_registration import FILE as ROLL_CALL_FILE
+from client_app.site.private_registration import FILE as REGISTRATION_FILE
 from client_app.site.simulated import Site
 from client_app.solvers.base import SiteTable
-from client_app.training.trainer import Trainer
 from sarto_core.config import Config
-from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.rows import FederatedDataset, Splits
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.sources import open_dataset, open_site_dataset
 from sarto_core.errors import UserError, suggest
 from sarto_core.evaluation.results import ClientResult
 from sarto_core.evaluation.summary import ResultSummary
+from sarto_core.learners import Learner
 from sarto_core.names import printable
-from sarto_core.protocol.messages import ClientInfo, Request, Setup
+from sarto_core.protocol.messages import ClientInfo, Setup
 from sarto_core.report import write_client_report
 from sarto_core.storage import flush, read_json, write_json
 
 log = logging.getLogger("sarto")
-SITE = "site"
-"""The key of a node's config that names the folder of `sarto join`."""
 
 
 class DeployedSite(Site):
     durable = True
 
-    def __init__(self, setup: Setup, policy: Policy, folder: Path) -> None:
-        super().__init__(setup.model_copy(update={"config": permitted(setup, policy, folder)}))
-        self._policy, self._folder = policy, folder
+    def __init__(self, gate: Gate) -> None:
+        super().__init__(gate)
+        assert gate.folder is not None
+        self._policy, self._folder = gate.policy, gate.folder
+        self._withheld = gate.rules.withheld_groups
+        self._check_width(self.solver_type.least_width(self.config))
 
     @cached_property
     def source(self) -> FederatedDataset:
-        roll_call = Setup(start=self._setup.start, config=self.config)
-        return _source(roll_call.model_dump_json(), self._policy.model_dump_json())
+        setup = Setup(start=self._setup.start, config=self.config)
+        return _source(setup.model_dump_json(), self._policy.model_dump_json())
 
     def name(self, context: Context) -> str:
         return self._policy.name
 
-    def presence(self, context: Context) -> ClientInfo:
+    def client_info(self, context: Context) -> ClientInfo:
         policy = self._policy
         if self._setup.data_schema is not None:  # a latecomer's rows must fit what was agreed
             self.source.rows(policy.name, self._setup.data_schema)
@@ -59,32 +55,17 @@ class DeployedSite(Site):
         if self.config.out:
             flush(Path(self.config.out).parent)
         notes = [f"{policy.name} {why}." for why in self._withheld.values()]
-        summary = summary.model_copy(update={"warnings": [*summary.warnings, *notes]})
-        return ClientInfo(name=policy.name, summary=summary, max_width=policy.max_width)
-
-    def client(
-        self,
-        context: Context,
-        model: Mapping[str, Any] | None = None,
-        encoding: Schema | None = None,
-    ) -> Client:
-        client = super().client(context, model, encoding)
-        client.withheld = frozenset(self._withheld)
-        return client
+        return ClientInfo(
+            name=policy.name, summary=summary, max_width=policy.max_width, notes=notes
+        )
 
     def ledger(self, name: str) -> Ledger:
         """One for all the runs at this site."""
         run = Path(self.config.out or "check").name
         return Ledger(self._folder, run, most_epsilon=self._policy.max_epsilon)
 
-    def vet(self, request: Request) -> None:
-        if self._policy.name in request.attackers and not self._policy.allow_attacks:
-            raise UserError(
-                "The run casts this site as an attacker. Start it with --allow-attacks."
-            )
-
     def folders(self, name: str) -> tuple[Path, Path | None]:
-        answered = Path(self.config.out or "", ROLL_CALL_FILE)
+        answered = Path(self.config.out or "", REGISTRATION_FILE)
         if not self.config.out or not answered.exists():
             raise UserError(
                 "This site's --dir has no record of the run. Give it the earlier --dir."
@@ -109,46 +90,40 @@ class DeployedSite(Site):
             raise UserError(f"its --new-rows folder has no file {name}. Put it there.")
         return SiteTable(run, files[name], Secret.read(policy.secret))
 
-    def disclose(self, header: BaseModel) -> BaseModel:
-        return disclosed(header, self._policy)
-
     def conclude(self, folder: Path) -> None:
         headline = ResultSummary(ClientResult.load(folder).as_results()).headline
         log.info("%s Report: %s", printable(headline), write_client_report(folder))
 
-    def _trainer(self, config: Config, schema: Schema, owner: str) -> Trainer:
+    def _learner(self, usual: Schema, owner: str, config: Config, schema: Schema) -> Learner:
         """Every model is built here, also those whose settings a solver took from a message."""
-        if config.model.width > self._policy.max_width:
+        self._check_width(config.model.width)
+        return super()._learner(usual, owner, config, schema)
+
+    def _check_width(self, width: float) -> None:
+        if width > self._policy.max_width:
+            trains = "the whole model" if width == 1 else f"no width below {width:g}"
             raise UserError(
-                f"The run asks for width {config.model.width:g}, and this site has --max-width "
-                f"{self._policy.max_width:g}."
+                f"algorithm={known_as(self.config.algorithm.name)} trains {trains}, and this site "
+                f"has --max-width {self._policy.max_width:g}. Choose an algorithm whose "
+                "algorithm.widths go as low, such as fjord, or drop that flag."
             )
-        return super()._trainer(config, schema, owner)
 
     def _register(self) -> Summary:
         """Note the run's rows in its folder, and give what the server may know of them."""
-        own = sent = self._summary.fingerprint
-        if (
-            not self._policy.share_labels
-        ):  # of a table of few values, counts could be guessed from it
-            sent = self.ledger(self._policy.name).seal(own)
+        exact = sent = self._summary.fingerprint
+        if not self._policy.share_labels:  # the counts of a simple table could be guessed from it
+            sent = self.ledger(self._policy.name).seal(exact)
         if self.config.out:
-            (path := Path(self.config.out, ROLL_CALL_FILE)).parent.mkdir(
-                parents=True, exist_ok=True
-            )
-            if path.exists() and (before := read_json(path))["fingerprint"] == own:
-                sent = before.get("sent_fingerprint", own)  # whatever the flags were then
-            write_json(path, {"fingerprint": own, "sent_fingerprint": sent})
-        labels = self._summary.labels if self._policy.share_labels else None
-        return self._summary.model_copy(update={"fingerprint": sent, "labels": labels})
+            path = Path(self.config.out, REGISTRATION_FILE)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if path.exists() and (before := read_json(path))["fingerprint"] == exact:
+                sent = before.get("sent_fingerprint", exact)  # whatever the flags were then
+            write_json(path, {"fingerprint": exact, "sent_fingerprint": sent})
+        return self._summary.model_copy(update={"fingerprint": sent})
 
     def _check_rows(self, record: Path) -> None:
         if read_json(record)["fingerprint"] != self._summary.fingerprint:
             raise UserError("This site's data has changed since the run began. Restore it.")
-
-    @cached_property
-    def _withheld(self) -> dict[str, str]:
-        return withheld_groups(AlgorithmFile.named(self.config.algorithm.name), self._policy)
 
     @cached_property
     def _summary(self) -> Summary:

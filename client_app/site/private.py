@@ -5,25 +5,25 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from flwr.app import Context
+from pydantic import BaseModel
 
 from client_app.client import Client
+from client_app.gate import Gate
 from client_app.passes import Pass
-from client_app.policy import Policy
 from client_app.privacy.ledger import Ledger
 from client_app.privacy.steps import Mechanism
 from client_app.site.deployed import DeployedSite
-from client_app.site.gate import blank
 from client_app.site.private_registration import Registration, private_summary, register
 from client_app.solvers.base import SiteTable
 from client_app.training.trainer import Trainer
 from sarto_core.config.defences import DpSgd
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
-from sarto_core.evaluation.results import Validation
-from sarto_core.protocol.messages import Header, Setup
+from sarto_core.evaluation.results import FinalEvaluation, UpdateResponse, Validation
+from sarto_core.protocol.messages import ClientInfo
 
 log = logging.getLogger("sarto")
 
@@ -31,8 +31,8 @@ log = logging.getLogger("sarto")
 class PrivateSite(DeployedSite):
     """Its row count is noised, and its scores, its choices and the faults in its rows stay at home."""
 
-    def __init__(self, setup: Setup, policy: Policy, folder: Path) -> None:
-        super().__init__(setup, policy, folder)
+    def __init__(self, gate: Gate) -> None:
+        super().__init__(gate)
         self._tried: set[Trainer] = set()
 
     def ledger(self, name: str) -> Ledger:
@@ -42,9 +42,9 @@ class PrivateSite(DeployedSite):
         self,
         context: Context,
         model: Mapping[str, Any] | None = None,
-        encoding: Schema | None = None,
+        data_schema: Schema | None = None,
     ) -> Client:
-        if encoding is not None:
+        if data_schema is not None:
             raise UserError(
                 "Under privacy=dp_sgd all clients share one schema. Choose another algorithm."
             )
@@ -55,7 +55,13 @@ class PrivateSite(DeployedSite):
             self._tried.add(client.trainer)
         return client
 
-    def evaluate(self, kind: type[Header], work: Callable[[], Header]) -> Header:
+    def client_info(self, context: Context) -> ClientInfo:
+        info = super().client_info(context)
+        if self._registration.noise is None and not self.ledger(info.name).sampling_rate():
+            info.notes.append(f"{info.name} has too little privacy budget left to count its rows.")
+        return info
+
+    def evaluate(self, kind: type[BaseModel], work: Callable[[], BaseModel]) -> BaseModel:
         if self._policy.share_scores:
             return work()
         try:
@@ -65,7 +71,10 @@ class PrivateSite(DeployedSite):
             log.exception("Could not evaluate the run's models. The server is not told.")
         assert isinstance(self.config.privacy, DpSgd)
         spent = self.ledger(self._policy.name).spent(self.config.privacy.delta)
-        return cast(Header, blank(kind, spent))
+        evaluation = FinalEvaluation.model_validate({"privacy": spent})
+        if kind is UpdateResponse:
+            return UpdateResponse(verdict=evaluation)
+        return evaluation if kind is FinalEvaluation else kind()
 
     def new_rows(self, name: str) -> SiteTable:
         raise UserError(
@@ -73,12 +82,7 @@ class PrivateSite(DeployedSite):
         )
 
     def _register(self) -> Summary:
-        summary = private_summary(self._summary, self._registration, self.config)
-        if self._registration.noise is None and not self.ledger(self._policy.name).sampling_rate():
-            summary.warnings.append(
-                f"{self._policy.name} has too little privacy budget left to count its rows."
-            )
-        return summary
+        return private_summary(self._summary, self._registration, self.config)
 
     def _check_rows(self, record: Path) -> None:
         """Changed rows are no reason to refuse: see `register`."""

@@ -53,12 +53,6 @@ class Registration(Section):
         return RowCounts(**{key: math.ceil(self.count * share) for key, share in shares.items()})
 
 
-def protect(summary: Summary, ledger: Ledger) -> Summary:
-    """Take label counts and warnings out of a simulated client's summary, and seal its fingerprint."""
-    sealed = ledger.seal(summary.fingerprint)
-    return summary.model_copy(update={"labels": None, "warnings": [], "fingerprint": sealed})
-
-
 def private_summary(exact: Summary, registration: Registration, config: Config) -> Summary:
     """Build a real site's summary from what does not depend on its rows, and the noised count."""
     kept = ("kind", "inputs", "classes", "values")

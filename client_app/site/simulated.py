@@ -1,6 +1,6 @@
 """From a Flower node and a run's setup, to the client that the node stands for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -10,21 +10,22 @@ from flwr.app import Context
 from pydantic import BaseModel
 
 from client_app.client import Client
+from client_app.gate import Gate
 from client_app.privacy.ledger import Ledger
-from client_app.site.private_registration import protect
-from client_app.solvers.base import Solver
+from client_app.solvers.base import SiteTable, Solver
 from client_app.training.device import find_device
 from client_app.training.device_cache import HeldSource
-from client_app.training.trainer import Trainer
+from client_app.training.network import Network
 from sarto_core.config import Config
-from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.rows import FederatedDataset
 from sarto_core.data.schema import Schema
 from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
+from sarto_core.learners import Learner
 from sarto_core.models import build_model
-from sarto_core.protocol.messages import ClientInfo, Header, Request, Setup
+from sarto_core.protocol.messages import ClientInfo, Setup
 from sarto_core.runs.folder import RunFolder
+from sarto_core.user_code import resolve
 
 
 class Site:
@@ -33,11 +34,11 @@ class Site:
     durable = False
     """State is flushed before a reply. In a simulation the server does that, at its checkpoints."""
 
-    def __init__(self, setup: Setup) -> None:
-        self.config = setup.config
-        self._setup = setup
-        self._trainers: dict[str, Trainer] = {}
-        self._passing_trainers = WeakValueDictionary[str, Trainer]()
+    def __init__(self, gate: Gate) -> None:
+        self.gate, self._setup, self.config = gate, gate.setup, gate.setup.config
+        self._algorithm = gate.rules.algorithm
+        self._learners: dict[str, Learner] = {}
+        self._passing_learners = WeakValueDictionary[str, Learner]()
         self._clients_folder = lru_cache(1024)(RunFolder(str(self.config.out)).client)
 
     @cached_property
@@ -46,7 +47,7 @@ class Site:
 
     @cached_property
     def solver_type(self) -> type[Solver]:
-        return AlgorithmFile.named(self.config.algorithm.name).load("solver")
+        return self._algorithm.load("solver")
 
     def name(self, context: Context) -> str:
         names, nodes = self.source.names, int(context.node_config["num-partitions"])
@@ -57,30 +58,28 @@ class Site:
             )
         return names[int(context.node_config["partition-id"])]
 
-    def presence(self, context: Context) -> ClientInfo:
+    def client_info(self, context: Context) -> ClientInfo:
         name = self.name(context)
         summary = self.source.summary(name)
         if self.config.private:
-            summary = protect(summary, self.ledger(name))
+            sealed = self.ledger(name).seal(summary.fingerprint)
+            summary = summary.model_copy(update={"fingerprint": sealed})
         return ClientInfo(name=name, summary=summary)
 
     def ledger(self, name: str) -> Ledger:
         folder, earlier = self.folders(name)
         return Ledger(folder, "run", earlier)
 
-    def vet(self, request: Request) -> None:
-        """Raises `UserError` for a request that the client will not answer."""
-
     def folders(self, name: str) -> tuple[Path, Path | None]:
         """The client's folder, and the one that it had in the run that `init` names."""
         init = self.config.init
         return self._clients_folder(name), RunFolder(init).client(name) if init else None
 
-    def disclose(self, header: BaseModel) -> BaseModel:
-        """As much of a reply as the server is told."""
-        return header
+    def new_rows(self, name: str) -> SiteTable:
+        """Find the table of new rows that the server asks about."""
+        raise UserError("Only a real site is asked about new rows. Give `sarto predict` the files.")
 
-    def evaluate(self, kind: type[Header], work: Callable[[], Header]) -> Header:
+    def evaluate(self, kind: type[BaseModel], work: Callable[[], BaseModel]) -> BaseModel:
         """Score or choose models by `work`, and give the reply, which is of type `kind`."""
         return work()
 
@@ -91,47 +90,53 @@ class Site:
         self,
         context: Context,
         model: Mapping[str, Any] | None = None,
-        encoding: Schema | None = None,
+        data_schema: Schema | None = None,
     ) -> Client:
-        schema = encoding or self._setup.data_schema
+        schema = data_schema or self._setup.data_schema
         assert schema is not None, "the roll call comes first"
         name = self.name(context)
         schema = self.source.local_schema(name, schema)
         config, (folder, earlier) = self.config.for_client(name), self.folders(name)
         config = config.with_model(**model) if model else config
-        trainers = partial(self._trainer, schema=schema, owner=name if encoding else "")
-        trainer = trainers(config)
-        source = self.source if trainer.device.type == "cpu" else self._held_source
-        client = Client(name, folder, config, schema, source, trainer, earlier, trainers)
-        client.ledger, client.trainer_for = self.ledger(name), self._passing_trainer
+        learner_for = partial(self._learner, schema, name if data_schema else "")
+        learner = learner_for(config, schema)
+        on_a_gpu = isinstance(learner, Network) and learner.trainer.device.type != "cpu"
+        source = self._cached_source if on_a_gpu else self.source
+        client = Client(name, folder, config, schema, source, learner, learner_for, earlier)
+        client.ledger, client.withheld = (
+            self.ledger(name),
+            frozenset(self.gate.rules.withheld_groups),
+        )
         return client
 
     @cached_property
-    def _held_source(self) -> FederatedDataset:
+    def _cached_source(self) -> FederatedDataset:
         return HeldSource(self.source)
 
-    def _trainer(self, config: Config, schema: Schema, owner: str) -> Trainer:
-        """One for each architecture, and for each `owner` of a schema."""
-        key = config.model.model_dump_json() + owner
-        if key not in self._trainers:
-            self._trainers[key] = _new_trainer(config, schema)
-        return self._trainers[key]
+    def _learner(self, usual: Schema, owner: str, config: Config, schema: Schema) -> Learner:
+        """Clients that share a network can be vectorised, so one is kept for each architecture.
 
-    def _passing_trainer(self, config: Config, schema: Schema) -> Trainer:
-        """A trainer that lasts while it is used. Clients that share one can train in a stack."""
-        key = f"{config.model.model_dump_json()} {schema.inputs.shape} {schema.class_weights}"
-        trainer = self._passing_trainers.get(key) or _new_trainer(config, schema)
-        return self._passing_trainers.setdefault(key, trainer)
-
-
-def _new_trainer(config: Config, schema: Schema) -> Trainer:
-    model = build_model(config.model, schema, config.seed)
-    return Trainer(model, schema, config.train, find_device(config.device), config.precision)
-
-
-@lru_cache(maxsize=1)
-def site_for(setup: str) -> Site:
-    return Site(Setup.model_validate_json(setup))
+        One for a schema that is not the client's `usual` one lasts only while it is used.
+        """
+        if not self._algorithm.trains_networks:
+            reference = self._algorithm.learner_reference
+            return (resolve(reference, "learner") if reference else Learner)(config, schema)
+        key = config.model.model_dump_json()
+        kept: MutableMapping[str, Learner]
+        if schema is usual:
+            kept, key = self._learners, key + owner
+        else:
+            kept, key = (
+                self._passing_learners,
+                f"{key} {schema.inputs.shape} {schema.class_weights}",
+            )
+        if (learner := kept.get(key)) is None:
+            module, device = (
+                build_model(config.model, schema, config.seed),
+                find_device(config.device),
+            )
+            learner = kept[key] = Network(config, schema, module, device, config.precision)
+        return learner
 
 
 @lru_cache(maxsize=1)

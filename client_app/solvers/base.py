@@ -11,6 +11,7 @@ from client_app.client import Client
 from client_app.evaluation.scored_model import ScoredModel
 from client_app.passes import Pass, Trained
 from sarto_core.bundle import Bundle, Weights
+from sarto_core.config import Config
 from sarto_core.errors import UserError
 from sarto_core.evaluation.results import ScoreTable
 
@@ -55,14 +56,18 @@ class Solver(ABC):
         """Put numbers here, and the history has their means over the clients."""
 
     @abstractmethod
-    def train(self, received: Bundle, state: Bundle) -> Work: ...
+    def train(self, received: Bundle, state: Bundle) -> Work | Bundle:
+        """Answer one exchange: yield passes and then return the reply, or return it at once."""
 
-    @abstractmethod
     def candidates(self, received: Bundle, state: Bundle) -> dict[str, Weights]:
         """The models from which validation rows pick the `federated` one; without any, the first.
 
         `received` is what the strategy's `deliver` gave. The client may never have trained.
         """
+        raise UserError(
+            f"{type(self).__name__} has no `candidates`. Define it or, if the method makes no "
+            "model, write `learner: none` in its file."
+        )
 
     def offers(self, received: Bundle, state: Bundle, variant: str) -> list[Weights]:
         """What an earlier client may take after a later batch. `variant` is the one that it chose."""
@@ -73,6 +78,11 @@ class Solver(ABC):
     def model_settings(cls, received: Bundle) -> dict[str, Any]:
         """Give the `model.*` settings in which the client differs from the run, for one message."""
         return {}
+
+    @classmethod
+    def least_width(cls, config: Config) -> float:
+        """Give the smallest `model.width` with which a client can take part."""
+        return config.model.width
 
     def prepare(self, received: Bundle) -> None:  # noqa: B027
         """Set up `self.client` from a message, before anything is trained or scored."""

@@ -1,6 +1,5 @@
 """FedSelect's client. Every few rounds, the shared entries that its training moved most become its own."""
 
-import numpy as np
 import torch
 
 from client_app.passes import Pass
@@ -28,8 +27,7 @@ class FedSelect(Solver):
             w[n].numel() for n in names
         )
         shared = trained.weights | {n: w[n].where(personal[n], trained.weights[n]) for n in names}
-        bits = {n: torch.from_numpy(np.packbits(mask.numpy())) for n, mask in personal.items()}
-        return Bundle({"common": shared, "personal": bits})
+        return Bundle({"common": shared, "sharing": {n: ~mask for n, mask in personal.items()}})
 
     def candidates(self, received: Bundle, state: Bundle) -> dict[str, Weights]:
         return {"own entries": self._joined(received, state)}

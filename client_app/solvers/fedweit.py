@@ -12,7 +12,7 @@ from client_app.solvers.base import Solver, Work
 from client_app.training.optimizers import clip_gradients, learning_rate
 from sarto_core.bundle import Bundle, Weights, is_finite
 from sarto_core.methods.fedweit import spread, thinned
-from sarto_core.methods.masks import along
+from sarto_core.methods.pfeddsh.masks import along
 from sarto_core.models.parts import call_with
 
 _OPEN = 3.0

@@ -6,6 +6,7 @@ from client_app.client import Client
 from client_app.evaluation.scored_model import ScoredModel
 from client_app.solvers.base import ExtraResults, Solver
 from sarto_core.bundle import Bundle, Weights
+from sarto_core.config import Config
 from sarto_core.methods.widths import WEIGHTS, label, parted, slice_file, statistics_at
 from sarto_core.models.slicing import cut, shapes_of
 
@@ -18,6 +19,10 @@ class NestedSolver(Solver):
     @classmethod
     def model_settings(cls, received: Bundle) -> dict[str, Any]:
         return {"width": received.values["width"]}
+
+    @classmethod
+    def least_width(cls, config: Config) -> float:
+        return min(config.algorithm.settings["widths"])
 
     def candidates(self, received: Bundle, state: Bundle) -> dict[str, Weights]:
         return {f"width={self.width:g}": self.own_slice(received)}

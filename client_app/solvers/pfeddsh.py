@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from client_app.passes import Batch, Correction, Pass
 from client_app.solvers.base import Solver, Work
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.methods.masks import along, folded, frozen, links_of
+from sarto_core.methods.pfeddsh.masks import along, folded, frozen, links_of
 
 
 class PFedDsh(Solver):

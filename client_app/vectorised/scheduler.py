@@ -17,6 +17,7 @@ from client_app.training.device import computing, find_device
 from client_app.training.stacked_layers import stacked_layers
 from client_app.vectorised.jobs import Job, in_stacks
 from client_app.vectorised.step import train_stack
+from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.models import build_model, trained_part
 from sarto_core.protocol.messages import Setup
 
@@ -42,6 +43,7 @@ def most_together(setup: str) -> int:
     config = parsed.config
     if (
         config.threads != "auto"
+        or not AlgorithmFile.named(config.algorithm.name).trains_networks
         or config.deadline
         or config.clients
         or parsed.data_schema.per_client
@@ -54,7 +56,7 @@ def most_together(setup: str) -> int:
     return min(_MOST_CLIENTS, _MOST_PARAMETERS // count)
 
 
-def is_gathered() -> bool:
+def is_scheduled() -> bool:
     return _wait.get() is not None
 
 

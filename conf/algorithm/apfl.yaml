@@ -1,6 +1,8 @@
 name: apfl
 about: Each client predicts with a learned mix of its own model and the shared one
 server_holds: each client's update of the shared model; never a personal model
+sends:
+  shared: model_update
 private: true
 strategy:
   _target_: strategies.fedavg.FedAvg

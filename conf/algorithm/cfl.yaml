@@ -1,6 +1,8 @@
 name: cfl
 about: FedAvg that splits into clusters where clients' updates pull apart
 server_holds: each client's update of its cluster's model
+sends:
+  model: model_update
 strategy:
   _target_: strategies.cfl.Cfl
 solver:

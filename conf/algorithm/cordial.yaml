@@ -1,6 +1,12 @@
 name: cordial
 about: Clients see the same rows from different sides, and exchange only small embeddings
 server_holds: each client's embeddings of the rows and the hashes of their keys, and no weights
+sends:
+  keys: row_keys
+  embeddings: [row_outputs, label_counts]
+  rows: [row_keys, row_outputs, label_counts]
+  uses_peers: model_choice
+  calibration: model_update
 reveals:
   labels: {how: a row's embedding is close to its label}
 strategy:

@@ -1,6 +1,8 @@
 name: ditto
 about: A personal model for each client, pulled toward FedAvg's shared one
 server_holds: each client's update of the shared model; never a personal model
+sends:
+  shared: model_update
 private: true
 strategy:
   _target_: strategies.ditto.Ditto

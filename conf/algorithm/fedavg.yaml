@@ -1,6 +1,8 @@
 name: fedavg
 about: One shared model, the mean of the clients' local training
 server_holds: each client's update of the shared model
+sends:
+  shared: model_update
 private: true
 strategy:
   _target_: strategies.fedavg.FedAvg

@@ -1,6 +1,8 @@
 name: feddistill
 about: Only each class's mean prediction travels, so clients may differ in architecture
 server_holds: each client's mean prediction for each of its classes, and no weights
+sends:
+  own: [label_counts, scores]
 reveals:
   labels: {how: a client's table shows which classes have no rows}
   scores: {how: a client's mean prediction for a class is its score on that class}

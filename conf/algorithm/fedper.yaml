@@ -1,6 +1,8 @@
 name: fedper
 about: A shared body, and a head for each client; both train together
 server_holds: each client's update of the shared body; never a head
+sends:
+  body: model_update
 private: true
 strategy:
   _target_: strategies.fedper.FedPer

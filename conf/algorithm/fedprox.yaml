@@ -1,6 +1,8 @@
 name: fedprox
 about: FedAvg with local steps held near the shared model; slow clients send partial work
 server_holds: each client's update of the shared model
+sends:
+  shared: model_update
 private: true
 strategy:
   _target_: strategies.fedprox.FedProx

@@ -1,6 +1,9 @@
 name: fedweit
 about: A shared base, a sparse part of each client's own, and attention to others' parts
 server_holds: each client's update of the base, and its sparse part, which some other clients get too
+sends:
+  base: model_update
+  sparse: model_update
 strategy:
   _target_: strategies.fedweit.FedWeIt
 solver:

@@ -1,6 +1,8 @@
 name: finetune
 about: FedAvg, and then each client tunes the shared model on its own rows
 server_holds: each client's update of the shared model
+sends:
+  shared: model_update
 private: true
 strategy:
   _target_: strategies.fedavg.FedAvg

@@ -1,6 +1,9 @@
 name: fjord
 about: One nested model for small and large devices, by ordered dropout
 server_holds: each client's update of its slice of the model
+sends:
+  weights: model_update
+  statistics *: model_update
 strategy:
   _target_: strategies.fjord.Fjord
 solver:

@@ -1,6 +1,8 @@
 name: ifca
 about: k shared models; each client trains the one that fits its rows best
 server_holds: each client's update of the model that it chose
+sends:
+  model *: model_update
 strategy:
   _target_: strategies.ifca.Ifca
 solver:

@@ -1,6 +1,10 @@
 name: pefll
 about: A hypernetwork generates each client's model from an encoding of its rows
 server_holds: each client's model, and the mean encoding of its rows
+sends:
+  model: model_update
+  encoder: model_update
+  embedding: [label_counts, feature_statistics]
 reveals:
   labels: {how: a client's embedding is a mean over its labels}
 strategy:

@@ -1,11 +1,17 @@
 name: pfeddsh
 about: New clients join without harm to earlier ones, by frozen channels and replay
 server_holds: each client's model and class shares, and synthetic images made from the models
+sends:
+  model: model_update
+  gate gradients: model_update
 strategy:
   _target_: strategies.pfeddsh.PFedDsh
 solver:
   _target_: client_app.solvers.pfeddsh.PFedDsh
 
+report_sections:
+  - sarto_core.methods.pfeddsh.report.capacity
+  - sarto_core.methods.pfeddsh.report.synthetic_images
 rank: 16
 rate: 0.5
 claim: 0.6

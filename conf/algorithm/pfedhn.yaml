@@ -1,6 +1,8 @@
 name: pfedhn
 about: A hypernetwork on the server generates each client's model
 server_holds: each client's model, and its class shares
+sends:
+  model: model_update
 strategy:
   _target_: strategies.pfedhn.PFedHn
 solver:

@@ -1,5 +1,7 @@
 about: Class prototypes travel in place of weights
 server_holds: each client's mean features for each of its classes
+sends:
+  prototypes: [feature_statistics, label_counts]
 reveals:
   labels: {how: a client says which classes it has}
 strategy:

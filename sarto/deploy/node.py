@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import grpc
-from flwr.app import Context, Error, Message, RecordDict
+from flwr.app import Context, Message, RecordDict
 
 from sarto.deploy.addresses import without_password
 from sarto.flower.clients import HEARTBEAT_SECONDS, Fleet, Lost, Route
@@ -114,8 +114,7 @@ class Node:
 
     def _answer(self, message: Message, node: int) -> Message:
         from client_app.app import app
-        from client_app.site.audit_log import through_the_outbox
-        from client_app.site.deployed import SITE
+        from client_app.gate import SITE, fail
 
         about = message.metadata
         if about.message_type == "train":
@@ -126,8 +125,7 @@ class Node:
         except ValueError:
             kind = printable(about.message_type[:80])
             log.warning("The server sent a message that sarto does not know: %s", kind)
-            refusal = Message(Error(0, "This site runs only its own sarto."), reply_to=message)
-            return through_the_outbox(message, context, lambda *_: refusal)
+            return fail(message, context, "This site runs only its own sarto.")
         except OSError as error:
             raise RunError(f"Cannot write the log of what leaves this site: {error}") from error
 

@@ -101,13 +101,15 @@ def join(route: "Route", policy: Policy, site: Path) -> None:
     with occupying(site, policy):
         # Imported before the first message, so that no round waits for it.
         import client_app.app  # noqa: F401
-        from client_app.site.audit_log import FILE as SENT
+        from client_app.gate import AUDIT_LOG
         from client_app.training.device import find_device
         from sarto.deploy.node import Node
 
         find_device(policy.device or "cpu")
         log.info(
-            "Joining as %s. All that leaves this site is listed in %s", policy.name, site / SENT
+            "Joining as %s. All that leaves this site is listed in %s",
+            policy.name,
+            site / AUDIT_LOG,
         )
         if route.ca is None:
             log.warning("--insecure: nothing is encrypted, and the server is not verified.")

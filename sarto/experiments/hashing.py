@@ -30,6 +30,7 @@ class Identities:
     def of_cell(self, config: Config) -> str:
         algorithm = AlgorithmFile.named(config.algorithm.name)
         references = [algorithm.reference("strategy"), algorithm.reference("solver")]
+        references += filter(None, [algorithm.learner_reference])
         method = _hash(config.algorithm.model_dump_json(), *map(self._source, references))
         return _hash(self._apart_from(config, _NO_BEARING), method)
 

@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-import traceback
 from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -11,7 +10,7 @@ from itertools import count
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from flwr.app import Context, Error, Message, Metadata, RecordDict
+from flwr.app import Context, Message, Metadata, RecordDict
 from flwr.serverapp import Grid
 
 # Flower's one private import: outside its runtime, no `Message` can be made until this is set.
@@ -34,12 +33,9 @@ def claim_task_identity(run_id: int = 1) -> None:
 
 
 def answer(message: Message, context: Context) -> tuple[Message, Context]:
-    """Run the ClientApp as Flower's runtimes do: an exception becomes an error reply."""
+    """Run the ClientApp on one message."""
     claim_task_identity(context.run_id)
-    try:
-        return client_app(message, context), context
-    except Exception:
-        return Message(Error(0, traceback.format_exc()), reply_to=message), context
+    return client_app(message, context), context
 
 
 def answer_all(*parcel: tuple[Message, Context]) -> list[tuple[Message, Context]]:

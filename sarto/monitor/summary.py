@@ -47,7 +47,8 @@ def print_outcome(results: Mapping[str, Any], console: Console) -> None:
     title = f"Test {metric.replace('_', ' ')} after {rounds_played(results)} rounds of "
     if not console.is_terminal:
         console.width = 200  # a file or a pipe has no edge to fold names at
-    console.print(Text(title + printable(results["algorithm"])), table, sep="\n")
+    if results.get("models", True):
+        console.print(Text(title + printable(results["algorithm"])), table, sep="\n")
     console.print(Text(f"\n{findings.headline} {findings.average}".rstrip()), soft_wrap=True)
     if onboarding := results["details"].get("onboarding"):
         console.print(Text(printable(gains_of_batches(onboarding, scale))), soft_wrap=True)

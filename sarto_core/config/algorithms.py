@@ -10,6 +10,7 @@ from sarto_core.config.fields import Items, Section
 from sarto_core.config.groups import choices, read_choice
 from sarto_core.config.settings import read_yaml
 from sarto_core.errors import UserError, first_problem, suggest
+from sarto_core.releases import Kind
 from sarto_core.user_code import resolve
 
 
@@ -62,6 +63,10 @@ class AlgorithmFile(Section):
     server_holds: str = "whatever this algorithm's clients send"
     strategy: Target
     solver: Target
+    learner: Target | Literal["network", "none"] = "network"
+    """A subclass of `Learner` if its models are not networks, or `none` if it makes no model."""
+    sends: dict[str, Items[Kind]] | None = None
+    """The kinds of each group of tensors and each value in its replies. `*` matches any text."""
     report_sections: list[str] = Field(default_factory=list)
     """The functions, each as `module.function`, that draw its own sections of the report."""
     predicts_with: Target | None = None
@@ -103,6 +108,21 @@ class AlgorithmFile(Section):
     def of_finished_run(cls, name: str) -> Self | None:
         """Like `named`, but `None` if a user's file has moved: models and results outlive it."""
         return cls.named(name) if name in choices("algorithm") or Path(name).is_file() else None
+
+    @property
+    def trains_networks(self) -> bool:
+        """Whether its models are the torch networks that `model` describes."""
+        return self.learner == "network"
+
+    @property
+    def has_models(self) -> bool:
+        """Whether each client ends with a model."""
+        return self.learner != "none"
+
+    @property
+    def learner_reference(self) -> str | None:
+        """Where its own `Learner` class is, if it has one."""
+        return self._locate(self.learner.target) if isinstance(self.learner, Target) else None
 
     @property
     def defaults(self) -> dict[str, Any]:

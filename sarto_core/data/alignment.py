@@ -39,7 +39,7 @@ def common_cuts(summaries: Mapping[str, Summary], config: Config) -> str | None:
     return max(offers, key=lambda offer: offer[0])[1] if offers else None
 
 
-class Settled(NamedTuple):
+class Agreement(NamedTuple):
     schemas: dict[str, Schema]
     """Unless the algorithm aligns rows, all clients have the same."""
     warnings: list[str]
@@ -47,14 +47,24 @@ class Settled(NamedTuple):
     """Their texts are also the first warnings."""
 
 
-def settle(summaries: Mapping[str, Summary], config: Config) -> Settled:
-    """What a run makes of its roll call. Raises `UserError` for data that it must not train on."""
+def agree_schemas(summaries: Mapping[str, Summary], config: Config) -> Agreement:
+    """Make the schema of each client that has training rows. Raises `UserError` for unfit data."""
+    able = {name: summary for name, summary in summaries.items() if summary.rows.train}
+    if not able:
+        raise UserError("No client has a training row. Check the data and the split settings.")
+    agreement = _agree(able, config)
+    if skipped := [name for name in summaries if name not in able]:
+        agreement.warnings.append(f"Skipped for having no training rows: {name_some(skipped)}.")
+    return agreement
+
+
+def _agree(summaries: Mapping[str, Summary], config: Config) -> Agreement:
     if not AlgorithmFile.named(config.algorithm.name).aligned:
         before = _earlier(config.init).encoding if config.init else None
         differences = differences_among(summaries, config, before)
         schema = starting_schema(summaries, config)
         warnings = warnings_about(summaries, schema, config)
-        return _settled(dict.fromkeys(summaries, schema), warnings, differences)
+        return _agreement(dict.fromkeys(summaries, schema), warnings, differences)
     earlier = _earlier(config.init) if config.init else None
     _check_alignable(summaries, config, earlier)
     schemas, warnings, differences = {}, [], []
@@ -81,7 +91,7 @@ def settle(summaries: Mapping[str, Summary], config: Config) -> Settled:
     for name, schema in schemas.items():
         peers = {peer: size for peer, size in sizes.items() if peer != name}
         schemas[name] = schema.model_copy(update={"metric": metric, "peers": peers})
-    return _settled(schemas, warnings, differences)
+    return _agreement(schemas, warnings, differences)
 
 
 def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
@@ -93,8 +103,10 @@ def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
     return reuse_schema(earlier, summaries, config)
 
 
-def _settled(schemas: dict[str, Schema], warnings: list[str], found: list[Difference]) -> Settled:
-    return Settled(schemas, [*(printable(own.text) for own in found), *warnings], found)
+def _agreement(
+    schemas: dict[str, Schema], warnings: list[str], found: list[Difference]
+) -> Agreement:
+    return Agreement(schemas, [*(printable(own.text) for own in found), *warnings], found)
 
 
 def _earlier(path: str) -> Federation:

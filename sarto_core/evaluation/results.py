@@ -46,11 +46,15 @@ ScoreTable = Annotated[dict[Annotated[str, Field(max_length=1000)], _Row], Field
 
 
 class Validation(Section):
-    scores: ScoresByRole
+    """A client's scores of its current models."""
+
+    scores: ScoresByRole = Field(default_factory=dict)
 
 
-class Comparison(Section):
-    gaps: Annotated[dict[Label, Gap], Field(max_length=1000)]
+class Gaps(Section):
+    """How each of a client's candidate models compares with its baseline, on validation rows."""
+
+    gaps: Annotated[dict[Label, Gap], Field(max_length=1000, default_factory=dict)]
 
 
 class Gain(Section):

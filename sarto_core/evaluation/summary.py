@@ -95,6 +95,7 @@ class ResultSummary:
 
     def __init__(self, results: Mapping[str, Any]) -> None:
         self.scale = Scale(results["metric"])
+        self._has_models = results.get("models", True)
         self.clients = {name: c for name, c in results["clients"].items() if c["honest"]}
         self.compared = any("alone" in client["test"] for client in self.clients.values())
         self.gains = {
@@ -134,6 +135,8 @@ class ResultSummary:
     @property
     def lead(self) -> str:
         """The first sentence: who clearly gains."""
+        if not self._has_models:
+            return "This method makes no model. What it found is under `details` in results.json."
         if not any(client["test"] for client in self.clients.values()):
             return "No client reported its scores, so there is no gain to report."
         if not self.compared:

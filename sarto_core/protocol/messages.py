@@ -1,8 +1,7 @@
 """What travels between the server and a client: a typed JSON header, and at most one bundle."""
 
-import json
 from enum import StrEnum
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, Field, ValidationError
@@ -11,7 +10,7 @@ from sarto_core.bundle import Bundle
 from sarto_core.config import Config
 from sarto_core.config.fields import Section
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.errors import UserError
+from sarto_core.errors import UserError, first_problem
 
 Header = TypeVar("Header", bound=BaseModel)
 
@@ -58,6 +57,12 @@ class Request(Section):
     settled: int = 0
     """`accepted` as of the last whole round, which a stop in mid-round saves: it is kept too."""
     rounds_trained: int = 0
+    expected: list[str] | None = None
+    """The groups of tensors that the reply may hold."""
+    weights: dict[str, int] | None = None
+    """For a `Sum`: what the client multiplies each group of its reply by."""
+    frozen: dict[str, float] = Field(default_factory=dict)
+    """The frozen parameters that the payload leaves out, each with its checksum."""
     cohort: int = 1
     """How many clients this exchange has."""
     data_schema: Schema | None = None
@@ -78,6 +83,8 @@ class ClientInfo(Section):
     name: Annotated[str, Field(min_length=1, max_length=1000)]
     summary: Summary
     max_width: Annotated[float, Field(gt=0, le=1)] = 1.0
+    notes: list[str] = Field(default_factory=list)
+    """Warnings that follow from the site's flags, and say nothing of its rows."""
 
 
 class TrainResult(Section):
@@ -135,25 +142,11 @@ def read_header(content: RecordDict, expected: type[Header]) -> Header:
     try:
         return expected.model_validate_json(str(header.get("json")))
     except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))[:200]
-        raise MalformedMessage(f"a malformed header ({place}: {problem['msg']})") from error
+        raise MalformedMessage(f"a malformed header ({first_problem(error)})") from error
 
 
 def read_setup(content: RecordDict) -> str:
     return str(content["header"]["setup"])
-
-
-def describe(content: RecordDict) -> dict[str, Any]:
-    """All that a reply holds, with each group of tensors as a count of its numbers."""
-    header = content.config_records["header"]
-    if "refusal" in header:
-        return {"refusal": header["refusal"]}
-    payload = read_payload(content)
-    counts = {
-        name: sum(t.numel() for t in group.values()) for name, group in payload.tensors.items()
-    }
-    return {"header": json.loads(str(header["json"])), "tensors": counts, "values": payload.values}
 
 
 def read_payload(content: RecordDict) -> Bundle:

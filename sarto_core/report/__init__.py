@@ -35,8 +35,6 @@ SECTIONS: tuple[Callable[[Facts], Section | list[Section | None] | None], ...] =
     scores.calibration,
     onboarding.by_batch,
     _method_sections,
-    onboarding.capacity,
-    onboarding.synthetic_images,
     history.learning_curves,
     data.label_mix,
     data.notices,

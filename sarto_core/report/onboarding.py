@@ -1,4 +1,4 @@
-"""The sections on clients who arrived in batches, and on what pFedDSH did for them."""
+"""The sections on clients who arrived in batches."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,10 +7,7 @@ from sarto_core.evaluation.summary import Scale
 from sarto_core.names import name_some
 from sarto_core.report.charts import Line, line_chart
 from sarto_core.report.facts import Facts
-from sarto_core.report.page import Section, note, paragraph, render, table
-
-_IMAGES = """<img src="data:image/png;base64,{{ png }}" alt="Synthetic images, a row for each class"
- style="width:100%;max-width:640px;image-rendering:pixelated">"""
+from sarto_core.report.page import Section, note, paragraph, table
 
 
 def gains_of_batches(onboarding: Mapping[str, Any], scale: Scale) -> str:
@@ -64,33 +61,6 @@ def by_batch(facts: Facts) -> Section | None:
         "came before that batch. They take an offer only if their validation rows prefer it."
     )
     return Section("batches", "Each batch of clients", body)
-
-
-def capacity(facts: Facts) -> Section | None:
-    if not (shares := facts.results.get("details", {}).get("capacity")):
-        return None
-    names = {
-        "claimed": "claimed so far",
-        "used": "used by the batch",
-        "reused": "of earlier batches",
-    }
-    lines = [
-        Line(name, [(number, 100 * own[key]) for number, own in enumerate(shares, 1)])
-        for key, name in names.items()
-    ]
-    body = line_chart(lines, "Batch", "Channels, %", wide=True)
-    body += note("A batch reads the channels that earlier ones claimed, but cannot change them.")
-    return Section("capacity", "Capacity", body)
-
-
-def synthetic_images(facts: Facts) -> Section | None:
-    if not (images := facts.results.get("details", {}).get("synthetic")):
-        return None
-    body = render(_IMAGES, png=images["png"]) + note(
-        "The server made these from the newest clients' models, and never saw a row. From the top, "
-        f"the classes are {', '.join(images['classes'])}."
-    )
-    return Section("synthetic", "Images for replay", body)
 
 
 def _gain(points: float | None, scale: Scale) -> str:

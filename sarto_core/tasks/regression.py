@@ -43,7 +43,8 @@ class Regression(Task):
         same = self.constants() == to.constants()
         return outputs if same else to._standardise(self._in_units(outputs))
 
-    convert_targets = convert_outputs
+    def convert_targets(self, y: np.ndarray, to: Self) -> np.ndarray:
+        return self.convert_outputs(y, to)
 
     def torch_loss(self, device: "torch.device") -> TorchLoss:
         from torch.nn.functional import mse_loss

@@ -1,12 +1,9 @@
 """Finds out which client each node is, and what rows it has."""
 
-import logging
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Self
 
-from flwr.app import Message
 from flwr.serverapp import Grid
 
 from sarto_core import __version__
@@ -22,83 +19,92 @@ from sarto_core.protocol.messages import (
     Request,
     Setup,
     pack,
-    read_header,
 )
-from server_app.transport.exchange import exchange
+from sarto_core.waiting import wait_until
+from server_app.transport.exchange import ask
 from server_app.transport.ray_nodes import require_shared_files, spans_machines
-from strategies.runtime.registry import error_summary
+from strategies.runtime.replies import Cause, Replies
 
-log = logging.getLogger("sarto")
 _START_UP_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class Registrations:
+    """The clients that answered, by name."""
+
     summaries: dict[str, Summary]
     """In name order."""
     nodes: dict[str, int]
-    max_widths: dict[str, float] = field(default_factory=dict)
+    max_widths: dict[str, float]
 
     @classmethod
-    def of(cls, present: Mapping[int, ClientInfo]) -> Self:
+    def of(cls, infos: Mapping[int, ClientInfo]) -> Self:
+        """Arrange what each node said by the name that it gave."""
         nodes: dict[str, int] = {}
-        for node, presence in present.items():
-            if nodes.setdefault(presence.name, node) != node:
-                raise UserError(f"Two nodes say that they are {presence.name}. Rename one.")
-        summaries = {name: present[nodes[name]].summary for name in in_name_order(nodes)}
-        return cls(summaries, nodes, {own.name: own.max_width for own in present.values()})
+        for node, info in infos.items():
+            if nodes.setdefault(info.name, node) != node:
+                raise UserError(f"Two nodes say that they are {info.name}. Rename one.")
+            info.summary.warnings.extend(info.notes)
+        summaries = {name: infos[nodes[name]].summary for name in in_name_order(nodes)}
+        return cls(summaries, nodes, {info.name: info.max_width for info in infos.values()})
 
 
-def count_nodes(grid: Grid) -> int:
-    """Wait until every node of a simulation is up. They register while the ServerApp starts."""
-    first = _wait_for_nodes(grid, 1)[0]
-    hello = _ask(grid, [first], MessageType.HELLO, "", Hello)[first]
-    if hello.version != __version__:
-        raise UserError(
-            f"The server runs sarto {__version__} and a node runs {hello.version}. "
-            "Install the same version on both."
-        )
-    return len(_wait_for_nodes(grid, hello.nodes or 1))
+class Clients:
+    """Registers the nodes of a simulation, which are all there from its start to its end."""
 
+    may_be_absent = False
 
-def register_clients(grid: Grid, setup: Setup) -> Registrations:
-    if spans_machines(setup.config):
-        require_shared_files(setup.config)
-    nodes = list(grid.get_node_ids())
-    return Registrations.of(
-        _ask(grid, nodes, MessageType.REGISTER, setup.model_dump_json(), ClientInfo)
-    )
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
 
+    def register(self, setup: Setup, members: Collection[str] | None = None) -> Registrations:
+        """Ask every node who it is. A deployment asks only `members`, if they are given."""
+        if spans_machines(setup.config):
+            require_shared_files(setup.config)
+        nodes, text = list(self.grid.get_node_ids()), setup.model_dump_json()
+        return Registrations.of(self._ask_all(nodes, MessageType.REGISTER, text, ClientInfo))
 
-def register_with_cuts(
-    call: Callable[[Setup], Registrations], setup: Setup
-) -> tuple[Registrations, Setup]:
-    """Where clients must split their rows at the same cuts, it is called again with those."""
-    roll = call(setup)
-    if cuts := common_cuts(roll.summaries, setup.config):
-        roll = call(setup := setup.with_cuts(cuts))
-    return roll, setup
+    def register_first(self, setup: Setup) -> tuple[Registrations, Setup]:
+        """Register for a new run: twice, where clients must split their rows at the same cuts."""
+        found = self.register(setup)
+        if cuts := common_cuts(found.summaries, setup.config):
+            found = self.register(setup := setup.with_cuts(cuts))
+        return found, setup
 
+    def latecomers(self, setup: Setup, connected: Mapping[str, int]) -> list[Registrations]:
+        """Return those who have registered since the last call."""
+        return []
 
-def _wait_for_nodes(grid: Grid, count: int) -> list[int]:
-    give_up = time.monotonic() + _START_UP_SECONDS
-    while len(nodes := list(grid.get_node_ids())) < count:
-        if time.monotonic() > give_up:
+    def count(self) -> int:
+        """Wait until every node is up, as they start beside the ServerApp, and count them."""
+        (hello,) = self._ask_all(self._wait_for(1)[:1], MessageType.HELLO, "", Hello).values()
+        if hello.version != __version__:
+            raise UserError(
+                f"The server runs sarto {__version__} and a node runs {hello.version}. "
+                "Install the same version on both."
+            )
+        return len(self._wait_for(hello.nodes or 1))
+
+    def _wait_for(self, count: int) -> list[int]:
+        wait_until(lambda: len(list(self.grid.get_node_ids())) >= count, _START_UP_SECONDS)
+        if len(nodes := list(self.grid.get_node_ids())) < count:
             raise RunError(
                 f"{len(nodes)} of {count} nodes came up in {_START_UP_SECONDS} s. See Flower's log."
             )
-        time.sleep(0.1)
-    return nodes
+        return nodes
 
+    def _ask(
+        self, nodes: Mapping[str, int], kind: MessageType, setup: str, expected: type[Header]
+    ) -> Replies[Header]:
+        contents = {name: pack(Request(), setup=setup) for name in nodes}
+        return ask(self.grid, nodes, kind, contents, expected)
 
-def _ask(
-    grid: Grid, nodes: list[int], kind: MessageType, setup: str, expected: type[Header]
-) -> dict[int, Header]:
-    messages = [Message(pack(Request(), setup=setup), node, kind.value) for node in nodes]
-    answers = {}
-    for reply in exchange(grid, messages, deadline=None):
-        if reply.has_error():
-            log.debug("%s", reply.error.reason)
-            raise RunError(f"A client failed at the roll call: {error_summary(reply)}")
-        answers[reply.metadata.src_node_id] = read_header(reply.content, expected)
-    return answers
+    def _ask_all(
+        self, nodes: list[int], kind: MessageType, setup: str, expected: type[Header]
+    ) -> dict[int, Header]:
+        replies = self._ask({str(node): node for node in nodes}, kind, setup, expected)
+        for fault in replies.faults.values():
+            if fault.cause is Cause.REFUSED:
+                raise UserError(fault.detail)
+            raise RunError(f"At registration, a client {fault}")
+        return {int(node): header for node, header in replies.headers.items()}

@@ -1,7 +1,7 @@
-"""What is kept of each batch of clients, and the gains that follow from it.
+"""What is kept of each wave of clients, and the gains that follow from it.
 
-PA is a newcomer's test score at the end of its batch, less that of its `alone` model. RI is an
-earlier client's score now, less that at the end of its own batch.
+PA is a newcomer's test score at the end of its wave, less that of its `alone` model. RI is an
+earlier client's score now, less that at the end of its own wave.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,24 +17,23 @@ from sarto_core.evaluation.summary import Scale
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
 from sarto_core.tasks.base import Scores
-from strategies.runtime.registry import Replies
 
 ByClient = Mapping[str, float | None]
 
 
-class Batch(Section):
+class Wave(Section):
     rounds: int
     arrivals: dict[str, Scores] = Field(default_factory=dict)
     verdicts: dict[str, FinalEvaluation]
     faults: dict[str, str] = Field(default_factory=dict)
     responses: dict[str, UpdateResponse] = Field(default_factory=dict)
-    """Of earlier clients, to the offers that followed this batch."""
+    """Of earlier clients, to the offers that followed this wave."""
     seconds: float
     closing_seconds: float = 0.0
 
 
-def record_first_batch(folder: RunFolder) -> None:
-    """Make a finished run that had no batches the first of them."""
+def record_first_wave(folder: RunFolder) -> None:
+    """Make a finished run that had no waves the first of them."""
     results, stored = folder.results(), Bundle.load(folder.checkpoint_file)
     verdicts = {
         name: FinalEvaluation.model_validate(
@@ -44,7 +43,7 @@ def record_first_batch(folder: RunFolder) -> None:
     }
     members = Federation.load(folder).clients
     faults = {name: why for name, why in results.get("skipped", {}).items() if name in members}
-    first = Batch(
+    first = Wave(
         rounds=results["rounds"],
         verdicts=verdicts,
         faults=faults,
@@ -57,24 +56,21 @@ def record_first_batch(folder: RunFolder) -> None:
     stored.save(folder.checkpoint_file)
 
 
-def unanswered(batches: Sequence[Batch]) -> list[str]:
+def unanswered(waves: Sequence[Wave]) -> list[str]:
     """The earlier clients who have yet to see the newest offer."""
-    earlier = (name for batch in batches[:-1] for name in batch.verdicts)
-    return [name for name in earlier if name not in batches[-1].responses]
+    earlier = (name for wave in waves[:-1] for name in wave.verdicts)
+    return [name for name in earlier if name not in waves[-1].responses]
 
 
-def standing(batches: Sequence[Batch], federation: Federation) -> Replies[FinalEvaluation]:
-    """Each client's latest verdict."""
+def latest_evaluations(waves: Sequence[Wave], federation: Federation) -> dict[str, FinalEvaluation]:
+    """Return each client's final evaluation as it stands after all the waves."""
     latest: dict[str, FinalEvaluation] = {}
-    for batch in batches:
-        latest |= batch.verdicts | {name: own.verdict for name, own in batch.responses.items()}
-    return Replies(
-        {name: latest[name] for name in federation.clients if name in latest},
-        faults={name: why for batch in batches for name, why in batch.faults.items()},
-    )
+    for wave in waves:
+        latest |= wave.verdicts | {name: reply.verdict for name, reply in wave.responses.items()}
+    return {name: latest[name] for name in federation.clients if name in latest}
 
 
-def describe(batches: Sequence[Batch], federation: Federation) -> dict[str, Any]:
+def describe(waves: Sequence[Wave], federation: Federation) -> dict[str, Any]:
     """`details.onboarding`."""
     metric = federation.encoding.metric
 
@@ -84,18 +80,18 @@ def describe(batches: Sequence[Batch], federation: Federation) -> dict[str, Any]
     first: dict[str, float | None] = {}
     held, offered, alone = dict(first), dict(first), dict(first)
     entries: list[dict[str, Any]] = []
-    for batch, names in zip(batches, federation.batches, strict=True):
-        earlier, own, responses = list(first), tested(batch.verdicts, "federated"), batch.responses
+    for wave, names in zip(waves, federation.batches, strict=True):
+        earlier, own, responses = list(first), tested(wave.verdicts, "federated"), wave.responses
         first |= own
-        alone |= tested(batch.verdicts, "alone")
+        alone |= tested(wave.verdicts, "alone")
         held |= {**own, **tested({n: r.verdict for n, r in responses.items()}, "federated")}
         offered |= {**own, **{name: r.offered.get(metric) for name, r in responses.items()}}
         untold = [name for name, own in responses.items() if own.taken is None]
         entries.append(
             {
                 "clients": names,
-                "rounds": batch.rounds,
-                "arrival": _mean(scores.get(metric) for scores in batch.arrivals.values()),
+                "rounds": wave.rounds,
+                "arrival": _mean(scores.get(metric) for scores in wave.arrivals.values()),
                 "scores": [],
                 "pa": _gain(first, alone, names, metric),
                 "ri": _gain(held, first, earlier, metric),
@@ -111,7 +107,7 @@ def describe(batches: Sequence[Batch], federation: Federation) -> dict[str, Any]
         "pa": _gain(first, alone, newcomers, metric),
         **{key: entries[-1][key] for key in ("ri", "ri_without_veto")},
         "batches": entries,
-        "pending": unanswered(batches),
+        "pending": unanswered(waves),
     }
 
 

@@ -1,19 +1,37 @@
 """Sends messages over any Flower `Grid` and waits for the replies."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from flwr.app import Message
+from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
+from sarto_core.protocol.messages import Header, MessageType
 from server_app.transport.ray_nodes import stop_at_a_lost_worker
 from server_app.transport.remote_grid import RemoteGrid
+from strategies.runtime.replies import Replies, collect
 
 _POLL = 0.05
 
 
+def ask(
+    grid: Grid,
+    nodes: Mapping[str, int],
+    kind: MessageType,
+    contents: Mapping[str, RecordDict],
+    expected: type[Header],
+    deadline: float | None = None,
+) -> Replies[Header]:
+    """Send each of `contents` to the node of that name, outside the rounds, and read the replies."""
+    messages = [
+        Message(c, nodes[name], kind.value) for name, c in contents.items() if name in nodes
+    ]
+    replies = exchange(grid, messages, deadline)
+    return collect({name: nodes.get(name) for name in contents}, replies, expected)
+
+
 def exchange(grid: Grid, messages: Iterable[Message], deadline: float | None) -> list[Message]:
-    """The replies that come within `deadline` seconds.
+    """Send messages, and return the replies that come within `deadline` seconds.
 
     Flower's own `send_and_receive` would do, but it sleeps between looks, for up to 3 s.
     """

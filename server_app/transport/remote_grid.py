@@ -12,7 +12,7 @@ from typing import Any
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from strategies.runtime.registry import quorum_of
+from strategies.runtime.replies import quorum_of
 
 log = logging.getLogger("sarto")
 _LOOK_EVERY = 0.5

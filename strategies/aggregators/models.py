@@ -1,4 +1,4 @@
-"""Applies a rule to models: all their floating-point tensors together, as updates."""
+"""Updates and mixes models' tensors, and keeps each valid and in its own type."""
 
 from collections.abc import Sequence
 
@@ -6,35 +6,25 @@ import numpy as np
 import torch
 
 from sarto_core.bundle import Weights
-from strategies.aggregators import Aggregate, Aggregator
 from strategies.aggregators.distances import mix
 from strategies.aggregators.updates import Updates
 
 _LEAST_VARIANCE = 1e-12
 
 
-def combine(
-    models: Sequence[Weights], base: Weights, rows: Sequence[int], rule: Aggregator
-) -> tuple[Weights, Aggregate]:
-    """`base + rule(models − base)`. Counters take the clients' median, and keep their type."""
-    floats = [name for name, tensor in base.items() if tensor.is_floating_point()]
-    sizes = [base[name].numel() for name in floats]
-    rows_of_tensors = [[model[name] for name in floats] for model in models]
-    aggregate = rule(Updates(rows_of_tensors, [base[name] for name in floats]), rows)
-    updates = dict(zip(floats, aggregate.update.split(sizes), strict=True))
-    merged = {}
-    for name, start in base.items():
-        if name in updates:
-            merged[name] = (start + updates[name].view(start.shape)).to(start.dtype).nan_to_num()
-        else:
-            counts = torch.stack([model[name].long() for model in models])
-            merged[name] = counts.median(dim=0).values.to(start.dtype)
-        merged[name] = _sound(name, merged[name])
-    return merged, aggregate
+def moved(name: str, start: torch.Tensor, update: torch.Tensor) -> torch.Tensor:
+    """Return `start + update`, finite and in the type of `start`. A variance stays positive."""
+    return _sound(name, (start + update.reshape(start.shape)).to(start.dtype).nan_to_num())
+
+
+def median_counter(name: str, models: Sequence[Weights]) -> torch.Tensor:
+    """Return the models' median of an integer or boolean tensor, in its own type."""
+    counts = torch.stack([model[name].long() for model in models])
+    return counts.median(dim=0).values.to(models[0][name].dtype)
 
 
 def blend(models: Sequence[Weights], names: Sequence[str], shares: torch.Tensor) -> list[Weights]:
-    """For each row of `shares`, that mix of the models' floating-point tensors among `names`."""
+    """Return, for each row of `shares`, that mix of the models' floating-point tensors among `names`."""
     distinct, which = np.unique(shares.numpy(), axis=0, return_inverse=True)
     mixes: list[Weights] = [{} for _ in distinct]
     for name in names:

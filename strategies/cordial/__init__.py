@@ -37,8 +37,7 @@ class Cordial(FederatedStrategy):
                 "algorithm=cordial has no last pass: it would train without the peers. Leave it out."
             )
         linear = all(
-            config.for_client(name).model.name == "linear"
-            and not self.roster.encodings[name].classes
+            config.for_client(name).model.name == "linear" and not self.roster.schemas[name].classes
             for name in names
         )
         plain = config.train.optimizer == "sgd" and not config.train.momentum
@@ -53,7 +52,7 @@ class Cordial(FederatedStrategy):
             yield from self._meet()
             yield from self._gather({name: Bundle() for name in cohort}, "embed", number)
         (rows, places), sent = self._rows_of(number), {}
-        peers, found = {n: self.roster.encodings[n].peers for n in cohort}, self._embedded("train")
+        peers, found = {n: self.roster.schemas[n].peers for n in cohort}, self._embedded("train")
         sizes = {peer: size for own in peers.values() for peer, size in own.items()}
         relayed = {peer: join_embeddings({peer: size}, found, rows) for peer, size in sizes.items()}
         for name in cohort:
@@ -131,7 +130,7 @@ class Cordial(FederatedStrategy):
         """Ask also for embeddings: of the rows of round `coming`, and of `whole` splits."""
         rows, asked, expect = None if coming is None else self._rows_of(coming)[0], {}, {}
         for name, payload in sent.items():
-            keys, size = self._keys(name), self.roster.encodings[name].outputs
+            keys, size = self._keys(name), self.roster.schemas[name].outputs
             own = asked[name] = {split: keys[split] for split in whole}
             if rows is not None:
                 own["train"] = rows[ranks_in(keys["train"], rows) >= 0]
@@ -144,7 +143,7 @@ class Cordial(FederatedStrategy):
             self.state.tensors[f"embedded keys {seat}"] = asked[name] if found else {}
 
     def _held_out(self, client: str, *splits: str) -> Bundle:
-        keys, peers = self._keys(client), self.roster.encodings[client].peers
+        keys, peers = self._keys(client), self.roster.schemas[client].peers
         return Bundle(
             {"held out": {s: join_embeddings(peers, self._embedded(s), keys[s]) for s in splits}}
         )

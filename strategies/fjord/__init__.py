@@ -5,7 +5,7 @@ Each ring between two widths is the mean over the clients that hold it. One that
 
 import copy
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,12 +17,12 @@ from sarto_core.methods.widths import WEIGHTS, label, parted, statistics_at
 from sarto_core.models.parts import example_inputs
 from sarto_core.models.slicing import Shapes, check_nested, corner, cut, evened, narrow, shapes_of
 from sarto_core.seeds import derive_seed
-from strategies.base import Exchange, FederatedStrategy, Round
+from strategies.base import FederatedStrategy, Round, Sum, Total
 from strategies.fjord.results import latency, mean_scores
 
 
 class Fjord(FederatedStrategy):
-    weighted: ClassVar[bool] = True
+    unweighted: ClassVar[tuple[str, ...]] = ()
 
     def begin(self, initial: Weights) -> None:
         tiers, widths = self.settings.tiers, self.settings.widths
@@ -42,19 +42,20 @@ class Fjord(FederatedStrategy):
             weights = evened(self.architecture, weights, [self._shapes[p] for p in widths])
         self.state.tensors[WEIGHTS] = cut(weights, self._shapes[widths[-1]])
         self.state.tensors |= {statistics_at(p): cut(statistics, self._shapes[p]) for p in widths}
-        self.state.values["tiers"] = self._deal()
+        self.state.values["tiers"] = self._assign_tiers()
 
     def round(self, number: int, cohort: Sequence[str]) -> Round:
         sent = self.deliver(cohort)
-        updates = yield Exchange(sent, {name: self.trained_by(name, sent[name]) for name in cohort})
-        self._merge_weights(updates)
-        self._merge_statistics(updates)
+        expect = {name: self.trained_by(name, sent[name]) for name in cohort}
+        total = yield Sum(sent, expect, unweighted=self.unweighted)
+        self._merge_weights(total)
+        self._merge_statistics(total)
         if number == self.config.rounds and self.state.tensors[statistics_at(self._widths[0])]:
             sent = self.deliver(list(self.roster.rows))
             expect = {
                 n: {g: t for g, t in own.tensors.items() if g != WEIGHTS} for n, own in sent.items()
             }
-            self._merge_statistics((yield Exchange(sent, expect, "measure")))
+            self._merge_statistics((yield Sum(sent, expect, "measure")))
 
     def trained_by(self, client: str, sent: Bundle) -> dict[str, Weights]:
         """The groups that a client sends back."""
@@ -70,8 +71,8 @@ class Fjord(FederatedStrategy):
         )
 
     def width_of(self, client: str) -> float:
-        dealt = self.state.values["tiers"].get(client, 1)
-        return self._widest(min(dealt, self.roster.max_widths.get(client, 1)))
+        tier = self.state.values["tiers"].get(client, 1)
+        return self._widest(min(tier, self.roster.max_widths.get(client, 1)))
 
     def details(self) -> dict[str, Any]:
         rows, sizes = (
@@ -104,7 +105,7 @@ class Fjord(FederatedStrategy):
     def _widest(self, limit: float) -> float:
         return max((width for width in self._widths if width <= limit), default=self._widths[0])
 
-    def _deal(self) -> dict[str, float]:
+    def _assign_tiers(self) -> dict[str, float]:
         """In a seeded order, so that a tier has nothing to do with a name or a size."""
         tiers = self.settings.tiers
         if tiers == "auto" and isinstance(self.config.engine, Deployed):
@@ -131,21 +132,17 @@ class Fjord(FederatedStrategy):
 
         return {name: message(width, self.width_of(name)) for name, width in widest.items()}
 
-    def _merge_weights(self, updates: Mapping[str, Bundle]) -> None:
+    def _merge_weights(self, total: Total) -> None:
         """From the widest inward: each narrower slice has more holders, and overwrites its corner."""
-        base = self.state.tensors[WEIGHTS]
-        merged = {name: tensor.clone() for name, tensor in base.items()}
-        for width in sorted({self.width_of(name) for name in updates}, reverse=True):
-            shapes, holders = self._shapes[width], [n for n in updates if self.width_of(n) >= width]
-            slices = {name: cut(updates[name].tensors[WEIGHTS], shapes) for name in holders}
-            for name, t in self.aggregate(
-                slices, cut(base, shapes), weighted=self.weighted
-            ).items():
+        merged = {name: tensor.clone() for name, tensor in self.state.tensors[WEIGHTS].items()}
+        for width in sorted(set(map(self.width_of, total.clients)), reverse=True):
+            shapes = self._shapes[width]
+            holders = {name for name in total.clients if self.width_of(name) >= width}
+            for name, t in total.mean(WEIGHTS, holders, partial(cut, shapes=shapes)).items():
                 corner(name, merged[name], shapes[name]).copy_(corner(name, t, shapes[name]))
         self.state.tensors[WEIGHTS] = merged
 
-    def _merge_statistics(self, updates: Mapping[str, Bundle]) -> None:
+    def _merge_statistics(self, total: Total) -> None:
         for group in map(statistics_at, self._widths):
-            held = {name: u.tensors[group] for name, u in updates.items() if group in u.tensors}
-            if held and (base := self.state.tensors[group]):
-                self.state.tensors[group] = self.aggregate(held, base)
+            if total.weight(group):
+                self.state.tensors[group] = total.mean(group)

@@ -13,7 +13,7 @@ import torch
 
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.errors import UserError
-from sarto_core.methods import masks
+from sarto_core.methods.pfeddsh import masks
 from sarto_core.models.parts import head_tensors
 from sarto_core.seeds import derive_seed
 from strategies.base import Exchange, Round

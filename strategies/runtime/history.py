@@ -1,15 +1,16 @@
-"""What is written down about a round."""
+"""The record of a round, which becomes a line of `history.jsonl`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from sarto_core.evaluation.results import Validation
 from sarto_core.protocol.messages import TrainResult
 
 
 @dataclass
 class RoundRecord:
-    """A line of the history."""
+    """What happened in one round."""
 
     round: int
     clients: int
@@ -24,17 +25,27 @@ class RoundRecord:
     up_bytes: int = 0
     down_bytes: int = 0
     seconds: float = 0.0
+    converged: bool = False
+    """The strategy made this round its last."""
 
-    def note(self, receipts: Mapping[str, TrainResult], faults: Mapping[str, str]) -> None:
+    def note(self, results: Mapping[str, TrainResult], faults: Mapping[str, str]) -> None:
+        """Add what the clients reported in one training exchange, and who dropped out of it."""
         self.dropped |= faults
-        self.declined |= {n: r.declined[:200] for n, r in receipts.items() if r.declined}
-        losses = means([{"loss": receipt.loss} for receipt in receipts.values()], ["loss"])
+        self.declined |= {n: r.declined[:200] for n, r in results.items() if r.declined}
+        losses = _means([{"loss": result.loss} for result in results.values()], ["loss"])
         self.loss = losses.get("loss", self.loss)
-        numbers = [receipt.numbers for receipt in receipts.values()]
-        self.numbers |= means(numbers, {key for own in numbers for key in own})
+        numbers = [result.numbers for result in results.values()]
+        self.numbers |= _means(numbers, {key for reported in numbers for key in reported})
+
+    def note_validation(self, reports: Sequence[Validation], metric: str) -> None:
+        """Add the clients' mean validation loss and `metric`."""
+        for role in ("federated", "global"):
+            scores = [report.scores[role] for report in reports if role in report.scores]
+            if found := _means(scores, {metric, "loss"}):
+                self.val[role] = found
 
 
-def means(reports: Sequence[Mapping[str, float | None]], keys: Iterable[str]) -> dict[str, float]:
+def _means(reports: Sequence[Mapping[str, float | None]], keys: Iterable[str]) -> dict[str, float]:
     found = {}
     for key in sorted(keys):
         if values := [value for report in reports if (value := report.get(key)) is not None]:

@@ -1,16 +1,15 @@
 """Checks an untrusted reply against the tensors that were asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from sarto_core.bundle import Bundle, Weights, is_finite
+from sarto_core.bundle import Bundle, is_finite
 from sarto_core.names import name_some
 from sarto_core.protocol.messages import MalformedMessage
+from sarto_core.protocol.sums import Groups
 
-Expected = Mapping[str, Weights]
 
-
-def screen(reply: Bundle, expected: Expected | Sequence[Expected]) -> Bundle:
-    """`reply`, in the order of `expected`, if its names, shapes and types match and it is finite."""
+def screen(reply: Bundle, expected: Groups | Sequence[Groups]) -> Bundle:
+    """Return `reply` in the order of `expected`. Raise if it does not match, or is not finite."""
     if isinstance(expected, Sequence):
         expected = next((e for e in expected if e.keys() == reply.tensors.keys()), expected[0])
     found = {f"{g}/{name}": t for g, group in reply.tensors.items() for name, t in group.items()}

@@ -28,7 +28,7 @@ def test_each_attack_changes_only_the_attackers_update_as_defined():
     sent = {}
     for attack in ("sign_flip", "random_update", "label_poison", "replacement", "nan"):
         toy, updates = updates_under(attack)
-        (hostile,) = toy.strategy.attackers
+        (hostile,) = toy.strategy.dispatcher.attackers
         sent[attack] = updates.pop(hostile)
         assert all(torch.equal(update, clean[name]) for name, update in updates.items())
     true = clean[hostile]
@@ -48,7 +48,7 @@ def test_colluders_build_on_the_honest_updates(attack, forged):
         overrides = "algorithm=fedavg", "train.lr=1", f"attack={attack}", "attack.fraction=0.3"
         return Toy(clients, one_weight(), *overrides)
 
-    (hostile,) = toy(dict.fromkeys("abc", 0)).strategy.attackers
+    (hostile,) = toy(dict.fromkeys("abc", 0)).strategy.dispatcher.attackers
     honest = iter((1, 3))  # mean 2, standard deviation 1
     played = toy({name: 50 if name == hostile else next(honest) for name in "abc"}).play()
     assert value(played.shared) == pytest.approx((4 + forged) / 3, abs=1e-5)

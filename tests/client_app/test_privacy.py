@@ -8,7 +8,7 @@ from opacus.accountants import RDPAccountant
 from torch import nn
 
 from client_app.passes import Pass, Trained, pull
-from client_app.privacy.ledger import Ledger, Release
+from client_app.privacy.ledger import Ledger, PlannedPass
 from client_app.privacy.steps import Mechanism
 from sarto_core.bundle import digest
 from sarto_core.config.algorithms import AlgorithmFile
@@ -116,7 +116,7 @@ def test_fifty_rounds_with_a_restart_cost_what_one_accountant_says(tmp_path):
     def play(rounds):
         ledger = Ledger(tmp_path, "run")
         for number in rounds:
-            asked = Release(f"round {number}", number, rate=0.05, steps=20, most_steps=1000)
+            asked = PlannedPass(f"round {number}", number, rate=0.05, steps=20, most_steps=1000)
             assert ledger.release(asked, DP, lambda _: Trained({}, {}, 0, 0, 20, 0.1, False))
         return ledger.spent(DP.delta)
 

@@ -12,10 +12,10 @@ from opacus.accountants import RDPAccountant
 from PIL import Image
 
 from client_app.app import app
+from client_app.gate import SITE
 from client_app.policy import Policy
 from client_app.privacy.ledger import FILE, Ledger
 from client_app.privacy.randomness import SecureRandom
-from client_app.site.deployed import SITE
 from sarto.flower.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.config.algorithms import AlgorithmFile

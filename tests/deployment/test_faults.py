@@ -122,9 +122,9 @@ def test_clients_stop_return_and_arrive(fed, train, monkeypatch):
     away = {r["round"]: {*r["dropped"], *["3"] * (r["clients"] == 3)} for r in folder.history()}
     address = ClientRegistry.address
 
-    def without_those_away(roster, kind, payloads, ttl=None, **request):
+    def without_those_away(roster, kind, payloads, *rest, **request):
         here = {n: payload for n, payload in payloads.items() if n not in away[request["round"]]}
-        return address(roster, kind, here, ttl, **request)
+        return address(roster, kind, here, *rest, **request)
 
     monkeypatch.setattr(ClientRegistry, "address", without_those_away)
     assert digests(folder.results()) == digests(train(*ENDLESS, f"rounds={rounds}").results)

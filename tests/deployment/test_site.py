@@ -9,8 +9,9 @@ from flwr.app import Context, Message, RecordDict
 from PIL import Image
 
 from client_app.app import app
-from client_app.policy import Policy, permitted
-from client_app.site.deployed import SITE
+from client_app.gate import SITE
+from client_app.gate.admission import admit_config
+from client_app.policy import Policy
 from sarto.deploy.site import allowed_code
 from sarto.deploy.site_data import describe_data, holdings
 from sarto.flower.grid import claim_task_identity
@@ -86,7 +87,7 @@ def test_a_path_in_place_of_a_schema_is_never_opened(site, tmp_path):
 @pytest.mark.parametrize("run", ["../../outside", "/etc", "..", "a\0b", "x" * 5000])
 def test_it_writes_only_inside_its_folder(site, tmp_path, run):
     sent = setup(*TABLE, f"out={tmp_path}/servers", run=run, earlier_run=run)
-    config = permitted(sent, site.policy(), site.folder)
+    config = admit_config(sent, site.policy(), site.folder)
     assert Path(config.out).resolve().parent == site.folder / "runs"
     assert config.init == config.out
     site.roll_call(sent)
@@ -99,10 +100,10 @@ def test_text_that_the_policy_does_not_know_is_refused(site):
 
     sent = setup("partition=file", "partition.path=/etc/passwd")
     with pytest.raises(UserError, match=r"partition\.path could name a file"):
-        permitted(sent, site.policy(data="digits"), site.folder)
+        admit_config(sent, site.policy(data="digits"), site.folder)
     later = Later(**setup(*TABLE).config.model_dump(), plugins=["os:system"])
     with pytest.raises(UserError, match="plugins could name a file or a module"):
-        permitted(sent.model_copy(update={"config": later}), site.policy(), site.folder)
+        admit_config(sent.model_copy(update={"config": later}), site.policy(), site.folder)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,7 @@ def test_a_model_is_built_only_from_what_the_operator_named(site, tmp_path):
     policy = site.policy(allow=allowed_code([f"{site.folder}/net.py:build"]), weights="/own.pt")
 
     def model(*overrides, policy=policy):
-        return permitted(setup(*TABLE, *overrides), policy, site.folder).model
+        return admit_config(setup(*TABLE, *overrides), policy, site.folder).model
 
     custom = ("model=custom", f"model.factory={tmp_path}/net.py:build")
     assert model(*custom).factory == f"{site.folder}/net.py:build"
@@ -139,27 +140,29 @@ def test_a_model_is_built_only_from_what_the_operator_named(site, tmp_path):
 
 def test_it_attacks_only_if_its_operator_agrees(site):
     sent = setup(*TABLE, "attack=sign_flip")
-    assert permitted(sent, site.policy(), site.folder).attack.name == "none"
-    assert permitted(sent, site.policy(allow_attacks=True), site.folder).attack.name == "sign_flip"
+    assert admit_config(sent, site.policy(), site.folder).attack.name == "none"
+    assert (
+        admit_config(sent, site.policy(allow_attacks=True), site.folder).attack.name == "sign_flip"
+    )
     reply = site.answer(MessageType.TRAIN, sent, Request(state_version=1, attackers=["north"]))
     assert "--allow-attacks" in reply.content["header"]["refusal"]
 
 
 def test_its_flags_decide_the_device_the_threads_and_the_width(site):
     sent = setup(*TABLE, "device=cuda", "threads=4096")
-    config = permitted(sent, site.policy(device="cpu", threads=3), site.folder)
+    config = admit_config(sent, site.policy(device="cpu", threads=3), site.folder)
     assert (config.device, config.threads) == ("cpu", 3)
-    assert permitted(sent, site.policy(), site.folder).threads < 4096
+    assert admit_config(sent, site.policy(), site.folder).threads < 4096
     with pytest.raises(UserError, match=r"trains the whole model.*--max-width 0.5"):
-        permitted(sent, site.policy(max_width=0.5), site.folder)
+        site.roll_call(setup(*TABLE), max_width=0.5)
     with pytest.raises(UserError, match=r"trains no width below 0.2.*--max-width 0.1"):
-        permitted(setup(*TABLE, "algorithm=fjord"), site.policy(max_width=0.1), site.folder)
+        site.roll_call(setup(*TABLE, "algorithm=fjord"), max_width=0.1)
     sent = setup(*TABLE, "algorithm=fjord")
     schema = merge_schema({"north": site.roll_call(sent).summary}, sent.config)
     sent = sent.model_copy(update={"data_schema": schema})
     too_wide = sent, None, encode(Bundle(values={"width": 0.6}))
     reply = site.answer(MessageType.TRAIN, *too_wide, max_width=0.5)
-    assert "asks for width 0.6" in reply.content["header"]["refusal"]
+    assert "no width below 0.6" in reply.content["header"]["refusal"]
     with pytest.raises(UserError, match="--max-width 2"):
         Policy.from_flags(name="north", data="digits", max_width=2)
 

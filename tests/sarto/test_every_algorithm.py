@@ -33,7 +33,7 @@ def test_a_run_that_is_stopped_in_mid_round_resumes_to_the_same_results(
     sampled = *settings(algorithm, 5), "partition.clients=5"
     if "clients_per_round" not in AlgorithmFile.named(algorithm).refuses:
         sampled += ("clients_per_round=3",)
-    unbroken, play = train(*sampled).results, Rounds._play_round
+    unbroken, play = train(*sampled).results, Rounds._run_round
 
     def stop_before_round_4_is_kept(rounds, number):
         play(rounds, number)
@@ -41,7 +41,7 @@ def test_a_run_that_is_stopped_in_mid_round_resumes_to_the_same_results(
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Rounds, "_play_round", stop_before_round_4_is_kept)
+        patch.setattr(Rounds, "_run_round", stop_before_round_4_is_kept)
         train(*sampled, out=tmp_path / "stopped")
     resumed = sarto.resume(tmp_path / "stopped", progress=False).results
     for key in "clients", "traffic", "details":

@@ -14,7 +14,6 @@ from sarto_core.errors import RunError, UserError
 from sarto_core.runs.folder import copy_file
 from server_app.onboarding import waves as onboarding
 from server_app.rounds import Rounds
-from strategies.base import FederatedStrategy
 from strategies.runtime.registry import ClientRegistry
 from tests.processes import command, digests
 from tests.toys import slowly
@@ -65,7 +64,7 @@ def test_onboarding_later_equals_the_schedule_and_earlier_clients_never_train(
 
     monkeypatch.setattr(ClientRegistry, "address", note)
     after = sarto.onboard(run.path, progress=False).results
-    assert {kind for kind, name in asked if name in "012"} == {"OFFER"}
+    assert {kind for kind, name in asked if name in "012"} == {"MODEL_UPDATE"}
     for key in "clients", "details", "traffic", "skipped":
         assert after[key] == scheduled[key]
     gains = after["details"]["onboarding"]
@@ -105,9 +104,9 @@ def test_an_offer_is_taken_only_where_validation_rows_prefer_it(train):
 @pytest.mark.parametrize(
     ("owner", "step", "calls"),
     [
-        (Rounds, "_play_round", 3),
-        (FederatedStrategy, "open_batch", 2),
-        (onboarding, "_make_offers", 2),
+        (Rounds, "_run_round", 3),
+        (Rounds, "run_outside_history", 2),
+        (onboarding, "_offer_updates", 2),
     ],
 )
 def test_a_schedule_resumes_from_any_step(owner, step, calls, train, tmp_path, monkeypatch):
@@ -152,10 +151,10 @@ def test_a_failed_onboarding_leaves_the_run_as_it_was_and_can_be_repeated(
             raise RunError("The disk is full.")
 
     with monkeypatch.context() as patch, pytest.raises(RunError, match="is as it was"):
-        patch.setattr(onboarding, "_make_offers", fail_at_the_very_end)
+        patch.setattr(onboarding, "_offer_updates", fail_at_the_very_end)
         sarto.onboard(run.path, "rounds=5", progress=False)
     assert files(run.path) == before
-    monkeypatch.setattr(Rounds, "_play_round", None)  # no round is played twice
+    monkeypatch.setattr(Rounds, "_run_round", None)  # no round is played twice
     with pytest.raises(UserError, match="unfinished onboarding with other settings"):
         sarto.onboard(run.path, "rounds=6", progress=False)
     with monkeypatch.context() as patch, pytest.raises(RunError, match="repeat the command"):

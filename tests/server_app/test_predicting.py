@@ -19,7 +19,7 @@ from tests.toys import settings
 @pytest.mark.parametrize(
     ("content", "kind", "said"),
     [
-        (None, RunError, "it does not answer. Start `sarto join` there."),
+        (None, RunError, "it did not answer. Start `sarto join` there."),
         (Error(0, "Traceback\nKeyError"), RunError, "it failed: KeyError"),
         (pack_refusal(UserError("No such file.")), UserError, "No such file."),
         (RecordDict(), RunError, "it sent a malformed header"),
@@ -35,7 +35,7 @@ def test_a_site_that_gives_no_answer_is_named_with_the_cause(content, kind, said
         ]
 
     claim_task_identity()
-    monkeypatch.setattr(predicting, "exchange", exchange)
+    monkeypatch.setattr("server_app.transport.exchange.exchange", exchange)
     setup = Setup(start="now", config=settings())
     nodes, sent = {"a": 10, "b": 11}, dict.fromkeys("ab", Bundle())
     answers = predicting._ask(None, setup, nodes, "today.csv", "embed", sent)

@@ -10,7 +10,6 @@ from sarto_core.config.groups import choices
 from sarto_core.errors import UserError
 from strategies.aggregators import aggregator_for
 from strategies.aggregators.distances import mix_neighbours
-from strategies.aggregators.models import combine
 from tests.toys import Toy, one_weight, quadratic, settings, value
 
 ROBUST = [name for name in choices("aggregator") if name != "mean"]
@@ -107,6 +106,12 @@ def test_f_arbitrary_updates_cannot_move_the_result_far(name, nnm, hostile):
     assert (result - 0.5).norm() < 6
 
 
+def combine(models, base, name):
+    clients = {str(number): quadratic(0) for number in range(len(models))}
+    toy = Toy(clients, one_weight(), f"aggregator={name}")
+    return toy.strategy.aggregate(dict(zip(clients, models, strict=True)), base)
+
+
 @pytest.mark.parametrize("name", choices("aggregator"))
 def test_shapes_and_types_survive_and_a_variance_stays_positive(name):
     def model(number, variance):
@@ -116,20 +121,17 @@ def test_shapes_and_types_survive_and_a_variance_stays_positive(name):
         }
         return buffers | {"scalar": torch.tensor(number), "count": torch.tensor(2**53 + 1)}
 
-    merged, _ = combine([model(5.0, -1.0)] * 5, model(0.0, 1.0), [1] * 5, rule(name))
+    merged = combine([model(5.0, -1.0)] * 5, model(0.0, 1.0), name)
     assert merged["bn.running_var"] > 0
     torch.testing.assert_close(merged, model(5.0, 0.0))
-    unmoved, _ = combine([model(0.0, 1.0)] * 5, model(0.0, 1.0), [1] * 5, rule(name))
+    unmoved = combine([model(0.0, 1.0)] * 5, model(0.0, 1.0), name)
     torch.testing.assert_close(unmoved, model(0.0, 1.0), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("means", [(0.0, 10.0), (10.0, 0.0)])
 def test_running_means_of_0_and_10_give_5(means):
     models = [{"running_mean": torch.tensor([mean])} for mean in means]
-    assert (
-        combine(models, {"running_mean": torch.ones(1)}, [7, 7], rule("mean"))[0]["running_mean"]
-        == 5
-    )
+    assert combine(models, {"running_mean": torch.ones(1)}, "mean")["running_mean"] == 5
 
 
 def test_krum_with_too_few_clients_is_refused_with_the_bound():

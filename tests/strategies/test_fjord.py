@@ -8,12 +8,11 @@ import torch
 from torch import nn
 
 import sarto
-from client_app.training.trainer import Trainer
 from sarto_core.bundle import Bundle, digest
 from sarto_core.errors import UserError
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
-from server_app.clients.admission import seat
+from server_app.clients.admission import admit_latecomers, fill_registry
 from server_app.clients.registration import Registrations
 from strategies.runtime.registry import ClientRegistry
 from tests.toys import THREE, Toy, blobs, classes, rows, schema, sent_by, small_net
@@ -45,7 +44,10 @@ def test_each_width_of_a_linear_net_is_the_best_approximation_of_its_rank(distil
     left, right = (np.linalg.qr(np.random.default_rng(n).normal(size=(3, 3)))[0] for n in (0, 1))
     target = torch.tensor(left @ np.diag([3, 2, 1]) @ right, dtype=torch.float32)
     # A row's label names its target, the image of an axis.
-    monkeypatch.setattr(Trainer, "task_loss", lambda _, out, y: (out - target.T[y]).square().sum(1))
+    monkeypatch.setattr(
+        "sarto_core.tasks.classification.Classification.torch_loss",
+        lambda *_: lambda out, y: (out - target.T[y]).square().sum(1),
+    )
     monkeypatch.setattr(
         "client_app.solvers.fjord._distance", lambda s, t, _: (s - t).square().sum(1)
     )
@@ -110,7 +112,8 @@ def test_a_site_that_comes_back_with_another_limit_gets_that_width(train):
     name, member = next(iter(federation.clients.items()))
     summary = SimpleNamespace(rows=member.rows, fingerprint=member.fingerprint)
     roster = ClientRegistry("", {}, {})
-    seat(federation, roster, Registrations({name: summary}, {name: 7}, {name: 0.4}), played=1)
+    late = Registrations({name: summary}, {name: 7}, {name: 0.4})
+    fill_registry(roster, admit_latecomers(federation, late, 1, None)[0].clients)
     assert roster.max_widths == dict.fromkeys(federation.clients, 1.0) | {name: 0.4}
 
 

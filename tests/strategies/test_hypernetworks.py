@@ -14,7 +14,7 @@ import sarto
 from sarto_core.bundle import digest
 from sarto_core.data.rows import Rows
 from sarto_core.errors import UserError
-from sarto_core.methods import masks as gates
+from sarto_core.methods.pfeddsh import masks as gates
 from sarto_core.models import weights_of
 from sarto_core.models.resnet import resnet18
 from sarto_core.models.small import cnn
@@ -35,7 +35,7 @@ def admit(toy, earlier, newcomers):
     roster, everyone = toy.strategy.roster, toy.__dict__.setdefault("all", toy.strategy.roster.rows)
     roster.rows, roster.earlier = {n: everyone[n] for n in earlier + newcomers}, frozenset(earlier)
     if earlier:
-        toy.strategy.open_batch()
+        toy.strategy.dispatcher.begin(0, toy.strategy.welcome)
     toy.round = 0
     return toy
 
@@ -85,7 +85,7 @@ def test_a_newcomer_starts_near_the_clients_that_it_resembles(algorithm):
     toy = classes(f"algorithm={algorithm}", "train.lr=0.3", clients=held)
     toy.strategy.roster.labels = {name: {str(rows.y[0]): 40} for name, rows in held.items()}
     admit(admit(toy, "", "ab").play(10), "ab", "cd")
-    if toy.strategy.in_mid_round:
+    if toy.strategy.dispatcher.exchange:
         toy.play()
     for name in "cd":
         assert toy.clients[name].score(toy.own(name), held[name])["accuracy"] > 0.9

@@ -10,6 +10,7 @@ from torch import Tensor
 from client_app.saved_model import FinalModel
 from client_app.solvers.base import SiteTable
 from client_app.solvers.cordial.peers import EMBEDDING_FILE, add_peers
+from client_app.training.network import Network
 from sarto_core.bundle import Bundle
 from sarto_core.config.data import TableData
 from sarto_core.data.inputs import TableInputs
@@ -35,7 +36,9 @@ def uses_peers(model: FinalModel) -> bool:
 
 def outputs_with_peers(model: FinalModel, x: np.ndarray, peers: np.ndarray) -> np.ndarray:
     """Run a final model on encoded rows and the peers' embeddings of them."""
-    trainer = model.trainer()
+    network = model.learner()
+    assert isinstance(network, Network)
+    trainer = network.trainer
     x = np.require(x, None, ["C", "W"]) if isinstance(x, np.ndarray) else x
     return add_peers(trainer, model.weights, x, trainer.outputs(model.weights, x), peers)
 

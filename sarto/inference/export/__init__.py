@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import safetensors.torch
+import torch
 
 from client_app.saved_model import FinalModel
 from sarto.inference.export.description import describe, readme
@@ -39,7 +40,8 @@ def export(model: FinalModel, to: Path) -> Path:
     from sarto.inference.export.graph import onnx_model
 
     graph, outputs = onnx_model(model)
-    tensors = {name: own.contiguous().clone() for name, own in model.module().state_dict().items()}
+    stored = model.learner().tensors(model.weights)
+    tensors = {name: torch.as_tensor(t).contiguous().clone() for name, t in stored.items()}
     try:
         to.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=to if to.exists() else to.parent, prefix=".export") as scratch:

@@ -1,49 +1,18 @@
 """One ONNX graph from the user's own rows to the user's own labels and units."""
 
-import inspect
-import logging
-import warnings
-from contextlib import redirect_stderr, suppress
-from io import StringIO
-from typing import Any
-
 import onnx
-import torch
-from onnx import GraphProto, ModelProto, TensorProto, helper
-from torch import Tensor, nn
+from onnx import ModelProto, TensorProto, helper
 
 from client_app.saved_model import FinalModel
 from sarto.inference.export.columns import encode_columns
 from sarto.inference.export.description import graph_inputs
 from sarto.inference.export.nodes import ONNX_TYPES, Nodes
 from sarto_core.data.inputs import TableInputs
-from sarto_core.errors import UserError
-from sarto_core.models.adapting import Forward
+from sarto_core.onnx_names import add_prefix
 from sarto_core.tasks import task_of
 from sarto_core.tasks.base import GraphOutput
 
-_OPSET = 18
 _INSIDE = "sarto/network/"
-_CAUSAL_HINTS = {nn.TransformerEncoder: "is_causal", nn.TransformerDecoder: "tgt_is_causal"}
-
-
-class _Network(nn.Module):
-    def __init__(self, model: FinalModel) -> None:
-        super().__init__()
-        self.model, self.prepare = model.module(), model.schema.inputs.prepare
-        for layer in self.model.modules():
-            if type(layer) in _CAUSAL_HINTS:
-                layer.register_forward_pre_hook(_with_causal_hint, with_kwargs=True)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.model(self.prepare(x))
-
-
-def _with_causal_hint(layer: nn.Module, inputs: tuple, named: dict) -> tuple[tuple, dict]:
-    """Without the hint, torch branches on the mask's values, which cannot be exported."""
-    hint = _CAUSAL_HINTS[type(layer)]
-    given = inspect.signature(layer.forward).bind(*inputs, **named).arguments
-    return (), given | {hint: bool(given.get(hint))}
 
 
 def onnx_model(model: FinalModel) -> tuple[ModelProto, list[GraphOutput]]:
@@ -51,16 +20,16 @@ def onnx_model(model: FinalModel) -> tuple[ModelProto, list[GraphOutput]]:
     inputs, nodes = model.schema.inputs, Nodes()
     tokens = getattr(inputs, "tokens", False)
     if isinstance(inputs, TableInputs):
-        shape, given = list(inputs.shape), encode_columns(nodes, inputs, out=_INSIDE + "x")
+        given = encode_columns(nodes, inputs, out=_INSIDE + "x")
     else:
         ((name, shape),) = graph_inputs(model.schema).items()
         kind = TensorProto.INT64 if tokens else TensorProto.FLOAT
         given = [helper.make_tensor_value_info(name, kind, ["rows", *shape])]
         nodes("Identity", name, out=_INSIDE + "x")
-    example = torch.ones(2, *shape, dtype=torch.int64 if tokens else torch.float32)
-    whole = _traced(model, example)
-    _rename(whole.graph, _INSIDE)
-    if any(own.name == "categories" for own in given):
+    whole = model.learner().to_onnx(model.weights)
+    add_prefix(whole.graph, _INSIDE)
+    has_ml = any(opset.domain == "ai.onnx.ml" for opset in whole.opset_import)
+    if not has_ml and any(value.name == "categories" for value in given):
         whole.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
     nodes.graph.node.extend(whole.graph.node)
     nodes.graph.initializer.extend(whole.graph.initializer)
@@ -68,86 +37,9 @@ def onnx_model(model: FinalModel) -> tuple[ModelProto, list[GraphOutput]]:
     doubles = nodes("Cast", _INSIDE + "outputs", to=float)
     outputs = task_of(model.schema).to_onnx(nodes, doubles, model.calibration)
     for name, dtype, _, columns in outputs:
-        shape = ["rows", len(columns)] if columns else ["rows"]
-        nodes.graph.output.append(helper.make_tensor_value_info(name, ONNX_TYPES[dtype], shape))
+        sizes: list[str | int] = ["rows", len(columns)] if columns else ["rows"]
+        nodes.graph.output.append(helper.make_tensor_value_info(name, ONNX_TYPES[dtype], sizes))
     nodes.graph.name = "sarto"
     whole.graph.CopyFrom(nodes.graph)
     onnx.checker.check_model(whole)
     return whole, outputs
-
-
-def _traced(model: FinalModel, example: Tensor) -> ModelProto:
-    """The network for any number of rows, from `x` to `outputs`."""
-    network = _Network(model).eval()
-    forwards = (vars(layer).get("forward") for layer in network.modules())
-    if not any(isinstance(own, Forward) and own.double for own in forwards):
-        with suppress(UserError):
-            traced = _trace(network, example, {0: torch.export.Dim("rows")})
-            # The exporter fixes the number of rows without a word where a model calls `len(x)`.
-            if not traced.graph.input[0].type.tensor_type.shape.dim[0].HasField("dim_value"):
-                return traced
-    return _row_by_row(_trace(network, example, None))
-
-
-def _trace(network: nn.Module, example: Tensor, free: dict[int, Any] | None) -> ModelProto:
-    # The exporter warns and prints about its own internals, which a user can do nothing about.
-    level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
-            program = torch.onnx.export(
-                network,
-                (example,),
-                input_names=["x"],
-                output_names=["outputs"],
-                dynamic_shapes=(free,),
-                opset_version=_OPSET,
-                dynamo=True,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise UserError(
-            f"torch cannot turn this model into ONNX ({cause}). Use `sarto predict`, "
-            "or sarto.load(RUN).model(client) for the torch module."
-        ) from error
-    finally:
-        logging.disable(level)
-    assert program is not None
-    return program.model_proto
-
-
-def _row_by_row(traced: ModelProto) -> ModelProto:
-    """Turn a network for exactly two rows into a loop that gives it each row twice."""
-    graph, node = traced.graph, helper.make_node
-    row = helper.make_tensor_value_info("row", graph.input[0].type.tensor_type.elem_type, None)
-    answer = helper.make_tensor_value_info(
-        "answer", graph.output[0].type.tensor_type.elem_type, None
-    )
-    _rename(graph, "pair/")
-    steps = [
-        node("Constant", [], ["axes"], value_ints=[0]),
-        node("Constant", [], ["first"], value_int=0),
-        node("Unsqueeze", ["row", "axes"], ["single"]),
-        node("Concat", ["single", "single"], ["pair/x"], axis=0),
-        *graph.node,
-        node("Gather", ["pair/outputs", "first"], ["answer"]),
-    ]
-    body = helper.make_graph(steps, "row", [row], [answer])
-    graph.ClearField("node")
-    graph.node.append(node("Scan", ["x"], ["outputs"], body=body, num_scan_inputs=1))
-    return traced
-
-
-def _rename(graph: GraphProto, prefix: str) -> None:
-    """Prefix every name, also where a loop's body uses one from outside, as ONNX's own does not."""
-    for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
-        value.name = prefix + value.name
-    for node in graph.node:
-        node.ClearField("metadata_props")  # torch's stack traces, with this machine's paths
-        node.name = node.name and prefix + node.name
-        node.input[:] = [name and prefix + name for name in node.input]
-        node.output[:] = [name and prefix + name for name in node.output]
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _rename(attribute.g, prefix)

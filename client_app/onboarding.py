@@ -3,7 +3,7 @@
 from client_app.evaluation.early_stopping import rank
 from client_app.evaluation.local_baseline import stored_alone
 from client_app.evaluation.scored_model import ScoredModel
-from client_app.evaluation.selection import disclosed, store_final
+from client_app.evaluation.selection import store_final
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, digest, is_finite
 from sarto_core.evaluation.intervals import calibration_bins, gain_between
@@ -12,7 +12,7 @@ from sarto_core.protocol.messages import Request
 from sarto_core.tasks.base import Scores
 
 
-def preview(solver: Solver, received: Bundle, state: Bundle) -> Validation:
+def preview(solver: Solver, request: Request, received: Bundle, state: Bundle) -> Validation:
     """The test scores of the model that a newcomer is given before it has trained."""
     first = next(iter(solver.candidates(received, state).values()))
     return Validation(scores={"federated": ScoredModel(solver.client, first).test})
@@ -30,7 +30,7 @@ def respond(solver: Solver, request: Request, received: Bundle, state: Bundle) -
         return UpdateResponse(
             taken=own.taken_after == request.round,
             offered=verdict.test["federated"],
-            verdict=disclosed(client, verdict),
+            verdict=verdict,
         )
     offered, taken = best.test, _beats(best, verdict.val["federated"])
     if taken:
@@ -38,7 +38,7 @@ def respond(solver: Solver, request: Request, received: Bundle, state: Bundle) -
         own.model_copy(update={"verdict": verdict, "taken_after": request.round}).save(
             client.folder
         )
-    return UpdateResponse(taken=taken, offered=offered, verdict=disclosed(client, verdict))
+    return UpdateResponse(taken=taken, offered=offered, verdict=verdict)
 
 
 def _beats(trial: ScoredModel, val: Scores) -> bool:

@@ -1,0 +1,41 @@
+"""Completes a request's tensors, and puts a solver's reply in the form that the request asks for."""
+
+import math
+
+from flwr.app import RecordDict
+
+from client_app.client import Client
+from sarto_core.bundle import Bundle
+from sarto_core.errors import UserError
+from sarto_core.names import name_some
+from sarto_core.protocol.frozen import checksums, omit, restore, select
+from sarto_core.protocol.messages import Request, read_payload
+from sarto_core.protocol.sums import weigh
+
+
+def with_frozen(client: Client, request: Request, payload: Bundle) -> Bundle:
+    """Return the request's payload, with the frozen parameters from the client's own model."""
+    if not request.frozen:
+        return payload
+    frozen = {name: client.initial[name] for name in request.frozen if name in client.initial}
+    found = checksums(frozen)
+    if different := [
+        name
+        for name, checksum in request.frozen.items()
+        if not math.isclose(found.get(name, math.nan), checksum, rel_tol=1e-4, abs_tol=1e-4)
+    ]:
+        raise UserError(
+            f"The frozen parameter {name_some(different, 3)} is not the same here as at the server. "
+            "Frozen parameters are not sent: give both the same model code and file of weights."
+        )
+    return restore(payload, dict.fromkeys(payload.tensors, frozen))
+
+
+def as_requested(client: Client, request: Request, content: RecordDict, reply: Bundle) -> Bundle:
+    """Return `reply` as it is sent: without frozen parameters and, for a `Sum`, weighted."""
+    if request.weights is None and not request.frozen:
+        return reply
+    sent = read_payload(content)  # again, because a solver may have changed what it received
+    if request.weights is not None:
+        return weigh(reply.tensors, sent.tensors, request.weights, request.frozen)
+    return omit(reply, select(with_frozen(client, request, sent), request.frozen))

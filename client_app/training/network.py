@@ -1,0 +1,82 @@
+"""The learner of torch networks. They train, and are fitted alone, by passes of the one loop."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import nn
+
+from client_app.training.loader import Embedded
+from client_app.training.trainer import Trainer
+from sarto_core.bundle import Weights
+from sarto_core.config import Config
+from sarto_core.data.rows import Rows, Splits
+from sarto_core.data.schema import Schema
+from sarto_core.learners import Learner
+from sarto_core.models import trained_part, weights_of
+from sarto_core.storage import replacing
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+class Network(Learner):
+    """Holds one torch module, into which each model's weights are loaded in turn."""
+
+    def __init__(
+        self,
+        config: Config,
+        schema: Schema,
+        module: nn.Module,
+        device: torch.device,
+        precision: str = "fp32",
+    ) -> None:
+        super().__init__(config, schema)
+        self._module, self._device, self._precision = module, device, precision
+
+    @cached_property
+    def trainer(self) -> Trainer:
+        """What runs passes on the module."""
+        return Trainer(self._module, self.schema, self.config.train, self._device, self._precision)
+
+    def initial(self) -> Weights:
+        return self.trainer.initial
+
+    def outputs(self, weights: Weights, x: np.ndarray) -> np.ndarray:
+        return self.trainer.outputs(weights, x)
+
+    def to_onnx(self, weights: Weights) -> "ModelProto":
+        from sarto_core.models.tracing import trace  # onnx is optional
+
+        return trace(self.model(weights), self.schema.inputs)
+
+    def model(self, weights: Weights) -> nn.Module:
+        trained_part(self._module).load_state_dict(weights, strict=False)
+        return self._module.eval()
+
+    def tensors(self, weights: Weights) -> Weights:
+        return self.model(weights).state_dict()
+
+    def fixed(self) -> Weights:
+        return {} if self.trainer.body is None else weights_of(self.trainer.body)
+
+    def prepare(self, rows: Splits, folder: Path) -> Splits:
+        """Compute a frozen body's features once. Augmented rows must pass it at every step."""
+        if self.trainer.body is None:
+            return rows
+        return Splits._make(
+            part
+            if not len(part) or (split == "train" and self.config.train.augment != "none")
+            else replace(part, x=self._features(part, folder / f"features-{split}.npy"))
+            for split, part in rows._asdict().items()
+        )
+
+    def _features(self, rows: Rows, path: Path) -> np.ndarray:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as partial, partial.open("wb") as file:
+                np.save(file, self.trainer.features(self.trainer.initial, rows.x).numpy())
+        return np.load(path, mmap_mode="c").view(Embedded)

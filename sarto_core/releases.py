@@ -1,0 +1,55 @@
+"""The kinds of information that can leave a client. A site's rules are written in these terms."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import Any
+
+
+class Kind(StrEnum):
+    """What a part of a reply tells the server. A part may be of several kinds."""
+
+    CONTROL = auto()
+    """Nothing about the rows: a name, a version, the ε spent, a reason for declining."""
+    DATA_FORMAT = auto()
+    """The type and shape of the inputs and, for images and samples, the names of the classes."""
+    ROW_COUNTS = auto()
+    FINGERPRINT = auto()
+    """A hash of all the rows."""
+    SPLIT_POINTS = auto()
+    """Where rows with keys are split, sealed under the sites' secret, and a mark of that secret."""
+    COLUMN_STATISTICS = auto()
+    LABEL_COUNTS = auto()
+    """The counts or shares of classes, or anything from which they follow."""
+    WARNINGS = auto()
+    MODEL_UPDATE = auto()
+    """Trained weights, gradients or BatchNorm statistics."""
+    FEATURE_STATISTICS = auto()
+    """Sums or means, over rows, of what a model makes of them."""
+    ROW_KEYS = auto()
+    """A keyed hash for each row."""
+    ROW_OUTPUTS = auto()
+    """An embedding or a prediction for each row."""
+    SCORES = auto()
+    """How well a model does."""
+    DIAGNOSTICS = auto()
+    """Training losses, divergence and the gaps between models: what steers a run."""
+    MODEL_CHOICE = auto()
+    MODEL_HASH = auto()
+    OTHER = auto()
+    """Whatever a method sends whose file declares nothing."""
+
+
+@dataclass(frozen=True)
+class Release:
+    """One part of a reply: a header field, a group of tensors or a JSON value."""
+
+    path: tuple[str, ...]
+    """Its place in the reply. The first name is `header`, `tensors` or `values`."""
+    data: Any
+    kinds: frozenset[Kind]
+    rows: int | None
+    """How many rows it was computed from, if any: 1 where each entry stands for one row."""
+
+    @property
+    def in_header(self) -> bool:
+        return self.path[0] == "header"

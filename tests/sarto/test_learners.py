@@ -1,0 +1,83 @@
+"""Methods whose model is not a network, or that have none, through the whole of a run."""
+
+import shutil
+import subprocess
+import sys
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression
+
+import sarto
+from sarto_core.errors import RunError, UserError
+
+FOLDER = Path(__file__).parents[1] / "least_squares"
+LEAST_SQUARES = f"algorithm={FOLDER}/least_squares.yaml", "data.target=y", "rounds=20"
+
+
+@pytest.fixture(scope="module")
+def sites():
+    random, tables = np.random.default_rng(0), {}
+    for name, count in zip("abc", (60, 90, 150), strict=True):
+        table = pd.DataFrame(random.normal(size=(count, 2)), columns=["u", "v"])
+        tables[name] = table.assign(y=10 + 3 * table.u - table.v + random.normal(size=count))
+    return tables
+
+
+def test_newton_steps_on_sums_give_the_pooled_fit_and_stop(train, sites):
+    run = train(*LEAST_SQUARES, "split.val=0", "split.test=0", "baseline=false", data=sites)
+    pooled = pd.concat(sites.values())
+    expected = LinearRegression().fit(pooled[["u", "v"]], pooled.y).predict(sites["a"][["u", "v"]])
+    np.testing.assert_allclose(run.predict("a", sites["a"]).prediction, expected, atol=1e-4)
+    assert (run.results["rounds"], run.results["converged"], len(run.history)) == (2, True, 2)
+    assert sarto.resume(run.path).results == run.results
+    with pytest.raises(UserError, match="has converged"):
+        sarto.resume(run.path, rounds=30)
+
+
+def test_it_is_compared_with_its_own_local_fit_and_exported(train, sites, tmp_path):
+    run = train(*LEAST_SQUARES, data=sites)
+    scores = run.table()
+    assert scores[["alone", "final"]].stack().between(0.5, 1.6).all()
+    assert (scores.alone != scores.federated).all()
+    assert run.model("a")["beta"].shape == (3,)
+    assert (run.path / "report.html").is_file()
+
+    sites["a"].to_csv(tmp_path / "new.csv", index=False)
+    command = [
+        sys.executable,
+        run.export("a", tmp_path / "out") / "predict.py",
+        tmp_path / "new.csv",
+    ]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    exported = pd.read_csv(StringIO(printed)).prediction
+    np.testing.assert_allclose(exported, run.predict("a", sites["a"]).prediction, atol=1e-4)
+
+
+def test_a_method_may_give_a_result_and_no_model(train, sites):
+    run = train(f"algorithm={FOLDER}/count.yaml", "data.target=y", data=sites)
+    counts = [client["rows"]["train"] for client in run.results["clients"].values()]
+    assert run.results["details"] == {"rows": sum(counts)}
+    assert "makes no model" in (run.path / "report.html").read_text()
+    assert not list(run.path.rglob("model.safetensors"))
+    with pytest.raises(UserError, match="makes no model"):
+        run.predict("a", sites["a"])
+
+
+@pytest.mark.parametrize(
+    ("solver", "said"),
+    [
+        ("SendRowsToo", "'first', which .* does not declare"),
+        ("SendAnotherGroup", "does not expect"),
+    ],
+)
+def test_the_gate_refuses_what_is_not_declared_in_a_simulation_too(
+    solver, said, train, sites, tmp_path
+):
+    file = shutil.copytree(FOLDER, tmp_path / "method") / "count.yaml"
+    file.write_text(file.read_text().replace("SendCount", solver))
+    with pytest.raises(RunError, match=f"a refused: .*{said}"):
+        train(f"algorithm={file}", "data.target=y", data=sites)
