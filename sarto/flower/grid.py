@@ -17,6 +17,7 @@ from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
 from client_app.app import app as client_app
+from client_app.gate import fail
 from client_app.vectorised.scheduler import gather, most_together
 from sarto_core.errors import RunError
 from sarto_core.protocol.messages import read_setup
@@ -35,7 +36,10 @@ def claim_task_identity(run_id: int = 1) -> None:
 def answer(message: Message, context: Context) -> tuple[Message, Context]:
     """Run the ClientApp on one message."""
     claim_task_identity(context.run_id)
-    return client_app(message, context), context
+    try:
+        return client_app(message, context), context
+    except ValueError as error:  # the app has no handler for its type
+        return fail(message, context, str(error)), context
 
 
 def answer_all(*parcel: tuple[Message, Context]) -> list[tuple[Message, Context]]:

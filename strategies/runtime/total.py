@@ -38,7 +38,7 @@ class _Subtotal:
             if name in self.sums:
                 self.sums[name] += term
             else:
-                self.sums[name] = term.astype(np.float64)
+                self.sums[name] = np.array(term, np.float64)
         self.clients.append(client)
         self.counters.append(counters)
         self.weight += weight
@@ -92,7 +92,7 @@ class Total:
         for subtotal in self._subtotals[group].values():
             for name, start in subtotal.starts().items():
                 whole = subtotal.weight * start.double().numpy() + subtotal.sums.get(name, 0.0)
-                sums[name] = sums.get(name, 0.0) + whole
+                sums[name] = np.asarray(sums.get(name, 0.0) + whole)
         return sums
 
     def mean(

@@ -30,7 +30,6 @@ from sarto_core.protocol.messages import (
     MessageType,
     Request,
     Setup,
-    describe,
     encode,
     pack,
     read_payload,
@@ -80,7 +79,11 @@ class Site:
         if reply.has_error():
             return {"error": reply.error.reason}
         self.payload = read_payload(reply.content)
-        return describe(reply.content)
+        logged = json.loads((self.folder / "sent.jsonl").read_text().splitlines()[-1])
+        if "refusal" in (header := reply.content["header"]):
+            return {"refusal": header["refusal"]}
+        assert logged["header"] == json.loads(header["json"])
+        return {key: logged[key] for key in ("header", "tensors", "values")}
 
     def roll_call(self, *overrides, **fields):
         said = self.ask(MessageType.REGISTER, setup(*overrides, **fields))

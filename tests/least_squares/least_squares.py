@@ -84,12 +84,6 @@ class SendCount(Solver):
         return Bundle({"count": {"rows": np.array(len(self.client.rows.train))}})
 
 
-class SendRowsToo(SendCount):
-    def train(self, received, state):
-        reply = super().train(received, state)
-        return Bundle(reply.tensors, {"first": self.client.rows.train.x[0].tolist()})
-
-
 class SendAnotherGroup(SendCount):
     def train(self, received, state):
         return Bundle({"rows": {"x": np.array(self.client.rows.train.x)}})

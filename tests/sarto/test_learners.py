@@ -68,16 +68,16 @@ def test_a_method_may_give_a_result_and_no_model(train, sites):
 
 
 @pytest.mark.parametrize(
-    ("solver", "said"),
+    ("old", "new", "said"),
     [
-        ("SendRowsToo", "'first', which .* does not declare"),
-        ("SendAnotherGroup", "does not expect"),
+        ("{count:", "{other:", "'count', which .* does not declare"),
+        ("SendCount", "SendAnotherGroup", "does not expect"),
     ],
 )
 def test_the_gate_refuses_what_is_not_declared_in_a_simulation_too(
-    solver, said, train, sites, tmp_path
+    old, new, said, train, sites, tmp_path
 ):
     file = shutil.copytree(FOLDER, tmp_path / "method") / "count.yaml"
-    file.write_text(file.read_text().replace("SendCount", solver))
+    file.write_text(file.read_text().replace(old, new))
     with pytest.raises(RunError, match=f"a refused: .*{said}"):
         train(f"algorithm={file}", "data.target=y", data=sites)

@@ -56,7 +56,7 @@ def test_onboarding_later_equals_the_schedule_and_earlier_clients_never_train(
 ):
     scheduled, run = train(*small(algorithm, "[3,2]")).results, train(*small(algorithm, "[3]"))
     before, asked, address = run.results, set(), ClientRegistry.address
-    assert before["skipped"] == dict.fromkeys("34", "it waits for a later batch")
+    assert before["skipped"] == dict.fromkeys("34", "it waits for `sarto onboard`")
 
     def note(roster, kind, payloads, *rest, **request):
         asked.update((kind.name, name) for name in payloads)

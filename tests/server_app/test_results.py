@@ -30,13 +30,13 @@ SPARSE = [
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_no_verdict_of_one_client_breaks_the_results_or_the_report(train, monkeypatch, capsys):
-    changes, decide = MALFORMED + SPARSE, selection.decide
+    changes, select = MALFORMED + SPARSE, selection.select
 
     def altered(solver, *arguments):
-        honest = decide(solver, *arguments)
+        honest = select(solver, *arguments)
         return FinalEvaluation.model_construct(**dict(honest) | changes[int(solver.client.name)])
 
-    monkeypatch.setattr(selection, "decide", altered)
+    monkeypatch.setattr(selection, "select", altered)
     run = train(*SMALL, f"partition.clients={len(changes)}", "quorum=0.3")
     assert list(run.results["skipped"]) == [str(number) for number in range(len(MALFORMED))]
     assert all("malformed" in why for why in run.results["skipped"].values())

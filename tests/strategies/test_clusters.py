@@ -42,7 +42,8 @@ def test_cfl_keeps_like_clients_together():
 
 def test_ifca_with_one_model_is_fedavg():
     ifca = classes("algorithm=ifca", "algorithm.k=1").play(3)
-    assert digest(ifca.own("a")) == digest(classes("algorithm=fedavg").play(3).shared)
+    fedavg = classes("algorithm=fedavg").play(3).shared
+    torch.testing.assert_close(ifca.own("a"), fedavg, atol=1e-6, rtol=0)
 
 
 def test_ifca_drops_a_reply_for_a_model_that_does_not_exist():

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,7 @@ from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
 from sarto_core.methods.cordial import join_embeddings
 from sarto_core.models.coordination import ON_OWN, WEIGHT, coordinated
-from sarto_core.protocol.messages import describe, read_payload
+from sarto_core.protocol.messages import read_payload
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
 from tests.toys import settings
@@ -77,7 +79,7 @@ def test_no_message_holds_a_weight_a_gradient_an_input_or_a_label(variant, train
     def listen(message, context):
         reply, context = answer(message, context)
         downs.append(read_payload(message.content))
-        ups.append((read_payload(reply.content), describe(reply.content)["header"]))
+        ups.append((read_payload(reply.content), json.loads(reply.content["header"]["json"])))
         return reply, context
 
     outputs, forward = set(), Trainer.outputs

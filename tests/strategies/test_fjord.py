@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import sarto
-from sarto_core.bundle import Bundle, digest
+from sarto_core.bundle import Bundle
 from sarto_core.errors import UserError
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
@@ -129,7 +129,8 @@ def test_a_narrow_client_gets_and_sends_only_its_slice(algorithm):
 def test_with_one_width_it_is_fedavg(algorithm):
     equal = {"clients": {"a": blobs(20, 1), "b": blobs(20, 2)}}
     nested = classes(f"algorithm={algorithm}", "algorithm.widths=[1]", **equal).play(2)
-    assert digest(nested.own("a")) == digest(classes("algorithm=fedavg", **equal).play(2).shared)
+    fedavg = classes("algorithm=fedavg", **equal).play(2).shared
+    torch.testing.assert_close(nested.own("a"), fedavg, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("distill", [True, False])

@@ -30,7 +30,7 @@ def from_e(change):
         ({"1.weight": torch.full((1, 1), -torch.inf)}, "NaN or infinity"),
         ({}, "no tensor shared/1.weight"),
         ({"1.weight": torch.ones(1)}, "shape (1,)"),
-        ({"1.weight": torch.ones(1, 1, dtype=torch.int64)}, "type torch.int64"),
+        ({"1.weight": torch.ones(1, 1, dtype=torch.int64)}, "type int64"),
         ({"1.weight": torch.ones(1, 1), "more": torch.ones(1)}, "unexpected tensor"),
     ],
 )

@@ -11,10 +11,12 @@ from tests.toys import THREE, Toy, blobs, classes, one_weight, quadratic, sent_b
 
 
 def test_fedselect_averages_each_entry_over_those_who_share_it():
+    start = small_net()[1].bias.detach()
+
     def reply_with(name, receipt, reply):
         number, personal = {"a": (1, [0, 1, 0, 1]), "b": (5, [0, 0, 1, 1])}[name]
-        reply.tensors["common"]["1.bias"] = torch.full((8,), float(number))
-        reply.tensors["personal"]["1.bias"] = torch.from_numpy(np.packbits(personal * 2))
+        sharing = reply.tensors["sharing"]["1.bias"] = torch.tensor(personal * 2) == 0
+        reply.tensors["common"]["1.bias"] = torch.where(sharing, number, start)
         return receipt, reply
 
     toy = classes("algorithm=fedselect", clients={"a": blobs(1), "b": blobs(3)})
