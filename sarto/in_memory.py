@@ -128,7 +128,7 @@ def _write_frame(frame: "pd.DataFrame", used: set[str | None], file: Path) -> No
     import pyarrow
     import pyarrow.parquet
 
-    from sarto_core.data.samples.row_file import writing_to
+    from sarto_core.data.cache import writing_to
 
     if levels := [n for n in frame.index.names if n and n in used and n not in frame.columns]:
         frame = frame.reset_index(levels)

@@ -1,6 +1,5 @@
 """Atomic files, the format number that they carry, and the cache folder."""
 
-import ctypes
 import json
 import os
 import sys
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from platformdirs import user_cache_path
 from pydantic import BaseModel, ValidationError
 
 from sarto_core.errors import UserError, first_problem
@@ -46,16 +46,11 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def flush_all(folder: Path, files: Sequence[Path]) -> None:
-    """Those of `files` that exist, and their entries in their folders. All lie under `folder`."""
+def flush_all(files: Sequence[Path]) -> None:
+    """Flush those of `files` that exist, and their entries in their folders."""
     if len(files) >= _MANY_FILES and sys.platform == "linux":
-        # One wait for the whole file system, where each file would cost two.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            if ctypes.CDLL(None).syncfs(descriptor) == 0:
-                return
-        finally:
-            os.close(descriptor)
+        os.sync()  # one wait, where each file would cost two
+        return
     for path in (*files, *{file.parent for file in files}):
         if path.exists():
             flush(path)
@@ -113,4 +108,4 @@ def cache_folder() -> Path:
     """Where downloads and decoded data are kept. All of it can be deleted between runs."""
     if chosen := os.environ.get("SARTO_CACHE"):
         return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sarto"
+    return user_cache_path("sarto")

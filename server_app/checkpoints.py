@@ -89,6 +89,6 @@ class Checkpoints:
         # What the checkpoint names must reach the disk before it does.
         changed = {name: v for name, v in accepted.items() if registry.saved.get(name) != v}
         files = [state_file(self._folder.client(name), v) for name, v in changed.items()]
-        flush_all(self._folder.path, [self._folder.history_file, *files])
+        flush_all([self._folder.history_file, *files])
         self._unsaved.save(self._folder.checkpoint_file)
         registry.saved, self._unsaved, self._saved_at = accepted, None, time.monotonic()

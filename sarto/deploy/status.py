@@ -1,12 +1,10 @@
 """What a running `sarto serve` says of itself, in a file that other commands read."""
 
-import time
-
 from sarto_core.config.fields import Section
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.deployment import DeploymentFolder
 from sarto_core.storage import read_json
-from sarto_core.waiting import is_locked
+from sarto_core.waiting import is_locked, wait_until
 
 _GRACE_SECONDS = 3
 _START_UP_SECONDS = 180
@@ -33,28 +31,28 @@ def server_status(folder: DeploymentFolder) -> Status | None:
 
 def await_server(folder: DeploymentFolder) -> Status:
     """Allows for a server that was started a moment ago."""
-    began = time.monotonic()
-    while (status := server_status(folder)) is None:
-        if time.monotonic() - began > (
-            _START_UP_SECONDS if is_locked(folder.lock_file) else _GRACE_SECONDS
-        ):
-            raise UserError(
-                f"No server is running for {folder.path}, whose address is "
-                f"{folder.registry().address}. Start it on this machine: sarto serve {folder.path}"
-            )
-        time.sleep(0.1)
+    status = wait_until(lambda: server_status(folder), _GRACE_SECONDS)
+    if status is None:
+        wait_until(
+            lambda: server_status(folder) or not is_locked(folder.lock_file), _START_UP_SECONDS
+        )
+    if (status := status or server_status(folder)) is None:
+        raise UserError(
+            f"No server is running for {folder.path}, whose address is "
+            f"{folder.registry().address}. Start it on this machine: sarto serve {folder.path}"
+        )
     return status
 
 
 def await_registration(folder: DeploymentFolder) -> None:
-    """Until a running server accepts the registered keys, and no others."""
-    give_up = time.monotonic() + _START_UP_SECONDS
-    while status := server_status(folder):
-        if status.nodes.keys() == set(folder.registry().clients.values()):
-            return
-        if time.monotonic() > give_up:
-            raise RunError(
-                "The change is saved, but the running server has not taken it up. "
-                f"Restart it: sarto serve {folder.path}"
-            )
-        time.sleep(0.05)
+    """Wait until a running server accepts the registered keys, and no others."""
+
+    def in_step() -> bool:
+        status = server_status(folder)
+        return not status or status.nodes.keys() == set(folder.registry().clients.values())
+
+    if not wait_until(in_step, _START_UP_SECONDS):
+        raise RunError(
+            "The change is saved, but the running server has not taken it up. "
+            f"Restart it: sarto serve {folder.path}"
+        )

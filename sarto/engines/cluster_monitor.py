@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -19,6 +18,7 @@ from typing import IO, Any
 from sarto.engines.cluster import Node, Placement, place
 from sarto_core.errors import RunError, UserError, WorkerLost
 from sarto_core.runs.folder import RunFolder
+from sarto_core.waiting import wait_until
 from server_app.transport.ray_nodes import require_shared_files, working_nodes
 
 _JOIN_SECONDS = 60
@@ -106,9 +106,7 @@ def _scout(folder: RunFolder, clients: int, reports: IO[str]) -> None:
         report(refusal=str(error))
         return
     report(**asdict(placement))
-    while not (lost := _missing(nodes)):
-        time.sleep(1)
-    report(lost=", ".join(lost))
+    report(lost=", ".join(wait_until(lambda: _missing(nodes), every=1)))
 
 
 def _await_room(placement: Placement) -> None:
@@ -116,16 +114,19 @@ def _await_room(placement: Placement) -> None:
     import ray
 
     each = {"CPU": placement.cpus, "GPU": placement.gpu_share}
-    give_up = time.monotonic() + _FREE_SECONDS
-    for kind, share in each.items():
-        needed = round(share * placement.workers, 2)
-        while (free := round(ray.available_resources().get(kind, 0), 2)) < needed:
-            if time.monotonic() > give_up:
-                raise UserError(
-                    f"The Ray cluster has {free:g} free {kind}s, and Flower will ask for {needed:g}. "
-                    "Wait for its other jobs to end; `ray status` shows what they hold."
-                )
-            time.sleep(0.5)
+
+    def shortage() -> str | None:
+        for kind, share in each.items():
+            needed = round(share * placement.workers, 2)
+            if (free := round(ray.available_resources().get(kind, 0), 2)) < needed:
+                return f"The Ray cluster has {free:g} free {kind}s, and Flower will ask for {needed:g}."
+        return None
+
+    wait_until(lambda: not shortage(), _FREE_SECONDS, every=0.5)
+    if lacking := shortage():
+        raise UserError(
+            f"{lacking} Wait for its other jobs to end; `ray status` shows what they hold."
+        )
 
 
 def _missing(nodes: list[dict[str, Any]]) -> list[str]:

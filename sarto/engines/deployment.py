@@ -2,8 +2,6 @@
 
 import json
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +18,7 @@ from sarto_core.data.schema import Summary
 from sarto_core.errors import RunError
 from sarto_core.runs.deployment import DeploymentFolder, Submission, refuse_server_paths
 from sarto_core.runs.folder import RunFolder
-from sarto_core.waiting import is_locked
+from sarto_core.waiting import is_locked, wait_until
 
 _SECONDS_TO_STOP = 30
 
@@ -79,7 +77,7 @@ def _launch(folder: RunFolder, served: DeploymentFolder, **run_config: str) -> N
         def check() -> None:
             if died := submission.started.exists() and not is_locked(submission.app_lock):
                 # It dies with the SuperLink too, a moment before the server notices.
-                _await(lambda: folder.results()["status"] != "running" or not serving(), 3)
+                wait_until(lambda: folder.results()["status"] != "running" or not serving(), 3)
             if not serving():
                 raise RunError(f"The server stopped. Start it again: sarto serve {served.path}")
             if died:
@@ -92,10 +90,4 @@ def _launch(folder: RunFolder, served: DeploymentFolder, **run_config: str) -> N
                 )
                 wait_for_end(folder, control, run_id, check, served.log_file)
         finally:
-            _await(lambda: not is_locked(submission.app_lock), _SECONDS_TO_STOP)
-
-
-def _await(condition: Callable[[], bool], seconds: float) -> None:
-    give_up = time.monotonic() + seconds
-    while not condition() and time.monotonic() < give_up:
-        time.sleep(0.05)
+            wait_until(lambda: not is_locked(submission.app_lock), _SECONDS_TO_STOP)

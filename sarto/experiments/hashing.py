@@ -1,9 +1,8 @@
 """What a cell's result depends on: its configuration, its data and its method's source."""
 
-import ast
 import hashlib
 import json
-from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 from sarto_core import __version__
@@ -12,6 +11,7 @@ from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.sources import open_dataset
 
 _PACKAGES = Path(__file__).resolve().parents[2]
+_OURS = "client_app", "sarto_core", "strategies"
 _NO_BEARING = {"out", "engine", "preset"}
 _NO_BEARING_ON_ALONE = _NO_BEARING | {"algorithm", "aggregator", "attack", "eval_every", "quorum"}
 
@@ -21,7 +21,7 @@ class Identities:
 
     def __init__(self) -> None:
         self._data: dict[str, str] = {}
-        self._code: dict[Path, tuple[str, list[Path]]] = {}
+        self._code: dict[str, str] = {}
 
     def of_rounds(self, config: Config) -> str:
         """Equal for the cells that differ only in their last pass."""
@@ -58,45 +58,22 @@ class Identities:
         return self._data[key]
 
     def _source(self, reference: str) -> str:
-        """Of a module, and of all that it imports from sarto or from beside itself."""
-        place = reference.rpartition(":")[0]
-        roots = [_PACKAGES, Path.cwd()]
-        waiting = [Path(place)] if place.endswith(".py") else list(_files_of(place, roots))
-        seen: dict[Path, str] = {}
-        while waiting:
-            if (file := waiting.pop()) not in seen and file.is_file():
-                if file not in self._code:
-                    self._code[file] = _read_module(file)
-                seen[file], imported = self._code[file]
-                waiting += imported
-        return _hash(reference, *sorted(seen.values()))
-
-
-def _read_module(file: Path) -> tuple[str, list[Path]]:
-    source, names = file.read_bytes(), []
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:  # the cell will fail, and say where
-        tree = ast.Module([], [])
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            module = node.module or ""
-            names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
-    own = ("client_app", "sarto_core", "strategies")
-    imported = [
-        found
-        for name in names
-        for found in _files_of(name, [_PACKAGES if name.startswith(own) else file.parent])
-    ]
-    return hashlib.sha256(source).hexdigest(), imported
-
-
-def _files_of(module: str, roots: list[Path]) -> Iterator[Path]:
-    for root in roots:
-        path = root.joinpath(*module.split("."))
-        yield from filter(Path.is_file, (Path(f"{path}.py"), path / "__init__.py"))
+        """Of the Python files and packages beside a user's module, or of its whole package."""
+        if reference not in self._code:
+            place = reference.rpartition(":")[0]
+            file = Path(place if place.endswith(".py") else f"{place.partition('.')[0]}.py")
+            if not place.endswith(".py") and (spec := find_spec(file.stem)) and spec.origin:
+                file = Path(spec.origin)
+            files: list[Path] = []
+            if file.parent.parent == _PACKAGES and file.parent.name in _OURS:
+                packages = [_PACKAGES / name for name in _OURS]
+            else:
+                packages = [init.parent for init in file.parent.glob("*/__init__.py")]
+                files = list(file.parent.glob("*.py"))
+            files += [module for package in packages for module in package.rglob("*.py")]
+            digests = sorted(hashlib.sha256(module.read_bytes()).hexdigest() for module in files)
+            self._code[reference] = _hash(reference, *digests)
+        return self._code[reference]
 
 
 def _hash(*parts: str) -> str:

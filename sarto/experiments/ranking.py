@@ -1,31 +1,15 @@
 """Picks each method's setting on validation rows, and makes the table's rows from test rows."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
-from typing import Any, TypeVar
+from typing import Any
+
+import pandas as pd
 
 from sarto.experiments.scheduler import Job
 from sarto_core.tasks import goodness
 
-ALONE = "alone"
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    job: Job
-    results: dict[str, Any]
-
-    def figure(self, role: str, statistic: str = "mean", split: str = "summary") -> float | None:
-        return self.results[split].get(role, {}).get(self.results["metric"], {}).get(statistic)
-
-    def scores(self, role: str) -> dict[str, float | None]:
-        return {
-            name: client["test"].get(role, {}).get(self.results["metric"])
-            for name, client in self.results["clients"].items()
-            if client["honest"]
-        }
+_ROLES = "federated", "final", "global", "alone"
 
 
 @dataclass(frozen=True)
@@ -48,106 +32,112 @@ class Row:
     runs: tuple[str, ...] = ()
 
 
-def rank(jobs: Sequence[Job]) -> list[Row]:
-    """Scenario by scenario: the methods from best to worst by `federated`, then `alone`."""
-    rows = []
-    for scenario, own in _grouped(jobs, lambda job: job.cell.scenario).items():
-        outcomes = [Outcome(job, job.folder.results()) for job in own if job.finished]
-        metric = outcomes[0].results["metric"] if outcomes else ""
-        # `alone` gets the same tuning: it is picked among the training settings of all methods.
-        baselines = {o.job.alone: o for o in outcomes if "alone" in o.results["summary"]}.values()
-        by_training = _grouped(baselines, lambda o: o.job.cell.config.train.model_dump_json())
-        alone = _pick(by_training.values(), "alone", metric)
-        ranked = []
-        for method in dict.fromkeys(job.cell.method for job in own):
-            tried = [outcome for outcome in outcomes if outcome.job.cell.method == method]
-            picked = _pick(
-                _grouped(tried, lambda o: o.job.cell.setting).values(), "federated", metric
-            )
-            ranked.append(
-                _row(method, picked, alone) if picked else Row(scenario, method, "", metric, 0)
-            )
-        rows += sorted(ranked, key=lambda row: -goodness(metric, row.federated))
-        if alone:
-            rows.append(_alone_row(alone))
-    return rows
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
-    groups: dict[str, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
-
-
-def _pick(settings: Iterable[list[Outcome]], role: str, metric: str) -> list[Outcome]:
-    """The best mean validation score, among the settings that finished the most seeds."""
-
-    def merit(outcomes: list[Outcome]) -> tuple[int, float]:
-        scores = (goodness(metric, o.figure(role, split="val_summary")) for o in outcomes)
-        return len({outcome.results["seed"] for outcome in outcomes}), fmean(scores)
-
-    best = max(settings, key=merit, default=[])
-    return list({outcome.results["seed"]: outcome for outcome in best}.values())
-
-
-def _row(method: str, picked: list[Outcome], alone: list[Outcome]) -> Row:
-    cell, by_seed = picked[0].job.cell, {outcome.results["seed"]: outcome for outcome in alone}
-    return Row(
-        cell.scenario,
-        method,
-        cell.setting,
-        picked[0].results["metric"],
-        len(picked),
-        *_mean_and_spread(outcome.figure("federated") for outcome in picked),
-        *_mean_and_spread(outcome.figure("final") for outcome in picked),
-        worst_decile=_mean(outcome.figure("federated", "worst_decile") for outcome in picked),
-        worse_than_alone=_mean(_share_worse(o, by_seed.get(o.results["seed"])) for o in picked),
-        bytes=_mean(sum(outcome.results["traffic"].values()) for outcome in picked),
-        seconds=_mean(outcome.results["seconds"]["rounds"] for outcome in picked),
-        runs=tuple(str(outcome.job.folder.path) for outcome in picked),
-    )
-
-
-def _alone_row(picked: list[Outcome]) -> Row:
-    cell = picked[0].job.cell
-    return Row(
-        cell.scenario,
-        ALONE,
-        " ".join(part for part in cell.setting.split() if part.startswith("train.")),
-        picked[0].results["metric"],
-        len(picked),
-        *_mean_and_spread(outcome.figure("alone") for outcome in picked),
-        worst_decile=_mean(outcome.figure("alone", "worst_decile") for outcome in picked),
-    )
-
-
-def _share_worse(outcome: Outcome, alone: Outcome | None) -> float | None:
-    metric, baseline = outcome.results["metric"], alone.scores("alone") if alone else {}
-    return _mean(
-        goodness(metric, score) < goodness(metric, baseline[name])
-        for name, score in outcome.scores("federated").items()
-        if baseline.get(name) is not None
-    )
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    return _mean_and_spread(values)[0]
-
-
-def _mean_and_spread(values: Iterable[float | None]) -> tuple[float | None, float | None]:
-    known = [float(value) for value in values if value is not None]
-    return fmean(known) if known else None, stdev(known) if len(known) > 1 else None
-
-
 def cell_record(job: Job) -> dict[str, Any]:
-    """A line of `cells.csv`, which shows what the picking saw."""
-    cell, outcome = job.cell, Outcome(job, job.folder.results())
+    """Make a line of `cells.csv`, which shows what the picking saw."""
+    cell, results = job.cell, job.folder.results() if job.finished else {}
     scores = {
-        f"{name}_{role}": outcome.figure(role, split=split) if job.finished else None
+        f"{name}_{role}": _score(results, split, role, "mean")
         for name, split in (("val", "val_summary"), ("test", "summary"))
-        for role in ("federated", "final", "global", "alone")
+        for role in _ROLES
     }
     labels = {"scenario": cell.scenario, "method": cell.method, "setting": cell.setting}
     folder = f"cells/{job.folder.path.name}"
     return {**labels, "seed": cell.config.seed, **scores, "folder": folder, "failure": job.failure}
+
+
+def rank(jobs: Sequence[Job]) -> list[Row]:
+    """List, for each scenario, the methods from best to worst by `federated`, and then `alone`."""
+    rows: list[Row] = []
+    for scenario in dict.fromkeys(job.cell.scenario for job in jobs):
+        tried = [job for job in jobs if job.cell.scenario == scenario]
+        cells = pd.DataFrame([_details(job) for job in tried if job.finished])
+        metric = "" if cells.empty else cells.results.iloc[0]["metric"]
+        ranked = {job.cell.method: Row(scenario, job.cell.method, "", metric, 0) for job in tried}
+        if cells.empty:
+            rows += ranked.values()
+            continue
+        # `alone` gets the same tuning: it is picked among the training settings of all methods.
+        baselines = cells[cells.has_alone].drop_duplicates("baseline", keep="last")
+        alone = _pick(baselines, "train", "alone", metric)
+        for method, settings in cells.groupby("method"):
+            ranked[str(method)] = _row(_pick(settings, "setting", "federated", metric), alone)
+        rows += sorted(ranked.values(), key=lambda row: -goodness(metric, row.federated))
+        if len(alone):
+            setting = " ".join(s for s in alone.setting.iloc[0].split() if s.startswith("train."))
+            scores = _mean(alone.test_alone), _spread(alone.test_alone), None, None
+            rows.append(
+                Row(
+                    scenario,
+                    "alone",
+                    setting,
+                    metric,
+                    len(alone),
+                    *scores,
+                    _mean(alone.worst_alone),
+                )
+            )
+    return rows
+
+
+def _score(results: dict[str, Any], split: str, role: str, statistic: str) -> float | None:
+    return results.get(split, {}).get(role, {}).get(results.get("metric"), {}).get(statistic)
+
+
+def _details(job: Job) -> dict[str, Any]:
+    results = job.folder.results()
+    return cell_record(job) | {
+        **{f"worst_{role}": _score(results, "summary", role, "worst_decile") for role in _ROLES},
+        "has_alone": "alone" in results["summary"],
+        "baseline": job.alone,
+        "train": job.cell.config.train.model_dump_json(),
+        "bytes": sum(results["traffic"].values()),
+        "seconds": results["seconds"]["rounds"],
+        "path": str(job.folder.path),
+        "results": results,
+    }
+
+
+def _pick(cells: pd.DataFrame, setting: str, role: str, metric: str) -> pd.DataFrame:
+    """The cells of the best mean validation score, among the settings that finished most seeds."""
+
+    def merit(group: pd.DataFrame) -> tuple[int, float]:
+        scores = [goodness(metric, None if pd.isna(s) else s) for s in group[f"val_{role}"]]
+        return group.seed.nunique(), sum(scores) / len(scores)
+
+    groups = (group for _, group in cells.groupby(setting, sort=False))
+    return max(groups, key=merit, default=cells).drop_duplicates("seed", keep="last")
+
+
+def _row(picked: pd.DataFrame, alone: pd.DataFrame) -> Row:
+    first, baselines = picked.iloc[0], dict(zip(alone.seed, alone.results, strict=True))
+    worse = [_share_worse(results, baselines.get(results["seed"])) for results in picked.results]
+    return Row(
+        *(first.scenario, first.method, first.setting, first.results["metric"], len(picked)),
+        *(_mean(picked.test_federated), _spread(picked.test_federated)),
+        *(_mean(picked.test_final), _spread(picked.test_final)),
+        *(
+            _mean(picked.worst_federated),
+            _mean(worse),
+            _mean(picked["bytes"]),
+            _mean(picked.seconds),
+        ),
+        runs=tuple(picked.path),
+    )
+
+
+def _share_worse(results: dict[str, Any], baseline: dict[str, Any] | None) -> float | None:
+    metric, worse = results["metric"], []
+    for name, client in baseline["clients"].items() if baseline else ():
+        alone, other = client["test"].get("alone", {}).get(metric), results["clients"].get(name)
+        if alone is not None and client["honest"] and other and other["honest"]:
+            score = other["test"].get("federated", {}).get(metric)
+            worse.append(goodness(metric, score) < goodness(metric, alone))
+    return _mean(worse)
+
+
+def _mean(values: Any) -> float | None:
+    return None if pd.isna(mean := pd.Series(values, dtype=float).mean()) else float(mean)
+
+
+def _spread(values: Any) -> float | None:
+    return None if pd.isna(spread := pd.Series(values, dtype=float).std()) else float(spread)

@@ -1,11 +1,10 @@
 """A comparison's one table, as text, CSV and LaTeX."""
 
-import csv
-import io
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+import pandas as pd
 from rich.filesize import decimal
 
 from sarto.experiments.ranking import Row
@@ -102,14 +101,9 @@ def as_records(rows: Sequence[Row]) -> list[dict[str, Any]]:
 
 
 def as_csv(records: Sequence[dict[str, Any]]) -> str:
-    file = io.StringIO()
-    writer = csv.DictWriter(file, list(records[0]), lineterminator="\n")
-    writer.writeheader()
-    for record in records:
-        writer.writerow(
-            {k: spreadsheet_text(v) if isinstance(v, str) else v for k, v in record.items()}
-        )
-    return file.getvalue()
+    """Write records as CSV, in which no text can run as a formula."""
+    table = pd.DataFrame(records).map(lambda v: spreadsheet_text(v) if isinstance(v, str) else v)
+    return table.to_csv(index=False, lineterminator="\n")
 
 
 def as_latex(rows: Sequence[Row]) -> str:

@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import sysconfig
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from sarto_core import __version__
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.deployment import SERVED, DeploymentFolder
 from sarto_core.storage import cache_folder, write_secret, write_text
+from sarto_core.waiting import wait_until
 
 LOOPBACK = "127.0.0.1"
 TOKEN_VARIABLE = "SARTO_CONTROL_TOKEN"
@@ -254,12 +254,10 @@ def messages_at_once() -> int:
 
 
 def _wait_for_port(port: int, daemon: subprocess.Popen[bytes], log: Path) -> None:
-    give_up = time.monotonic() + _START_UP_SECONDS
-    while daemon.poll() is None and time.monotonic() < give_up:
-        try:
-            socket.create_connection((LOOPBACK, port), timeout=1).close()
-        except OSError:
-            time.sleep(0.1)
-        else:
-            return
-    raise RunError(f"Flower's SuperLink did not start. See {log}.")
+    def answers() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex((LOOPBACK, port)) == 0
+
+    wait_until(lambda: daemon.poll() is not None or answers(), _START_UP_SECONDS)
+    if daemon.poll() is not None or not answers():
+        raise RunError(f"Flower's SuperLink did not start. See {log}.")

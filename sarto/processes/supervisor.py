@@ -1,18 +1,18 @@
 """Runs a daemon so that it and all that it starts end with their owner, even after `kill -9`."""
 
-import ctypes
 import os
 import shutil
 import subprocess
 import sys
 import threading
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-_PR_SET_CHILD_SUBREAPER = 36
+_MARK = "SARTO_SUPERVISOR"
 
 
 @contextmanager
@@ -40,10 +40,8 @@ def supervised(
 
 
 def _supervise(scratch: str, command: Sequence[str]) -> None:
-    if sys.platform == "linux":
-        # Processes whose parent has died stay our descendants, so that they can be found.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    daemon = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    mark = uuid.uuid4().hex
+    daemon = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=os.environ | {_MARK: mark})
     ended = threading.Event()
 
     def end_after(wait: Callable[[], object]) -> None:
@@ -54,7 +52,7 @@ def _supervise(scratch: str, command: Sequence[str]) -> None:
         threading.Thread(target=end_after, args=(wait,), daemon=True).start()
     ended.wait()
     status = daemon.returncode or 0
-    while descendants := psutil.Process().children(recursive=True):
+    while descendants := _started(mark):
         for process in descendants:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
@@ -62,6 +60,16 @@ def _supervise(scratch: str, command: Sequence[str]) -> None:
     if scratch:
         shutil.rmtree(scratch, ignore_errors=True)
     os._exit(abs(status))
+
+
+def _started(mark: str) -> set[psutil.Process]:
+    """Those whose parent has died are no longer descendants, and are known by their environment."""
+    found = set(psutil.Process().children(recursive=True))
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get(_MARK) == mark:
+                found |= {process, *process.children(recursive=True)}
+    return found
 
 
 if __name__ == "__main__":

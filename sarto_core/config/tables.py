@@ -8,7 +8,7 @@ import yaml
 from pydantic import Field, ValidationError, ValidationInfo, model_validator
 
 from sarto_core.config.fields import Positive, Section, T, TaskName
-from sarto_core.errors import UserError
+from sarto_core.errors import UserError, first_problem
 from sarto_core.storage import FORMAT, check_format
 from sarto_core.tasks import takes_classes, takes_numbers
 
@@ -135,7 +135,4 @@ def read_checked(file: str | Path, key: str, check: Callable[[Any], T], fix: str
         cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
         raise UserError(f"{key}: {path} is not valid YAML: {cause}") from error
     except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"])) or "top level"
-        cause = problem["msg"].removeprefix("Value error, ")
-        raise UserError(f"{key}: {path}, {place}: {cause}. {fix}") from error
+        raise UserError(f"{key}: {path}, {first_problem(error)}. {fix}") from error

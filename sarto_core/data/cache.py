@@ -1,7 +1,4 @@
-"""Keeps large tables, parsed and encoded, in private files that every process can map.
-
-The cache only saves time: if it cannot be read or written, the work is done again.
-"""
+"""The cache of every source: parsed, decoded and encoded rows, in private files that can be mapped."""
 
 import hashlib
 import json
@@ -9,15 +6,17 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from sarto_core import __version__
 from sarto_core.data.staging import is_staged
+from sarto_core.errors import UserError
 from sarto_core.storage import FORMAT, cache_folder, flush
 
 Arrays = Mapping[str, np.ndarray]
@@ -28,12 +27,12 @@ _SMALLEST_MAPPED = 1 << 22
 
 
 def cached(key: Any, make: Callable[[], Arrays], source: str | None = None) -> Arrays:
-    """What `make` returns. `key` is JSON, and holds all that the arrays depend on.
+    """Return what `make` does. `key` is JSON, and holds all that the arrays depend on.
 
+    This only saves time: if the cache cannot be read or written, the work is done again.
     Where `source`, the data's path, is a staged folder, the entry goes there and is removed with it.
     """
-    name = hashlib.sha256(json.dumps([FORMAT, __version__, key]).encode()).hexdigest()[:32]
-    entry = (Path(str(source)) if is_staged(source) else cache_folder()) / "tables" / name
+    entry = (Path(str(source)) if is_staged(source) else cache_folder()) / "arrays" / _name(key)
     with suppress(OSError, ValueError, EOFError):
         return _load(entry)
     arrays = make()
@@ -41,6 +40,47 @@ def cached(key: Any, make: Callable[[], Arrays], source: str | None = None) -> A
         _store(arrays, entry)
         return _load(entry)
     return arrays
+
+
+@contextmanager
+def cache_entry(kind: str, settings: str, files: list[str]) -> Iterator[Path]:
+    """A private, locked folder for what `settings` make of `files` as they are now.
+
+    What the same settings made of their earlier state is deleted.
+    """
+    home = cache_folder() / kind / _name(settings)
+    with writing_to(home):
+        home.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        home.mkdir(mode=0o700, exist_ok=True)
+        with FileLock(home / ".lock"):
+            entry = home / _name([*map(_state, files)])
+            for other in set(home.glob("*/")) - {entry}:
+                shutil.rmtree(other, ignore_errors=True)
+            entry.mkdir(mode=0o700, exist_ok=True)
+            yield entry
+
+
+@contextmanager
+def writing_to(folder: Path, variable: str = "SARTO_CACHE") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"Cannot keep the decoded rows in {folder} ({error.strerror}). "
+            f"Set {variable} to a folder with room, which you can write to."
+        ) from error
+
+
+def _state(file: str) -> str:
+    try:
+        status = os.stat(file)  # noqa: PTH116
+    except OSError:
+        return file  # reading it will say what is wrong
+    return f"{file} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _name(key: Any) -> str:
+    return hashlib.sha256(json.dumps([FORMAT, __version__, key]).encode()).hexdigest()[:32]
 
 
 def _load(entry: Path) -> Arrays:

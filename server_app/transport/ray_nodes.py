@@ -4,7 +4,6 @@ import glob
 import re
 import sys
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from sarto_core import __version__
 from sarto_core.config import Config
 from sarto_core.errors import UserError, WorkerLost
 from sarto_core.names import name_some
+from sarto_core.waiting import wait_until
 
 # Flower names an exception's class. A client's own exception arrives as a RayTaskError.
 _RAYS_OWN_ERROR = re.compile(r"<class 'ray\.exceptions\.(?!RayTaskError)(\w+)")
@@ -119,9 +119,8 @@ def _ask_each_node(token: str, inputs: list[str]) -> dict[str, str]:
 
 def _outlives(node_id: str) -> bool:
     """Whether a node that has failed a task stays listed. Ray is slow to strike off a dead one."""
-    give_up = time.monotonic() + _ANSWER_SECONDS
-    while any(node["NodeID"] == node_id for node in working_nodes()):
-        if time.monotonic() > give_up:
-            return True
-        time.sleep(0.5)
-    return False
+
+    def is_gone() -> bool:
+        return all(node["NodeID"] != node_id for node in working_nodes())
+
+    return not wait_until(is_gone, _ANSWER_SECONDS, every=0.5)

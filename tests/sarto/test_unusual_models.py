@@ -92,6 +92,7 @@ def test_a_mask_with_minus_infinity_stays_in_the_model_and_does_not_travel(train
 
 @pytest.mark.parametrize("algorithm", ["apfl", "fedweit"])
 def test_a_layer_that_is_listed_twice_trains_where_weights_are_swapped_in(algorithm):
+    torch.manual_seed(0)
     toy = classes(f"algorithm={algorithm}", model=nn.Sequential(nn.Flatten(), twice())).play(2)
     assert toy.strategy.record.loss < 1.05 * math.log(3)
     assert toy.strategy.record.dropped == {}

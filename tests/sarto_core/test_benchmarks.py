@@ -43,6 +43,8 @@ def server(tmp_path, monkeypatch):
             self.end_headers()
             self.wfile.write(content or b"")
 
+        do_HEAD = do_GET
+
         def log_message(self, *_):
             pass
 

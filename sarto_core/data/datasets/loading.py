@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from sarto_core.data.cache import Arrays, cached
 from sarto_core.data.datasets.catalogue import Benchmark, Layout
 from sarto_core.data.datasets.download import fetch
 from sarto_core.data.datasets.formats import Decoded
 from sarto_core.errors import UserError
-from sarto_core.storage import cache_folder, read_json, replacing, write_json
+from sarto_core.storage import cache_folder
 
 log = logging.getLogger("sarto")
 _UNREADABLE = (
@@ -44,11 +45,8 @@ def load_pool(name: str, benchmark: Benchmark, path: str | None) -> tuple[Decode
         else:
             layout, files = _find(name, benchmark, Path(path))
         checksum = _checksum(files)
-        folder = home / f"decoded-{checksum[:16]}"
-        if not (folder / "pool.json").exists():
-            _store(_read(name, layout, files), folder)
-    arrays = {file.stem: np.load(file, mmap_mode="r") for file in folder.glob("*.npy")}
-    return Decoded(classes=read_json(folder / "pool.json")["classes"], **arrays), checksum
+        arrays = cached([name, checksum], lambda: _read(name, layout, files))
+    return Decoded(**{**arrays, "classes": arrays["classes"].tolist()}), checksum
 
 
 def _find(name: str, benchmark: Benchmark, path: Path) -> tuple[Layout, list[Path]]:
@@ -92,7 +90,7 @@ def _checksum(files: list[Path]) -> str:
     return total.hexdigest()
 
 
-def _read(name: str, layout: Layout, files: list[Path]) -> Decoded:
+def _read(name: str, layout: Layout, files: list[Path]) -> Arrays:
     if files:
         log.info("Decoding %s, once", name)
     try:
@@ -104,14 +102,6 @@ def _read(name: str, layout: Layout, files: list[Path]) -> Decoded:
         raise UserError(
             f"Cannot read {name} from {files[0].parent} ({cause}). Fetch the files again."
         ) from error
-    return pool
-
-
-def _store(pool: Decoded, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
     arrays = {"images": pool.images, "labels": pool.labels.astype(np.int64), "owners": pool.owners}
-    for stem, array in arrays.items():
-        if array is not None:
-            with replacing(folder / f"{stem}.npy") as partial, partial.open("wb") as file:
-                np.save(file, np.ascontiguousarray(array))
-    write_json(folder / "pool.json", {"classes": pool.classes})  # last: it marks the folder whole
+    held = {key: np.ascontiguousarray(array) for key, array in arrays.items() if array is not None}
+    return held | {"classes": np.array(pool.classes)}

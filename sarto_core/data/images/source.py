@@ -9,12 +9,13 @@ import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.config.user_data import ImagesData
+from sarto_core.data.cache import cache_entry, writing_to
 from sarto_core.data.images.folders import Listing, list_folders
 from sarto_core.data.images.pixels import BadImage, read_pixels
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.pipeline.position_split import TEST
 from sarto_core.data.samples.labels import settle_labels
-from sarto_core.data.samples.row_file import RowFile, cache_entry, mark_of, writing_to
+from sarto_core.data.samples.row_file import RowFile, mark_of
 from sarto_core.data.samples.sample_set import Pool
 from sarto_core.data.samples.source import PoolSource
 from sarto_core.errors import UserError

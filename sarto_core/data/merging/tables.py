@@ -37,7 +37,7 @@ from sarto_core.data.merging.targets import (
 from sarto_core.data.normalisation import column_key, label_key
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.tables.reading.layout import find_columns
-from sarto_core.errors import UserError
+from sarto_core.errors import UserError, first_problem
 from sarto_core.names import in_name_order, name_some, printable
 from sarto_core.tasks import all_tasks
 
@@ -322,7 +322,7 @@ def _checked(client: str, summary: Summary, data: TableData) -> TableFacts:
     try:
         facts = TableFacts.model_validate(summary.description)
     except ValidationError as error:
-        cause = error.errors()[0]["msg"]
+        cause = str(first_problem(error))
     else:
         if data.declared or (facts.target and (facts.target.values or facts.target.moments)):
             return TableFacts(differences=facts.differences) if data.declared else facts

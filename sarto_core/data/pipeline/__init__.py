@@ -1,1 +1,1 @@
-"""Partitions, splits and limits the rows of every kind of data."""
+"""The partition and the split, which are the same for every source."""

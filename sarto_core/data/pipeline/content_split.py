@@ -47,6 +47,14 @@ class Marks(NamedTuple):
     """A hash of the group, or of the row where it has none."""
     dates: np.ndarray | None = None
 
+    @classmethod
+    def by_position(
+        cls, labelled: np.ndarray, groups: np.ndarray | None, dates: np.ndarray | None
+    ) -> "Marks":
+        """Make the marks of rows that are told apart by their positions alone."""
+        positions = np.arange(len(labelled))
+        return cls(positions, positions, labelled, groups, dates)
+
     def take(self, rows: np.ndarray) -> "Marks":
         """The marks of some rows."""
         return Marks._make(None if mark is None else mark[rows] for mark in self)

@@ -41,9 +41,10 @@ def deal(labels: np.ndarray, partition: Dealt, seed: int) -> dict[str, np.ndarra
 
 def by_owner(owners: np.ndarray, clients: int | None, seed: int) -> dict[str, np.ndarray]:
     """Row numbers for each owner, or for a seeded sample of `clients` owners."""
-    names, inverse, counts = np.unique(owners, return_inverse=True, return_counts=True)
-    rows = np.split(np.argsort(inverse, kind="stable"), np.cumsum(counts)[:-1])
-    parts = dict(zip(map(str, names), rows, strict=True))
+    numbers: dict[str, int] = {}
+    codes = np.fromiter((numbers.setdefault(name, len(numbers)) for name in owners.tolist()), int)
+    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    parts = dict(zip(map(str, numbers), rows, strict=False))
     return {name: parts[name] for name in sample_clients(list(parts), clients, seed)}
 
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from sarto_core.config.user_data import LeafData
+from sarto_core.data.cache import cache_entry
 from sarto_core.data.normalisation import tidy
 from sarto_core.data.pipeline.position_split import TEST, TRAIN
-from sarto_core.data.samples.row_file import cache_entry
 from sarto_core.data.samples.sample_set import SIDE_NAMES, Pool
 from sarto_core.data.samples.storing import NO_SIDE, Sample, is_stored, open_samples, store_samples
 from sarto_core.errors import UserError

@@ -3,19 +3,12 @@
 import hashlib
 import math
 import os
-import shutil
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
-
-from sarto_core import __version__
-from sarto_core.errors import UserError
-from sarto_core.storage import FORMAT, cache_folder
 
 
 class RowFile:
@@ -65,44 +58,3 @@ class RowView:
 def mark_of(row: np.ndarray) -> int:
     """A hash of 64 bits that is never 0."""
     return int.from_bytes(hashlib.blake2b(row.tobytes(), digest_size=8).digest()) | 1
-
-
-@contextmanager
-def cache_entry(kind: str, settings: str, files: list[str]) -> Iterator[Path]:
-    """A private, locked folder for what `settings` make of `files` as they are now.
-
-    What the same settings made of their earlier state is deleted.
-    """
-    home = cache_folder() / kind / _short(f"{FORMAT} {__version__} {settings}")
-    with writing_to(home):
-        home.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        home.mkdir(mode=0o700, exist_ok=True)
-        with FileLock(home / ".lock"):
-            entry = home / _short("\n".join(map(_state, files)))
-            for other in set(home.glob("*/")) - {entry}:
-                shutil.rmtree(other, ignore_errors=True)
-            entry.mkdir(mode=0o700, exist_ok=True)
-            yield entry
-
-
-@contextmanager
-def writing_to(folder: Path, variable: str = "SARTO_CACHE") -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(
-            f"Cannot keep the decoded rows in {folder} ({error.strerror}). "
-            f"Set {variable} to a folder with room, which you can write to."
-        ) from error
-
-
-def _state(file: str) -> str:
-    try:
-        status = os.stat(file)  # noqa: PTH116
-    except OSError:
-        return file  # reading it will say what is wrong
-    return f"{file} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-def _short(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:24]

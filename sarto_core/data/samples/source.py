@@ -4,19 +4,18 @@ import hashlib
 import json
 import math
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sarto_core.config import Config
-from sarto_core.config.data import Natural, PartitionFile, Rotation, Split
+from sarto_core.config.data import Natural, Rotation
 from sarto_core.config.groups import general_default
 from sarto_core.config.user_data import OwnData
 from sarto_core.data.descriptions import Moments
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.merging.samples import PoolFacts, require_fit
-from sarto_core.data.pipeline import partitions
+from sarto_core.data.pipeline.clients import deciles, partition_rows, split_rows, unassigned
 from sarto_core.data.pipeline.content_split import (
     Marks,
     SplitRule,
@@ -25,7 +24,6 @@ from sarto_core.data.pipeline.content_split import (
     moved_rows,
     numbered_copies,
     repeated,
-    split_by_content,
     tells_apart,
 )
 from sarto_core.data.pipeline.earlier_split import EarlierSplit
@@ -37,12 +35,10 @@ from sarto_core.data.samples.sample_set import Pool
 from sarto_core.data.schema import RowCounts, Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.names import printable
-from sarto_core.seeds import stream
 from sarto_core.tasks import task_of
 
 MOST_BYTES_HELD = 64 << 20
 """A larger split is not loaded: it is read batch by batch."""
-_QUANTILES = 10
 
 
 class PoolSource(FederatedDataset):
@@ -60,7 +56,7 @@ class PoolSource(FederatedDataset):
             self.never_changes or in_order_by_class or config.split.follows == "position"
         )
         self._earlier = EarlierSplit(config)
-        self._splits: dict[str, tuple[np.ndarray, np.ndarray, SplitRule]] = {}
+        self._splits: dict[str, tuple[np.ndarray, np.ndarray, SplitRule | None]] = {}
         self._parts = {site: np.flatnonzero(pool.labelled)} if site else self._partition()
         self.names = list(self._parts)
 
@@ -118,20 +114,24 @@ class PoolSource(FederatedDataset):
         if client in self._splits:
             return self._splits[client]
         pool, rows, config = self._pool, self._parts[client], self._config
-        split, sides = config.split, np.full(len(rows), TRAIN, dtype=np.int8)
-        if self._sides is not None:
-            split, sides = split.model_copy(update={"test": 0.0}), self._sides[rows]
-        drawn = (sides == TRAIN) & (VAL not in sides)
-        units, rule = None if pool.groups is None else pool.groups[rows], None
-        if self._by_position:
-            sides[drawn] = self._split(client, rows[drawn], split)
-            return sides, units, rule
-        marks, rule = self._marks(client)
-        sides[drawn], rule = split_by_content(
-            marks.take(drawn), split, config.seed, client, rule, rowwise=config.private
-        )
-        self._splits[client] = sides, marks.units, rule
-        return self._splits[client]
+        listed = None if self._sides is None else self._sides[rows]
+        if not self._by_position:
+            marks, earlier = self._marks(client)
+            sides, rule = split_rows(config, client, marks, earlier, listed)
+            self._splits[client] = sides, marks.units, rule
+            return self._splits[client]
+        groups, dates = (None if c is None else c[rows] for c in (pool.groups, pool.dates))
+        marks = Marks.by_position(np.full(len(rows), True), groups, dates)
+        sides, _ = split_rows(config, client, marks, None, listed)
+        if pool.by_class and pool.classes:
+            drawn = unassigned(listed, len(rows))
+            split = (
+                config.split if listed is None else config.split.model_copy(update={"test": 0.0})
+            )
+            for label in np.unique(pool.y[rows[drawn]]):
+                held, name = drawn & (pool.y[rows] == label), pool.classes[label].casefold()
+                sides[held] = assign_splits(int(held.sum()), split, config.seed, f"{client}/{name}")
+        return sides, groups, None
 
     def _marks(self, client: str) -> tuple[Marks, SplitRule]:
         pool, rows = self._pool, self._parts[client]
@@ -191,59 +191,17 @@ class PoolSource(FederatedDataset):
                         "what its rows hold, unprotected. Set it."
                     )
 
-    def _split(self, client: str, rows: np.ndarray, split: Split) -> np.ndarray:
-        pool, seed = self._pool, self._config.seed
-        if not pool.by_class or not pool.classes:
-            dates, groups = (None if c is None else c[rows] for c in (pool.dates, pool.groups))
-            return assign_splits(len(rows), split, seed, client, dates=dates, groups=groups)
-        sides, labels = np.empty(len(rows), dtype=np.int8), pool.y[rows]
-        for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
-            name = f"{client}/{pool.classes[label].casefold()}"
-            sides[labels == label] = assign_splits(int(count), split, seed, name)
-        return sides
-
     def _partition(self) -> dict[str, np.ndarray]:
-        partition, seed, pool = self._config.partition, self._config.seed, self._pool
-        if isinstance(partition, PartitionFile):
-            from sarto_core.data.pipeline.partition_file import read_partition
+        config, pool = self._config, self._pool
 
-            listed, owners, sides = read_partition(Path(partition.path), len(pool.y))
-            self._sides = np.zeros(len(pool.y), dtype=np.int8)
-            self._sides[listed] = sides
-            kept = self._sample(len(listed))
-            parts = partitions.by_owner(owners[kept], None, seed)
-            if partition.clients not in (None, len(parts)):
-                raise UserError(
-                    f"{partition.path} lists {len(parts)} clients, but partition.clients (or the "
-                    f"number of Flower nodes) is {partition.clients}. Make them equal."
-                )
-            return {name: listed[kept[rows]] for name, rows in parts.items()}
-        usable = np.arange(len(pool.y)) if pool.owners is None else np.flatnonzero(pool.owners)
-        kept = usable[self._sample(len(usable))]
-        if not isinstance(partition, Natural):
-            parts = self._deal(kept, partition)
-        elif pool.owners is not None:
-            parts = partitions.by_owner(pool.owners[kept], partition.clients, seed)
-        else:
-            raise UserError(
-                f"partition=natural: this data={self._config.data.name} has no clients of its own. "
-                "Choose partition=dirichlet, iid, classes, quantity, rotation or file."
-            )
-        return {name: kept[rows] for name, rows in parts.items()}
+        def strata(rows: np.ndarray) -> np.ndarray:
+            return pool.y[rows] if pool.classes else deciles(pool.y[rows])
 
-    def _deal(self, kept: np.ndarray, partition: partitions.Dealt) -> dict[str, np.ndarray]:
-        pool, strata = self._pool, self._pool.y[kept]
-        if not pool.classes:
-            edges = np.quantile(strata, np.linspace(0, 1, _QUANTILES + 1)[1:-1])
-            strata = np.searchsorted(edges, strata)
-        parts = partitions.deal(strata, partition, self._config.seed)
-        if pool.groups is None:
-            return parts
-        return partitions.keep_groups_whole(parts, pool.groups[kept])
-
-    def _sample(self, count: int) -> np.ndarray:
-        shuffled = stream(self._config.seed, "limit").permutation(count)
-        return np.sort(shuffled[: self._config.data.limit])
+        usable = np.full(len(pool.y), True) if pool.owners is None else pool.owners != ""
+        found = partition_rows(config, usable, pool.owners, strata, pool.groups, config.data.limit)
+        if found.listed is not None:
+            self._sides = found.listed
+        return found.rows
 
     def _classes(self, client: str) -> list[str]:
         pool = self._pool

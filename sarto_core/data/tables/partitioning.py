@@ -3,19 +3,23 @@
 import hashlib
 import json
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from sarto_core.config import Config
-from sarto_core.config.data import Natural, PartitionFile, Rotation, Split
+from sarto_core.config.data import Natural, Rotation
 from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES
 from sarto_core.data.normalisation import MISSING, column_key, label_key
-from sarto_core.data.pipeline import partitions
-from sarto_core.data.pipeline.content_split import SplitRule, repeated, split_by_content
+from sarto_core.data.pipeline.clients import (
+    deciles,
+    partition_rows,
+    sample_rows,
+    split_rows,
+    unassigned,
+)
+from sarto_core.data.pipeline.content_split import Marks, SplitRule, repeated
 from sarto_core.data.pipeline.earlier_split import EarlierSplit
-from sarto_core.data.pipeline.partition_file import read_partition
-from sarto_core.data.pipeline.position_split import TEST, TRAIN, VAL, assign_splits
+from sarto_core.data.pipeline.position_split import TEST
 from sarto_core.data.tables.cells.columns import Column, is_filled
 from sarto_core.data.tables.identity import Identity
 from sarto_core.data.tables.key_split import align
@@ -26,7 +30,6 @@ from sarto_core.names import printable
 from sarto_core.seeds import stream
 
 MOST_CLIENTS = 100_000
-_QUANTILES = 10
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,7 @@ def share_of(
         places, sides, hashes, cuts = align(table, places[labelled], config, secret or Secret())
         groups = None if identity.groups is None else repeated(identity.groups[places])
         return Share(table, places, sides, int((~labelled).sum()), [], hashes, cuts, groups)
-    sides = np.full(len(places), TRAIN, dtype=np.int8) if listed is None else listed.copy()
-    counted = np.full(len(places), True)
-    if listed is not None:
-        counted &= (listed == TRAIN) & (VAL not in listed)
-        split = split.model_copy(update={"test": 0.0})
+    counted = unassigned(listed, len(places))
     own = {role: table.roles[role] for role in ("moment", "group") if role in table.roles}
     for role, whole in own.items():
         if (blank := ~is_filled(column := whole.take(places)) & labelled & counted).any():
@@ -72,17 +71,18 @@ def share_of(
             raise column.format_error(blank, f"is missing, and {key} needs it. Fill it in")
     order, rule, units = np.arange(len(places)), None, None
     if split.follows == "position":
-        # At random, a row without a target keeps its turn, so that filling it in moves no other.
-        counted &= labelled | (split.by == "random")
-        sides[counted] = _by_position(table, places[counted], split, config.seed, client)
+        moment, group = (
+            own[role].take(places) if role in own else None for role in ("moment", "group")
+        )
+        marks = Marks.by_position(
+            labelled, group.identities()[1] if group else None, moment.values if moment else None
+        )
+        sides, _ = split_rows(config, client, marks, None, listed)
     else:
         marks, rule = identity.marks(places, client, earlier)
-        drawn = marks.take(counted)
         if split.by != "random" and "group" not in own:  # the user asked for the newest rows
-            drawn = drawn._replace(groups=None)
-        sides[counted], rule = split_by_content(
-            drawn, split, config.seed, client, rule, rowwise=config.private
-        )
+            marks = marks._replace(groups=None)
+        sides, rule = split_rows(config, client, marks, rule, listed)
         # In an order of their own, so that a sorted file gives the same models.
         order, units = (
             np.lexsort((identity.labels[places], marks.content, marks.units)),
@@ -110,46 +110,26 @@ def share_of(
     )
 
 
-def _by_position(
-    table: Table, places: np.ndarray, split: Split, seed: int, client: str
-) -> np.ndarray:
-    moment, group = (table.roles.get(role) for role in ("moment", "group"))
-    dates = moment.values[places] if moment else None
-    groups = group.take(places).identities()[1] if group else None
-    return assign_splits(len(places), split, seed, client, dates=dates, groups=groups)
-
-
 def deal_table(
     identity: Identity, earlier: EarlierSplit, secret: Secret | None = None
 ) -> dict[str, Share]:
     """The share of each client of a table that several have."""
     table, config = identity.table, identity.config
-    partition, seed, listed = config.partition, config.seed, None
-    if isinstance(partition, Rotation):
+    target, owners, groups = table.roles["target"], None, None
+    if isinstance(config.partition, Rotation):
         raise UserError("partition=rotation turns images. For a table, choose iid or dirichlet.")
     if not len(table):
-        raise UserError(f"{table.roles['target'].origin} has no rows below its header.")
-    if isinstance(partition, Natural):
-        parts = _by_client_column(table, partition.clients, seed)
-    elif isinstance(partition, PartitionFile):
-        places, owners, sides = read_partition(Path(partition.path), len(table))
-        listed = np.zeros(len(table), dtype=np.int8)
-        listed[places] = sides
-        parts = {n: places[own] for n, own in partitions.by_owner(owners, None, seed).items()}
-        if partition.clients not in (None, len(parts)):
-            raise UserError(
-                f"{partition.path} lists {len(parts)} clients, but partition.clients (or the "
-                f"number of Flower nodes) is {partition.clients}. Make them equal."
-            )
-    else:
-        places = np.flatnonzero(is_filled(table.roles["target"]))
-        dealt = partitions.deal(_strata(table.roles["target"].take(places)), partition, seed)
-        parts = {name: places[own] for name, own in dealt.items()}
-    if (group := identity.grouping.column) and not isinstance(partition, Natural | PartitionFile):
-        if config.split.follows == "content":
-            parts = partitions.keep_groups_whole(parts, np.asarray(identity.groups))
-        elif "group" in table.roles:
-            parts = partitions.keep_groups_whole(parts, group.identities()[1])
+        raise UserError(f"{target.origin} has no rows below its header.")
+    if isinstance(config.partition, Natural):
+        owners = _owners(table)
+    elif config.split.follows == "content":
+        groups = identity.groups
+    elif (group := identity.grouping.column) and "group" in table.roles:
+        groups = group.identities()[1]
+    usable = is_filled(target) if owners is None else owners != ""
+    parts, listed = partition_rows(
+        config, usable, owners, lambda r: _strata(target.take(r)), groups
+    )
     return {
         name: share_of(
             identity, own, name, earlier.rule(name), None if listed is None else listed[own], secret
@@ -172,7 +152,7 @@ def keep_a_sample(shares: dict[str, Share], config: Config) -> dict[str, Share]:
         }
     sizes = [len(share.places) for share in shares.values()]
     kept = np.zeros(sum(sizes), dtype=bool)
-    kept[stream(config.seed, "limit").permutation(len(kept))[: config.data.limit]] = True
+    kept[sample_rows(len(kept), config.data.limit, config.seed)] = True
     return {
         name: _part(share, own)
         for (name, share), own in zip(
@@ -207,7 +187,7 @@ def _part(share: Share, kept: np.ndarray) -> Share:
     )
 
 
-def _by_client_column(table: Table, clients: int | None, seed: int) -> dict[str, np.ndarray]:
+def _owners(table: Table) -> np.ndarray:
     column = table.roles["client"]
     named = is_filled(column)
     if (stray := ~named & is_filled(table.roles["target"])).any():
@@ -218,9 +198,7 @@ def _by_client_column(table: Table, clients: int | None, seed: int) -> dict[str,
             f"data.client_column={column.name} has {len(names):,} different values, and the limit "
             f"is {MOST_CLIENTS:,} clients. Name the column that holds each row's site."
         )
-    rows = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
-    parts = {name: own for name, own in zip(names, rows, strict=True) if name}
-    return {name: parts[name] for name in partitions.sample_clients(list(parts), clients, seed)}
+    return np.array(names, dtype=object)[owners]
 
 
 def _strata(target: Column) -> np.ndarray:
@@ -228,7 +206,5 @@ def _strata(target: Column) -> np.ndarray:
     if target.codes is not None:
         keys = np.array([label_key(label) for label in target.values], dtype=object)
         return np.unique(keys, return_inverse=True)[1][target.codes]
-    if len(np.unique(target.values)) <= MOST_NUMBERED_CLASSES:
-        return target.values
-    edges = np.quantile(target.values, np.linspace(0, 1, _QUANTILES + 1)[1:-1])
-    return np.searchsorted(edges, target.values)
+    few = len(np.unique(target.values)) <= MOST_NUMBERED_CLASSES
+    return target.values if few else deciles(target.values)

@@ -124,12 +124,12 @@ def test_the_cache_forgets_the_old_and_the_least_used(monkeypatch, tmp_path):
     monkeypatch.setattr(cache, "MOST_BYTES", 20_000)
     for key in range(5):
         cache.cached(key, lambda: {"x": np.zeros(1000)})
-    entries = list((tmp_path / "tables").iterdir())
+    entries = list((tmp_path / "arrays").iterdir())
     assert len(entries) == 2
     for entry in entries:
         os.utime(entry, (0, 0))
     cache.cached("new", lambda: {"x": np.zeros(1)})
-    assert len(list((tmp_path / "tables").iterdir())) == 1
+    assert len(list((tmp_path / "arrays").iterdir())) == 1
 
 
 def test_a_row_without_a_client_is_named_in_its_own_file(patients, save, agreed):

@@ -1,24 +1,20 @@
 """From the bytes of a CSV or TSV file to its rows."""
 
-import codecs
 import csv
 import io
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
+
+from bs4 import UnicodeDammit
 
 from sarto_core.errors import UserError
 
 Row = tuple[int, list[str]]
 """The line on which a row begins, from 1, and its cells."""
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 SEPARATORS = "\t;,|"
 _SAMPLE_ROWS = 100
 LONGEST_CELL = 1 << 24
@@ -27,10 +23,16 @@ LONGEST_CELL = 1 << 24
 def split_rows(content: bytes, encoding: str | None, origin: str) -> tuple[Iterator[Row], str]:
     """The rows, and the separator between their cells."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-    encoding = _encoding(content, encoding, origin)
+    text, fits = decode(content, encoding)
+    if not fits:
+        raise UserError(
+            f"{origin} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Save it as CSV "
+            "in UTF-8, or name its encoding in data.encoding, such as cp1251 or shift_jis."
+        )
+    content = text.encode(errors="replace")  # a StringIO would take four bytes for each character
 
     def lines() -> Iterator[str]:
-        return io.TextIOWrapper(io.BytesIO(content), encoding, newline=None)
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=None)
 
     sample = list(islice((line for line in lines() if line.strip()), _SAMPLE_ROWS))
     told = re.fullmatch(r'"?sep=(.)"?\n', sample[0], re.IGNORECASE) if sample else None
@@ -40,29 +42,13 @@ def split_rows(content: bytes, encoding: str | None, origin: str) -> tuple[Itera
     return _rows(lines(), separator, origin, skip_first=bool(told)), separator
 
 
-def marked_encoding(content: bytes) -> list[str]:
-    """The encoding that a file's first bytes show, as a list of one, or else an empty list."""
-    marked = [name for mark, name in _MARKS if content.startswith(mark)][:1]
-    if not marked and b"\0" in content[:2]:
-        return ["utf-16-le" if content[0] else "utf-16-be"]
-    return marked
-
-
-def _encoding(content: bytes, named: str | None, origin: str) -> str:
-    for encoding in marked_encoding(content) or ([named] if named else ["utf-8", "cp1252"]):
-        try:
-            content.decode(encoding)
-        except UnicodeError:
-            continue
-        except LookupError as error:
-            raise UserError(
-                f"data.encoding={named} is not known. Give a name such as cp1251 or shift_jis."
-            ) from error
-        return encoding
-    raise UserError(
-        f"{origin} is not text in {named or 'UTF-8, UTF-16 or Windows-1252'}. "
-        "Save it as CSV in UTF-8, or name its encoding in data.encoding."
-    )
+def decode(content: bytes, encoding: str | None) -> tuple[str, bool]:
+    """Return the text, and whether it is in the named encoding, in Unicode or in Windows-1252."""
+    wanted = [encoding] if encoding else [json.detect_encoding(content), "cp1252"]
+    text = UnicodeDammit(content, user_encodings=wanted)
+    meant = map(text.find_codec, filter(None, [text.detector.sniffed_encoding, *wanted]))
+    fits = text.original_encoding in meant and not text.contains_replacement_characters
+    return text.unicode_markup or "", fits or not content
 
 
 def regularity(sample: list[str], separator: str) -> tuple[float, bool]:

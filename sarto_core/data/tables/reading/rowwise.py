@@ -6,10 +6,10 @@ comes from the file as a whole, and no setting of the server's takes part in fin
 """
 
 import csv
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import chain, islice
 
 import pandas as pd
@@ -21,7 +21,7 @@ from sarto_core.data.tables.reading.delimited import (
     LONGEST_CELL,
     SEPARATORS,
     Row,
-    marked_encoding,
+    decode,
     regularity,
 )
 from sarto_core.data.tables.reading.layout import (
@@ -44,9 +44,13 @@ class NoHeader(UserError):
 def split_rowwise(content: bytes, encoding: str | None, origin: str) -> tuple[Iterator[Row], str]:
     """Split a text file into rows, and say which separator it has."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-    if marked := marked_encoding(content):
-        content, encoding = content.decode(marked[0], "replace").encode(), "utf-8"
-    lines = [_decoded(line, encoding) + "\n" for line in content.splitlines()]
+    if (unicode := json.detect_encoding(content)) != "utf-8":
+        content, encoding = content.decode(unicode, "replace").encode(), "utf-8"
+    if not decode(b"text", encoding)[1]:
+        raise UserError(f"data.encoding={encoding} is not known. Give a name such as cp1251.")
+    # Line by line, so that one row's bytes cannot change how the others are read.
+    texts = (decode(line, encoding)[0] for line in content.splitlines())
+    lines = [text.encode(errors="replace").decode() + "\n" for text in texts]
     sample = list(islice(filter(str.strip, lines), 2 * _SAMPLE_ROWS))
 
     def fit(mark: str) -> tuple[bool, float]:
@@ -110,18 +114,6 @@ def arrange_rowwise(
             f"{name_some(left_out)}."
         ]
     return table
-
-
-def _decoded(line: bytes, encoding: str | None) -> str:
-    if encoding is None:
-        with suppress(UnicodeError):
-            return line.decode()
-    try:
-        return line.decode(encoding or "cp1252", "replace").encode(errors="replace").decode()
-    except (LookupError, UnicodeError) as error:
-        raise UserError(
-            f"data.encoding={encoding} is not known. Give a name such as cp1251 or shift_jis."
-        ) from error
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[Row]:
