@@ -15,13 +15,13 @@ from flwr.serverapp.strategy import FedMedian, Krum
 
 from client_app.passes import Pass
 from client_app.privacy.steps import Mechanism
-from client_app.training.device import computing
 from client_app.training.trainer import Trainer
 from sarto.flower.grid import claim_task_identity
 from sarto_core.config import compose
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
+from sarto_core.devices import computing
 from sarto_core.models import build_model
 from strategies.aggregators import aggregator_for
 from strategies.aggregators.updates import Updates

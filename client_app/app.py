@@ -12,18 +12,17 @@ from client_app import onboarding
 from client_app.evaluation import selection
 from client_app.gate import Gate, answer
 from client_app.gate.declarations import Reply
-from client_app.rounds.local_batchnorm import with_local_norms
-from client_app.rounds.payloads import as_requested, with_frozen
+from client_app.rounds.payloads import as_requested, with_frozen, with_local_norms
 from client_app.rounds.train import run_solver
 from client_app.site.deployed import DeployedSite
 from client_app.site.private import PrivateSite
 from client_app.site.simulated import Site
 from client_app.site.state import load_state, save_state
 from client_app.solvers.base import Solver
-from client_app.training.device import computing, find_device
 from client_app.vectorised.scheduler import is_scheduled
 from sarto_core import __version__
 from sarto_core.bundle import Bundle
+from sarto_core.devices import computing, find_device
 from sarto_core.evaluation.results import FinalEvaluation, Gaps, UpdateResponse, Validation
 from sarto_core.protocol.messages import (
     Hello,

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from client_app.passes import Pass, Trained
 from client_app.privacy.ledger import Ledger
-from client_app.privacy.private_pass import train_privately
+from client_app.private_pass import train_privately
 from client_app.saved_model import FILE, START_FILE, FinalModel
 from client_app.training.network import Network
 from client_app.training.optimizers import learning_rate

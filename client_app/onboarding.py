@@ -2,8 +2,8 @@
 
 from client_app.evaluation.early_stopping import rank
 from client_app.evaluation.local_baseline import stored_alone
-from client_app.evaluation.scored_model import ScoredModel
 from client_app.evaluation.selection import store_final
+from client_app.scored_model import ScoredModel
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, digest, is_finite
 from sarto_core.evaluation.intervals import calibration_bins, gain_between

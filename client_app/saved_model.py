@@ -90,7 +90,7 @@ class FinalModel:
         return Network(config, schema, module.eval(), torch.device("cpu"))
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
-        """Logits or standardised values, for what `schema.inputs.encode` gives."""
+        """Return the logits or standardised values for encoded rows."""
         x = np.require(x, None, ["C", "W"]) if isinstance(x, np.ndarray) else x
         return self.learner().outputs(self.weights, x)
 

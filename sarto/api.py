@@ -8,8 +8,8 @@ from typing import Any
 from sarto.engines import Launch, engine_for
 from sarto.in_memory import holds_rows, model_settings, remember, staging
 from sarto.monitor.progress import show_notices, show_progress
-from sarto.onboarding import Draft
 from sarto.runs import Run, open_run
+from sarto.staging_copy import Draft
 from sarto_core.config import Config, compose, flatten, parse_overrides, with_settings
 from sarto_core.config.settings import merge, read_settings
 from sarto_core.data.staging import is_staged, require_staged_data

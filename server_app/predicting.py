@@ -9,7 +9,7 @@ from flwr.serverapp import Grid
 
 from sarto_core.bundle import Bundle
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.engines import Deployed
+from sarto_core.config.types import Deployed
 from sarto_core.protocol.messages import (
     MalformedMessage,
     MessageType,
@@ -19,9 +19,8 @@ from sarto_core.protocol.messages import (
     pack,
     read_payload,
 )
-from sarto_core.runs.federation import Federation
+from sarto_core.runs.federation import Federation, name_at_sites
 from sarto_core.runs.folder import RunFolder
-from sarto_core.runs.site_names import name_at_sites
 from server_app.clients.remote import RemoteClients
 from server_app.transport.exchange import ask
 

@@ -13,11 +13,11 @@ from sarto_core import __version__
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
 from sarto_core.evaluation.results import Role
-from sarto_core.protocol.attackers import attackers
 from sarto_core.report import REPORT, write_report
 from sarto_core.tasks import goodness, task_of
 from server_app.rounds import Rounds
 from server_app.schedule import Outcome
+from strategies.runtime.attacks import attackers
 
 log = logging.getLogger("sarto")
 

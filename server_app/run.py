@@ -8,13 +8,12 @@ from flwr.serverapp import Grid
 
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.engines import Deployed
+from sarto_core.config.types import Deployed
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import name_some
 from sarto_core.protocol.messages import Setup
-from sarto_core.runs.federation import Federation
+from sarto_core.runs.federation import Federation, name_at_sites, named_before
 from sarto_core.runs.folder import RunFolder
-from sarto_core.runs.site_names import name_at_sites, named_before
 from server_app.checkpoints import Checkpoints, Totals
 from server_app.clients.admission import fill_registry, with_members
 from server_app.clients.registration import Clients

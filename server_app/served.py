@@ -12,7 +12,7 @@ from filelock import FileLock
 from flwr.serverapp import Grid
 
 from sarto_core.config import Config, compose, parse_overrides
-from sarto_core.config.engines import Deployed
+from sarto_core.config.types import Deployed
 from sarto_core.errors import RunError, UserError
 from sarto_core.protocol.messages import Setup
 from sarto_core.runs.deployment import Submission, refuse_server_paths

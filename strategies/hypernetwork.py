@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sarto_core.bundle import Weights
-from sarto_core.computing import computing
+from sarto_core.devices import computing
 from sarto_core.errors import UserError
 
 log = logging.getLogger("sarto")

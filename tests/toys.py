@@ -13,8 +13,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message
 from torch import nn
 
 from client_app.client import Client
-from client_app.rounds.local_batchnorm import with_local_norms
-from client_app.rounds.payloads import as_requested
+from client_app.rounds.payloads import as_requested, with_local_norms
 from client_app.rounds.train import run_solver
 from client_app.training.network import Network
 from sarto.flower.grid import claim_task_identity

@@ -18,7 +18,7 @@ from task import Rows, Task, report
 from torch import Tensor
 from torch.optim.sgd import sgd
 
-from sarto_core.computing import computing
+from sarto_core.devices import computing
 from sarto_core.models import build_model
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from client_app.client import Client
-from client_app.evaluation.fine_tuning import last_pass
+from client_app.evaluation.early_stopping import last_pass
 from client_app.evaluation.local_baseline import train_alone
-from client_app.evaluation.scored_model import ScoredModel
 from client_app.rounds.attacks import is_hostile, lie
 from client_app.saved_model import START_FILE
+from client_app.scored_model import ScoredModel
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.config.defences import DpSgd

@@ -1,4 +1,7 @@
-"""Completes a request's tensors, and puts a solver's reply in the form that the request asks for."""
+"""Adds the tensors that do not travel to what a solver gets, and takes them out of its reply.
+
+These are frozen parameters and, under `model.local_batchnorm` (FedBN; Li et al., 2021), BatchNorm's.
+"""
 
 import math
 
@@ -7,6 +10,7 @@ from flwr.app import RecordDict
 from client_app.client import Client
 from sarto_core.bundle import Bundle
 from sarto_core.errors import UserError
+from sarto_core.models.parts import batchnorm_tensors
 from sarto_core.names import name_some
 from sarto_core.protocol.frozen import checksums, omit, restore, select
 from sarto_core.protocol.messages import Request, read_payload
@@ -39,3 +43,29 @@ def as_requested(client: Client, request: Request, content: RecordDict, reply: B
     if request.weights is not None:
         return weigh(reply.tensors, sent.tensors, request.weights, request.frozen)
     return omit(reply, select(with_frozen(client, request, sent), request.frozen))
+
+
+_KEPT = "local batchnorm"
+
+
+def with_local_norms(client: Client, received: Bundle, state: Bundle) -> Bundle:
+    if not client.config.model.local_batchnorm:
+        return received
+    names, start = batchnorm_tensors(client.trainer.model), client.own_start(client.initial)
+    own = {name: start[name] for name in start if name in names} | state.tensors.get(_KEPT, {})
+    groups = {
+        group: tensors | own if tensors.keys() <= start.keys() else tensors
+        for group, tensors in received.tensors.items()
+    }
+    return Bundle(groups, received.values)
+
+
+def keep_local_norms(client: Client, reply: Bundle, state: Bundle) -> Bundle:
+    if not client.config.model.local_batchnorm:
+        return reply
+    names, sent = batchnorm_tensors(client.trainer.model), Bundle(values=reply.values)
+    for group, tensors in reply.tensors.items():
+        sent.tensors[group] = {name: t for name, t in tensors.items() if name not in names}
+        own = {name: tensor for name, tensor in tensors.items() if name in names}
+        state.tensors[_KEPT] = state.tensors.get(_KEPT, {}) | own
+    return sent

@@ -6,7 +6,7 @@ from statistics import fmean
 from client_app.client import Client
 from client_app.passes import Pass, Trained
 from client_app.rounds.attacks import corrupt, is_hostile, poisoned_rows
-from client_app.rounds.local_batchnorm import keep_local_norms
+from client_app.rounds.payloads import keep_local_norms
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle
 from sarto_core.data.rows import Rows

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from client_app.client import Client
-from client_app.evaluation.scored_model import ScoredModel
 from client_app.passes import Pass, Trained
+from client_app.scored_model import ScoredModel
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config import Config
 from sarto_core.errors import UserError

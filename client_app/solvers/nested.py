@@ -3,7 +3,7 @@
 from typing import Any
 
 from client_app.client import Client
-from client_app.evaluation.scored_model import ScoredModel
+from client_app.scored_model import ScoredModel
 from client_app.solvers.base import ExtraResults, Solver
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config import Config

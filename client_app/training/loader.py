@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from client_app.privacy.steps import Mechanism
-from client_app.training.device import sent_to
 from client_app.training.device_cache import DeviceCache
 from client_app.training.minibatches import augment, minibatches
 from sarto_core.config.types import Train
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
+from sarto_core.devices import sent_to
 
 _ROWS_THROUGH_A_BODY = 16
 

@@ -7,7 +7,7 @@ from itertools import chain, count, islice
 import torch
 from torch import Tensor
 
-from client_app.training.device import sent_to
+from sarto_core.devices import sent_to
 
 # Rows are gathered, augmented and converted this many numbers at a time, not batch by batch.
 _NUMBERS_AT_ONCE = 1 << 20

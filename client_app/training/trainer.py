@@ -13,16 +13,16 @@ from torch.optim.swa_utils import update_bn
 from client_app.passes import Batch, Pass, Trained
 from client_app.privacy.clipping import Objective
 from client_app.privacy.steps import Clipper, Mechanism
-from client_app.training.device import seed_layers
 from client_app.training.loader import BatchLoader, Embedded
 from client_app.training.minibatches import batches_per_epoch
 from client_app.training.optimizers import Optimizer
 from client_app.training.sgd_loop import DIVERGED_LOSS, SgdLoop
-from client_app.training.stacked_layers import stacked_layers
+from client_app.training.vectorised_layers import stacked_layers
 from sarto_core.bundle import Weights, is_finite
 from sarto_core.config.types import Train
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
+from sarto_core.devices import seed_layers
 from sarto_core.models import trained_part, weights_of
 from sarto_core.models.adapting import CONTIGUOUS
 from sarto_core.models.parts import Frozen, with_features

@@ -13,11 +13,11 @@ from typing import TypeVar
 from greenlet import getcurrent, greenlet
 
 from client_app.passes import Trained
-from client_app.training.device import computing, find_device
-from client_app.training.stacked_layers import stacked_layers
+from client_app.training.vectorised_layers import stacked_layers
 from client_app.vectorised.jobs import Job, in_stacks
 from client_app.vectorised.step import train_stack
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.devices import computing, find_device
 from sarto_core.models import build_model, trained_part
 from sarto_core.protocol.messages import Setup
 

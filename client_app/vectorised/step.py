@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from client_app.passes import GradientCorrection, Trained
-from client_app.training.device import sent_to
 from client_app.training.optimizers import Optimizer
 from client_app.training.sgd_loop import DIVERGED_LOSS, SgdLoop
 from client_app.vectorised.jobs import Job
 from sarto_core.bundle import Weights
+from sarto_core.devices import sent_to
 
 Padded = tuple[Tensor, Tensor, Tensor]
 """Inputs, targets, and each row's share of its client's loss, which is 0 for padding."""

@@ -102,8 +102,8 @@ def join(route: "Route", policy: Policy, site: Path) -> None:
         # Imported before the first message, so that no round waits for it.
         import client_app.app  # noqa: F401
         from client_app.gate import AUDIT_LOG
-        from client_app.training.device import find_device
         from sarto.deploy.node import Node
+        from sarto_core.devices import find_device
 
         find_device(policy.device or "cpu")
         log.info(

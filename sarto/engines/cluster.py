@@ -12,7 +12,7 @@ import psutil
 
 from sarto.flower.launch import messages_at_once
 from sarto_core.config import Config
-from sarto_core.config.engines import Simulated
+from sarto_core.config.types import Simulated
 from sarto_core.errors import UserError
 
 

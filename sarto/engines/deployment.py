@@ -13,7 +13,7 @@ from sarto.engines import Launch
 from sarto.engines.submitted import recording, wait_for_end
 from sarto.flower import launch
 from sarto_core.config import Config
-from sarto_core.config.engines import Deployed
+from sarto_core.config.types import Deployed
 from sarto_core.data.schema import Summary
 from sarto_core.errors import RunError
 from sarto_core.runs.deployment import DeploymentFolder, Submission, refuse_server_paths

@@ -28,8 +28,8 @@ def _launch(folder: RunFolder, config: Config, clients: int) -> None:
         with importing():
             from flwr.app import Context, RecordDict
 
-            from client_app.training.device import computing
             from sarto.flower.grid import SERVER_NODE, LocalGrid
+            from sarto_core.devices import computing
             from server_app.app import app
 
         if _shares_a_gpu(config):

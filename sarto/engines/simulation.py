@@ -13,7 +13,7 @@ from sarto.engines.cluster_monitor import scouting
 from sarto.engines.submitted import recording, wait_for_end
 from sarto.flower import launch
 from sarto_core.config import Config
-from sarto_core.config.engines import Simulated
+from sarto_core.config.types import Simulated
 from sarto_core.data.sources import open_dataset
 from sarto_core.errors import RunError, UserError, WorkerLost
 from sarto_core.runs.folder import RunFolder

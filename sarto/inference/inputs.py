@@ -18,7 +18,7 @@ from sarto_core.data.inputs import ImageInputs, TextInputs, as_array
 from sarto_core.data.normalisation import column_key, label_key
 from sarto_core.data.samples.labels import find_classes
 from sarto_core.data.samples.leaf import read_leaf
-from sarto_core.data.samples.row_file import RowView
+from sarto_core.data.samples.pool import RowView
 from sarto_core.data.schema import Schema
 from sarto_core.data.tables.reading.formats import read_table
 from sarto_core.data.tables.reading.layout import find_columns

@@ -19,7 +19,7 @@ from sarto_core.config.data import TableData
 from sarto_core.config.groups import choices
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.schema import Schema
-from sarto_core.data.tables.encoding import encode_target, read_new_table
+from sarto_core.data.tables.encoding import encode_table, encode_target, read_new_table
 from sarto_core.errors import UserError
 from sarto_core.names import printable, spreadsheet_text
 from sarto_core.runs.folder import RunFolder
@@ -60,7 +60,7 @@ class Predictor:
         model, schema = self.model, self.model.schema
         index = data.index if isinstance(data, pd.DataFrame | pd.Series) else None
         if isinstance(schema.inputs, TableInputs):
-            x = schema.inputs.encode(data := read_table(model, data))
+            x = encode_table(data := read_table(model, data), schema.inputs)
         else:
             new = read_new(data, schema, model.config, labelled=False)
             x, index = new.x, pd.Index(new.files, name=_FILE) if new.files else index
@@ -77,7 +77,7 @@ class Predictor:
             raise UserError("A table holds its own labels. Put them in its target column.")
         else:
             table = read_table(model, data)
-            outputs = check_finite(self.outputs(schema.inputs.encode(table), table))
+            outputs = check_finite(self.outputs(encode_table(table, schema.inputs), table))
             y, known = encode_target(table, schema)
             outputs = outputs[known]
         if not len(y):

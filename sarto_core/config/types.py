@@ -17,9 +17,30 @@ from sarto_core.config.defences import (
     NoPrivacy,
     Privacy,
 )
-from sarto_core.config.engines import Engine
 from sarto_core.config.fields import Count, Items, Location, MetricSetting, Positive, Section, Share
 from sarto_core.config.models import Model
+
+
+class OneMachine(Section):
+    name: Literal["local"]
+    workers: Count | Literal["auto"] = "auto"
+
+
+class Simulated(Section):
+    name: Literal["simulation"]
+    workers: Count | Literal["auto"] = "auto"
+    address: str | None = None
+    """Of a Ray cluster to join: HOST:PORT, or `auto` for the one that this machine is part of."""
+
+
+class Deployed(Section):
+    name: Literal["deployment"]
+    dir: Location
+    wait: Annotated[float, Field(ge=0)] = 60
+    """Seconds to wait for absent clients: for all at the start, and later for a quorum."""
+
+
+Engine = Annotated[OneMachine | Simulated | Deployed, Field(discriminator="name")]
 
 
 class Algorithm(Section):

@@ -211,9 +211,3 @@ class TableInputs(Section):
 
     def prepare(self, x: "Tensor") -> "Tensor":
         return x
-
-    def encode(self, data: Any) -> np.ndarray:
-        """New rows: a DataFrame, or what one can be made of. Other columns are ignored."""
-        from sarto_core.data.tables.encoding import encode_table
-
-        return encode_table(data, self)

@@ -11,6 +11,7 @@ from sarto_core.config.models import CustomModel, Lstm, Mlp, Model, Timm
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.models import coordination
+from sarto_core.models.builtin import cnn, lstm, mlp, resnet18, text_model
 from sarto_core.models.custom import custom_model
 from sarto_core.models.parts import (
     Frozen,
@@ -20,10 +21,7 @@ from sarto_core.models.parts import (
     mark_head,
 )
 from sarto_core.models.pretrained import load_weights, timm_model
-from sarto_core.models.resnet import resnet18
 from sarto_core.models.slicing import narrow
-from sarto_core.models.small import cnn, mlp
-from sarto_core.models.text import lstm, text_model
 from sarto_core.seeds import derive_seed
 
 _PLAIN_STARTS = "linear", "mlp", "cnn", "cnn_bn", "resnet18", "lstm"

@@ -1,5 +1,8 @@
-"""What the roll call settled: the clients and the schema. Only newcomers change it."""
+"""A run's clients and schema, and the name by which its sites know it."""
 
+import re
+import secrets
+import time
 from typing import Self
 
 from pydantic import Field
@@ -7,7 +10,7 @@ from pydantic import Field
 from sarto_core.config.fields import Section
 from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.runs.folder import RunFolder
-from sarto_core.storage import read_record, write_json
+from sarto_core.storage import read_json, read_record, write_json
 
 
 class Member(Section):
@@ -47,3 +50,23 @@ class Federation(Section):
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
         return read_record(folder.federation_file, cls)
+
+
+FILE = "sites.json"
+
+
+def name_at_sites(folder: RunFolder) -> str:
+    """Made at the first call. Names sort by time, and two runs never share one."""
+    if not (folder.path / FILE).exists():
+        label = re.sub(r"^\d{8}-\d{6}-", "", folder.path.name.lower())
+        label = re.sub(r"[^a-z0-9]+", "-", label)[:32].strip("-")
+        parts = time.strftime("%Y%m%d-%H%M%S"), label, secrets.token_hex(4)
+        write_json(folder.path / FILE, {"run": "-".join(filter(None, parts))})
+    return read_json(folder.path / FILE)["run"]
+
+
+def named_before(run: str | None) -> str | None:
+    """`None` also for a run that was trained on one machine, of which sites have nothing."""
+    if run is None or not (RunFolder(run).path / FILE).exists():
+        return None
+    return name_at_sites(RunFolder(run))

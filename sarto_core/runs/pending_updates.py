@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sarto_core.config.engines import Deployed
 from sarto_core.config.fields import Section
+from sarto_core.config.types import Deployed
 from sarto_core.runs.folder import RunFolder
 from sarto_core.storage import read_record, write_json
 

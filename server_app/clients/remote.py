@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from flwr.serverapp import Grid
 
 from sarto_core import __version__
-from sarto_core.config.engines import Deployed
+from sarto_core.config.types import Deployed
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import in_name_order, name_some, printable
 from sarto_core.protocol.messages import ClientInfo, Hello, MessageType, Refusal, Setup

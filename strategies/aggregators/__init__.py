@@ -9,7 +9,7 @@ import torch
 
 from sarto_core.config.defences import Aggregator as Settings
 from sarto_core.config.defences import Mean, Robust
-from strategies.aggregators.coordinates import median, trimmed_mean
+from strategies.aggregators.coordinates import mean, median, trimmed_mean
 from strategies.aggregators.distances import (
     distances_to,
     geometric_median,
@@ -18,7 +18,6 @@ from strategies.aggregators.distances import (
     mix_neighbours,
     squared_distances,
 )
-from strategies.aggregators.mean import mean
 from strategies.aggregators.updates import Matrix
 
 _FAR_OFF = 3.0

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 
-from strategies.aggregators.mean import mean
+from strategies.aggregators.coordinates import mean
 from strategies.aggregators.updates import Matrix, Updates
 
 _COLUMNS_AT_ONCE = 1 << 13

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.config.engines import Deployed
+from sarto_core.config.types import Deployed
 from sarto_core.errors import UserError
 from sarto_core.methods.widths import WEIGHTS, label, parted, statistics_at
 from sarto_core.models.parts import example_inputs

@@ -20,9 +20,9 @@ from torch.func import functional_call
 from torch.nn import functional
 
 from sarto_core.bundle import Weights, is_finite
-from sarto_core.computing import computing
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.schema import Schema
+from sarto_core.devices import computing
 from sarto_core.errors import UserError
 from strategies.pfeddsh.inversion import invert, norms_of
 

@@ -9,18 +9,16 @@ from sarto_core.bundle import Bundle
 from sarto_core.config import Config
 from sarto_core.config.defences import AttackSettings
 from sarto_core.errors import RunError
-from sarto_core.protocol.attackers import attackers
 from sarto_core.protocol.frozen import restore, select
 from sarto_core.protocol.messages import MalformedMessage, MessageType, TrainResult, read_payload
 from sarto_core.protocol.sums import Groups, weigh
 from sarto_core.seeds import stream
 from strategies.runtime.aggregation import Aggregation
-from strategies.runtime.collusion import collude
-from strategies.runtime.exchanges import Exchange, Round, Sum
+from strategies.runtime.attacks import attackers, collude
+from strategies.runtime.exchanges import Exchange, Round, Sum, screen
 from strategies.runtime.history import RoundRecord
 from strategies.runtime.registry import ClientRegistry
 from strategies.runtime.replies import Replies
-from strategies.runtime.screening import screen
 from strategies.runtime.total import Total
 
 

@@ -10,11 +10,11 @@ from client_app.training.minibatches import augment, minibatches
 from client_app.training.optimizers import learning_rate
 from client_app.training.trainer import Trainer
 from sarto_core.bundle import digest
-from sarto_core.computing import computing
 from sarto_core.config.models import FixedModel
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
+from sarto_core.devices import computing
 from sarto_core.models import build_model
 from tests.toys import blobs, schema, settings, small_net
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from client_app.passes import Pass, pull, shift
-from client_app.training.stacked_layers import stacked_layers
+from client_app.training.vectorised_layers import stacked_layers
 from client_app.vectorised.jobs import Job, in_stacks
 from client_app.vectorised.scheduler import carry_out, gather
 from client_app.vectorised.step import train_stack

@@ -159,7 +159,7 @@ def test_a_failed_onboarding_leaves_the_run_as_it_was_and_can_be_repeated(
         sarto.onboard(run.path, "rounds=6", progress=False)
     with monkeypatch.context() as patch, pytest.raises(RunError, match="repeat the command"):
         filling_up = [DEFAULT] * 3 + [OSError(28, "No space left")]
-        patch.setattr("sarto.onboarding.copy_file", Mock(wraps=copy_file, side_effect=filling_up))
+        patch.setattr("sarto.staging_copy.copy_file", Mock(wraps=copy_file, side_effect=filling_up))
         sarto.onboard(run.path, "rounds=5", progress=False)
     assert files(run.path) == before
     run = sarto.onboard(run.path, "rounds=5", "deadline=60", progress=False)

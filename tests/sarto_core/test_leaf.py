@@ -14,7 +14,7 @@ from sarto_core.data.merging.schemas import merge_schema
 from sarto_core.data.sources import open_dataset
 from sarto_core.data.tokenisation import hash_words
 from sarto_core.errors import UserError
-from sarto_core.models.text import BagOfTokens
+from sarto_core.models.builtin import BagOfTokens
 from tests.toys import settings
 
 

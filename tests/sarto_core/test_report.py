@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from sarto_core.config import compose
 from sarto_core.report import render_report
-from sarto_core.report.axes import Axis
+from sarto_core.report.charts import Axis
 from sarto_core.report.facts import Facts
 from tests import toys
 from tests.processes import loopback_only

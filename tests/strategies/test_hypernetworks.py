@@ -16,8 +16,7 @@ from sarto_core.data.rows import Rows
 from sarto_core.errors import UserError
 from sarto_core.methods.pfeddsh import masks as gates
 from sarto_core.models import weights_of
-from sarto_core.models.resnet import resnet18
-from sarto_core.models.small import cnn
+from sarto_core.models.builtin import cnn, resnet18
 from strategies.hypernetwork import EMBEDDING, Hypernetwork, _trunk
 from strategies.pfeddsh import mask_learning as masks
 from strategies.pfeddsh.inversion import invert

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from client_app.evaluation.scored_model import ScoredModel
 from client_app.passes import Pass
+from client_app.scored_model import ScoredModel
 from client_app.solvers.base import ExtraResults, SiteTable, Solver, Work
 from client_app.solvers.cordial.peers import EMBEDDING_FILE, add_peers, by_rank, peer_contributions
 from client_app.solvers.cordial.rules import Round, deep, linear

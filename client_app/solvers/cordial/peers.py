@@ -6,7 +6,7 @@ The server knows a client's rows only by rank: their places among its sorted key
 import numpy as np
 import torch
 
-from client_app.evaluation.scored_model import ScoredModel
+from client_app.scored_model import ScoredModel
 from client_app.training.trainer import Trainer
 from sarto_core.bundle import Weights
 from sarto_core.data.rows import Rows

@@ -16,7 +16,7 @@ from sarto_core.config.data import TableData
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.tables.cells.columns import BadCell
 from sarto_core.data.tables.cells.mapping import mapped
-from sarto_core.data.tables.encoding import read_new_table
+from sarto_core.data.tables.encoding import encode_table, read_new_table
 from sarto_core.data.tables.keys import Secret, key_columns, keys_of
 from sarto_core.errors import UserError
 from sarto_core.models.coordination import WEIGHT
@@ -56,7 +56,7 @@ def encode_with_keys(model: FinalModel, table: Any, secret: Secret) -> KeyedRows
     keys = secret.hashes(
         keys_of(key_columns(mapped(table, inputs.rules, inputs.missing), data.key))
     )
-    return KeyedRows(inputs.encode(table), torch.from_numpy(keys))
+    return KeyedRows(encode_table(table, inputs), torch.from_numpy(keys))
 
 
 def embed(model: FinalModel, rows: KeyedRows) -> tuple[Tensor, Tensor]:

@@ -1,16 +1,119 @@
 """One ONNX graph from the user's own rows to the user's own labels and units."""
 
+from itertools import count
+from typing import Any
+
+import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from client_app.saved_model import FinalModel
-from sarto.inference.export.columns import encode_columns
 from sarto.inference.export.description import graph_inputs
-from sarto.inference.export.nodes import ONNX_TYPES, Nodes
+from sarto_core.config.tables import CategoryFeature, DateFeature
 from sarto_core.data.inputs import TableInputs
-from sarto_core.onnx_names import add_prefix
+from sarto_core.data.normalisation import find_labels, key_among
+from sarto_core.models.tracing import add_prefix
 from sarto_core.tasks import task_of
 from sarto_core.tasks.base import GraphOutput
+
+ONNX_TYPES = {float: TensorProto.DOUBLE, int: TensorProto.INT64, str: TensorProto.STRING}
+
+
+class Nodes:
+    def __init__(self) -> None:
+        self.graph = GraphProto()
+        self._numbers = count()
+
+    def __call__(
+        self, operator: str, *inputs: Any, out: str | None = None, **attributes: Any
+    ) -> str:
+        """The name of the result. An input is an earlier result's name, or a constant."""
+        names = [own if isinstance(own, str) else self._constant(own) for own in inputs]
+        if "to" in attributes:
+            attributes["to"] = ONNX_TYPES.get(attributes["to"], attributes["to"])
+        out = out or self._fresh_name()
+        self.graph.node.append(helper.make_node(operator, names, [out], **attributes))
+        return out
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        tensor = numpy_helper.from_array(array.astype(object) if array.dtype.kind == "U" else array)
+        tensor.name = self._fresh_name()
+        self.graph.initializer.append(tensor)
+        return tensor.name
+
+    def _fresh_name(self) -> str:
+        return f"sarto/{next(self._numbers)}"
+
+
+Block = tuple[str, list[int]]
+"""A matrix, and where in the network's input each of its columns belongs."""
+
+
+def encode_columns(nodes: Nodes, inputs: TableInputs, out: str) -> list[ValueInfoProto]:
+    """Add the steps from `numbers` and `categories` to `out`, and return those two inputs."""
+    features = list(inputs.features.values())
+    starts = np.cumsum([0, *(feature.width for feature in features)]).tolist()
+    numbers, categories = [], []
+    for feature, start in zip(features, starts, strict=False):
+        if isinstance(feature, CategoryFeature):
+            categories.append((feature, start))
+        else:
+            numbers.append((feature, start))
+    blocks = _scaled(nodes, numbers, inputs.clip) if numbers else []
+    blocks += [_one_hot(nodes, column, *placed) for column, placed in enumerate(categories)]
+    floats = [nodes("Cast", matrix, to=TensorProto.FLOAT) for matrix, _ in blocks]
+    order = np.argsort([place for _, places in blocks for place in places])
+    nodes("Gather", nodes("Concat", *floats, axis=1), order, axis=1, out=out)
+    given: dict[str, tuple[int, list]] = {
+        "numbers": (TensorProto.DOUBLE, numbers),
+        "categories": (TensorProto.STRING, categories),
+    }
+    return [
+        helper.make_tensor_value_info(name, kind, ["rows", len(columns)])
+        for name, (kind, columns) in given.items()
+        if columns
+    ]
+
+
+def _scaled(nodes: Nodes, placed: list, clip: float) -> list[Block]:
+    def zero_where_missing(matrix: str) -> str:
+        return nodes("Where", nodes("IsNaN", matrix), 0.0, matrix)
+
+    centred = nodes("Sub", "numbers", [feature.mean for feature, _ in placed])
+    scaled = zero_where_missing(nodes("Div", centred, [feature.std for feature, _ in placed]))
+    blocks = [(nodes("Clip", scaled, -clip, clip), [start for _, start in placed])]
+    for column, (feature, start) in enumerate(placed):
+        cycles = feature.cycles if isinstance(feature, DateFeature) else []
+        if feature.flag_missing or cycles:
+            values = nodes("Gather", "numbers", [column], axis=1)
+        if feature.flag_missing:
+            blocks.append((nodes("IsNaN", values), [start + 1]))
+        if cycles:
+            # A cosine is a later sine; some runtimes have no Cos for doubles.
+            angles = nodes("Mul", values, np.repeat(2 * np.pi / np.array(cycles), 2))
+            waves = nodes("Sin", nodes("Add", angles, [0, np.pi / 2] * len(cycles)))
+            end = start + feature.width
+            blocks.append((zero_where_missing(waves), list(range(end - 2 * len(cycles), end))))
+    return blocks
+
+
+def _one_hot(nodes: Nodes, column: int, feature: CategoryFeature, start: int) -> Block:
+    names, key = feature.categories, key_among(feature.categories, exact=feature.exact)
+    spellings = [own for name in (*names, *feature.aliases) for own in (name, key(name))]
+    found = find_labels(spellings, names, feature.aliases, exact=feature.exact)
+    places = dict(zip(spellings, found, strict=True))
+    number = nodes(
+        "LabelEncoder",
+        nodes("Gather", "categories", [column], axis=1),
+        domain="ai.onnx.ml",
+        keys_strings=list(places),
+        values_int64s=list(places.values()),
+        default_int64=-1,
+    )
+    each = np.arange(feature.width)
+    return nodes("Equal", number, each), (start + each).tolist()
+
 
 _INSIDE = "sarto/network/"
 

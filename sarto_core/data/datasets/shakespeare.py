@@ -16,7 +16,7 @@ from sarto_core.data.datasets.loading import load_pool
 from sarto_core.data.datasets.source import PublishedSource
 from sarto_core.data.inputs import TextInputs
 from sarto_core.data.pipeline.partitions import sample_clients
-from sarto_core.data.samples.sample_set import Pool
+from sarto_core.data.samples.pool import Pool
 from sarto_core.data.tokenisation import number_characters
 from sarto_core.errors import UserError
 

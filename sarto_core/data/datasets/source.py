@@ -10,7 +10,7 @@ from sarto_core.config.data import Natural
 from sarto_core.data.datasets.catalogue import BENCHMARKS
 from sarto_core.data.datasets.loading import load_pool
 from sarto_core.data.inputs import ImageInputs
-from sarto_core.data.samples.sample_set import Pool
+from sarto_core.data.samples.pool import Pool
 from sarto_core.data.samples.source import PoolSource
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError

@@ -14,7 +14,7 @@ from sarto_core.data.inputs import ArrayInputs, ImageInputs
 from sarto_core.data.merging.samples import PoolFacts
 from sarto_core.data.pipeline.position_split import TEST, TRAIN, VAL, assign_splits
 from sarto_core.data.rows import FederatedDataset, Rows, Splits
-from sarto_core.data.samples.row_file import RowView
+from sarto_core.data.samples.pool import RowView
 from sarto_core.data.schema import RowCounts, Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.seeds import stream

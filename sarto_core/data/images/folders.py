@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from sarto_core.data.normalisation import text_key, tidy
-from sarto_core.data.samples.sample_set import SIDE_NAMES
+from sarto_core.data.samples.pool import SIDE_NAMES
 from sarto_core.errors import UserError
 from sarto_core.names import in_name_order, name_some, printable
 

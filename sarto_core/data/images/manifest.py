@@ -12,7 +12,7 @@ from sarto_core.config.data import NO_GROUP, Split, TableData
 from sarto_core.config.user_data import ImagesData
 from sarto_core.data.images.folders import Listing
 from sarto_core.data.normalisation import MISSING, column_key, label_key, text_key
-from sarto_core.data.samples.sample_set import SIDE_NAMES
+from sarto_core.data.samples.pool import SIDE_NAMES
 from sarto_core.data.tables.cells.columns import BadCell, Column, cell_style, column_of, is_filled
 from sarto_core.data.tables.encoding import read_target
 from sarto_core.data.tables.profiling.groups import names_something, person_by_name

@@ -15,8 +15,7 @@ from sarto_core.data.images.pixels import BadImage, read_pixels
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.pipeline.position_split import TEST
 from sarto_core.data.samples.labels import settle_labels
-from sarto_core.data.samples.row_file import RowFile, mark_of
-from sarto_core.data.samples.sample_set import Pool
+from sarto_core.data.samples.pool import Pool, RowFile, mark_of
 from sarto_core.data.samples.source import PoolSource
 from sarto_core.errors import UserError
 from sarto_core.names import name_some, printable

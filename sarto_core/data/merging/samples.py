@@ -14,7 +14,7 @@ from sarto_core.data.inputs import TokenInputs
 from sarto_core.data.merging.targets import in_label_order, merge_spellings, pool_moments
 from sarto_core.data.normalisation import label_key
 from sarto_core.data.samples.labels import class_places
-from sarto_core.data.samples.sample_set import PoolInputs
+from sarto_core.data.samples.pool import PoolInputs
 from sarto_core.data.schema import Inputs, Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.names import in_name_order, name_some, printable

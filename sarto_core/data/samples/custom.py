@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sarto_core.config.user_data import CustomData
-from sarto_core.data.samples.sample_set import SIDE_NAMES, Pool
+from sarto_core.data.samples.pool import SIDE_NAMES, Pool
 from sarto_core.data.samples.storing import NO_SIDE, Sample, is_stored, open_samples, store_samples
 from sarto_core.errors import UserError
 from sarto_core.names import printable

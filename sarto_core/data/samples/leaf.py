@@ -15,7 +15,7 @@ from sarto_core.config.user_data import LeafData
 from sarto_core.data.cache import cache_entry
 from sarto_core.data.normalisation import tidy
 from sarto_core.data.pipeline.position_split import TEST, TRAIN
-from sarto_core.data.samples.sample_set import SIDE_NAMES, Pool
+from sarto_core.data.samples.pool import SIDE_NAMES, Pool
 from sarto_core.data.samples.storing import NO_SIDE, Sample, is_stored, open_samples, store_samples
 from sarto_core.errors import UserError
 from sarto_core.names import in_name_order, printable

@@ -30,8 +30,7 @@ from sarto_core.data.pipeline.earlier_split import EarlierSplit
 from sarto_core.data.pipeline.position_split import TEST, TRAIN, VAL, assign_splits
 from sarto_core.data.rows import FederatedDataset, Rows, Splits
 from sarto_core.data.samples.labels import class_places
-from sarto_core.data.samples.row_file import RowView
-from sarto_core.data.samples.sample_set import Pool
+from sarto_core.data.samples.pool import Pool, RowView
 from sarto_core.data.schema import RowCounts, Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.names import printable

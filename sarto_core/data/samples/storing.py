@@ -13,8 +13,7 @@ from sarto_core.config.user_data import MOST_TOKENS, SampleData
 from sarto_core.data.cache import writing_to
 from sarto_core.data.inputs import ArrayInputs, TextInputs, TokenInputs, as_array
 from sarto_core.data.samples.labels import settle_labels
-from sarto_core.data.samples.row_file import RowFile, mark_of
-from sarto_core.data.samples.sample_set import Pool
+from sarto_core.data.samples.pool import Pool, RowFile, mark_of
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 from sarto_core.storage import flush, read_json, write_json

@@ -7,7 +7,7 @@ from sarto_core.config import Config, compose
 from sarto_core.data.merging.schemas import merge_schema
 from sarto_core.data.merging.tables import Tables
 from sarto_core.data.sources import open_site_dataset
-from sarto_core.data.tables.encoding import encode_target
+from sarto_core.data.tables.encoding import encode_table, encode_target
 from sarto_core.errors import UserError
 
 ALL_TRAIN = ("split.val=0", "split.test=0")
@@ -24,11 +24,15 @@ def test_an_encoding_worked_out_by_hand(save, agreed):
     assert sorted(found.rows["b"].train.x.tolist()) == [[0, 0, 0, 1], *[[0, 1, 1, 0]] * 5]
     assert found.report["clients"]["b"]["labels"] == {"B": 4, "c": 2}
     new = pd.DataFrame({"X": [5, None, 1e9], "eye colour": ["BLUE", "grey", None], "other": 1})
-    assert found.schema.inputs.encode(new).tolist() == [[1, 0, 3, 0], [0, 0, 0, 1], [0, 0, 10, 0]]
+    assert encode_table(inputs=found.schema.inputs, data=new).tolist() == [
+        [1, 0, 3, 0],
+        [0, 0, 0, 1],
+        [0, 0, 10, 0],
+    ]
     y, known = encode_target(new.assign(outcome=["C", None, "a"]), found.schema)
     assert (y.tolist(), known.tolist()) == ([2, 0], [True, False, True])
     with pytest.raises(UserError, match="no column 'x'"):
-        found.schema.inputs.encode(new.drop(columns="X"))
+        encode_table(inputs=found.schema.inputs, data=new.drop(columns="X"))
     with pytest.raises(UserError, match="row 1, column outcome: 'd' is not one of"):
         encode_target(new.assign(outcome=["a", "d", "a"]), found.schema)
 
@@ -58,7 +62,9 @@ def test_new_native_rows_are_encoded_as_the_files_were(patients, save, agreed):
     assert found.schema.inputs.features["seen"].cycles == [365.25, 7.0]
     table = table.iloc[found.source.row_numbers("a")[0]]
     for frame in (table, table.convert_dtypes(), table.astype(object), table.to_dict("records")):
-        assert np.array_equal(found.schema.inputs.encode(frame), found.rows["a"].train.x)
+        assert np.array_equal(
+            encode_table(inputs=found.schema.inputs, data=frame), found.rows["a"].train.x
+        )
 
 
 def test_a_rare_category_never_leaves_by_name(patients, save, agreed):

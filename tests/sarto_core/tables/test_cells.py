@@ -15,6 +15,7 @@ import pytest
 
 from sarto_core.data.normalisation import MISSING
 from sarto_core.data.tables.cells.columns import cell_style, column_of
+from sarto_core.data.tables.encoding import encode_table
 from sarto_core.data.tables.reading.formats import read_table
 from sarto_core.errors import UserError
 
@@ -72,14 +73,14 @@ def test_cells_that_differ_stay_categories(save, agreed, cells):
     table = pd.DataFrame({"x": cells * 30, "outcome": np.arange(30 * len(cells)) % 7 < 3})
     found = agreed(save(a=table))
     assert sorted(found.schema.inputs.features["x"].categories) == sorted(map(str, cells))
-    encoded = found.schema.inputs.encode(pd.DataFrame({"x": cells}))
+    encoded = encode_table(inputs=found.schema.inputs, data=pd.DataFrame({"x": cells}))
     assert encoded.sum(axis=0).tolist() == encoded.sum(axis=1).tolist() == [1] * len(cells)
 
 
 def test_a_rare_code_is_not_taken_for_its_common_twin(save, agreed):
     table = pd.DataFrame({"x": ["0420", *["420", "7"] * 30], "outcome": np.arange(61) % 3 == 0})
     inputs = agreed(save(a=table)).schema.inputs
-    assert inputs.encode({"x": ["420", "0420"]}).tolist() == [[0, 1], [0, 0]]
+    assert encode_table(inputs=inputs, data={"x": ["420", "0420"]}).tolist() == [[0, 1], [0, 0]]
 
 
 @pytest.mark.parametrize(

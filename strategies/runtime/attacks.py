@@ -1,10 +1,29 @@
-"""The attacks that need the honest clients' updates, which only a simulation's server can show."""
+"""The server's part in a simulated attack: who the attackers are, and how they collude."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import torch
 
 from sarto_core.bundle import Bundle
+from sarto_core.config import Config
+from sarto_core.config.defences import AttackSettings
+from sarto_core.errors import UserError
+from sarto_core.seeds import stream
+
+
+def attackers(config: Config, clients: Sequence[str]) -> list[str]:
+    """A seeded sample, in the order of `clients`. A larger fraction keeps a smaller one's."""
+    if not isinstance(config.attack, AttackSettings):
+        return []
+    fraction = config.attack.fraction
+    count = int(fraction * len(clients) + 0.5)
+    if fraction and not 0 < count < len(clients):
+        raise UserError(
+            f"attack.fraction={fraction:g} makes {count} of the {len(clients)} clients hostile. "
+            "Choose a fraction that leaves some of each kind."
+        )
+    drawn = stream(config.seed, "attackers").permutation(len(clients))[:count]
+    return [clients[index] for index in sorted(drawn)]
 
 
 def collude(
