@@ -64,7 +64,7 @@ def measure(predict, rows, metric, schema):
 
 def scores(run, metric):
     """A row for each client, and a column for each model."""
-    schema, source = Federation.load(RunFolder(run.path)).encoding, open_dataset(run.config)
+    schema, source = Federation.load(RunFolder(run.path)).data_schema, open_dataset(run.config)
     rows = {name: source.rows(name, schema) for name in run.results["clients"]}
     pooled = fit([own.train for own in rows.values()], [own.val for own in rows.values()], schema)
     return pd.DataFrame(

@@ -62,7 +62,7 @@ def textbook(folder: str) -> tuple[list[float], float]:
     torch.manual_seed(0)
     run = sarto.load(folder)
     device = run.config.device
-    schema, source = Federation.load(RunFolder(run.path)).encoding, open_dataset(run.config)
+    schema, source = Federation.load(RunFolder(run.path)).data_schema, open_dataset(run.config)
 
     def dataset(rows):
         x = schema.inputs.prepare(torch.from_numpy(rows.x))

@@ -16,7 +16,7 @@ from client_app.saved_model import FILE, START_FILE, FinalModel
 from client_app.training.network import Network
 from client_app.training.optimizers import learning_rate
 from client_app.training.trainer import Trainer
-from client_app.vectorised.jobs import Job
+from client_app.vectorised.jobs import TrainingJob
 from client_app.vectorised.scheduler import carry_out
 from sarto_core.bundle import Weights
 from sarto_core.config import Config
@@ -105,7 +105,7 @@ class Client:
         seed = derive_seed(self.config.seed, self.name, number, purpose)
         lr = learning_rate(self.config.train, number, rounds) if work.lr is None else work.lr
         rows = self.rows.train if rows is None else rows
-        job = Job(self.trainer, work, rows, lr, seed)
+        job = TrainingJob(self.trainer, work, rows, lr, seed)
         if work.leaves and isinstance(privacy := self.config.privacy, DpSgd):
             count = self.noised_rows or len(rows)
             return train_privately(job, privacy, self.ledger, count, purpose, number, rounds)
@@ -124,8 +124,8 @@ class Client:
 
     def made_up_rows(self, count: int = 2) -> Rows:
         """Rows of zeros, of the shape and type of the client's own."""
-        own = self.source.rows(self.name, self.schema).train
-        x, y = (np.zeros((count, *part.shape[1:]), part.dtype) for part in (own.x[:0], own.y))
+        train = self.source.rows(self.name, self.schema).train
+        x, y = (np.zeros((count, *part.shape[1:]), part.dtype) for part in (train.x[:0], train.y))
         return Rows(x, y)
 
     def features(self, weights: Weights, rows: Rows) -> Tensor:

@@ -21,53 +21,57 @@ def preview(solver: Solver, request: Request, received: Bundle, state: Bundle) -
 def respond(solver: Solver, request: Request, received: Bundle, state: Bundle) -> UpdateResponse:
     """Take a later batch's offer as the `federated` model, if the validation rows prefer it."""
     client = solver.client
-    own = ClientResult.load(client.folder)
-    trials = (
-        ScoredModel(client, w) for w in solver.offers(received, state, own.verdict.variant or "")
+    stored = ClientResult.load(client.folder)
+    scored_models = (
+        ScoredModel(client, w)
+        for w in solver.offers(received, state, stored.evaluation.variant or "")
     )
-    best, verdict = max(trials, key=lambda trial: rank(client, trial.val)), own.verdict
-    if digest(best.weights) == verdict.digest:
+    best, evaluation = (
+        max(scored_models, key=lambda scored: rank(client, scored.val)),
+        stored.evaluation,
+    )
+    if digest(best.weights) == evaluation.digest:
         return UpdateResponse(
-            taken=own.taken_after == request.round,
-            offered=verdict.test["federated"],
-            verdict=verdict,
+            taken=stored.taken_after == request.round,
+            offered=evaluation.test["federated"],
+            evaluation=evaluation,
         )
-    offered, taken = best.test, _beats(best, verdict.val["federated"])
+    offered, taken = best.test, _beats(best, evaluation.val["federated"])
     if taken:
-        verdict = _take(best, offered, verdict)
-        own.model_copy(update={"verdict": verdict, "taken_after": request.round}).save(
+        evaluation = _take(best, offered, evaluation)
+        stored.model_copy(update={"evaluation": evaluation, "taken_after": request.round}).save(
             client.folder
         )
-    return UpdateResponse(taken=taken, offered=offered, verdict=verdict)
+    return UpdateResponse(taken=taken, offered=offered, evaluation=evaluation)
 
 
-def _beats(trial: ScoredModel, val: Scores) -> bool:
-    client = trial.client
-    agrees = len(client.rows.val) > 0 and rank(client, trial.val) > rank(client, val)
-    return agrees and is_finite(trial.weights)
+def _beats(scored: ScoredModel, val: Scores) -> bool:
+    client = scored.client
+    agrees = len(client.rows.val) > 0 and rank(client, scored.val) > rank(client, val)
+    return agrees and is_finite(scored.weights)
 
 
-def _take(trial: ScoredModel, test: Scores, verdict: FinalEvaluation) -> FinalEvaluation:
+def _take(scored: ScoredModel, test: Scores, evaluation: FinalEvaluation) -> FinalEvaluation:
     """It becomes `final` too, unless a model that was chosen instead is still the better."""
-    client, changes = trial.client, {"digest": digest(trial.weights)}
+    client, changes = scored.client, {"digest": digest(scored.weights)}
     roles = ["federated"]
-    if _beats(trial, verdict.val["final"]):
+    if _beats(scored, evaluation.val["final"]):
         roles.append("final")
-        store_final(trial, trial)
-        tested, y, alone = trial.tested, client.rows.test.y, None
-        if "alone" in verdict.test:
+        store_final(scored, scored)
+        tested, y, alone = scored.tested, client.rows.test.y, None
+        if "alone" in evaluation.test:
             alone = ScoredModel(*stored_alone(client), client.schema).comparable
-        verdict = verdict.model_copy(
+        evaluation = evaluation.model_copy(
             update={
                 "chosen": "federated",
                 "gain": gain_between(tested, alone, y, client.schema, client.rows.test.groups)
                 if alone
                 else None,
-                "threshold": trial.calibration.threshold,
+                "threshold": scored.calibration.threshold,
                 "calibration": calibration_bins(tested, y, client.schema),
             }
         )
-    val, tests = dict.fromkeys(roles, trial.val), dict.fromkeys(roles, test)
-    return verdict.model_copy(
-        update=changes | {"val": verdict.val | val, "test": verdict.test | tests}
+    val, tests = dict.fromkeys(roles, scored.val), dict.fromkeys(roles, test)
+    return evaluation.model_copy(
+        update=changes | {"val": evaluation.val | val, "test": evaluation.test | tests}
     )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError
 
-from sarto_core.config.fields import Count, Positive, Section
+from sarto_core.config.fields import Count, Positive, StrictModel
 from sarto_core.config.mapping import (
     Rules,
 )
@@ -15,14 +15,14 @@ from sarto_core.names import file_name
 from sarto_core.storage import read_record, write_json
 
 FILE = "site.json"
-OWN_TABLE_KEYS = (
+SITE_TABLE_KEYS = (
     *("target", "ignore", "columns", "path_column", "sheet", "key"),
     *("missing", "decimal", "dates", "encoding", "mapping"),
 )
 """The `data.*` settings that a site may give for its own file."""
 
 
-class Policy(Section):
+class Policy(StrictModel):
     """The flags of `sarto join`."""
 
     name: str
@@ -33,7 +33,7 @@ class Policy(Section):
     part: str | None = None
     """Of a public data set, the client of the run's partition that the site stands for."""
     table: dict[str, str | list[str]] = Field(default_factory=dict)
-    """Those of `OWN_TABLE_KEYS` that the operator gave, but for the mapping."""
+    """Those of `SITE_TABLE_KEYS` that the operator gave, but for the mapping."""
     rules: Rules = Field(default_factory=dict)
     """The site's own part of `data.mapping`."""
     device: Literal["auto", "cpu", "cuda", "mps"] | None = None
@@ -72,7 +72,7 @@ class Policy(Section):
         return Path(self.data).is_absolute()
 
     @property
-    def own_data(self) -> dict[str, Any]:
+    def local_data(self) -> dict[str, Any]:
         """The `data.*` settings that the operator gave."""
         return self.table | ({"mapping": {self.name: self.rules}} if self.rules else {})
 

@@ -7,14 +7,20 @@ from client_app.privacy.ledger import Ledger, PlannedPass
 from client_app.privacy.randomness import secret_seed
 from client_app.privacy.steps import Mechanism
 from client_app.training.minibatches import batches_per_epoch
-from client_app.vectorised.jobs import Job
+from client_app.vectorised.jobs import TrainingJob
 from sarto_core.bundle import digest
 from sarto_core.config.defences import DpSgd
 from sarto_core.errors import UserError
 
 
 def train_privately(
-    job: Job, privacy: DpSgd, ledger: Ledger, rows: int, purpose: str, number: int, rounds: int
+    job: TrainingJob,
+    privacy: DpSgd,
+    ledger: Ledger,
+    rows: int,
+    purpose: str,
+    number: int,
+    rounds: int,
 ) -> Trained:
     """Train as in round `number` of `rounds`. The count `rows` sets the steps and sampling rate."""
     work, trainer = job.work, job.trainer

@@ -9,13 +9,13 @@ from sarto.engines import Launch, engine_for
 from sarto.in_memory import holds_rows, model_settings, remember, staging
 from sarto.monitor.progress import show_notices, show_progress
 from sarto.runs import Run, open_run
-from sarto.staging_copy import Draft
+from sarto.staging_copy import StagingCopy
 from sarto_core.config import Config, compose, flatten, parse_overrides, with_settings
 from sarto_core.config.settings import merge, read_settings
 from sarto_core.data.staging import is_staged, require_staged_data
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.folder import RunFolder
-from sarto_core.runs.pending_updates import note_offers, pending_offers
+from sarto_core.runs.pending_updates import note_pending_updates, pending_clients
 
 RESUME_KEYS = (
     "rounds",
@@ -84,7 +84,7 @@ def resume(path: str | Path, *overrides: str, progress: bool = True, **values: A
     elif config.rounds < (done := len(folder.history())):
         raise UserError(f"rounds={config.rounds}: the run has trained {done}. Give at least that.")
     complete = results.get("converged") or results.get("rounds") == config.rounds
-    if results["status"] == "finished" and complete and not pending_offers(results):
+    if results["status"] == "finished" and complete and not pending_clients(results):
         if settings and results.get("converged"):
             raise UserError(f"{folder.path} has converged, and needs no more rounds.")
         if settings.keys() - {"rounds"}:
@@ -108,8 +108,8 @@ def onboard(path: str | Path, *overrides: str, progress: bool = True, **values: 
     rows, factory = _take(values, "data", holds_rows), _take(values, "model", callable)
     settings = parse_overrides(overrides) | flatten(values)
     with folder.locked(), ExitStack() as stack:
-        draft = Draft(folder, settings, RESUME_KEYS)
-        config = draft.config
+        staging_copy = StagingCopy(folder, settings, RESUME_KEYS)
+        config = staging_copy.config
         if factory is not None:
             remember(factory, config)
         if rows is None:
@@ -121,9 +121,9 @@ def onboard(path: str | Path, *overrides: str, progress: bool = True, **values: 
         with show_notices(progress):
             launch = engine_for(config)
         way_on = f"{folder.path} is as it was. To go on, repeat the command."
-        with draft.opened(config) as copy:
-            _follow(copy, launch, draft.last_round, progress, way_on)
-    note_offers(folder)
+        with staging_copy.opened(config) as copy:
+            _follow(copy, launch, staging_copy.last_round, progress, way_on)
+    note_pending_updates(folder)
     return Run(folder)
 
 
@@ -170,7 +170,7 @@ def _finish(folder: RunFolder, config: Config, launch: Launch, progress: bool) -
     if is_staged(config.data.path):
         way_on = f"To go on: sarto.resume({str(folder.path)!r}, data=...)"
     _follow(folder, launch, config.rounds * config.batch_count, progress, way_on)
-    note_offers(folder)
+    note_pending_updates(folder)
     return Run(folder)
 
 

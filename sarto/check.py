@@ -76,7 +76,7 @@ def write_draft(report: Mapping[str, Any], path: Path) -> None:
     if path.exists():
         raise UserError(f"--write-schema: {path} exists and is never overwritten. Name a new file.")
     counts = [client["labels"] or {} for client in report["clients"].values()]
-    sizes = [sum(own.get(name, 0) for own in counts) for name in schema.classes]
+    sizes = [sum(labels.get(name, 0) for labels in counts) for name in schema.classes]
     draft = DeclaredSchema(
         task=schema.task,
         classes=schema.classes,
@@ -99,19 +99,23 @@ def write_draft(report: Mapping[str, Any], path: Path) -> None:
 
 def print_report(report: Mapping[str, Any], console: Console) -> None:
     """All but the warnings, which belong on standard error."""
-    own = {
+    encodings = {
         name: client["encoding"]
         for name, client in report["clients"].items()
         if "encoding" in client
     }
-    for name, encoding in own.items():
+    for name, encoding in encodings.items():
         console.print(Text(f"\nClient {printable(name)}"))
         _print_encoding(encoding, console)
-    if not own:
+    if not encodings:
         _print_encoding(report["encoding"], console)
     rows_of = [
-        (name, *(f"{own[key]:,}" for key in ("rows", "train", "val", "test")), _mix(own["labels"]))
-        for name, own in report["clients"].items()
+        (
+            name,
+            *(f"{client[key]:,}" for key in ("rows", "train", "val", "test")),
+            _mix(client["labels"]),
+        )
+        for name, client in report["clients"].items()
     ]
     labelled = report["classes"] or any(row[-1] for row in rows_of)
     titles = ("client", "rows", "train", "val", "test", "training labels" if labelled else "")
@@ -140,8 +144,8 @@ def _print_encoding(encoding: Mapping[str, Any], console: Console) -> None:
 
 def _client(summary: Summary, schema: Schema) -> dict[str, Any]:
     rows = summary.rows.model_dump()
-    own = {"encoding": schema.model_dump(mode="json")} if schema.per_client else {}
-    return {"rows": sum(rows.values()), **rows, "labels": class_counts(summary, schema), **own}
+    extra = {"encoding": schema.model_dump(mode="json")} if schema.per_client else {}
+    return {"rows": sum(rows.values()), **rows, "labels": class_counts(summary, schema), **extra}
 
 
 def _about(feature: Mapping[str, Any]) -> str:

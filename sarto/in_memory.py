@@ -31,8 +31,8 @@ def holds_rows(value: Any) -> bool:
     if isinstance(value, _PLAIN) or getattr(value, "ndim", None) == 0:
         return False
     if isinstance(value, Mapping):
-        return not value or any(holds_rows(own) for own in value.values())
-    return not (isinstance(value, Sequence) and all(isinstance(own, _PLAIN) for own in value))
+        return not value or any(holds_rows(part) for part in value.values())
+    return not (isinstance(value, Sequence) and all(isinstance(part, _PLAIN) for part in value))
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Stage:
         """The choice of `data`."""
         from pandas import DataFrame
 
-        frames = [isinstance(own, DataFrame) for own in self._parts().values()]
+        frames = [isinstance(part, DataFrame) for part in self._parts().values()]
         if any(frames) and not all(frames):
             raise UserError(
                 "data mixes DataFrames with other values. Give each client a DataFrame, and other "
@@ -78,9 +78,9 @@ class Stage:
         if isinstance(data := config.data, TableData):
             files = {name: self._file(name) for name in self._parts()}
             for name, frame in self._parts().items():
-                own = config.for_client(name).data.model_dump()
-                used = {own["target"], data.client_column, config.split.by, config.split.group}
-                _write_frame(frame, used | {*(own["key"] or ())}, files[name])
+                settings = config.for_client(name).data.model_dump()
+                used = {settings["target"], data.client_column, config.split.by, config.split.group}
+                _write_frame(frame, used | {*(settings["key"] or ())}, files[name])
             write_json(self.folder / CLIENTS, {"clients": {n: f.name for n, f in files.items()}})
             return
         from sarto_core.data.samples.custom import samples_of
@@ -95,14 +95,14 @@ class Stage:
     def reworded(self, message: str) -> str:
         """With the caller's names for the staged files."""
         for name in self._parts():
-            own = f"data[{name!r}]" if isinstance(self.data, Mapping) else "The DataFrame"
-            message = message.replace(str(self._file(name)), printable(own))
+            origin = f"data[{name!r}]" if isinstance(self.data, Mapping) else "The DataFrame"
+            message = message.replace(str(self._file(name)), printable(origin))
         return message
 
     def _parts(self) -> dict[str, Any]:
         if not isinstance(self.data, Mapping):
             return {"data": self.data}
-        parts = {str(name): own for name, own in self.data.items()}
+        parts = {str(name): frame for name, frame in self.data.items()}
         if "" in parts or len(parts) < len(self.data):
             raise UserError("Each client needs a name of its own, and none may be empty.")
         return parts

@@ -143,13 +143,13 @@ class ClientRun(Run):
         from sarto_core.evaluation.results import ClientResult
 
         try:
-            own = ClientResult.load(folder)
+            stored = ClientResult.load(folder)
         except FileNotFoundError as error:
             raise UserError(
                 f"{folder} has no verdict.json. Wait for the run to finish, or give its folder. "
                 "An exported model runs with onnxruntime: see its README.md."
             ) from error
-        self.path, self.config, self.results = folder, own.config, own.as_results()
+        self.path, self.config, self.results = folder, stored.config, stored.as_results()
 
     @property
     def history(self) -> list[dict[str, Any]]:

@@ -18,7 +18,7 @@ from sarto_core.storage import read_json, write_json
 _PURPOSE, _BATCHES = "draft.json", "onboarding.batches"
 
 
-class Draft:
+class StagingCopy:
     """An interrupted draft is taken up again by the same settings, while the run is the same."""
 
     def __init__(self, run: RunFolder, settings: Mapping[str, Any], free: Collection[str]) -> None:
@@ -96,26 +96,28 @@ class Draft:
 
         The draft stays whole until then, so after a power cut this can be done again.
         """
-        draft, run = self._folder, self._run
+        copy, run = self._folder, self._run
         incoming = run.path / ".incoming"
-        sizes = [len(own["clients"]) for own in draft.results()["details"]["onboarding"]["batches"]]
-        files = sorted(_files(draft), key=lambda file: file == draft.results_file)
-        moves = [file.relative_to(draft.path) for file in files]
+        sizes = [
+            len(wave["clients"]) for wave in copy.results()["details"]["onboarding"]["batches"]
+        ]
+        files = sorted(_files(copy), key=lambda file: file == copy.results_file)
+        moves = [file.relative_to(copy.path) for file in files]
         shutil.rmtree(incoming, ignore_errors=True)
         try:
             for name in moves:
-                copy_file(draft.path / name, incoming / name)
-            final = with_settings(draft.config(), {_BATCHES: sizes})
+                copy_file(copy.path / name, incoming / name)
+            final = with_settings(copy.config(), {_BATCHES: sizes})
             run.write_config(final, to=incoming / run.config_file.name)
             _move_all(moves, incoming, run.path)
         except OSError as error:
             raise RunError(
                 f"Cannot move the finished draft into {run.path} ({error.strerror}). "
-                f"Keep {draft.path}, and repeat the command."
+                f"Keep {copy.path}, and repeat the command."
             ) from error
         finally:
             shutil.rmtree(incoming, ignore_errors=True)
-        shutil.rmtree(draft.path)
+        shutil.rmtree(copy.path)
 
 
 def _move_all(names: list[Path], origin: Path, target: Path) -> None:
@@ -138,8 +140,8 @@ def _config(
     if why := algorithm.refuses.get("onboarding"):
         raise UserError(f"algorithm={algorithm.name} cannot onboard: {why}. Start a new run.")
     config = with_settings(before, {_BATCHES: ["rest"]} | dict(settings))
-    own = [f"algorithm.{key}" for key in algorithm.between_batches]
-    allowed = [_BATCHES, "clients_per_round", "partition.clients", *own, *free]
+    algorithm_keys = [f"algorithm.{key}" for key in algorithm.between_batches]
+    allowed = [_BATCHES, "clients_per_round", "partition.clients", *algorithm_keys, *free]
     if fixed := [key for key in settings if key not in allowed]:
         raise UserError(
             f"{fixed[0]} cannot change between batches. Change only {', '.join(allowed)}."
@@ -148,7 +150,7 @@ def _config(
     config = with_settings(
         config, {f"algorithm.{key}": typed[key] for key in algorithm.between_batches}
     )
-    sizes = [len(names) for names in Federation.load(run).batches][: len(past)]
+    sizes = [len(names) for names in Federation.load(run).waves][: len(past)]
     return with_settings(config, {_BATCHES: [*sizes, *(config.onboarding.batches or ["rest"])]})
 
 

@@ -10,13 +10,13 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StrictModel
 from sarto_core.errors import UserError
 
 Epsilon = Annotated[float, Field(ge=0, le=1e12)]
 
 
-class Spent(Section):
+class Spent(StrictModel):
     epsilon: Epsilon
     """Of all the runs that the client's ledger knows."""
     epsilon_of_run: Epsilon

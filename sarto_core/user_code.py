@@ -46,7 +46,7 @@ def resolve(reference: str, key: str) -> Any:
             f"{key}: cannot import {place} ({type(error).__name__}: {error})."
         ) from error
     if not hasattr(module, name):
-        public = [own for own in vars(module) if not own.startswith("_")]
+        public = [defined for defined in vars(module) if not defined.startswith("_")]
         raise UserError(f"{key}: {place} has no {name}. {suggest(name, public)}")
     return getattr(module, name)
 

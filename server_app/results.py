@@ -37,11 +37,11 @@ def write_results(rounds: Rounds, outcome: Outcome) -> None:
     folder, federation, totals = rounds.folder, rounds.federation, rounds.totals
     strategy, config = rounds.strategy, rounds.strategy.config
     details = strategy.details() | outcome.details
-    hostile = set(attackers(config, list(federation.clients)))
+    attacking = set(attackers(config, list(federation.clients)))
     clients = {
         name: {
             "rows": federation.clients[name].rows.model_dump(),
-            "honest": name not in hostile,
+            "honest": name not in attacking,
             **evaluation.model_dump(mode="json"),
         }
         for name, evaluation in outcome.evaluations.items()
@@ -63,7 +63,7 @@ def write_results(rounds: Rounds, outcome: Outcome) -> None:
         "rounds": outcome.rounds,
         "converged": totals.converged,
         "models": strategy.algorithm.has_models,
-        "metric": federation.encoding.metric,
+        "metric": federation.data_schema.metric,
         "clients": clients,
         "skipped": federation.skipped | outcome.faults,
         "summary": summarise(clients.values(), "test", metrics),

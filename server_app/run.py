@@ -66,7 +66,7 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
         for warning in federation.warnings:
             log.warning("%s", warning)
 
-    schema = federation.encoding
+    schema = federation.data_schema
     setup = setup.model_copy(update={"data_schema": schema})
     nodes = {name: found.nodes[name] for name in federation.clients if name in found.nodes}
     registry = ClientRegistry(

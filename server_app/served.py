@@ -17,7 +17,7 @@ from sarto_core.errors import RunError, UserError
 from sarto_core.protocol.messages import Setup
 from sarto_core.runs.deployment import Submission, refuse_server_paths
 from sarto_core.runs.folder import RunFolder
-from sarto_core.runs.pending_updates import note_offers
+from sarto_core.runs.pending_updates import note_pending_updates
 from sarto_core.waiting import is_locked
 from server_app.clients.remote import RemoteClients
 from server_app.predicting import ask_sites
@@ -38,7 +38,7 @@ def serve_run(grid: Grid, served: str, run_config: Mapping[str, str]) -> None:
         work = partial(_leave_answer, partial(_predict, **json.loads(question)))
     if not run_config.get("submission"):
         work(_remote(grid, folder, served, lambda: True), folder)
-        note_offers(folder)
+        note_pending_updates(folder)
         print(f"Finished: {folder.results_file}", flush=True)
         return
     # The run ends with the command that started it, however that ends.

@@ -13,7 +13,7 @@ class FedWeIt(FederatedStrategy):
         self.state = Bundle({"base": initial}, {"seats": {}, "sources": {}})
 
     def round(self, number: int, cohort: Sequence[str]) -> Round:
-        base, seats = self.state.tensors["base"], self.state.values["seats"]
+        base, slots = self.state.tensors["base"], self.state.values["seats"]
         matrices = {
             name: base[name]
             for name, p in self.architecture.named_parameters()
@@ -26,26 +26,27 @@ class FedWeIt(FederatedStrategy):
         if trained := {name: update.tensors["base"] for name, update in updates.items()}:
             self.state.tensors["base"] = self.aggregate(trained, base)
         for name, update in updates.items():
-            self.state.tensors[f"source {seats.setdefault(name, len(seats))}"] = update.tensors[
+            self.state.tensors[f"source {slots.setdefault(name, len(slots))}"] = update.tensors[
                 "sparse"
             ]
 
     def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
         tensors, sources = self.state.tensors, self.state.values["sources"]
         groups = {
-            name: ["base", *(f"source {seat}" for seat in sources.get(name, []))]
+            name: ["base", *(f"source {slot}" for slot in sources.get(name, []))]
             for name in clients
         }
         return {
-            name: Bundle({group: tensors[group] for group in own}) for name, own in groups.items()
+            name: Bundle({group: tensors[group] for group in names})
+            for name, names in groups.items()
         }
 
     def _add_sources(self, client: str) -> None:
         """A few others, by the seed. The first to come keep their places, so attention can be learned."""
-        seats, chosen = (
+        slots, chosen = (
             self.state.values["seats"],
             self.state.values["sources"].setdefault(client, []),
         )
-        others = [seat for name, seat in seats.items() if name != client and seat not in chosen]
-        others.sort(key=lambda seat: derive_seed(self.config.seed, client, seat))
+        others = [slot for name, slot in slots.items() if name != client and slot not in chosen]
+        others.sort(key=lambda slot: derive_seed(self.config.seed, client, slot))
         chosen += others[: self.settings.sources - len(chosen)]

@@ -50,10 +50,10 @@ class Ifca(FederatedStrategy):
         parameters = [name for name, p in self.architecture.named_parameters() if p.requires_grad]
         splits = {
             group: halves(
-                np.stack([folded_update(x, bases[group], parameters) for x in own.values()])
+                np.stack([folded_update(x, bases[group], parameters) for x in models.values()])
             )
-            for group, own in trained.items()
-            if len(own) > 1
+            for group, models in trained.items()
+            if len(models) > 1
         }
         if splits:
             torn = max(splits, key=lambda group: (splits[group][1], len(trained[group])))

@@ -42,8 +42,8 @@ class PFedHn(FederatedStrategy):
 
     def model_of(self, client: str) -> Weights:
         tensors = self.state.tensors
-        own = tensors.get(self.group_of(client, "own"), tensors["rest"])
-        model = self.network.generate(self.embedding(client)) | own
+        kept = tensors.get(self.group_of(client, "own"), tensors["rest"])
+        model = self.network.generate(self.embedding(client)) | kept
         # A tensor that a model holds under two names is generated once.
         first: dict[int, str] = {}
         tied = self.architecture.named_parameters(remove_duplicate=False)
@@ -55,8 +55,8 @@ class PFedHn(FederatedStrategy):
 
     def group_of(self, client: str, kind: str) -> str:
         """The name of a client's group in the state."""
-        seats = self.state.values["seats"]
-        return f"{kind} {seats.setdefault(client, len(seats))}"
+        slots = self.state.values["seats"]
+        return f"{kind} {slots.setdefault(client, len(slots))}"
 
     def class_shares(self, client: str) -> Tensor:
         """With one more row of each class. They are even for a client that keeps its counts."""
@@ -69,8 +69,8 @@ class PFedHn(FederatedStrategy):
             return learned
         roots, seed = self.class_shares(client).sqrt().numpy(), self.config.seed
         axes = stream(seed, "classes").standard_normal((len(roots), EMBEDDING))
-        own = stream(seed, client, "embedding").standard_normal(EMBEDDING)
-        start = (roots - roots.sum() / max(1, len(roots))) @ axes + _OWN_PART * own
+        noise = stream(seed, client, "embedding").standard_normal(EMBEDDING)
+        start = (roots - roots.sum() / max(1, len(roots))) @ axes + _OWN_PART * noise
         return torch.from_numpy(start / np.linalg.norm(start)).float()
 
     def learn(
@@ -94,9 +94,9 @@ class PFedHn(FederatedStrategy):
         )
         if rest := tensors["rest"]:
             fixed = {n: rest[n] for n in rest if n in self.frozen}
-            own = {name: {n: model[n] for n in rest} | fixed for name, model in trained.items()}
-            tensors |= {self.group_of(name, "own"): group for name, group in own.items()}
-            tensors["rest"] = self.aggregate(own, rest)
+            kept = {name: {n: model[n] for n in rest} | fixed for name, model in trained.items()}
+            tensors |= {self.group_of(name, "own"): group for name, group in kept.items()}
+            tensors["rest"] = self.aggregate(kept, rest)
         tensors["shared"] = self.common_model()
         return dict(zip(trained, steps, strict=True))
 

@@ -60,7 +60,7 @@ def offline(tmp_path, monkeypatch):
     monkeypatch.setattr(comparison, "expand", only_on_digits)
     monkeypatch.setattr(api, "run", short_run)
     monkeypatch.setattr(api, "resume", lambda *a, **v: resume(*a, **v | shorter(v)))
-    monkeypatch.setattr(scheduler.Schedule, "_hire", lambda _, stack, count: [in_a_thread(stack)])
+    monkeypatch.setattr(scheduler.Scheduler, "_hire", lambda _, stack, count: [in_a_thread(stack)])
     for module, daemon in (server, "serve"), (site, "join"), (site, "check"):
         monkeypatch.setattr(module, daemon, lambda *_, **__: None)
     with patch.dict(os.environ):

@@ -141,14 +141,14 @@ class Toy(FederatedDataset):
         name = self.names[message.metadata.dst_node_id - 10]
         request, received = read_header(message.content, Request), read_payload(message.content)
         received = with_local_norms(self.clients[name], received, self.states[name])
-        receipt, reply = run_solver(
+        result, reply = run_solver(
             self.solver(name, received), request, received, self.states[name]
         )
         self.states[name] = Bundle.from_bytes(self.states[name].to_bytes())
         if tamper:
-            receipt, reply = tamper(name, receipt, reply.copy()) or (receipt, reply)
+            result, reply = tamper(name, result, reply.copy()) or (result, reply)
         reply = as_requested(self.clients[name], request, message.content, reply)
-        return Message(pack(receipt, encode(reply)), reply_to=message)
+        return Message(pack(result, encode(reply)), reply_to=message)
 
     def solver(self, name, received=None):
         client, solver = self.clients[name], self.algorithm.load("solver")

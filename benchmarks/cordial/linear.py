@@ -17,7 +17,11 @@ from sarto_core.runs.folder import RunFolder
 
 def least_squares(run: sarto.Run, config: Config) -> float:
     """The clients' mean squared error on test rows. No training of a linear model does better."""
-    source, schema, losses = open_dataset(config), Federation.load(RunFolder(run.path)).encoding, []
+    source, schema, losses = (
+        open_dataset(config),
+        Federation.load(RunFolder(run.path)).data_schema,
+        [],
+    )
     for name in source.names:
         train, _, test = source.rows(name, schema)
         losses.append(((test.x @ np.linalg.lstsq(train.x, train.y)[0] - test.y) ** 2).mean())

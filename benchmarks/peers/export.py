@@ -44,7 +44,7 @@ def main(folder: str, *settings: str) -> None:
         *settings, algorithm="fedavg", rounds=1, out=f"{folder}/encoding", progress=False
     )
     federation = Federation.load(RunFolder(run.path))
-    config, schema = run.config, federation.encoding
+    config, schema = run.config, federation.data_schema
     source, random = open_dataset(config), torch.Generator().manual_seed(config.seed)
 
     def tensors(rows) -> Rows:

@@ -5,7 +5,7 @@ import numpy as np
 from client_app.client import Client
 from client_app.evaluation.early_stopping import last_pass
 from client_app.evaluation.local_baseline import train_alone
-from client_app.rounds.attacks import is_hostile, lie
+from client_app.rounds.attacks import is_attacker, lie
 from client_app.saved_model import START_FILE
 from client_app.scored_model import ScoredModel
 from client_app.solvers.base import Solver
@@ -43,14 +43,14 @@ def validate(solver: Solver, request: Request, received: Bundle, state: Bundle) 
 
 def compare(solver: Solver, request: Request, received: Bundle, state: Bundle) -> Gaps:
     """Fit the local baseline, and compare each candidate with it on validation rows."""
-    _, gaps = _contest(solver, request, received, state)
-    return Gaps(gaps=lie(gaps) if is_hostile(solver.client, request) else gaps)
+    _, gaps = _compare_candidates(solver, request, received, state)
+    return Gaps(gaps=lie(gaps) if is_attacker(solver.client, request) else gaps)
 
 
 def select(solver: Solver, request: Request, received: Bundle, state: Bundle) -> FinalEvaluation:
     """Choose on validation rows, store the choice, and only then look at the test rows."""
     client = solver.client
-    contenders, gaps = _contest(solver, request, received, state)
+    contenders, gaps = _compare_candidates(solver, request, received, state)
     variant = choose(
         [name for name in contenders if name.startswith(_VARIANT)], gaps, request.priors
     )
@@ -58,39 +58,39 @@ def select(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
     roles = {name: role for name, role in roles.items() if name in contenders}
     chosen = roles[choose(list(roles), gaps, request.priors)]
     schema, y = client.schema, client.rows.test.y
-    trials: dict[Role, ScoredModel] = {
+    scored_models: dict[Role, ScoredModel] = {
         role: ScoredModel(*contenders[name], schema) for name, role in roles.items()
     }
-    final, federated = trials[chosen], trials["federated"]
+    final, federated = scored_models[chosen], scored_models["federated"]
     store_final(final, federated)
     extra = solver.extra_results(received, state, federated)
     for file, scored in extra.models.items():
         scored.model().save(client.folder, file)
-    trials = {"final": final, **trials}
-    verdict = FinalEvaluation(
+    scored_models = {"final": final, **scored_models}
+    evaluation = FinalEvaluation(
         chosen=chosen,
         variant=variant.removeprefix(_VARIANT),
         digest=digest(federated.weights),
-        val={role: trial.val for role, trial in trials.items()},
-        test={role: trial.test for role, trial in trials.items()},
+        val={role: scored.val for role, scored in scored_models.items()},
+        test={role: scored.test for role, scored in scored_models.items()},
         gain=gain_between(
-            final.comparable, trials["alone"].comparable, y, schema, client.rows.test.groups
+            final.comparable, scored_models["alone"].comparable, y, schema, client.rows.test.groups
         )
-        if "alone" in trials
+        if "alone" in scored_models
         else None,
         threshold=final.calibration.threshold,
         calibration=calibration_bins(final.tested, y, schema),
         privacy=_spent(client),
         **extra.scores,
     )
-    _keep(client, verdict)
-    return verdict
+    _keep(client, evaluation)
+    return evaluation
 
 
 def store_final(final: ScoredModel, federated: ScoredModel) -> None:
     """Store `final` and, if a later run could not start from it, `federated` for that purpose."""
-    folder, own, run = final.client.folder, final.client.schema, federated.client.schema
-    if own.model_copy(update={"class_weights": run.class_weights}) == run:
+    folder, schema, run = final.client.folder, final.client.schema, federated.client.schema
+    if schema.model_copy(update={"class_weights": run.class_weights}) == run:
         (folder / START_FILE).unlink(missing_ok=True)
     else:
         federated.model().save(folder, START_FILE)
@@ -102,22 +102,22 @@ def _spent(client: Client) -> Spent | None:
     return client.ledger.spent(privacy.delta) if isinstance(privacy, DpSgd) else None
 
 
-def _keep(client: Client, verdict: FinalEvaluation) -> None:
+def _keep(client: Client, evaluation: FinalEvaluation) -> None:
     train, val, test = client.rows
     classes = client.schema.classes
     counts = np.bincount(train.y, minlength=len(classes)).tolist() if classes else []
     ClientResult(
         client=client.name,
         config=client.config,
-        encoding=client.schema,
+        data_schema=client.schema,
         rows=RowCounts(train=len(train), val=len(val), test=len(test)),
         labels=dict(zip(classes, counts, strict=True)),
-        verdict=verdict,
+        evaluation=evaluation,
         split=client.source.split_rule(client.name),
     ).save(client.folder)
 
 
-def _contest(
+def _compare_candidates(
     solver: Solver, request: Request, received: Bundle, state: Bundle
 ) -> tuple[dict[str, tuple[Client, Weights]], dict[str, Gap]]:
     """The contenders, and their gaps to `alone` or, without a baseline, to the first of them.
@@ -136,10 +136,10 @@ def _contest(
         if name not in outputs:
             outputs[name] = client.outputs(weights, val)
     contenders = {name: (client, weights) for name, weights in models.items()}
-    losses = {name: client.costs(own, val.y) for name, own in outputs.items()}
+    losses = {name: client.costs(values, val.y) for name, values in outputs.items()}
     if client.config.baseline:
         alone = train_alone(client, request.rounds_trained)
         contenders["alone"], losses["alone"] = (alone.client, alone.weights), alone.val_costs
     reference = losses.get("alone", next(iter(losses.values())))
-    gaps = {name: Gap.between(own, reference) for name, own in losses.items()}
+    gaps = {name: Gap.between(costs, reference) for name, costs in losses.items()}
     return contenders, {name: gap for name, gap in gaps.items() if gap is not None}

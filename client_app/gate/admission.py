@@ -108,39 +108,43 @@ def _data(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:
         raise UserError(f"data={asked['name']}: this site holds data={held}. Ask for that.")
     if not policy.holds_a_file:
         return asked | {"path": None}
-    own = policy.table
+    local = policy.table
     if asked.get("factory"):
         asked = asked | {"factory": _own_copy("data.factory", asked["factory"], policy)}
-    if "target" in own:
+    if "target" in local:
         # With any of these the server could pass another column off as the target.
         for key in ("target", "columns", "path_column", "sheet"):
-            if asked.get(key) not in (None, own.get(key)) and (key == "target" or key not in own):
+            if asked.get(key) not in (None, local.get(key)) and (
+                key == "target" or key not in local
+            ):
                 raise UserError(
                     f"data.{key}: this site reads its file by its own settings, with "
-                    f"data.target={own['target']}. Ask for that, or have the site change them."
+                    f"data.target={local['target']}. Ask for that, or have the site change them."
                 )
-    lists = {key: [*(asked[key] or ()), *own[key]] for key in ("ignore", "missing") if key in own}
+    lists = {
+        key: [*(asked[key] or ()), *local[key]] for key in ("ignore", "missing") if key in local
+    }
     mapping = {"mapping": _mapping(asked["mapping"], policy)} if "mapping" in asked else {}
-    return asked | own | lists | mapping | {"path": policy.data}
+    return asked | local | lists | mapping | {"path": policy.data}
 
 
 def _mapping(asked: dict[str, Any] | None, policy: Policy) -> DataMapping | None:
     """The server's rules for this site, with the site's own on top."""
     parts = TypeAdapter(DataMapping).validate_python(asked or {})
-    rules, own = rules_for(parts, policy.name), policy.rules
+    rules, local = rules_for(parts, policy.name), policy.rules
     if target := policy.table.get("target"):
-        pinned = {column_key(name) for name in (str(target), source_name(str(target), own))}
+        pinned = {column_key(name) for name in (str(target), source_name(str(target), local))}
         for name, rule in rules.items():
             moved = rule.source and {column_key(name), column_key(rule.source)} & pinned
-            if moved and rule.source != getattr(own.get(name), "source", None):
+            if moved and rule.source != getattr(local.get(name), "source", None):
                 raise UserError(
                     f"data.mapping would put another column in the place of {target}, which this "
                     "site has named as its target. The site can do so: sarto join data.mapping=FILE"
                 )
-    if not (rules or own):
+    if not (rules or local):
         return None
-    named = {*parts.get(policy.name, {}), *own}
-    merged = on_top(rules, own)
+    named = {*parts.get(policy.name, {}), *local}
+    merged = on_top(rules, local)
     return {
         EVERY_CLIENT: {name: rule for name, rule in merged.items() if name not in named},
         policy.name: {name: rule for name, rule in merged.items() if name in named},
@@ -148,22 +152,22 @@ def _mapping(asked: dict[str, Any] | None, policy: Policy) -> DataMapping | None
 
 
 def _model(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:
-    own = dict(asked)
+    settings = dict(asked)
     if asked.get("factory"):
-        own["factory"] = _own_copy("model.factory", asked["factory"], policy)
+        settings["factory"] = _own_copy("model.factory", asked["factory"], policy)
     if asked["weights"]:
         if policy.weights is None:
             raise UserError(
                 "model.weights is a file of the server's. Copy it to the site, and name it there: "
                 "sarto join --weights FILE"
             )
-        own["weights"] = policy.weights
+        settings["weights"] = policy.weights
     elif asked.get("pretrained") and asked["backbone"] not in policy.allow_backbone:
         raise UserError(
             "This model's weights are a download, which the site must allow: "
             f"sarto join --allow-backbone {asked['backbone'][:80]}"
         )
-    return own
+    return settings
 
 
 def _own_copy(key: str, asked: str, policy: Policy) -> str:

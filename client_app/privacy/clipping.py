@@ -44,7 +44,10 @@ Method = Callable[[Objective, Tensor, Tensor, float], Weights]
 
 def one_by_one(objective: Objective, x: Tensor, y: Tensor, clip: float) -> Weights:
     snapshot = Snapshot(objective.model)
-    total = {name: _precise(torch.zeros_like(own)) for name, own in objective.parameters.items()}
+    total = {
+        name: _precise(torch.zeros_like(parameter))
+        for name, parameter in objective.parameters.items()
+    }
     for row, target in zip(x.split(1), y.split(1), strict=True):
         found = _gradient(objective, row.clone(), target)
         snapshot.restore()  # so that no row leaves a trace for the next
@@ -79,21 +82,23 @@ def vectorised(objective: Objective, x: Tensor, y: Tensor, clip: float) -> Weigh
         forward = partial(call_with, objective.model, weights)
         return objective.losses(forward, row[None].clone(), target[None]).sum()
 
-    weights = {name: own.detach() for name, own in objective.parameters.items()}
+    weights = {name: parameter.detach() for name, parameter in objective.parameters.items()}
     room = _NUMBERS_AT_ONCE.get(x.device.type, _NUMBERS_AT_ONCE["cpu"])
-    if (rows := room // sum(own.numel() for own in weights.values())) < 2:
+    if (rows := room // sum(tensor.numel() for tensor in weights.values())) < 2:
         raise Unsupported("the model is too large to gain from it")
-    total = {name: _precise(torch.zeros_like(own)) for name, own in weights.items()}
+    total = {name: _precise(torch.zeros_like(tensor)) for name, tensor in weights.items()}
     for part in zip(x.split(rows), y.split(rows), strict=True):
         with warnings.catch_warnings(action="ignore"):  # of operators that torch runs in a loop
             found = vmap(grad(loss), (None, 0, 0), randomness="different")(weights, *part)
-        each = {name: _precise(own).reshape(len(own), -1) for name, own in found.items()}
-        norms = torch.stack([own.norm(dim=1) for own in each.values()]).norm(dim=0)
+        each = {
+            name: _precise(gradient).reshape(len(gradient), -1) for name, gradient in found.items()
+        }
+        norms = torch.stack([gradient.norm(dim=1) for gradient in each.values()]).norm(dim=0)
         if not (finite := norms.isfinite()).all():
-            each, norms = {name: own[finite] for name, own in each.items()}, norms[finite]
+            each, norms = {name: gradient[finite] for name, gradient in each.items()}, norms[finite]
         factors = (clip / norms).clamp(max=1)
-        for name, own in each.items():
-            total[name] += (factors.to(own.dtype) @ own).view(total[name].shape)
+        for name, gradient in each.items():
+            total[name] += (factors.to(gradient.dtype) @ gradient).view(total[name].shape)
     return total
 
 
@@ -165,14 +170,14 @@ def _agrees_on_batch(method: Method, objective: Objective, x: Tensor, y: Tensor)
 def _agrees(method: Method, objective: Objective, x: Tensor, y: Tensor) -> bool:
     # So small a clip cuts every row, and a wrong norm then shows in the sum.
     sums = []
-    for own in (method, one_by_one):
+    for way in (method, one_by_one):
         with seeded():
-            sums.append(_isolated(own, objective, x, y, 1e-6))
+            sums.append(_isolated(way, objective, x, y, 1e-6))
     found, true = sums
-    rounding = 1e-5 * max(own.abs().max() for own in true.values())
+    rounding = 1e-5 * max(gradient.abs().max() for gradient in true.values())
     return bool(rounding > 0) and all(
-        (found.get(name, 0) - own).abs().max() <= _TOLERANCE * own.abs().max() + rounding
-        for name, own in true.items()
+        (found.get(name, 0) - gradient).abs().max() <= _TOLERANCE * gradient.abs().max() + rounding
+        for name, gradient in true.items()
     )
 
 

@@ -54,7 +54,7 @@ def ghost_sum(
 
     with ExitStack() as stack:
         for layer in model.modules():
-            if any(id(own) in names for own in layer._parameters.values()):
+            if any(id(parameter) in names for parameter in layer._parameters.values()):
                 if type(layer) not in _RULES:  # a subclass may compute anything
                     raise Unsupported(f"{type(layer).__name__} has no rule")
                 stack.enter_context(layer.register_forward_hook(note, prepend=True))
@@ -70,11 +70,11 @@ def ghost_sum(
             precise = torch.promote_types(back.dtype, torch.float32)
             inputs = x.to(precise) if x.is_floating_point() else x
             found[name] = _RULES[type(layer)][kind](layer, inputs, back.to(precise))
-    norms = torch.stack([own.norms for own in found.values()]).norm(dim=0)
+    norms = torch.stack([gradient.norms for gradient in found.values()]).norm(dim=0)
     if not norms.isfinite().all():  # 0 × NaN would spread through the sum
         raise Unsupported("a row's gradient is not finite")
     factors = (clip / norms).clamp(max=1)
-    return {name: own.weighted_sum(factors) for name, own in found.items()}
+    return {name: gradient.weighted_sum(factors) for name, gradient in found.items()}
 
 
 def _held(gradients: Tensor) -> _Gradients:
@@ -99,7 +99,7 @@ def _linear_weight(layer: nn.Linear, x: Tensor, back: Tensor) -> _Gradients:
         norms = x.norm(dim=1) * back.norm(dim=1)  # of an outer product
     else:
         x, back = x.flatten(1, -2), back.flatten(1, -2)
-        norms = _norms(lambda own, g: g.mT @ own, x, back, layer.weight.numel())
+        norms = _norms(lambda activations, g: g.mT @ activations, x, back, layer.weight.numel())
     return _Gradients(norms, lambda f: _scaled(back, f).flatten(0, -2).T @ x.flatten(0, -2))
 
 
@@ -117,11 +117,11 @@ def _convolution_weight(layer: nn.Conv1d | nn.Conv2d, x: Tensor, back: Tensor) -
     ):
         patches = patches.unfold(dim, (size - 1) * gap + 1, stride)[..., ::gap]
 
-    def product(own: Tensor, g: Tensor) -> Tensor:
+    def product(activations: Tensor, g: Tensor) -> Tensor:
         # Rows × groups × channels × places, by rows × groups × places × (kernel, channels).
-        own = own.unflatten(1, (layer.groups, -1)).movedim(2, -1)
+        activations = activations.unflatten(1, (layer.groups, -1)).movedim(2, -1)
         g = g.flatten(2).unflatten(1, (layer.groups, -1))
-        return g @ own.flatten(2 + dims).flatten(2, 1 + dims)
+        return g @ activations.flatten(2 + dims).flatten(2, 1 + dims)
 
     def weighted_sum(factors: Tensor) -> Tensor:
         gradient = conv1d_weight if dims == 1 else conv2d_weight

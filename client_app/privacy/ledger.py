@@ -61,21 +61,21 @@ class Ledger:
                     book.tensors[f"{asked.key} optimizer"],
                     **book.values["replies"][asked.key],
                 )
-            own = book.values["runs"].setdefault(self.run, [])
+            spendings = book.values["runs"].setdefault(self.run, [])
             reserved = (*asked.reserved, *self.count_cost)
             # The noise is set once, so that training a finished run further cannot thin it.
             noise = (
-                own[0][0]
-                if own
+                spendings[0][0]
+                if spendings
                 else noise_for(
                     privacy.epsilon, privacy.delta, asked.rate, asked.most_steps, reserved
                 )
             )
-            if own and own[-1][:2] == [noise, asked.rate]:
-                own[-1][2] += asked.steps
+            if spendings and spendings[-1][:2] == [noise, asked.rate]:
+                spendings[-1][2] += asked.steps
             else:
-                own.append([noise, asked.rate, asked.steps])
-            spent = epsilon_of([*own, *reserved], privacy.delta)
+                spendings.append([noise, asked.rate, asked.steps])
+            spent = epsilon_of([*spendings, *reserved], privacy.delta)
             if spent > privacy.epsilon or self._over_limit(book):
                 return None
             trained = train(Mechanism(noise, asked.rate, privacy.clip))
@@ -136,19 +136,19 @@ class Ledger:
     def sampling_rate(self) -> float | None:
         """The rate of the run's first private pass, if it has made one."""
         with self._open() as book:
-            own = book.values["runs"].get(self.run)
-            return own[0][1] if own else None
+            spendings = book.values["runs"].get(self.run)
+            return spendings[0][1] if spendings else None
 
     def spent(self, delta: float) -> Spent:
         with self._open() as book:
-            own = book.values["runs"].get(self.run, [])
+            spendings = book.values["runs"].get(self.run, [])
             summary = book.values["runs"].get(self.run + _SUMMARY, [])
             return Spent(
                 epsilon=epsilon_of(_all(book), delta),
-                epsilon_of_run=epsilon_of([*own, *summary, *self.count_cost], delta),
+                epsilon_of_run=epsilon_of([*spendings, *summary, *self.count_cost], delta),
                 delta=delta,
-                noise=own[0][0] if own else None,
-                steps=sum(steps for _, _, steps in own),
+                noise=spendings[0][0] if spendings else None,
+                steps=sum(steps for _, _, steps in spendings),
             )
 
     def seal(self, fingerprint: str) -> str:

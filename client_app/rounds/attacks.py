@@ -13,7 +13,7 @@ from sarto_core.seeds import derive_seed, stream
 from sarto_core.tasks import task_of
 
 
-def is_hostile(client: Client, request: Request) -> bool:
+def is_attacker(client: Client, request: Request) -> bool:
     """The client's own configuration decides: a site that has not allowed attacks has none."""
     return client.config.attack.name != "none" and client.name in request.attackers
 

@@ -52,9 +52,9 @@ def with_local_norms(client: Client, received: Bundle, state: Bundle) -> Bundle:
     if not client.config.model.local_batchnorm:
         return received
     names, start = batchnorm_tensors(client.trainer.model), client.own_start(client.initial)
-    own = {name: start[name] for name in start if name in names} | state.tensors.get(_KEPT, {})
+    norms = {name: start[name] for name in start if name in names} | state.tensors.get(_KEPT, {})
     groups = {
-        group: tensors | own if tensors.keys() <= start.keys() else tensors
+        group: tensors | norms if tensors.keys() <= start.keys() else tensors
         for group, tensors in received.tensors.items()
     }
     return Bundle(groups, received.values)
@@ -66,6 +66,6 @@ def keep_local_norms(client: Client, reply: Bundle, state: Bundle) -> Bundle:
     names, sent = batchnorm_tensors(client.trainer.model), Bundle(values=reply.values)
     for group, tensors in reply.tensors.items():
         sent.tensors[group] = {name: t for name, t in tensors.items() if name not in names}
-        own = {name: tensor for name, tensor in tensors.items() if name in names}
-        state.tensors[_KEPT] = state.tensors.get(_KEPT, {}) | own
+        norms = {name: tensor for name, tensor in tensors.items() if name in names}
+        state.tensors[_KEPT] = state.tensors.get(_KEPT, {}) | norms
     return sent

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from client_app.client import Client
 from client_app.passes import Pass, Trained
-from client_app.rounds.attacks import corrupt, is_hostile, poisoned_rows
+from client_app.rounds.attacks import corrupt, is_attacker, poisoned_rows
 from client_app.rounds.payloads import keep_local_norms
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle
@@ -26,7 +26,7 @@ def run_solver(
             "Add the method, and list its name in `exchanges`."
         )
     client, solver.round = solver.client, request.round
-    hostile = is_hostile(client, request)
+    attacking = is_attacker(client, request)
     # An exchange that trains nothing may be a plain method.
     reply = work = getattr(solver, request.exchange)(received, state)
     done: list[tuple[Pass, Trained]] = []
@@ -36,14 +36,14 @@ def run_solver(
         except StopIteration as end:
             reply = end.value or Bundle()
         else:
-            rows = poisoned_rows(client) if hostile and next_pass.leaves else None
+            rows = poisoned_rows(client) if attacking and next_pass.leaves else None
             trained = _run(client, next_pass, request.round, rows)
             done.append((next_pass, trained))
-    receipt = _receipt(solver, request, done)
-    if receipt.declined:
-        return receipt, Bundle()
+    result = _train_result(solver, request, done)
+    if result.declined:
+        return result, Bundle()
     reply = keep_local_norms(client, reply, state)
-    return receipt, corrupt(client, request, received, reply) if hostile else reply
+    return result, corrupt(client, request, received, reply) if attacking else reply
 
 
 def _run(client: Client, work: Pass, number: int, rows: Rows | None) -> Trained:
@@ -57,7 +57,9 @@ def _run(client: Client, work: Pass, number: int, rows: Rows | None) -> Trained:
         return Trained(work.start, work.optimizer or {}, 0, 0, 0, 0, diverged=True)
 
 
-def _receipt(solver: Solver, request: Request, done: list[tuple[Pass, Trained]]) -> TrainResult:
+def _train_result(
+    solver: Solver, request: Request, done: list[tuple[Pass, Trained]]
+) -> TrainResult:
     leaving = [trained for described, trained in done if described.leaves]
     declined = None
     if any(trained.over_budget for trained in leaving):

@@ -85,7 +85,7 @@ class DeployedSite(Site):
         if not self.config.out or not (run / MODEL_FILE).is_file():
             raise UserError("its --dir has no model of this run. Give it the earlier --dir.")
         # Looked up among the folder's own entries, so that a name cannot be a path.
-        files = {own.name: own for own in Path(policy.new_rows).glob("[!.]*") if own.is_file()}
+        files = {file.name: file for file in Path(policy.new_rows).glob("[!.]*") if file.is_file()}
         if name not in files:
             raise UserError(f"its --new-rows folder has no file {name}. Put it there.")
         return SiteTable(run, files[name], Secret.read(policy.secret))
@@ -157,7 +157,7 @@ def _source(setup: str, flags: str) -> FederatedDataset:
             policy.name,
             policy.data,
             policy.secret,
-            policy.own_data,
+            policy.local_data,
             policy.share_labels,
         )
     return _OnePart(open_dataset(config), policy)

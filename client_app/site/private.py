@@ -73,7 +73,7 @@ class PrivateSite(DeployedSite):
         spent = self.ledger(self._policy.name).spent(self.config.privacy.delta)
         evaluation = FinalEvaluation.model_validate({"privacy": spent})
         if kind is UpdateResponse:
-            return UpdateResponse(verdict=evaluation)
+            return UpdateResponse(evaluation=evaluation)
         return evaluation if kind is FinalEvaluation else kind()
 
     def new_rows(self, name: str) -> SiteTable:

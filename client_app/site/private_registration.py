@@ -10,7 +10,7 @@ from client_app.policy import Policy
 from client_app.privacy.ledger import Ledger
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StrictModel
 from sarto_core.data.schema import RowCounts, Summary
 from sarto_core.errors import UserError
 from sarto_core.privacy import Spending, noise_for
@@ -29,7 +29,7 @@ _MADE_FROM_ROWS = (
 )
 
 
-class Registration(Section):
+class Registration(StrictModel):
     """A real site's record of a run's roll call."""
 
     fingerprint: str
@@ -98,7 +98,7 @@ def _refuse_split_by_position(config: Config) -> None:
     """Only a run that format 1 began, or one that starts from such a run, keeps that split."""
     paths = [Path(folder, FILE) for folder in (config.out, config.init) if folder]
     records = [read_record(path, Registration) for path in paths if path.exists()]
-    old = any(own.question is None or own.sent_fingerprint != _WITHHELD for own in records)
+    old = any(record.question is None or record.sent_fingerprint != _WITHHELD for record in records)
     if config.split.follows == "position" and not old:
         raise UserError(
             "This site has --max-epsilon, and takes no split.follows=position, under which one row "

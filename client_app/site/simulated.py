@@ -13,7 +13,7 @@ from client_app.client import Client
 from client_app.gate import Gate
 from client_app.privacy.ledger import Ledger
 from client_app.solvers.base import SiteTable, Solver
-from client_app.training.device_cache import HeldSource
+from client_app.training.device_cache import DeviceCachedSource
 from client_app.training.network import Network
 from sarto_core.config import Config
 from sarto_core.data.rows import FederatedDataset
@@ -111,7 +111,7 @@ class Site:
 
     @cached_property
     def _cached_source(self) -> FederatedDataset:
-        return HeldSource(self.source)
+        return DeviceCachedSource(self.source)
 
     def _learner(self, usual: Schema, owner: str, config: Config, schema: Schema) -> Learner:
         """Clients that share a network can be vectorised, so one is kept for each architecture.

@@ -38,9 +38,9 @@ class Apfl(Solver):
                 learned.grad = None
 
         optimizer = state.tensors.get("optimizer")
-        own = yield Pass(v, loss=loss, correct=lambda *_: step_alpha, optimizer=optimizer)
-        if not own.diverged and learned.isfinite():
-            state.tensors |= {"own": own.weights, "optimizer": own.optimizer}
+        personal = yield Pass(v, loss=loss, correct=lambda *_: step_alpha, optimizer=optimizer)
+        if not personal.diverged and learned.isfinite():
+            state.tensors |= {"own": personal.weights, "optimizer": personal.optimizer}
             state.values["alpha"] = self.numbers["alpha"] = learned.item()
         return Bundle({"shared": shared.weights})
 

@@ -25,7 +25,9 @@ class FedDistill(Local):
             distilled = -(teacher[y].to(logs.device) * logs).sum(dim=1)
             return batch.task_loss(outputs, batch.y) + self.settings.gamma * distilled
 
-        own, optimizer = self.candidates(received, state)["own"], state.tensors.get("optimizer")
-        trained = yield Pass(own, leaves=True, loss=loss, optimizer=optimizer, stream="personal")
+        weights, optimizer = self.candidates(received, state)["own"], state.tensors.get("optimizer")
+        trained = yield Pass(
+            weights, leaves=True, loss=loss, optimizer=optimizer, stream="personal"
+        )
         state.tensors |= {"own": trained.weights, "optimizer": trained.optimizer}
         return Bundle({"own": {"table": sums / sums.sum(dim=1, keepdim=True).clamp(min=0.5)}})

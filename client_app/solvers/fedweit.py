@@ -25,24 +25,26 @@ class FedWeIt(Solver):
             self.client.config,
             self.client.trainer.device,
         )
-        own, sources = self._parts(received, state)
-        own = {key: tensor.to(device, copy=True).requires_grad_() for key, tensor in own.items()}
+        personal, sources = self._parts(received, state)
+        personal = {
+            key: tensor.to(device, copy=True).requires_grad_() for key, tensor in personal.items()
+        }
         sources = {name: parts.to(device) for name, parts in sources.items()}
         lr = learning_rate(config.train, self.round, config.rounds)
 
         def loss(model: nn.Module, batch: Batch) -> Tensor:
-            weights = _composed(dict(model.named_parameters()), own, sources)
+            weights = _composed(dict(model.named_parameters()), personal, sources)
             return batch.task_loss(call_with(model, weights, batch.x), batch.y)
 
         def step_own() -> None:
-            clip_gradients(own, config.train.max_grad_norm)
-            for tensor in own.values():
+            clip_gradients(personal, config.train.max_grad_norm)
+            for tensor in personal.values():
                 if tensor.grad is not None:
                     tensor.detach().sub_(tensor.grad, alpha=lr)
                     tensor.grad = None
 
         trained = yield Pass(base, leaves=True, loss=loss, correct=lambda *_: step_own)
-        learned = {key: tensor.detach().cpu() for key, tensor in own.items()}
+        learned = {key: tensor.detach().cpu() for key, tensor in personal.items()}
         sparse = thinned(
             {name: learned.pop(f"{name} part") for name in sources}, self.settings.density
         )
@@ -58,24 +60,24 @@ class FedWeIt(Solver):
         """The client's m, A and α, and for each matrix the others' parts, a row for each."""
         base, kept = received.tensors["base"], state.tensors.get("own", {})
         others = [group for name, group in received.tensors.items() if name != "base"]
-        own, sources = {}, {}
+        personal, sources = {}, {}
         for name in (name for name, p in self.client.trainer.trainable.items() if p.dim() > 1):
             matrix, attention = base[name], torch.zeros(self.settings.sources)
             rows = [spread(other, name, matrix).flatten() for other in others]
             sources[name] = torch.stack(rows) if rows else matrix.new_zeros(0, matrix.numel())
             sparse = state.tensors.get("sparse")
-            own[f"{name} part"] = (
+            personal[f"{name} part"] = (
                 spread(sparse, name, matrix) if sparse else torch.zeros_like(matrix)
             )
-            own[f"{name} mask"] = kept.get(f"{name} mask", torch.full((len(matrix),), _OPEN))
-            own[f"{name} attention"] = kept.get(f"{name} attention", attention)
-        return own, sources
+            personal[f"{name} mask"] = kept.get(f"{name} mask", torch.full((len(matrix),), _OPEN))
+            personal[f"{name} attention"] = kept.get(f"{name} attention", attention)
+        return personal, sources
 
 
-def _composed(base: Weights, own: Weights, sources: Weights) -> Weights:
+def _composed(base: Weights, personal: Weights, sources: Weights) -> Weights:
     return {
-        name: base[name] * along(0, own[f"{name} mask"].sigmoid(), base[name])
-        + own[f"{name} part"]
-        + (own[f"{name} attention"][: len(others)] @ others).view(base[name].shape)
+        name: base[name] * along(0, personal[f"{name} mask"].sigmoid(), base[name])
+        + personal[f"{name} part"]
+        + (personal[f"{name} attention"][: len(others)] @ others).view(base[name].shape)
         for name, others in sources.items()
     }

@@ -52,8 +52,8 @@ class Fjord(NestedSolver):
 
         trained = yield Pass(self.own_slice(received), leaves=True, loss=loss)
         reply = self.reply(trained.weights)
-        for p, own in statistics.items():
-            reply.tensors[statistics_at(p)] = {name: t.cpu() for name, t in own.items()}
+        for p, buffers in statistics.items():
+            reply.tensors[statistics_at(p)] = {name: t.cpu() for name, t in buffers.items()}
         return reply
 
     def _outline(self, width: float, rows: int) -> tuple[nn.Module, Shapes]:

@@ -29,7 +29,7 @@ class HeteroFl(NestedSolver):
 
     def candidates(self, received: Bundle, state: Bundle) -> dict[str, Weights]:
         slices = super().candidates(received, state)
-        return {name: own | _scaled(own, self._gains()) for name, own in slices.items()}
+        return {name: weights | _scaled(weights, self._gains()) for name, weights in slices.items()}
 
     def _gains(self) -> dict[str, float]:
         trainer = self.client.trainer

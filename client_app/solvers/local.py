@@ -7,8 +7,8 @@ from sarto_core.bundle import Bundle, Weights
 
 class Local(Solver):
     def train(self, received: Bundle, state: Bundle) -> Work:
-        own = self.candidates(received, state)["own"]
-        trained = yield Pass(own, optimizer=state.tensors.get("optimizer"))
+        weights = self.candidates(received, state)["own"]
+        trained = yield Pass(weights, optimizer=state.tensors.get("optimizer"))
         state.tensors |= {"own": trained.weights, "optimizer": trained.optimizer}
         return Bundle()
 

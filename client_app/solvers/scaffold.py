@@ -15,9 +15,9 @@ class Scaffold(FedAvg):
     def train(self, received: Bundle, state: Bundle) -> Work:
         w, c = received.tensors["shared"], received.tensors["control"]
         zeros = {name: torch.zeros_like(tensor) for name, tensor in c.items()}
-        own, change = state.tensors.get("control", zeros), zeros
-        x = yield Pass(w, leaves=True, correct=shift({name: c[name] - own[name] for name in c}))
+        control, change = state.tensors.get("control", zeros), zeros
+        x = yield Pass(w, leaves=True, correct=shift({name: c[name] - control[name] for name in c}))
         if x.steps and x.lr and not x.diverged:
             change = {n: (w[n] - x.weights[n]) / (x.steps * x.lr) - c[n] for n in c}
-            state.tensors["control"] = {name: own[name] + change[name] for name in c}
+            state.tensors["control"] = {name: control[name] + change[name] for name in c}
         return Bundle({"shared": x.weights, "change": change})

@@ -25,13 +25,13 @@ class DeviceCache:
         if not _fits(array):
             return None
         if (key := id(array)) not in self._copies:
-            own = torch.from_numpy(np.require(array, requirements=["C", "W"]))
-            self._copies[key] = own.to(self._device, non_blocking=self._device.type == "cuda")
+            tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+            self._copies[key] = tensor.to(self._device, non_blocking=self._device.type == "cuda")
             weakref.finalize(array, self._copies.pop, key)
         return self._copies[key]
 
 
-class HeldSource(FederatedDataset):
+class DeviceCachedSource(FederatedDataset):
     """Gives the same arrays in every round, and so keeps their copies alive."""
 
     def __init__(self, source: FederatedDataset) -> None:
@@ -53,7 +53,7 @@ class HeldSource(FederatedDataset):
             held_as, rows = self._held[client]
             return rows if held_as == schema else self._source.rows(client, schema)
         rows = self._source.rows(client, schema)
-        if (size := sum(own.x.nbytes for own in rows if _fits(own.x))) <= self._room:
+        if (size := sum(part.x.nbytes for part in rows if _fits(part.x))) <= self._room:
             self._held[client], self._room = (schema, rows), self._room - size
         return rows
 

@@ -56,15 +56,15 @@ class BatchLoader:
     ) -> Iterator[tuple[Tensor, Tensor]]:
         random = torch.Generator().manual_seed(seed + 1)
 
-        def gather(numbers: Tensor) -> tuple[Tensor, Tensor]:
+        def fetch(numbers: Tensor) -> tuple[Tensor, Tensor]:
             y = self._take(rows.y, numbers)
             return self.inputs(rows.x, numbers, random) if len(y) else y, y
 
         if given is not None:
-            return map(gather, given)
+            return map(fetch, given)
         if private:
-            return map(gather, private.batches(len(rows), steps))
-        return minibatches(rows.x.shape, steps, self._train.batch_size, gather, random)
+            return map(fetch, private.batches(len(rows), steps))
+        return minibatches(rows.x.shape, steps, self._train.batch_size, fetch, random)
 
     def _take(self, stored: np.ndarray, places: Tensor | slice) -> Tensor:
         if self.resident and (held := self.resident.copy_of(stored)) is not None:

@@ -21,10 +21,10 @@ def minibatches(
     shape: Sequence[int],
     steps: int,
     batch_size: int,
-    gather: Callable[[Tensor], tuple[Tensor, Tensor]],
+    fetch: Callable[[Tensor], tuple[Tensor, Tensor]],
     random: torch.Generator,
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """`steps` batches, epoch after epoch, of rows of `shape`. `gather` fetches rows by number.
+    """`steps` batches, epoch after epoch, of rows of `shape`. `fetch` fetches rows by number.
 
     An epoch's batches differ in size by at most one row: 33 rows at batch size 32 are 17 and 16.
     A last batch of one row would move the model as far as a full one, on one row's evidence.
@@ -34,7 +34,7 @@ def minibatches(
     epochs = (torch.randperm(shape[0], generator=random).tensor_split(per_epoch) for _ in count())
     remaining = islice(chain.from_iterable(epochs), steps)
     while batches := list(islice(remaining, at_once)):
-        (x, y), sizes = gather(torch.cat(batches)), [len(batch) for batch in batches]
+        (x, y), sizes = fetch(torch.cat(batches)), [len(batch) for batch in batches]
         yield from zip(x.split(sizes), y.split(sizes), strict=True)
 
 
@@ -53,4 +53,4 @@ def augment(images: Tensor, kind: str, random: torch.Generator) -> Tensor:
         mirrored = torch.rand(rows, 1, generator=random) < 0.5
         across = torch.where(mirrored, across.flip(1), across)
     places = torch.arange(rows)[:, None, None], down[:, :, None], across[:, None, :]
-    return images[tuple(sent_to(images.device, own) for own in places)]
+    return images[tuple(sent_to(images.device, batch) for batch in places)]

@@ -121,7 +121,9 @@ def clip_gradients(
         norm = vector_norm(torch.stack(torch._foreach_norm(gradients)))
         torch._foreach_mul_(gradients, (limit / norm).clamp_(max=1))
         return
-    norms = torch.stack([vector_norm(own, dim=tuple(range(1, own.dim()))) for own in gradients])
+    norms = torch.stack(
+        [vector_norm(gradient, dim=tuple(range(1, gradient.dim()))) for gradient in gradients]
+    )
     factors = (limit / vector_norm(norms, dim=0)).clamp_(max=1)
-    for own in gradients:
-        own.mul_(factors.view(-1, *[1] * (own.dim() - 1)))
+    for gradient in gradients:
+        gradient.mul_(factors.view(-1, *[1] * (gradient.dim() - 1)))

@@ -17,7 +17,7 @@ from client_app.training.loader import BatchLoader, Embedded
 from client_app.training.minibatches import batches_per_epoch
 from client_app.training.optimizers import Optimizer
 from client_app.training.sgd_loop import DIVERGED_LOSS, SgdLoop
-from client_app.training.vectorised_layers import stacked_layers
+from client_app.training.vectorised_layers import vectorised_layers
 from sarto_core.bundle import Weights, is_finite
 from sarto_core.config.types import Train
 from sarto_core.data.rows import Rows
@@ -63,7 +63,7 @@ class Trainer:
         self._norms = [
             m for m in self.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
         ]
-        self.stacked = stacked_layers(self.model, device)
+        self.stacked = vectorised_layers(self.model, device)
         """Its layers for a stack of clients, where that is both right and faster."""
         self.task_loss = task_of(schema).torch_loss(device)
 
@@ -74,7 +74,7 @@ class Trainer:
         clipper = self._clipper(moving) if private else Clipper()
         self._load(work.start, training=True)
         optimizer = Optimizer(self.train, lr, moving, work.optimizer or {}, work.paces)
-        descent = SgdLoop(moving, optimizer, work.correct, self.train.max_grad_norm)
+        loop = SgdLoop(moving, optimizer, work.correct, self.train.max_grad_norm)
         seed_layers(seed, self.device)
         if work.rows is not None:
             rows = Rows(rows.x[work.rows.numpy()], rows.y[work.rows.numpy()])
@@ -92,7 +92,7 @@ class Trainer:
                 yield
 
         losses = private_steps(private) if private else self._losses(work, batches)
-        taken = descent.run(losses, record, work.seconds)
+        taken = loop.run(losses, record, work.seconds)
         weights, state = weights_of(self.model), optimizer.state()
         mean, first = (record[:taken].mean().item(), record[0].item()) if taken else (0.0, 0.0)
         diverged = not (abs(mean) < DIVERGED_LOSS and is_finite(weights) and is_finite(state))

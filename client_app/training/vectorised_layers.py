@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Stacked = Mapping[str, Tensor]
-Layer = Callable[[Stacked, Tensor], Tensor]
+VectorisedLayers = Mapping[str, Tensor]
+Layer = Callable[[VectorisedLayers, Tensor], Tensor]
 
 _POINTWISE = nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.ELU, nn.Tanh, nn.Sigmoid, nn.Identity
 _POOLS = nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d
@@ -17,22 +17,22 @@ _MOST_PARAMETERS_ON_A_CPU = 1 << 17
 _MOST_PARAMETERS_ON_A_GPU = 1 << 23
 
 
-def stacked_layers(model: nn.Module, device: torch.device) -> list[Layer] | None:
+def vectorised_layers(model: nn.Module, device: torch.device) -> list[Layer] | None:
     """`None` where a stack would be wrong, or no faster.
 
     Only layers that treat rows one by one and draw no random numbers can be stacked. On a CPU a
     convolution or a large matrix already outweighs Python.
     """
-    parameters = [own for _, own in model.named_parameters(remove_duplicate=False)]
-    on_cpu, count = device.type == "cpu", sum(own.numel() for own in parameters)
+    parameters = [parameter for _, parameter in model.named_parameters(remove_duplicate=False)]
+    on_cpu, count = device.type == "cpu", sum(parameter.numel() for parameter in parameters)
     if (
         device.type not in ("cpu", "cuda")
         or count > (_MOST_PARAMETERS_ON_A_CPU if on_cpu else _MOST_PARAMETERS_ON_A_GPU)
-        or (on_cpu and any(isinstance(own, nn.Conv2d) for own in model.modules()))
+        or (on_cpu and any(isinstance(layer, nn.Conv2d) for layer in model.modules()))
         or len(parameters) != len(set(parameters))
         or len(parameters) != len(model.state_dict())
         or any(map(_is_hooked, model.modules()))
-        or any(own._backward_hooks for own in parameters)
+        or any(parameter._backward_hooks for parameter in parameters)
     ):
         return None
     layers: list[Layer | None] = []
@@ -75,7 +75,9 @@ def _stacked(prefix: str, layer: nn.Module) -> Layer | None:
     return None
 
 
-def _linear(prefix: str, weights: Stacked, x: Tensor, *, rectified: bool = False) -> Tensor:
+def _linear(
+    prefix: str, weights: VectorisedLayers, x: Tensor, *, rectified: bool = False
+) -> Tensor:
     """Weights times columns, so that their gradient comes out in their own memory layout."""
     weight, bias = weights[f"{prefix}weight"], weights.get(f"{prefix}bias")
     columns = x.flatten(1, -2).mT
@@ -84,7 +86,7 @@ def _linear(prefix: str, weights: Stacked, x: Tensor, *, rectified: bool = False
     return y if x.dim() == 3 else y.unflatten(1, x.shape[1:-1])
 
 
-def _convolution(prefix: str, layer: nn.Conv2d, weights: Stacked, x: Tensor) -> Tensor:
+def _convolution(prefix: str, layer: nn.Conv2d, weights: VectorisedLayers, x: Tensor) -> Tensor:
     weight, bias = weights[f"{prefix}weight"], weights.get(f"{prefix}bias")
     convolve = partial(
         functional.conv2d,

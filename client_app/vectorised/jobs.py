@@ -16,7 +16,7 @@ _MOST_WORK = {"cpu": 1 << 25, "cuda": 1 << 32}
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class TrainingJob:
     """The arguments of `Trainer.run`, for a pass that is not private."""
 
     trainer: Trainer
@@ -26,7 +26,7 @@ class Job:
     seed: int
 
     @property
-    def stackable(self) -> bool:
+    def vectorisable(self) -> bool:
         work = self.work
         plain = work.loss is None and (
             work.correct is None or isinstance(work.correct, GradientCorrection)
@@ -54,18 +54,21 @@ class Job:
             isinstance(work.correct, GradientCorrection) and (work.correct.strength,),
             None if work.moves is None else frozenset(work.moves),
             frozenset((work.paces or {}).items()),
-            frozenset((key, own.dim() or (own.item(),)) for key, own in state.items()),
+            frozenset((key, tensor.dim() or (tensor.item(),)) for key, tensor in state.items()),
         )
 
 
-def in_stacks(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+def group_jobs(jobs: Sequence[TrainingJob]) -> Iterator[list[TrainingJob]]:
     """The same jobs always give the same stacks, and so the same bits."""
-    kinds: dict[Hashable, list[Job]] = {}
+    kinds: dict[Hashable, list[TrainingJob]] = {}
     for job in sorted(jobs, key=lambda job: -job.width):
         kinds.setdefault(job.kind, []).append(job)
     for alike in kinds.values():
         trainer, stack, padding = alike[0].trainer, alike[:1], 0
-        size, device = sum(own.numel() for own in trainer.initial.values()), trainer.device.type
+        size, device = (
+            sum(tensor.numel() for tensor in trainer.initial.values()),
+            trainer.device.type,
+        )
         for job in alike[1:]:
             padding += stack[0].width - job.width
             work = (len(stack) + 1) * stack[0].width * size

@@ -13,9 +13,9 @@ from typing import TypeVar
 from greenlet import getcurrent, greenlet
 
 from client_app.passes import Trained
-from client_app.training.vectorised_layers import stacked_layers
-from client_app.vectorised.jobs import Job, in_stacks
-from client_app.vectorised.step import train_stack
+from client_app.training.vectorised_layers import vectorised_layers
+from client_app.vectorised.jobs import TrainingJob, group_jobs
+from client_app.vectorised.step import train_vectorised
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.devices import computing, find_device
 from sarto_core.models import build_model, trained_part
@@ -26,7 +26,7 @@ log = logging.getLogger("sarto")
 
 _MOST_CLIENTS = 80
 _MOST_PARAMETERS = 1 << 25
-_wait: ContextVar[Callable[[Job], Trained | None] | None] = ContextVar("wait", default=None)
+_wait: ContextVar[Callable[[TrainingJob], Trained | None] | None] = ContextVar("wait", default=None)
 """In a gathered handler. It gives `None` for a pass that the client must train by itself."""
 
 
@@ -50,7 +50,7 @@ def most_together(setup: str) -> int:
     ):
         return 1
     model = trained_part(build_model(config.model, parsed.data_schema, config.seed, blank=True))
-    if not stacked_layers(model, find_device(config.device)):
+    if not vectorised_layers(model, find_device(config.device)):
         return 1
     count = sum(parameter.numel() for parameter in model.parameters())
     return min(_MOST_CLIENTS, _MOST_PARAMETERS // count)
@@ -60,13 +60,13 @@ def is_scheduled() -> bool:
     return _wait.get() is not None
 
 
-def carry_out(job: Job) -> Trained:
+def carry_out(job: TrainingJob) -> Trained:
     wait = _wait.get()
-    outcome = wait(job) if wait and job.stackable else None
+    outcome = wait(job) if wait and job.vectorisable else None
     return outcome or job.trainer.run(job.work, job.rows, job.lr, job.seed)
 
 
-def gather(calls: Sequence[Callable[[], Result]]) -> list[Result]:
+def run_together(calls: Sequence[Callable[[], Result]]) -> list[Result]:
     """What each call returns."""
     host = getcurrent()
 
@@ -74,21 +74,24 @@ def gather(calls: Sequence[Callable[[], Result]]) -> list[Result]:
         _wait.set(host.switch)
         return call()
 
-    guests = [greenlet(attend) for _ in calls]
+    coroutines = [greenlet(attend) for _ in calls]
     with computing("auto"):
-        said = {guest: guest.switch(call) for guest, call in zip(guests, calls, strict=True)}
-        while waiting := [guest for guest in guests if not guest.dead]:
-            outcomes = _train([said[guest] for guest in waiting])
-            for guest in waiting:
-                said[guest] = guest.switch(outcomes.get(said[guest]))
+        said = {
+            coroutine: coroutine.switch(call)
+            for coroutine, call in zip(coroutines, calls, strict=True)
+        }
+        while waiting := [coroutine for coroutine in coroutines if not coroutine.dead]:
+            outcomes = _train([said[coroutine] for coroutine in waiting])
+            for coroutine in waiting:
+                said[coroutine] = coroutine.switch(outcomes.get(said[coroutine]))
     return list(said.values())
 
 
-def _train(jobs: Sequence[Job]) -> dict[Job, Trained]:
-    outcomes: dict[Job, Trained] = {}
-    for stack in in_stacks(jobs):
+def _train(jobs: Sequence[TrainingJob]) -> dict[TrainingJob, Trained]:
+    outcomes: dict[TrainingJob, Trained] = {}
+    for stack in group_jobs(jobs):
         try:
-            outcomes |= train_stack(stack) if len(stack) > 1 else {}
+            outcomes |= train_vectorised(stack) if len(stack) > 1 else {}
         except Exception:  # one by one they may fit in memory, and a client's fault stays its own
             log.debug("A stack failed, and its clients train one by one", exc_info=True)
     return outcomes

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from client_app.passes import GradientCorrection, Trained
 from client_app.training.optimizers import Optimizer
 from client_app.training.sgd_loop import DIVERGED_LOSS, SgdLoop
-from client_app.vectorised.jobs import Job
+from client_app.vectorised.jobs import TrainingJob
 from sarto_core.bundle import Weights
 from sarto_core.devices import sent_to
 
@@ -19,16 +19,18 @@ Padded = tuple[Tensor, Tensor, Tensor]
 """Inputs, targets, and each row's share of its client's loss, which is 0 for padding."""
 
 
-def train_stack(jobs: Sequence[Job]) -> dict[Job, Trained]:
+def train_vectorised(jobs: Sequence[TrainingJob]) -> dict[TrainingJob, Trained]:
     """The longest passes lie first, so those that are still at work are always a stack's front."""
     jobs = sorted(jobs, key=lambda job: -job.steps)
     trainer, work, lr = jobs[0].trainer, jobs[0].work, jobs[0].lr
     train, device, moves = trainer.train, trainer.device, trainer.moving(work)
     weights = _stacked([job.work.start for job in jobs], trainer.initial, device)
     state = _stacked([job.work.optimizer or {} for job in jobs], work.optimizer or {}, device)
-    nudges = [own for job in jobs if isinstance(own := job.work.correct, GradientCorrection)]
-    like = {name: trainer.initial[name] for name in moves if nudges}
-    toward = _stacked([own.tensors for own in nudges], like, device)
+    corrections = [
+        correction for job in jobs if isinstance(correction := job.work.correct, GradientCorrection)
+    ]
+    like = {name: trainer.initial[name] for name in moves if corrections}
+    toward = _stacked([correction.tensors for correction in corrections], like, device)
     record, batches = torch.zeros(jobs[0].steps, len(jobs), device=device), _padded(jobs)
     done, states = 0, []
     for until in sorted({job.steps for job in jobs}):
@@ -36,14 +38,20 @@ def train_stack(jobs: Sequence[Job]) -> dict[Job, Trained]:
         front = _front(weights, count)
         moving = {name: nn.Parameter(front[name]) for name in moves}
         optimizer = Optimizer(train, lr, moving, _front(state, count), work.paces)
-        nudge = GradientCorrection(_front(toward, count), nudges[0].strength) if nudges else None
-        losses = (_means(jobs[0], front | moving, own) for own in islice(batches, until - done))
-        SgdLoop(moving, optimizer, nudge, train.max_grad_norm).run(
+        gradient_correction = (
+            GradientCorrection(_front(toward, count), corrections[0].strength)
+            if corrections
+            else None
+        )
+        losses = (_means(jobs[0], front | moving, batch) for batch in islice(batches, until - done))
+        SgdLoop(moving, optimizer, gradient_correction, train.max_grad_norm).run(
             losses, record[done:until, :count]
         )
         done, state = until, optimizer.state(device)
         first = sum(job.steps > until for job in jobs)
-        ended = {key: own[first:].clone() if own.dim() else own for key, own in state.items()}
+        ended = {
+            key: tensor[first:].clone() if tensor.dim() else tensor for key, tensor in state.items()
+        }
         states.append((ended, count - first))
     return dict(zip(jobs, _results(jobs, weights, states[::-1], record), strict=True))
 
@@ -52,21 +60,23 @@ def _stacked(each: Sequence[Weights], like: Weights, device: torch.device) -> We
     """A number with no dimension, such as Adam's count of steps, is the same for all."""
     stack = {}
     for name, kind in like.items():
-        tensors = [own[name] for own in each]
+        tensors = [weights[name] for weights in each]
         if not kind.dim():
             stack[name] = tensors[0]
         elif device.type == "cpu":
             stack[name] = torch.stack(tensors).detach().to(kind.dtype)
         else:
-            stack[name] = torch.stack([own.to(device, kind.dtype) for own in tensors]).detach()
+            stack[name] = torch.stack(
+                [tensor.to(device, kind.dtype) for tensor in tensors]
+            ).detach()
     return stack
 
 
 def _front(stack: Weights, count: int) -> Weights:
-    return {name: own[:count] if own.dim() else own for name, own in stack.items()}
+    return {name: tensor[:count] if tensor.dim() else tensor for name, tensor in stack.items()}
 
 
-def _padded(jobs: Sequence[Job]) -> Iterator[Padded]:
+def _padded(jobs: Sequence[TrainingJob]) -> Iterator[Padded]:
     trainer = jobs[0].trainer
 
     def pad(batches: Sequence[tuple[Tensor, Tensor]]) -> Padded:
@@ -78,7 +88,7 @@ def _padded(jobs: Sequence[Job]) -> Iterator[Padded]:
     if trainer.train.augment == "none" and all(job.width == len(job.rows) for job in jobs):
         yield from repeat(pad([trainer.loader.whole(job.rows) for job in jobs]))
     drawn = [trainer.loader.batches(job.rows, job.steps, job.seed) for job in jobs]
-    while batches := [batch for own in drawn if (batch := next(own, None))]:
+    while batches := [batch for batches in drawn if (batch := next(batches, None))]:
         yield pad(batches)
 
 
@@ -91,9 +101,9 @@ def _places(sizes: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tenso
     return sent_to(device, torch.from_numpy(places)), sent_to(device, torch.from_numpy(shares))
 
 
-def _means(job: Job, weights: Mapping[str, Tensor], batch: Padded) -> Tensor:
+def _means(job: TrainingJob, weights: Mapping[str, Tensor], batch: Padded) -> Tensor:
     count = len(next(iter(weights.values())))
-    x, y, shares = batch if len(batch[0]) == count else (own[:count] for own in batch)
+    x, y, shares = batch if len(batch[0]) == count else (rows[:count] for rows in batch)
     with job.trainer.in_its_precision():
         for layer in job.trainer.stacked or ():
             x = layer(weights, x)
@@ -102,26 +112,32 @@ def _means(job: Job, weights: Mapping[str, Tensor], batch: Padded) -> Tensor:
 
 
 def _results(
-    jobs: Sequence[Job], weights: Weights, states: Sequence[tuple[Weights, int]], record: Tensor
+    jobs: Sequence[TrainingJob],
+    weights: Weights,
+    states: Sequence[tuple[Weights, int]],
+    record: Tensor,
 ) -> Iterator[Trained]:
-    optimizers = [own for state, count in states for own in _unstacked(state, count)]
+    optimizers = [saved for state, count in states for saved in _unstacked(state, count)]
     totals, firsts = record.sum(dim=0).tolist(), record[0].tolist()
     each = zip(jobs, _unstacked(weights, len(jobs)), optimizers, totals, firsts, strict=True)
-    for job, own, state, total, first in each:
+    for job, trained, state, total, first in each:
         mean, work = total / job.steps, job.work
-        if own is None or state is None or not abs(mean) < DIVERGED_LOSS:
+        if trained is None or state is None or not abs(mean) < DIVERGED_LOSS:
             yield Trained(work.start, work.optimizer or {}, mean, first, job.steps, job.lr, True)
         else:
-            yield Trained(own, state, mean, first, job.steps, job.lr, False)
+            yield Trained(trained, state, mean, first, job.steps, job.lr, False)
 
 
 def _unstacked(stack: Weights, count: int) -> list[Weights | None]:
     """On the CPU. A client with a number that is not finite gets `None`."""
     # x·0 is 0 unless x is NaN or infinite.
-    zeros = [(own * 0).flatten(1).sum(dim=1) for own in stack.values() if own.dim()]
+    zeros = [(tensor * 0).flatten(1).sum(dim=1) for tensor in stack.values() if tensor.dim()]
     sound = (torch.stack(zeros).sum(dim=0) == 0).tolist() if zeros else [True] * count
-    each = {n: own.cpu().unbind() if own.dim() else [own.cpu()] * count for n, own in stack.items()}
+    each = {
+        n: tensor.cpu().unbind() if tensor.dim() else [tensor.cpu()] * count
+        for n, tensor in stack.items()
+    }
     return [
-        {name: own[client] for name, own in each.items()} if sound[client] else None
+        {name: tensors[client] for name, tensors in each.items()} if sound[client] else None
         for client in range(count)
     ]

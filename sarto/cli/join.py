@@ -96,13 +96,13 @@ def join(
     from client_app.policy import Policy
     from sarto.deploy import site
     from sarto.deploy.kit import Kit
-    from sarto.deploy.site_data import holdings
+    from sarto.deploy.site_data import site_data_flags
     from sarto_core.runs.events import logging_to_stderr
 
     opened = Kit.load(kit)
     policy = Policy.from_flags(
         name=opened.name,
-        **holdings(data, part, overrides or [], opened.name),
+        **site_data_flags(data, part, overrides or [], opened.name),
         device=device,
         threads=threads,
         max_width=max_width,

@@ -47,9 +47,9 @@ def onboard(folder: RunPath, overrides: Overrides = None) -> None:
 def _show(finished: "Run") -> None:
     from rich.console import Console
 
-    from sarto.monitor.summary import print_outcome
+    from sarto.monitor.summary import print_results
 
-    print_outcome(finished.results, Console(highlight=False))
+    print_results(finished.results, Console(highlight=False))
     if (report := finished.path / "report.html").exists():
         print(f"Report: {report}")
     print(f"Run folder: {finished.path}")

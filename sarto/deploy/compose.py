@@ -36,18 +36,18 @@ def write_compose_file(folder: DeploymentFolder, registry: Registry) -> None:
     for name in in_name_order(registry.clients):
         if not folder.kit(name).exists() or Kit.load(folder.kit(name)).key is None:
             continue  # it runs at its own site
-        own, literal = f"client-{file_name(name)}", name.replace("$", "$$")
+        service, literal = f"client-{file_name(name)}", name.replace("$", "$$")
         data = ["--data", "/data.csv", "--dir", "/site"]
-        services[own] = _service(
+        services[service] = _service(
             ["sarto", "join", "/kit.zip", "--server", f"server:{port}", *data],
             [
                 _bind(f"./kits/{literal}.zip", "/kit.zip"),
                 _bind(f"${{SARTO_DATA:-../data}}/{literal}.csv", "/data.csv"),
-                f"{own}:/site",
+                f"{service}:/site",
             ],
             ["sh", "-c", "find /site/online -mmin -1 | grep -q ."],
         )
-        volumes[own] = {}
+        volumes[service] = {}
     content = yaml.safe_dump(
         {"services": services, "volumes": volumes},
         sort_keys=False,

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from sarto_core.names import name_some
 from sarto_core.runs.deployment import DeploymentFolder
-from sarto_core.runs.pending_updates import waiting_offers
+from sarto_core.runs.pending_updates import pending_updates
 
 log = logging.getLogger("sarto")
 
@@ -27,7 +27,7 @@ class UpdateDelivery:
         if self._delivery and self._delivery.returncode:
             log.warning("An offer was not delivered. See %s.", self._folder.log_file)
         self._delivery = None
-        for offer in waiting_offers(self._folder.path):
+        for offer in pending_updates(self._folder.path):
             due = {(offer.run, offer.batches, name) for name in offer.clients if name in online}
             if due := due - self._tried:
                 self._tried |= due

@@ -41,15 +41,15 @@ def serve(folder: DeploymentFolder, listen: str | None, *, insecure: bool) -> No
 
 
 def _serve(folder: DeploymentFolder, listen: str, insecure: bool) -> None:
-    from sarto.flower.clients import Nodes
+    from sarto.flower.clients import NodeKeys
 
     os.environ["no_proxy"] = launch.served_environment(folder)["no_proxy"]
     started, before = uuid.uuid4().hex, None
     with (
         launch.served_superlink(folder, listen, insecure=insecure) as superlink,
-        closing(UpdateDelivery(folder)) as courier,
+        closing(UpdateDelivery(folder)) as delivery_thread,
     ):
-        nodes = Nodes(superlink.address, superlink.token, None if insecure else folder.ca_file)
+        nodes = NodeKeys(superlink.address, superlink.token, None if insecure else folder.ca_file)
         while superlink.process.poll() is None:
             registry = folder.registry()
             try:
@@ -65,7 +65,9 @@ def _serve(folder: DeploymentFolder, listen: str, insecure: bool) -> None:
                     log.info("Listening on %s, %s. Clients dial %s.", listen, how, registry.address)
                 _announce(registry, before or {}, online)
                 before = online
-            courier.look([name for name, key in registry.clients.items() if online.get(key)])
+            delivery_thread.look(
+                [name for name, key in registry.clients.items() if online.get(key)]
+            )
             time.sleep(_LOOK_EVERY)
     raise RunError(f"Flower's SuperLink stopped. See {folder.log_file}.")
 
@@ -80,8 +82,8 @@ def _announce(registry: Registry, before: dict[str, bool], now: dict[str, bool])
 
 def _free_address(registry: Registry, listen: str | None) -> str:
     if listen is None:
-        own = "127.0.0.1" if registry.host == "localhost" else registry.host
-        host, port = own if is_loopback(own) else "0.0.0.0", registry.port
+        listen_on = "127.0.0.1" if registry.host == "localhost" else registry.host
+        host, port = listen_on if is_loopback(listen_on) else "0.0.0.0", registry.port
     else:
         host, port = split_address(listen, "--listen", registry.port)
     try:

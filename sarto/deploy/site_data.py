@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, get_args
 
-from client_app.policy import OWN_TABLE_KEYS, Policy
+from client_app.policy import SITE_TABLE_KEYS, Policy
 from sarto_core.config import compose, parse_overrides
 from sarto_core.config.data import PublicData, TableData
 from sarto_core.config.mapping import read_own_part
@@ -12,14 +12,16 @@ from sarto_core.errors import UserError
 from sarto_core.names import name_some
 
 
-def holdings(data: str, part: str | None, overrides: list[str], name: str = "") -> dict[str, Any]:
+def site_data_flags(
+    data: str, part: str | None, overrides: list[str], name: str = ""
+) -> dict[str, Any]:
     """The fields of a `Policy` that say what the site `name` reads, and how."""
     settings = parse_overrides(overrides)
     path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111  (it never raises)
     public = [
-        own
+        choice
         for kind in get_args(PublicData)
-        for own in get_args(kind.model_fields["name"].annotation)
+        for choice in get_args(kind.model_fields["name"].annotation)
     ]
     if data in public and not path.is_file() and not settings:
         return {"data": data, "part": part}
@@ -32,7 +34,7 @@ def holdings(data: str, part: str | None, overrides: list[str], name: str = "") 
         raise UserError(
             f"--data {data}: give one table, or say what this is with data={'|'.join(kinds[1:])}."
         )
-    keys = [f"data.{key}" for key in OWN_TABLE_KEYS]
+    keys = [f"data.{key}" for key in SITE_TABLE_KEYS]
     if others := [key for key in settings if key not in keys]:
         raise UserError(f"{others[0]} is not a site's to set. A site may give {', '.join(keys)}.")
     file = settings.pop("data.mapping", None) if kind == "table" else None
@@ -42,7 +44,7 @@ def holdings(data: str, part: str | None, overrides: list[str], name: str = "") 
             f'data.mapping: {file} has no rule for {name} or "*". Add one, or leave it out.'
         )
     checked = compose({"data": kind, **settings}).data.model_dump() if settings else {}
-    table = {k: checked[k] for k in OWN_TABLE_KEYS if f"data.{k}" in settings and checked[k]}
+    table = {k: checked[k] for k in SITE_TABLE_KEYS if f"data.{k}" in settings and checked[k]}
     if "ignore" in table and "target" not in table:
         raise UserError("Give data.target too: else the server could ask for an ignored column.")
     return {"data": str(path), "kind": kind, "table": table, "rules": rules}
@@ -55,7 +57,7 @@ def describe_data(policy: Policy) -> str:
 
     if policy.kind == "custom":
         return f"{policy.data} exists. Only a run's data.factory can read it."
-    config = compose({"data": policy.kind} | {f"data.{k}": v for k, v in policy.own_data.items()})
+    config = compose({"data": policy.kind} | {f"data.{k}": v for k, v in policy.local_data.items()})
     found = []
     if isinstance(config.data, TableData):
         table = parse_table(read_file(Path(policy.data)), policy.data, config.data, [])

@@ -1,6 +1,6 @@
 """What a running `sarto serve` says of itself, in a file that other commands read."""
 
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StrictModel
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.deployment import DeploymentFolder
 from sarto_core.storage import read_json
@@ -10,7 +10,7 @@ _GRACE_SECONDS = 3
 _START_UP_SECONDS = 180
 
 
-class Status(Section):
+class Status(StrictModel):
     started: str
     """Differs each time that the server starts."""
     insecure: bool

@@ -17,7 +17,7 @@ from sarto_core.errors import UserError
 
 
 @dataclass(frozen=True)
-class Node:
+class Machine:
     cpus: int
     gpus: int = 0
 
@@ -30,7 +30,7 @@ class Placement:
     gpu_share: float
 
 
-def place(config: Config, clients: int, nodes: Sequence[Node]) -> Placement:
+def place(config: Config, clients: int, nodes: Sequence[Machine]) -> Placement:
     """At most `engine.workers`; under `auto`, the fewest that a round can keep busy."""
     with_gpus = [node for node in nodes if node.gpus and config.device in ("auto", "cuda")]
     if config.device == "cuda" and not with_gpus:

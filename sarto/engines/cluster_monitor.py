@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from sarto.engines.cluster import Node, Placement, place
+from sarto.engines.cluster import Machine, Placement, place
 from sarto_core.errors import RunError, UserError, WorkerLost
 from sarto_core.runs.folder import RunFolder
 from sarto_core.waiting import wait_until
@@ -31,17 +31,17 @@ class Cluster:
     address: str
     """HOST:PORT, also where `auto` was asked for."""
     placement: Placement
-    _scout: subprocess.Popen[str]
+    _monitor: subprocess.Popen[str]
 
     def require_all_nodes(self) -> None:
         """Flower would wait for ever for a worker whose node died before the worker had started."""
-        if self._scout.poll() is not None:
-            nodes = _read(self._scout).get("lost", "the head")
+        if self._monitor.poll() is not None:
+            nodes = _read(self._monitor).get("lost", "the head")
             raise WorkerLost(f"A Ray worker was lost: the node at {nodes} stopped.")
 
 
 @contextmanager
-def scouting(address: str, folder: RunFolder, clients: int, log: Path) -> Iterator[Cluster]:
+def monitoring(address: str, folder: RunFolder, clients: int, log: Path) -> Iterator[Cluster]:
     """Raises `UserError` for a cluster that cannot take the run."""
     with (
         log.open("ab") as output,
@@ -53,12 +53,12 @@ def scouting(address: str, folder: RunFolder, clients: int, log: Path) -> Iterat
             env=os.environ | {"RAY_ADDRESS": address},
             text=True,
             start_new_session=True,
-        ) as scout,
+        ) as monitor,
     ):
-        patience = threading.Timer(_JOIN_SECONDS, scout.kill)
+        patience = threading.Timer(_JOIN_SECONDS, monitor.kill)
         try:
             patience.start()
-            joined = _read(scout)
+            joined = _read(monitor)
             patience.cancel()
             if "address" not in joined:
                 why = joined.get("refusal", f"no answer in {_JOIN_SECONDS} s")
@@ -67,23 +67,23 @@ def scouting(address: str, folder: RunFolder, clients: int, log: Path) -> Iterat
                     "`ray start --head` printed, and run sarto on one of the cluster's nodes, "
                     "with the same versions of Ray and Python."
                 )
-            if not (found := _read(scout)):
+            if not (found := _read(monitor)):
                 raise RunError(f"The Ray cluster at {address} stopped answering. See {log}.")
             if "refusal" in found:
                 raise UserError(found["refusal"])
-            yield Cluster(joined["address"], Placement(**found), scout)
+            yield Cluster(joined["address"], Placement(**found), monitor)
         finally:
             patience.cancel()
-            scout.kill()
+            monitor.kill()
 
 
-def _read(scout: subprocess.Popen[str]) -> dict[str, Any]:
+def _read(monitor: subprocess.Popen[str]) -> dict[str, Any]:
     """The scout's next report, which is empty if it has ended."""
-    assert scout.stdout is not None
-    return json.loads(scout.stdout.readline() or "{}")
+    assert monitor.stdout is not None
+    return json.loads(monitor.stdout.readline() or "{}")
 
 
-def _scout(folder: RunFolder, clients: int, reports: IO[str]) -> None:
+def _monitor(folder: RunFolder, clients: int, reports: IO[str]) -> None:
     import ray
 
     def report(**values: Any) -> None:
@@ -100,7 +100,9 @@ def _scout(folder: RunFolder, clients: int, reports: IO[str]) -> None:
     try:
         require_shared_files(config := folder.config())
         nodes = working_nodes()
-        sizes = [Node(int(n["Resources"]["CPU"]), int(n["Resources"].get("GPU", 0))) for n in nodes]
+        sizes = [
+            Machine(int(n["Resources"]["CPU"]), int(n["Resources"].get("GPU", 0))) for n in nodes
+        ]
         _await_room(placement := place(config, clients, sizes))
     except UserError as error:
         report(refusal=str(error))
@@ -144,4 +146,4 @@ if __name__ == "__main__":
     # Ray prints to standard output too, so that goes to the log.
     to_parent = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    _scout(RunFolder(sys.argv[1]), int(sys.argv[2]), to_parent)
+    _monitor(RunFolder(sys.argv[1]), int(sys.argv[2]), to_parent)

@@ -65,10 +65,10 @@ def _launch(folder: RunFolder, served: DeploymentFolder, **run_config: str) -> N
     status = await_server(served)
     with (
         recording(folder),
-        tempfile.TemporaryDirectory(prefix="run", dir=served.flower_home) as own,
+        tempfile.TemporaryDirectory(prefix="run", dir=served.flower_home) as scratch,
     ):
-        submission = Submission(own)
-        control = launch.Control(Path(own), launch.served_environment(served))
+        submission = Submission(scratch)
+        control = launch.Control(Path(scratch), launch.served_environment(served))
 
         def serving() -> bool:
             now = server_status(served)
@@ -86,7 +86,7 @@ def _launch(folder: RunFolder, served: DeploymentFolder, **run_config: str) -> N
         try:
             with FileLock(submission.caller_lock):
                 run_id = control.submit(
-                    {"resume": str(folder.path), "submission": own} | run_config
+                    {"resume": str(folder.path), "submission": scratch} | run_config
                 )
                 wait_for_end(folder, control, run_id, check, served.log_file)
         finally:

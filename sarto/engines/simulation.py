@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sarto.engines import Launch, count_workers
 from sarto.engines.cluster import cluster_address
-from sarto.engines.cluster_monitor import scouting
+from sarto.engines.cluster_monitor import monitoring
 from sarto.engines.submitted import recording, wait_for_end
 from sarto.flower import launch
 from sarto_core.config import Config
@@ -73,7 +73,7 @@ def _launch_on_a_cluster(folder: RunFolder, address: str, clients: int) -> None:
 
 def _join(folder: RunFolder, address: str, clients: int, *, again: bool) -> None:
     try:
-        with scouting(address, folder, clients, folder.path / _LOG_FILE) as cluster:
+        with monitoring(address, folder, clients, folder.path / _LOG_FILE) as cluster:
             size = cluster.placement
             with folder.logged():
                 log.info("Joined the Ray cluster at %s. Workers: %d", cluster.address, size.workers)

@@ -97,11 +97,11 @@ def compare(
             f"out: {path} holds something other than a comparison. Choose another folder."
         )
 
-    from sarto.experiments.scheduler import Schedule, plan
+    from sarto.experiments.scheduler import Scheduler, plan
 
     with show_notices(progress):
         planned = plan(cells, path)
-        Schedule(planned, jobs or (cores() if engines == {"local"} else 1)).run()
+        Scheduler(planned, jobs or (cores() if engines == {"local"} else 1)).run()
     comparison = Comparison(path, planned)
     comparison.write()
     return comparison

@@ -39,7 +39,7 @@ class Identities:
         return self._apart_from(config, _NO_BEARING_ON_ALONE)
 
     def _apart_from(self, config: Config, keys: set[str]) -> str:
-        models = [own.model.model_dump() for own in config.clients.values()]
+        models = [client.model.model_dump() for client in config.clients.values()]
         models.append(config.model.model_dump())
         factory = "".join(self._source(m["factory"]) for m in models if m.get("factory"))
         files = [Path(model["weights"]) for model in models if model.get("weights")]

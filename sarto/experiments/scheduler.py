@@ -68,7 +68,7 @@ def run_cell(path: str) -> str | None:
     return None
 
 
-class Schedule:
+class Scheduler:
     def __init__(self, jobs: Sequence[Job], side_by_side: int) -> None:
         self._jobs = jobs
         distinct = {job.folder.path: job for job in jobs}.values()

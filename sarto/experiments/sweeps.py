@@ -40,11 +40,11 @@ def read_sweep(overrides: Iterable[str], values: Mapping[str, Any], file: Path |
 
 def _named_grids(content: dict[str, Any], key: str, file: Path) -> dict[str, Grid]:
     named = content.pop(key, None) or {"": {}}
-    if not isinstance(named, dict) or not all(isinstance(own, dict) for own in named.values()):
+    if not isinstance(named, dict) or not all(isinstance(grid, dict) for grid in named.values()):
         raise UserError(
             f"{file}: {key} must map names to settings, as in `Ditto: {{algorithm: ditto}}`."
         )
-    return {str(name): _grid(own, f"{file}, {name}", file.parent) for name, own in named.items()}
+    return {str(name): _grid(grid, f"{file}, {name}", file.parent) for name, grid in named.items()}
 
 
 def _grid(values: Mapping[str, Any], origin: str, folder: Path = Path()) -> Grid:

@@ -34,9 +34,9 @@ class Cell:
 def expand(sweep: Sweep, tune: Collection[str], show: Collection[str]) -> list[Cell]:
     """Every cell's configuration is checked here, before any of them runs."""
     grids = {
-        (scenario, method): sweep.common | setting | own | sweep.given
+        (scenario, method): sweep.common | setting | grid | sweep.given
         for scenario, setting in sweep.scenarios.items()
-        for method, own in sweep.methods.items()
+        for method, grid in sweep.methods.items()
     }
     if (count := sum(math.prod(map(len, grid.values())) for grid in grids.values())) > MOST_CELLS:
         raise UserError(
@@ -64,12 +64,14 @@ def expand(sweep: Sweep, tune: Collection[str], show: Collection[str]) -> list[C
     return list(cells.values())
 
 
-def _combinations(grid: Grid, own: Collection[str]) -> Iterator[dict[str, Any]]:
+def _combinations(grid: Grid, method_keys: Collection[str]) -> Iterator[dict[str, Any]]:
     """Each without the keys that are there for other cells, as `algorithm.lam` is beside FedAvg."""
     for values in product(*grid.values()):
         settings = dict(zip(grid, values, strict=True))
         yield {
-            key: value for key, value in settings.items() if key in own or _applies(key, settings)
+            key: value
+            for key, value in settings.items()
+            if key in method_keys or _applies(key, settings)
         }
 
 

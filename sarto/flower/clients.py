@@ -94,9 +94,9 @@ class Fleet:
         self._stub.SendNodeHeartbeat(request, timeout=HEARTBEAT_SECONDS)
 
     def receive(self, node: int) -> Message | None:
-        own = Node(node_id=node)
+        this_node = Node(node_id=node)
         waiting = self._stub.PullMessages(
-            fleet_pb2.PullMessagesRequest(node=own), timeout=_CALL_SECONDS
+            fleet_pb2.PullMessagesRequest(node=this_node), timeout=_CALL_SECONDS
         )
         if not waiting.messages_list:
             return None
@@ -105,8 +105,8 @@ class Fleet:
         try:
             message = transfer.pull_and_inflate_object_from_tree(
                 tree,
-                calls.make_pull_object_fn_protobuf(pull, own, run),
-                calls.make_confirm_message_received_fn_protobuf(confirm, own, run),
+                calls.make_pull_object_fn_protobuf(pull, this_node, run),
+                calls.make_confirm_message_received_fn_protobuf(confirm, this_node, run),
                 return_type=Message,
                 initial_backoff=0.05,
                 backoff_cap=1,
@@ -118,18 +118,18 @@ class Fleet:
         return message
 
     def send(self, node: int, reply: Message) -> None:
-        own = Node(node_id=node)
+        this_node = Node(node_id=node)
         reply.metadata.__dict__["_message_id"] = reply.object_id
         with objects.no_object_id_recompute():
             request = fleet_pb2.PushMessagesRequest(
-                node=own,
+                node=this_node,
                 messages_list=[message_to_proto(remove_content_from_message(reply))],
                 message_object_trees=[objects.get_object_tree(reply)],
             )
             parts = objects.get_all_nested_objects(reply)
             accepted = self._stub.PushMessages(request, timeout=_CALL_SECONDS)
             push = calls.make_push_object_fn_protobuf(
-                self._slow("PushObject"), own, reply.metadata.run_id, accepted.session_id
+                self._slow("PushObject"), this_node, reply.metadata.run_id, accepted.session_id
             )
             try:
                 transfer.push_objects(parts, push, object_ids_to_push=set(accepted.objects_to_push))
@@ -140,7 +140,7 @@ class Fleet:
         return lambda request: getattr(self._stub, method)(request, timeout=_OBJECT_SECONDS)
 
 
-class Nodes:
+class NodeKeys:
     """The keys that a SuperLink accepts. The `flwr` command would take a second for each."""
 
     def __init__(self, control_address: str, token: str, ca: Path | None) -> None:

@@ -18,7 +18,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from client_app.app import app as client_app
 from client_app.gate import fail
-from client_app.vectorised.scheduler import gather, most_together
+from client_app.vectorised.scheduler import most_together, run_together
 from sarto_core.errors import RunError
 from sarto_core.protocol.messages import read_setup
 from server_app.transport.exchange import exchange
@@ -42,10 +42,10 @@ def answer(message: Message, context: Context) -> tuple[Message, Context]:
         return fail(message, context, str(error)), context
 
 
-def answer_all(*parcel: tuple[Message, Context]) -> list[tuple[Message, Context]]:
-    if len(parcel) == 1:
-        return [answer(*parcel[0])]
-    return gather([partial(answer, *own) for own in parcel])
+def answer_all(*requests: tuple[Message, Context]) -> list[tuple[Message, Context]]:
+    if len(requests) == 1:
+        return [answer(*requests[0])]
+    return run_together([partial(answer, *request) for request in requests])
 
 
 class LocalGrid(Grid):
@@ -88,14 +88,14 @@ class LocalGrid(Grid):
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         self._replies.clear()  # the server has stopped waiting for these
         numbered = [_with_id(message, str(next(self._ids))) for message in messages]
-        self._queue.extend(_parcels(numbered, self._workers or 1))
+        self._queue.extend(_group_messages(numbered, self._workers or 1))
         return [message.metadata.message_id for message in numbered]
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
         if self._workers:
             self._collect()
-        elif parcel := self._next():
-            self._keep(answer_all(*parcel))
+        elif requests := self._next():
+            self._keep(answer_all(*requests))
         wanted = message_ids if isinstance(message_ids, set) else set(message_ids)
         return [self._replies.pop(key) for key in list(self._replies) if key in wanted]
 
@@ -119,21 +119,21 @@ class LocalGrid(Grid):
             ) from error
 
     def _dispatch(self) -> None:
-        while self._idle and (parcel := self._next()):
+        while self._idle and (requests := self._next()):
             worker = self._idle.pop()
-            self._busy[worker] = {context.node_id for _, context in parcel}
-            worker.send(parcel)
+            self._busy[worker] = {context.node_id for _, context in requests}
+            worker.send(requests)
 
     def _next(self) -> list[tuple[Message, Context]]:
         """The first parcel that has not expired, for nodes that are not still at work."""
         while self._queue and _expired(self._queue[0][-1]):
             self._queue.popleft()
         at_work = set().union(*self._busy.values())
-        for position, parcel in enumerate(self._queue):
-            nodes = (message.metadata.dst_node_id for message in parcel)
-            if at_work.isdisjoint(nodes) and not _expired(parcel[-1]):
+        for position, requests in enumerate(self._queue):
+            nodes = (message.metadata.dst_node_id for message in requests)
+            if at_work.isdisjoint(nodes) and not _expired(requests[-1]):
                 del self._queue[position]
-                return [(message, self._context(message)) for message in parcel]
+                return [(message, self._context(message)) for message in requests]
         return []
 
     def _context(self, message: Message) -> Context:
@@ -151,7 +151,7 @@ class LocalGrid(Grid):
             self._replies[reply.metadata.reply_to_message_id] = reply
 
 
-def _parcels(messages: list[Message], workers: int) -> list[list[Message]]:
+def _group_messages(messages: list[Message], workers: int) -> list[list[Message]]:
     """Dealt like cards: the heaviest come first, so every parcel gets its share of them."""
     ours = len(messages) > 1 and "header" in messages[0].content
     most = most_together(read_setup(messages[0].content)) if ours else 1

@@ -14,7 +14,7 @@ from sarto_core.config.user_data import ImagesData
 from sarto_core.data.images.folders import image_names
 from sarto_core.data.images.manifest import Manifest
 from sarto_core.data.images.source import decode
-from sarto_core.data.inputs import ImageInputs, TextInputs, as_array
+from sarto_core.data.inputs import ImageInputs, TableInputs, TextInputs, as_array
 from sarto_core.data.normalisation import column_key, label_key
 from sarto_core.data.samples.labels import find_classes
 from sarto_core.data.samples.leaf import read_leaf
@@ -44,6 +44,7 @@ class NewRows:
 def read_new(data: Any, schema: Schema, config: Config, *, labelled: bool) -> NewRows:
     """`labelled` asks for the labels that come with the data, and leaves out rows with none."""
     inputs = schema.inputs
+    assert not isinstance(inputs, TableInputs)
     if isinstance(inputs, ImageInputs) and _is_list_of_paths(data):
         return NewRows(_lazily([Path(file).expanduser() for file in data], inputs))
     if isinstance(data, Dataset):
@@ -60,7 +61,9 @@ def read_new(data: Any, schema: Schema, config: Config, *, labelled: bool) -> Ne
         return NewRows(decode(path, inputs)[None])
     if name.endswith((".json", ".json.gz")):
         samples = list(read_leaf(path))
-        return NewRows(inputs.encode([own.x for own in samples]), [own.y for own in samples])
+        return NewRows(
+            inputs.encode([sample.x for sample in samples]), [sample.y for sample in samples]
+        )
     if isinstance(inputs, TextInputs):
         return _from_texts(path, inputs)
     x, y = _arrays(path, inputs.kind)
@@ -111,6 +114,7 @@ def _lazily(files: list[Any], inputs: ImageInputs) -> RowView:
 def _from_dataset(data: Any, schema: Schema) -> NewRows:
     items = list(data) if isinstance(data, IterableDataset) else [data[n] for n in range(len(data))]
     rows = [item if isinstance(item, tuple | list) else (item,) for item in items]
+    assert not isinstance(schema.inputs, TableInputs)
     x = schema.inputs.encode([row[0] for row in rows])
     return NewRows(x, [as_array(row[1]) for row in rows if len(row) > 1] or None)
 
@@ -121,14 +125,16 @@ def _from_folder(root: Path, inputs: ImageInputs, classes: list[str]) -> NewRows
     labels = []
     for name in names:
         folders = name.split("/")[:-1] or [root.absolute().name]
-        labels.append(next((own for own in folders if label_key(own) in keys), folders[-1]))
+        labels.append(
+            next((folder for folder in folders if label_key(folder) in keys), folders[-1])
+        )
     return NewRows(_lazily([root / name for name in names], inputs), labels, names)
 
 
 def _from_manifest(path: Path, schema: Schema, config: Config, labelled: bool) -> NewRows:
     assert isinstance(schema.inputs, ImageInputs)
-    own = config.data if isinstance(config.data, ImagesData) else ImagesData(name="images")
-    manifest = Manifest(path, own)
+    settings = config.data if isinstance(config.data, ImagesData) else ImagesData(name="images")
+    manifest = Manifest(path, settings)
     files, labels = manifest.files(), None
     if labelled:
         labels, places = manifest.labels(schema.task)

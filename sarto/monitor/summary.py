@@ -19,17 +19,21 @@ _COLUMNS = {"alone": "alone", "global": "shared", "federated": "own", "final": "
 _MOST_ROWS = 300
 
 
-def print_outcome(results: Mapping[str, Any], console: Console) -> None:
+def print_results(results: Mapping[str, Any], console: Console) -> None:
     metric, clients, summary = results["metric"], results["clients"], results["summary"]
-    findings, scale = ResultSummary(results), Scale(metric)
-    outcomes = {name: own.value for name, own in findings.conclusions.items() if findings.compared}
+    overview, scale = ResultSummary(results), Scale(metric)
+    outcomes = {
+        name: conclusion.value
+        for name, conclusion in overview.conclusions.items()
+        if overview.compared
+    }
     roles = [role for role in _COLUMNS if role in summary]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("client", overflow="fold")
     for title in ("rows", *(_COLUMNS[role] for role in roles)):
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column("final is", no_wrap=True)
-    table.add_column("against alone" if findings.compared else "", no_wrap=True)
+    table.add_column("against alone" if overview.compared else "", no_wrap=True)
     for name, client in list(clients.items())[:_MOST_ROWS]:
         scores = [client["test"].get(role, {}).get(metric) for role in roles]
         table.add_row(
@@ -49,7 +53,7 @@ def print_outcome(results: Mapping[str, Any], console: Console) -> None:
         console.width = 200  # a file or a pipe has no edge to fold names at
     if results.get("models", True):
         console.print(Text(title + printable(results["algorithm"])), table, sep="\n")
-    console.print(Text(f"\n{findings.headline} {findings.average}".rstrip()), soft_wrap=True)
+    console.print(Text(f"\n{overview.headline} {overview.average}".rstrip()), soft_wrap=True)
     if onboarding := results["details"].get("onboarding"):
         console.print(Text(printable(gains_of_batches(onboarding, scale))), soft_wrap=True)
     if (privacy := results["details"].get("privacy")) and privacy["epsilon"] is not None:

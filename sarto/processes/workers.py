@@ -83,16 +83,16 @@ def _serve(function: str, descriptors: list[int]) -> None:
     with importing():
         answer = pkgutil.resolve_name(function)
     gc.freeze()  # else each full collection walks all that torch made, and copies its shared pages
-    own = descriptors[0]
+    channel = descriptors[0]
     for descriptor in descriptors[1:]:
         if os.fork() == 0:
-            own = descriptor
+            channel = descriptor
             break
     for descriptor in descriptors:
-        if descriptor != own:
+        if descriptor != channel:
             os.close(descriptor)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with suppress(EOFError, ConnectionError), Connection(own) as connection:
+    with suppress(EOFError, ConnectionError), Connection(channel) as connection:
         while True:
             connection.send(answer(*connection.recv()))
 

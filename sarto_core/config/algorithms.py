@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from sarto_core.config.fields import Items, Section
+from sarto_core.config.fields import Items, StrictModel
 from sarto_core.config.groups import choices, read_choice
 from sarto_core.config.settings import read_yaml
 from sarto_core.errors import UserError, first_problem, suggest
@@ -14,11 +14,11 @@ from sarto_core.releases import Kind
 from sarto_core.user_code import resolve
 
 
-class Target(Section):
+class ClassReference(StrictModel):
     target: str = Field(alias="_target_")
 
 
-class Accepts(Section):
+class Accepts(StrictModel):
     """The values that a setting takes. Without `type`, it is that of the default."""
 
     type: Literal["float", "int", "bool", "str"] | None = None
@@ -46,7 +46,7 @@ class Accepts(Section):
         return kind | None if default is None or self.optional else kind
 
 
-class Reveals(Section):
+class Reveals(StrictModel):
     """How an algorithm's replies give away something that a site may keep at home."""
 
     how: str
@@ -54,22 +54,22 @@ class Reveals(Section):
     """The groups of tensors that hold it, if a reply may leave them out. Else the site refuses."""
 
 
-class AlgorithmFile(Section):
+class AlgorithmFile(StrictModel):
     """Every key that is not named here is a setting, with its default. All have `last_pass`."""
 
     model_config = ConfigDict(extra="allow")
     name: str
     about: str = ""
     server_holds: str = "whatever this algorithm's clients send"
-    strategy: Target
-    solver: Target
-    learner: Target | Literal["network", "none"] = "network"
+    strategy: ClassReference
+    solver: ClassReference
+    learner: ClassReference | Literal["network", "none"] = "network"
     """A subclass of `Learner` if its models are not networks, or `none` if it makes no model."""
     sends: dict[str, Items[Kind]] | None = None
     """The kinds of each group of tensors and each value in its replies. `*` matches any text."""
     report_sections: list[str] = Field(default_factory=list)
     """The functions, each as `module.function`, that draw its own sections of the report."""
-    predicts_with: Target | None = None
+    predicts_with: ClassReference | None = None
     """A subclass of `Predictor`, if its saved models are loaded or run in a way of their own."""
     private: bool = False
     """Its replies are made only of passes that `leave`, so that DP-SGD covers all that it sends."""
@@ -122,7 +122,9 @@ class AlgorithmFile(Section):
     @property
     def learner_reference(self) -> str | None:
         """Where its own `Learner` class is, if it has one."""
-        return self._locate(self.learner.target) if isinstance(self.learner, Target) else None
+        return (
+            self._locate(self.learner.target) if isinstance(self.learner, ClassReference) else None
+        )
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -135,7 +137,7 @@ class AlgorithmFile(Section):
             key: (accepts.get(key, Accepts()).annotation(default), default)
             for key, default in self.defaults.items()
         }
-        return create_model("Settings", __base__=Section, **fields)
+        return create_model("Settings", __base__=StrictModel, **fields)
 
     def reference(self, half: Literal["strategy", "solver"]) -> str:
         """Say where the strategy's or the solver's class is, as `user_code.resolve` takes it."""

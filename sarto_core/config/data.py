@@ -4,7 +4,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from sarto_core.config.fields import Count, Items, Location, Positive, Section, Share, TaskSetting
+from sarto_core.config.fields import (
+    Count,
+    Items,
+    Location,
+    Positive,
+    Share,
+    StrictModel,
+    TaskSetting,
+)
 from sarto_core.config.mapping import DataMapping, read_mapping
 from sarto_core.config.tables import CellStyle, DeclaredSchema, read_declared
 from sarto_core.config.user_data import CustomData, ImagesData, LeafData
@@ -14,7 +22,7 @@ _POSIX_LAST_YEAR = 2068
 NO_GROUP = "none"
 
 
-class BenchmarkData(Section):
+class BenchmarkData(StrictModel):
     name: Literal[
         "digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "tiny_imagenet", "femnist"
     ]
@@ -53,7 +61,7 @@ class CommonCause(DigitViews):
     agreement: Annotated[float, Field(ge=0, le=1)]
 
 
-class TableData(Section):
+class TableData(StrictModel):
     """`path` and `target` are required only when the data is opened."""
 
     # pydantic keeps the attribute `schema` for itself.
@@ -114,41 +122,41 @@ Sealed = Annotated[str, Field(pattern="^[0-9a-f]+$", max_length=100_000)]
 """Bytes that only those with the sites' secret can read."""
 
 
-class Natural(Section):
+class Natural(StrictModel):
     name: Literal["natural"]
     clients: Count | None = None
 
 
-class Iid(Section):
+class Iid(StrictModel):
     name: Literal["iid"]
     clients: Count
 
 
-class Dirichlet(Section):
+class Dirichlet(StrictModel):
     name: Literal["dirichlet"]
     clients: Count
     alpha: Positive
 
 
-class Classes(Section):
+class Classes(StrictModel):
     name: Literal["classes"]
     clients: Count
     per_client: Count
 
 
-class Quantity(Section):
+class Quantity(StrictModel):
     name: Literal["quantity"]
     clients: Count
     alpha: Positive
 
 
-class Rotation(Section):
+class Rotation(StrictModel):
     name: Literal["rotation"]
     clients: Count
     groups: Count
 
 
-class PartitionFile(Section):
+class PartitionFile(StrictModel):
     name: Literal["file"]
     clients: Count | None = None
     path: Location
@@ -160,7 +168,7 @@ Partition = Annotated[
 ]
 
 
-class Split(Section):
+class Split(StrictModel):
     val: Share
     test: Share
     by: str

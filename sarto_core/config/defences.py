@@ -4,15 +4,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sarto_core.config.fields import Count, Positive, Section
+from sarto_core.config.fields import Count, Positive, StrictModel
 
 
-class Mean(Section):
+class Mean(StrictModel):
     name: Literal["mean"]
     cap: Count | None = None
 
 
-class Robust(Section):
+class Robust(StrictModel):
     name: Literal["median", "trimmed_mean", "krum", "multi_krum", "geometric_median"]
     f: Annotated[int, Field(ge=0)] | Literal["auto", "max"] = "auto"
     nnm: bool = False
@@ -57,11 +57,11 @@ class Robust(Section):
 Aggregator = Annotated[Mean | Robust, Field(discriminator="name")]
 
 
-class NoAttack(Section):
+class NoAttack(StrictModel):
     name: Literal["none"] = "none"
 
 
-class AttackSettings(Section):
+class AttackSettings(StrictModel):
     name: Literal["label_poison", "random_update", "replacement", "sign_flip", "ipm", "alie", "nan"]
     fraction: Annotated[float, Field(ge=0, lt=1)]
 
@@ -73,11 +73,11 @@ class AttackSettings(Section):
 Attack = Annotated[NoAttack | AttackSettings, Field(discriminator="name")]
 
 
-class NoPrivacy(Section):
+class NoPrivacy(StrictModel):
     name: Literal["none"] = "none"
 
 
-class DpSgd(Section):
+class DpSgd(StrictModel):
     name: Literal["dp_sgd"]
     # The accountant's orders end at 63, and cannot show an ε much below this.
     epsilon: Annotated[float, Field(ge=0.2)]

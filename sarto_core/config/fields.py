@@ -11,7 +11,7 @@ from pydantic_core import PydanticKnownError
 from sarto_core.tasks import all_metrics, all_tasks
 
 
-class Section(BaseModel):
+class StrictModel(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -19,6 +19,17 @@ class Section(BaseModel):
         coerce_numbers_to_str=True,
         defer_build=True,
     )
+
+
+class StoredModel(StrictModel):
+    """A record whose fields may have other names in its file, which `stored_as` gives."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+
+def stored_as(key: str, **options: Any) -> Any:
+    """Declare a field of a `StoredModel` that is read and written as `key`."""
+    return Field(validation_alias=key, serialization_alias=key, **options)
 
 
 def _items(value: Any) -> Any:

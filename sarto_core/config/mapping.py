@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationInfo, field_validator
 
-from sarto_core.config.fields import Items, Section
+from sarto_core.config.fields import Items, StrictModel
 from sarto_core.config.tables import read_checked
 from sarto_core.data.normalisation import column_key
 
@@ -16,7 +16,7 @@ UNDECIDED = "CHOOSE"
 _FORM = "Write it as  CLIENT: {COLUMN: {from: GLU, multiply: 18, missing: [-999], values: {1: M}}}"
 
 
-class ColumnRule(Section):
+class ColumnRule(StrictModel):
     """Applied in the order of its fields. Giving one, even empty, says that the column is right."""
 
     model_config = ConfigDict(serialize_by_alias=True)
@@ -73,14 +73,14 @@ def rules_for(mapping: Mapping[str, Rules] | None, client: str) -> Rules:
 
 def source_name(name: str, rules: Rules) -> str:
     """What the column `name` is called in the client's own file."""
-    sources = {column_key(own): rule.source for own, rule in rules.items()}
+    sources = {column_key(column): rule.source for column, rule in rules.items()}
     return sources.get(column_key(name)) or name
 
 
-def on_top(common: Rules, own: Rules) -> Rules:
+def on_top(common: Rules, local: Rules) -> Rules:
     """Where both have a rule for a column, each part that `own` gives takes the other's place."""
     merged, spelled = dict(common), {column_key(name): name for name in common}
-    for name, rule in own.items():
+    for name, rule in local.items():
         given = {key: value for key, value in rule if value is not None}
         merged[name] = merged.pop(spelled.get(column_key(name), name), rule).model_copy(
             update=given

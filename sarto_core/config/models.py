@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sarto_core.config.fields import Count, Items, Location, Reference, Section
+from sarto_core.config.fields import Count, Items, Location, Reference, StrictModel
 
 
-class AnyModel(Section):
+class AnyModel(StrictModel):
     weights: Location | None = None
     freeze: bool = False
     head: str | None = None

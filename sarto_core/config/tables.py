@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import Field, ValidationError, ValidationInfo, model_validator
 
-from sarto_core.config.fields import Positive, Section, T, TaskName
+from sarto_core.config.fields import Positive, StrictModel, T, TaskName
 from sarto_core.errors import UserError, first_problem
 from sarto_core.storage import FORMAT, check_format
 from sarto_core.tasks import takes_classes, takes_numbers
@@ -17,7 +17,7 @@ MOST_CATEGORIES = 1_000
 MOST_CLASSES = 1_000
 
 
-class CellStyle(Section):
+class CellStyle(StrictModel):
     """How a column's numbers or dates are written. What its cells show comes first."""
 
     decimal: Literal["auto", "point", "comma"] = "point"
@@ -30,7 +30,7 @@ class CellStyle(Section):
     """What stands beside its numbers, once that is settled."""
 
 
-class _Scaled(Section):
+class _Scaled(StrictModel):
     """One input, `(value − mean) / std`, which is 0 where the value is missing."""
 
     mean: float = 0.0
@@ -65,7 +65,7 @@ class DateFeature(_Scaled):
         return 1 + self.flag_missing + 2 * len(self.cycles)
 
 
-class CategoryFeature(Section):
+class CategoryFeature(StrictModel):
     """An input for each category. All are 0 for a value that is missing or not listed."""
 
     type: Literal["category"] = "category"
@@ -88,7 +88,7 @@ Feature = Annotated[
 Features = Annotated[dict[str, Feature], Field(min_length=1, max_length=MOST_COLUMNS)]
 
 
-class DeclaredSchema(Section):
+class DeclaredSchema(StrictModel):
     format: int = FORMAT
     task: TaskName
     classes: Annotated[list[str], Field(max_length=MOST_CLASSES)] = Field(default_factory=list)

@@ -17,23 +17,31 @@ from sarto_core.config.defences import (
     NoPrivacy,
     Privacy,
 )
-from sarto_core.config.fields import Count, Items, Location, MetricSetting, Positive, Section, Share
+from sarto_core.config.fields import (
+    Count,
+    Items,
+    Location,
+    MetricSetting,
+    Positive,
+    Share,
+    StrictModel,
+)
 from sarto_core.config.models import Model
 
 
-class OneMachine(Section):
+class OneMachine(StrictModel):
     name: Literal["local"]
     workers: Count | Literal["auto"] = "auto"
 
 
-class Simulated(Section):
+class Simulated(StrictModel):
     name: Literal["simulation"]
     workers: Count | Literal["auto"] = "auto"
     address: str | None = None
     """Of a Ray cluster to join: HOST:PORT, or `auto` for the one that this machine is part of."""
 
 
-class Deployed(Section):
+class Deployed(StrictModel):
     name: Literal["deployment"]
     dir: Location
     wait: Annotated[float, Field(ge=0)] = 60
@@ -43,7 +51,7 @@ class Deployed(Section):
 Engine = Annotated[OneMachine | Simulated | Deployed, Field(discriminator="name")]
 
 
-class Algorithm(Section):
+class Algorithm(StrictModel):
     """A name, and the settings that the algorithm's own file declares."""
 
     model_config = ConfigDict(extra="allow")
@@ -58,11 +66,11 @@ class Algorithm(Section):
         return self.settings.get("last_pass", 0)
 
 
-class Preset(Section):
+class Preset(StrictModel):
     name: str = "none"
 
 
-class Train(Section):
+class Train(StrictModel):
     optimizer: Literal["sgd", "adam"]
     lr: Annotated[float, Field(ge=0)]
     momentum: Share
@@ -84,7 +92,7 @@ class Train(Section):
         return self
 
 
-class Onboarding(Section):
+class Onboarding(StrictModel):
     batches: Annotated[Items[Count | Literal["rest"]], Field(min_length=1)] | None = None
     """How many clients arrive in each batch."""
 
@@ -97,7 +105,7 @@ class Onboarding(Section):
         return self
 
 
-class OneClient(Section):
+class OneClient(StrictModel):
     """What differs at one client."""
 
     model: Model
@@ -105,7 +113,7 @@ class OneClient(Section):
     """The settings with which its table is read, where they are its own."""
 
 
-class Config(Section):
+class Config(StrictModel):
     seed: Annotated[int, Field(ge=0)]
     rounds: Count
     out: Location | None = None
@@ -138,11 +146,11 @@ class Config(Section):
         """The configuration as one client runs it."""
         if not self.clients:
             return self
-        own = self.clients.get(name) or OneClient(model=self.model)
+        client = self.clients.get(name) or OneClient(model=self.model)
         data = self.data
-        if own.data:  # as JSON, so that no setting can name a file to open
-            data = data.model_validate_json(json.dumps(data.model_dump(mode="json") | own.data))
-        return self.model_copy(update={"model": own.model, "data": data, "clients": {}})
+        if client.data:  # as JSON, so that no setting can name a file to open
+            data = data.model_validate_json(json.dumps(data.model_dump(mode="json") | client.data))
+        return self.model_copy(update={"model": client.model, "data": data, "clients": {}})
 
     def with_cuts(self, cuts: str | None) -> Self:
         return self.model_copy(update={"split": self.split.model_copy(update={"cuts": cuts})})

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sarto_core.config.fields import Count, Items, Location, Reference, Section, TaskSetting
+from sarto_core.config.fields import Count, Items, Location, Reference, StrictModel, TaskSetting
 from sarto_core.config.tables import MOST_CLASSES
 from sarto_core.tasks import takes_numbers
 
@@ -12,7 +12,7 @@ MOST_TOKENS = 1 << 22
 MOST_PIXELS_A_SIDE = 2048
 
 
-class OwnData(Section):
+class UserData(StrictModel):
     name: str
     path: Location | None = None
     limit: Count | None = None
@@ -31,7 +31,7 @@ class OwnData(Section):
         return self
 
 
-class ImagesData(OwnData):
+class ImagesData(UserData):
     name: Literal["images"]
     size: Items[Count] = Field(default_factory=lambda: [32])
     """One side, or the height and the width."""
@@ -55,7 +55,7 @@ class ImagesData(OwnData):
         return self
 
 
-class SampleData(OwnData):
+class SampleData(UserData):
     """Pairs of an input and a label. An input is numbers, tokens or a text."""
 
     inputs: Literal["auto", "numbers", "tokens"] = "auto"

@@ -60,7 +60,7 @@ def agree_schemas(summaries: Mapping[str, Summary], config: Config) -> Agreement
 
 def _agree(summaries: Mapping[str, Summary], config: Config) -> Agreement:
     if not AlgorithmFile.named(config.algorithm.name).aligned:
-        before = _earlier(config.init).encoding if config.init else None
+        before = _earlier(config.init).data_schema if config.init else None
         differences = differences_among(summaries, config, before)
         schema = starting_schema(summaries, config)
         warnings = warnings_about(summaries, schema, config)
@@ -69,22 +69,22 @@ def _agree(summaries: Mapping[str, Summary], config: Config) -> Agreement:
     _check_alignable(summaries, config, earlier)
     schemas, warnings, differences = {}, [], []
     for name, summary in summaries.items():
-        alone, own = {name: summary}, _as_read(config.for_client(name), summary)
+        alone, client_config = {name: summary}, _as_read(config.for_client(name), summary)
         try:
             differences += differences_among(
-                alone, own, earlier.schema_of(name) if earlier else None
+                alone, client_config, earlier.schema_of(name) if earlier else None
             )
             schema = (
-                reuse_schema(earlier.schema_of(name), alone, own)
+                reuse_schema(earlier.schema_of(name), alone, client_config)
                 if earlier
-                else merge_schema(alone, own)
+                else merge_schema(alone, client_config)
             )
         except UserError as error:
             raise UserError(f"Client {printable(name)}: {error}") from error
         schemas[name] = schema
         warnings += [
             text if name in text else f"{printable(name)}: {text}"
-            for text in warnings_about(alone, schema, own)
+            for text in warnings_about(alone, schema, client_config)
         ]
     metric = _common_metric(schemas)
     sizes = {name: schema.outputs for name, schema in schemas.items()}
@@ -98,7 +98,7 @@ def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
     """For clients that have the same columns."""
     if not config.init:
         return merge_schema(summaries, config)
-    if (earlier := _earlier(config.init).encoding).peers:
+    if (earlier := _earlier(config.init).data_schema).peers:
         raise UserError("init: the earlier run's models need their peers. Keep its algorithm.")
     return reuse_schema(earlier, summaries, config)
 
@@ -106,7 +106,9 @@ def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
 def _agreement(
     schemas: dict[str, Schema], warnings: list[str], found: list[Difference]
 ) -> Agreement:
-    return Agreement(schemas, [*(printable(own.text) for own in found), *warnings], found)
+    return Agreement(
+        schemas, [*(printable(difference.text) for difference in found), *warnings], found
+    )
 
 
 def _earlier(path: str) -> Federation:
@@ -130,7 +132,7 @@ def _check_alignable(
             f"{algorithm} takes 2 to {MOST_PEERS} clients, and there are {len(summaries):,} with "
             "training rows. Check data.path and partition.clients."
         )
-    if earlier and not (earlier.encoding.peers and earlier.clients.keys() == summaries.keys()):
+    if earlier and not (earlier.data_schema.peers and earlier.clients.keys() == summaries.keys()):
         raise UserError(
             f"init: with {algorithm}, the earlier run must have had it too, and the same clients. "
             "Start without init."
@@ -149,4 +151,4 @@ def _as_read(config: Config, summary: Summary) -> Config:
 def _common_metric(schemas: Mapping[str, Schema]) -> str:
     if len(metrics := {schema.metric for schema in schemas.values()}) == 1:
         return metrics.pop()
-    return "balanced_accuracy" if all(own.classes for own in schemas.values()) else "loss"
+    return "balanced_accuracy" if all(schema.classes for schema in schemas.values()) else "loss"

@@ -43,22 +43,24 @@ def baseline_schema(
     return source.local_schema(client, schema.model_copy(update=changes))
 
 
-def in_layout_of(schema: Schema, own: Schema) -> Schema:
+def in_layout_of(schema: Schema, local: Schema) -> Schema:
     """`own` with the inputs of `schema` in their places, for a model that can take no others."""
-    if not (isinstance(schema.inputs, TableInputs) and isinstance(own.inputs, TableInputs)):
-        return own
-    known = {column_key(name): feature for name, feature in own.inputs.features.items()}
+    if not (isinstance(schema.inputs, TableInputs) and isinstance(local.inputs, TableInputs)):
+        return local
+    known = {column_key(name): feature for name, feature in local.inputs.features.items()}
     features = {
         name: _scaled_like(known.get(column_key(name)), feature)
         for name, feature in schema.inputs.features.items()
     }
-    return own.model_copy(update={"inputs": own.inputs.model_copy(update={"features": features})})
+    return local.model_copy(
+        update={"inputs": local.inputs.model_copy(update={"features": features})}
+    )
 
 
-def _scaled_like(own: Feature | None, feature: Feature) -> Feature:
-    if own is None or own.type != feature.type or isinstance(feature, CategoryFeature):
+def _scaled_like(local: Feature | None, feature: Feature) -> Feature:
+    if local is None or local.type != feature.type or isinstance(feature, CategoryFeature):
         return feature
-    return own.model_copy(update=feature.model_dump(include={"flag_missing", "cycles"}))
+    return local.model_copy(update=feature.model_dump(include={"flag_missing", "cycles"}))
 
 
 def _target_moments(summary: Summary) -> Moments | None:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StrictModel
 from sarto_core.config.tables import MOST_CATEGORIES, MOST_CLASSES, MOST_COLUMNS
 
 FEWEST_ROWS_NAMED = 5
@@ -15,19 +15,19 @@ LONGEST_NAME = 1000
 
 Name = Annotated[str, Field(max_length=LONGEST_NAME)]
 Tally = Annotated[int, Field(ge=0, le=10**12)]
-Doubt = Literal["identifier", "subjects", "group", "repeats", "counter", "text", "mixed"]
+ColumnWarning = Literal["identifier", "subjects", "group", "repeats", "counter", "text", "mixed"]
 """`subjects` are named by the column, `group` is also split by, and `repeats` may be either."""
 Codes = Annotated[list[Annotated[float, Field(ge=-1e100, le=1e100)]], Field(max_length=10)]
 
 
-class Leak(Section):
+class Leak(StrictModel):
     """How a column gives the target away. Small clients can only say `likely`."""
 
     how: Literal["copy", "order", "filled"]
     sign: Literal["sure", "likely", "near"]
 
 
-class Moments(Section):
+class Moments(StrictModel):
     """Of the training rows that have a value."""
 
     count: Tally = 0
@@ -35,7 +35,7 @@ class Moments(Section):
     std: Annotated[float, Field(ge=0, le=1e101)] = 0.0
 
 
-class Oddities(Section):
+class Anomalies(StrictModel):
     """What a client noticed in a column or a target."""
 
     codes: Codes = Field(default_factory=list)
@@ -47,13 +47,13 @@ class Oddities(Section):
     unit: Annotated[str, Field(max_length=20)] = ""
     exact: bool = False
     """It has labels that differ only as 0420 does from 420."""
-    vouched: Annotated[list[Literal["values", "multiply"]], Field(max_length=2)] = Field(
+    confirmed: Annotated[list[Literal["values", "multiply"]], Field(max_length=2)] = Field(
         default_factory=list
     )
     """The parts of its rule in `data.mapping` that change nothing, and so say that it is right."""
 
 
-class ColumnFacts(Oddities):
+class ColumnFacts(Anomalies):
     kind: Literal["number", "date", "boolean", "category", "empty"]
     moments: Moments = Moments()
     gaps: bool = False
@@ -66,11 +66,11 @@ class ColumnFacts(Oddities):
     """The common ones, also of numbers that take few values: another client may have words there."""
     partial: bool = False
     """Over a fifth of its rows hold categories too rare to be named."""
-    doubt: Doubt | None = None
+    warning_kind: ColumnWarning | None = None
     leak: Leak | None = None
 
 
-class TargetFacts(Oddities):
+class TargetFacts(Anomalies):
     name: Name
     values: Annotated[list[Name], Field(max_length=MOST_CLASSES)] | None = None
     """Its different values, if they may be classes."""
@@ -78,7 +78,7 @@ class TargetFacts(Oddities):
     """If its values are numbers."""
 
 
-class TableFacts(Section):
+class TableFacts(StrictModel):
     """With a declared schema there are only the kind and the differences."""
 
     kind: Literal["table"] = "table"

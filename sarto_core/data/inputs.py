@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from sarto_core.config.fields import Count, Positive, Section
+from sarto_core.config.fields import Count, Positive, StrictModel
 from sarto_core.config.mapping import Rules
 from sarto_core.config.tables import CellStyle, Features
 from sarto_core.config.user_data import MOST_TOKENS
@@ -35,7 +35,7 @@ def as_array(value: Any, size: int = 0) -> np.ndarray:
     return np.asarray(value)
 
 
-class _RowByRow(Section):
+class _RowByRow(StrictModel):
     def row(self, value: Any) -> np.ndarray:
         """One input as it is stored. Raises `ValueError`, which says what is wrong with it."""
         raise NotImplementedError
@@ -125,7 +125,7 @@ class TextInputs(_RowByRow):
         return hash_words(value, self.length, self.vocabulary)
 
 
-class ImageInputs(Section):
+class ImageInputs(StrictModel):
     """Stored as bytes, height × width × channels. A model gets `(pixel − mean) / std`."""
 
     kind: Literal["image"] = "image"
@@ -151,7 +151,9 @@ class ImageInputs(Section):
         stored = (self.height, self.width, self.channels)
         layouts = {stored, (int(np.prod(stored)),), stored[:2] if self.channels == 1 else stored}
         if hasattr(data, "getbands") or isinstance(data, list | tuple):
-            data = [self._pixels(own) for own in ([data] if hasattr(data, "getbands") else data)]
+            data = [
+                self._pixels(image) for image in ([data] if hasattr(data, "getbands") else data)
+            ]
         try:
             images = np.asarray(data, dtype=np.float32)
         except (TypeError, ValueError) as error:
@@ -179,7 +181,7 @@ Adjustment = Literal["unit", "level", "unused"]
 """By the client's own mean and deviation; by its own mean; or not at all, as if it were empty."""
 
 
-class TableTarget(Section):
+class TableTarget(StrictModel):
     column: str
     positive: list[str] = Field(default_factory=list)
     """If there are any, these values are the second class, and all others the first."""
@@ -189,7 +191,7 @@ class TableTarget(Section):
     """The clients whose target seems to have another unit, and is scaled by their own rows."""
 
 
-class TableInputs(Section):
+class TableInputs(StrictModel):
     """The inputs of each feature, side by side in the order of `features`."""
 
     kind: Literal["table"] = "table"

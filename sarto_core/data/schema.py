@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from sarto_core.config.data import Sealed
-from sarto_core.config.fields import Count, MetricName, Positive, Section, TaskName
+from sarto_core.config.fields import Count, MetricName, Positive, StrictModel, TaskName
 from sarto_core.data.inputs import (
     ArrayInputs,
     ImageInputs,
@@ -23,13 +23,13 @@ Inputs = Annotated[
 """Each kind has `shape`, `prepare` (stored rows to a model's input) and `encode` (new data)."""
 
 
-class RowCounts(Section):
+class RowCounts(StrictModel):
     train: RowCount
     val: RowCount
     test: RowCount
 
 
-class Summary(Section):
+class Summary(StrictModel):
     rows: RowCounts
     fingerprint: str
     """Changes when the client's rows do, so that a resume can tell."""
@@ -44,7 +44,7 @@ class Summary(Section):
     """Where rows with keys are split in order, the cuts that suit this client's."""
 
 
-class Schema(Section):
+class Schema(StrictModel):
     task: TaskName
     inputs: Inputs
     metric: MetricName

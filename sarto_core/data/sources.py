@@ -41,7 +41,7 @@ def open_site_dataset(
     name: str,
     path: str | Path,
     secret: str | None = None,
-    own: Mapping[str, Any] | None = None,
+    local: Mapping[str, Any] | None = None,
     share_labels: bool = True,
 ) -> FederatedDataset:
     """The one client `name`, whose rows are at `path`. `config.data.path` is never opened.
@@ -52,7 +52,7 @@ def open_site_dataset(
         from sarto_core.data.tables.site import PrivateSiteSource, SiteSource
 
         source = PrivateSiteSource if config.private else SiteSource
-        return source(config, name, Path(path), secret, own, share_labels=share_labels)
+        return source(config, name, Path(path), secret, local, share_labels=share_labels)
     if isinstance(config.data, BenchmarkData):
         raise UserError(
             f"data={config.data.name} is not a site's own data. Choose data=table or images."

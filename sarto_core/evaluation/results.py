@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from sarto_core.config import Config, from_stored
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StoredModel, StrictModel, stored_as
 from sarto_core.data.pipeline.content_split import SplitRule
 from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.evaluation.selection import Gap
@@ -45,19 +45,19 @@ ScoreTable = Annotated[dict[Annotated[str, Field(max_length=1000)], _Row], Field
 """Numbers by row and column. A column that is named after a metric holds values of that metric."""
 
 
-class Validation(Section):
+class Validation(StrictModel):
     """A client's scores of its current models."""
 
     scores: ScoresByRole = Field(default_factory=dict)
 
 
-class Gaps(Section):
+class Gaps(StrictModel):
     """How each of a client's candidate models compares with its baseline, on validation rows."""
 
     gaps: Annotated[dict[Label, Gap], Field(max_length=1000, default_factory=dict)]
 
 
-class Gain(Section):
+class Gain(StrictModel):
     """How much better `final` scores than `alone`, with a 95% interval if the rows allow one."""
 
     value: Amount
@@ -73,7 +73,7 @@ class Gain(Section):
         return self
 
 
-class Bin(Section):
+class Bin(StrictModel):
     """Test rows of like probability: their mean probability, and the share that came true."""
 
     rows: Annotated[int, Field(ge=1, le=10**12)]
@@ -81,7 +81,7 @@ class Bin(Section):
     observed: Probability
 
 
-class FinalEvaluation(Section):
+class FinalEvaluation(StrictModel):
     """A client that keeps its scores to itself sends only `chosen`, `variant` and `privacy`.
 
     A real site in a private run sends only `privacy`. Any key not named here is one of the method's
@@ -113,26 +113,26 @@ class FinalEvaluation(Section):
         return self
 
 
-class UpdateResponse(Section):
+class UpdateResponse(StoredModel):
     """An earlier client's answer to the model that a later batch offers it."""
 
     taken: bool | None = None
     """`None` from a real site in a private run."""
     offered: Annotated[Scores, AfterValidator(_possible)] = Field(default_factory=dict)
     """That model's test scores, taken or not."""
-    verdict: FinalEvaluation
+    evaluation: FinalEvaluation = stored_as("verdict")
     """As it now stands."""
 
 
-class ClientResult(Section):
+class ClientResult(StoredModel):
     """What a client keeps beside its model: enough for a report, with no server."""
 
     client: str
     config: Config
-    encoding: Schema
+    data_schema: Schema = stored_as("encoding")
     rows: RowCounts
     labels: dict[str, int]
-    verdict: FinalEvaluation
+    evaluation: FinalEvaluation = stored_as("verdict")
     split: SplitRule | None = None
     taken_after: int | None = None
     """The run's round at which it last took an offered model."""
@@ -144,13 +144,13 @@ class ClientResult(Section):
 
     def as_results(self) -> dict[str, Any]:
         """The part of `results.json` that is this client's."""
-        entry = {"rows": self.rows.model_dump(), "honest": True, **self.verdict.model_dump()}
+        entry = {"rows": self.rows.model_dump(), "honest": True, **self.evaluation.model_dump()}
         return {
             "status": "finished",
             "algorithm": Path(self.config.algorithm.name).stem,
             "seed": self.config.seed,
             "rounds": self.config.rounds,
-            "metric": self.encoding.metric,
+            "metric": self.data_schema.metric,
             "clients": {self.client: entry},
         }
 

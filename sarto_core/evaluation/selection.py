@@ -12,7 +12,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StrictModel
 
 PRIOR_ROWS = 50
 _FEWEST_CLIENTS = 3
@@ -25,7 +25,7 @@ _FAR_OFF_ON_FEW_ROWS = {2: 31.8, 3: 7.0, 4: 4.5}
 _MAD_TO_STD = 1.4826
 
 
-class Gap(Section):
+class Gap(StrictModel):
     """The mean of paired differences in loss, with its standard error."""
 
     mean: float

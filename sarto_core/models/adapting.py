@@ -19,7 +19,7 @@ class Forward:
     """Stands in for the `forward` of a model that needs any of these changes."""
 
     model: nn.Module = field(compare=False)
-    own: Callable[..., Any] = field(compare=False)
+    original: Callable[..., Any] = field(compare=False)
     places: tuple[Hashable, Hashable] = None, None
     """Where the logits are among several outputs: in evaluation, and in training."""
     reshape: bool = False
@@ -34,7 +34,7 @@ class Forward:
         rows = x.shape[0]
         given = torch.cat([x, x]) if self.double and not more and rows == 1 else x
         with _attention(plain=self.plain_attention):
-            output = self.own(given.contiguous() if self.contiguous else given, *more, **named)
+            output = self.original(given.contiguous() if self.contiguous else given, *more, **named)
         if not isinstance(output, Tensor):
             output = tensors_in(output)[self.places[self.model.training]]
         if self.reshape:
@@ -92,7 +92,7 @@ def _with_places(forward: Forward, example: Tensor, outputs: int) -> Forward:
         in_training = {}
     # Auxiliary logits have the same shape as the real ones, but come from other parameters.
     behind = _parameters_behind(logits)
-    unlike = {key: len(_parameters_behind(own) ^ behind) for key, own in in_training.items()}
+    unlike = {key: len(_parameters_behind(tensor) ^ behind) for key, tensor in in_training.items()}
     places = place, min(unlike, key=unlike.__getitem__, default=place)
     return replace(forward, places=places, reshape=logits.dim() == 1)
 
@@ -115,7 +115,9 @@ def _for_one_row(forward: Forward, row: Tensor, outputs: int) -> Forward:
 
 
 def _takes_channels_last(model: nn.Module, example: Tensor) -> bool:
-    kernels = [(own, own.data) for own in model.parameters() if _is_kernel(own)]
+    kernels = [
+        (parameter, parameter.data) for parameter in model.parameters() if _is_kernel(parameter)
+    ]
     if not kernels and example.dim() != 4:
         return True
     try:

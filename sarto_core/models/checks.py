@@ -24,7 +24,7 @@ _WEIGHT_SIZES = (0.1, 1.0, 10.0) * 12
 
 def check_model(model: nn.Module, schema: Schema) -> None:
     """Refuse a model that cannot train, that gives probabilities, or that mixes rows."""
-    if not any(own.requires_grad for own in trained_part(model).parameters()):
+    if not any(parameter.requires_grad for parameter in trained_part(model).parameters()):
         raise UserError(
             "model.factory: its model has no parameter that trains. "
             "Leave requires_grad on for at least one layer."
@@ -70,7 +70,7 @@ def check_private(model: nn.Module, schema: Schema) -> None:
         tables = [m.weight for m in part.modules() if getattr(m, "max_norm", None) is not None]
         one, other = state_after(part, x[:3]), state_after(part, x[3:])
         for name, tensor in part.state_dict(keep_vars=True).items():
-            if not same(one[name], other[name]) and not any(tensor is own for own in tables):
+            if not same(one[name], other[name]) and not any(tensor is table for table in tables):
                 raise UserError(
                     f"privacy=dp_sgd cannot protect {name}: the model's forward pass changes it by "
                     "the rows that it sees, without noise. Fix its value beforehand, or make it a "

@@ -16,7 +16,7 @@ from sarto_core.bundle import Weights
 from sarto_core.data.schema import Schema
 
 NAME = "coordination"
-WEIGHT, ON_OWN, ON_INPUTS = (f"{NAME}.{own}" for own in ("weight", "on_own", "on_inputs"))
+WEIGHT, ON_OWN, ON_INPUTS = (f"{NAME}.{kind}" for kind in ("weight", "on_own", "on_inputs"))
 
 
 class Coordination(nn.Module):
@@ -38,12 +38,14 @@ def with_ones(x: Tensor) -> Tensor:
     return nn.functional.pad(x.flatten(1), (0, 1), value=1.0)
 
 
-def coordinated(weights: Weights, own: Tensor, peers: Tensor, x: Tensor | None = None) -> Tensor:
+def coordinated(
+    weights: Weights, outputs: Tensor, peers: Tensor, x: Tensor | None = None
+) -> Tensor:
     """`peers` is NaN where one is absent. `x` is needed if the model has `on_inputs`."""
-    news = peers - with_ones(own.detach()) @ weights[ON_OWN].T
+    news = peers - with_ones(outputs.detach()) @ weights[ON_OWN].T
     if x is not None:
         news = news - with_ones(x) @ weights[ON_INPUTS].T
-    return own + news.nan_to_num(0) @ weights[WEIGHT].T
+    return outputs + news.nan_to_num(0) @ weights[WEIGHT].T
 
 
 def columns_of(peers: Mapping[str, int]) -> dict[str, slice]:

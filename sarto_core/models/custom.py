@@ -50,7 +50,9 @@ def custom_model(reference: str, schema: Schema, *, plain_attention: bool) -> nn
             f"{example.dtype} ({error}). {_HOW}"
         ) from error
     if not (logits := fitting(output, len(example), schema.outputs)):
-        shapes = " and ".join(str(tuple(own.shape[1:])) for own in tensors_in(output).values())
+        shapes = " and ".join(
+            str(tuple(tensor.shape[1:])) for tensor in tensors_in(output).values()
+        )
         raise UserError(
             f"model.factory: its model gives {shapes or f'a {type(output).__name__}'} for a row, "
             f"and the data needs ({schema.outputs},): a logit for each class, or one value. {_HOW}"

@@ -83,17 +83,17 @@ def mark_constants(model: nn.Module, example: Tensor) -> None:
     names = {n for n, t in tensors.items() if not t.requires_grad and not is_finite({n: t})}
     with suppress(Exception):  # the check before training reports a model that cannot train
         names -= changed_by(model, example) if names else set()
-    for path, _, own in (name.rpartition(".") for name in names):
+    for path, _, attribute in (name.rpartition(".") for name in names):
         layer = model.get_submodule(path)
-        setattr(layer, _CONSTANTS, {own, *getattr(layer, _CONSTANTS, ())})
+        setattr(layer, _CONSTANTS, {attribute, *getattr(layer, _CONSTANTS, ())})
 
 
 def constant_tensors(model: nn.Module) -> set[str]:
     """The names of the tensors that `mark_constants` found."""
     return {
-        f"{name}.{own}".lstrip(".")
+        f"{name}.{attribute}".lstrip(".")
         for name, layer in model.named_modules(remove_duplicate=False)
-        for own in vars(layer).get(_CONSTANTS, ())
+        for attribute in vars(layer).get(_CONSTANTS, ())
     }
 
 
@@ -105,10 +105,10 @@ def frozen_tensors(model: nn.Module) -> set[str]:
 
 def batchnorm_tensors(model: nn.Module) -> set[str]:
     return {
-        f"{name}.{own}"
+        f"{name}.{attribute}"
         for name, layer in model.named_modules()
         if isinstance(layer, nn.modules.batchnorm._BatchNorm)
-        for own in layer.state_dict()
+        for attribute in layer.state_dict()
     }
 
 
@@ -127,9 +127,9 @@ def call_with(model: nn.Module, parameters: Mapping[str, Tensor], x: Tensor) -> 
     given = {id(model.get_parameter(name)): tensor for name, tensor in parameters.items()}
     # Torch's own tying swaps twice in a layer that is listed twice, and never swaps back.
     places = {
-        f"{name}.{own}".lstrip("."): given[id(parameter)]
+        f"{name}.{attribute}".lstrip("."): given[id(parameter)]
         for name, layer in model.named_modules()
-        for own, parameter in layer._parameters.items()
+        for attribute, parameter in layer._parameters.items()
         if id(parameter) in given
     }
     return functional_call(model, places, x, tie_weights=False)

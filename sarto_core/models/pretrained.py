@@ -82,23 +82,23 @@ def timm_model(settings: Timm, schema: Schema, *, pretrained: bool) -> nn.Sequen
 def load_weights(model: nn.Module, path: Path) -> None:
     """The file must have all of the body. A head for other classes is left out."""
     stored = {_plain(name): tensor for name, tensor in _read(path).items()}
-    own = model.state_dict()
+    wanted = model.state_dict()
     fitting = {
         name: stored[_plain(name)]
-        for name, tensor in own.items()
+        for name, tensor in wanted.items()
         if _plain(name) in stored and stored[_plain(name)].shape == tensor.shape
     }
     head = f"{head_name(model)}."
     unfit = [
         name
-        for name in own
+        for name in wanted
         if name not in fitting
         and not name.startswith(head)
         and not name.endswith("num_batches_tracked")
     ]
     if unfit or not fitting:
         raise UserError(
-            f"model.weights: {path} has no tensor that fits {name_some(unfit or own, 3)}. "
+            f"model.weights: {path} has no tensor that fits {name_some(unfit or wanted, 3)}. "
             "Give the weights of this very architecture."
         )
     model.load_state_dict(fitting, strict=False)

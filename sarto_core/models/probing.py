@@ -32,9 +32,9 @@ class Snapshot:
             if parameters or getattr(layer, "max_norm", None) is not None:
                 held += layer._parameters.values()
         self._tensors = [
-            (own, own.detach().clone())
-            for own in held
-            if isinstance(own, Tensor) and own.layout == torch.strided
+            (tensor, tensor.detach().clone())
+            for tensor in held
+            if isinstance(tensor, Tensor) and tensor.layout == torch.strided
         ]
 
     def restore(self) -> None:

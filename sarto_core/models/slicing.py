@@ -72,7 +72,9 @@ def evened(model: nn.Module, weights: Weights, shapes: Sequence[Shapes]) -> Weig
     tables = {f"{name}.weight" for name, m in model.named_modules() if isinstance(m, nn.Embedding)}
     result = {name: tensor.clone() for name, tensor in weights.items()}
     for name, whole in weights.items():
-        for shape in (own[name] for own in shapes[::-1] if whole.dim() > 1 and name not in tables):
+        for shape in (
+            size[name] for size in shapes[::-1] if whole.dim() > 1 and name not in tables
+        ):
             gain = math.sqrt(whole.shape[1] / shape[1])
             corner(name, result[name], shape).copy_(gain * corner(name, whole, shape))
     return result
@@ -92,8 +94,8 @@ def narrow(model: nn.Module, width: float, example: Tensor) -> nn.Module:
         entered.append(name)
         if isinstance(layer, _CUT):
             before = shapes_of(layer)
-            own = {key: whole[f"{name}.{key}".lstrip(".")] for key in layer.state_dict()}
-            _resize(layer, own, inputs[0], 1.0 if name == last else width)
+            tensors = {key: whole[f"{name}.{key}".lstrip(".")] for key in layer.state_dict()}
+            _resize(layer, tensors, inputs[0], 1.0 if name == last else width)
             if again and shapes_of(layer) != before:
                 raise _refusal(model, name, "it runs twice, on inputs of different widths")
 
@@ -154,8 +156,8 @@ def _why_not(layer: nn.Module) -> str | None:
         return "its channels are in groups"
     if isinstance(layer, nn.LSTM) and (layer.bidirectional or layer.proj_size):
         return "it is bidirectional or projected"
-    own = dict(layer.named_parameters(recurse=False)) | dict(layer.named_buffers(recurse=False))
-    if not isinstance(layer, _CUT) and own.keys() - constant_tensors(layer):
+    tensors = dict(layer.named_parameters(recurse=False)) | dict(layer.named_buffers(recurse=False))
+    if not isinstance(layer, _CUT) and tensors.keys() - constant_tensors(layer):
         return "there is no rule for its tensors"
     return None
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from sarto_core.bundle import Bundle
 from sarto_core.config import Config
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StrictModel
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError, first_problem
 
@@ -29,7 +29,7 @@ class MessageType(StrEnum):
     QUERY = "query.method"
 
 
-class Setup(Section):
+class Setup(StrictModel):
     """Sent with every message, so that a client needs no memory of earlier ones to answer."""
 
     start: str
@@ -45,7 +45,7 @@ class Setup(Section):
         return self.model_copy(update={"config": self.config.with_cuts(cuts)})
 
 
-class Request(Section):
+class Request(StrictModel):
     round: int = 0
     exchange: str = "train"
     state_version: int = 0
@@ -73,13 +73,13 @@ class Request(Section):
     """For the verdict: the federation's typical gap for each candidate model."""
 
 
-class Hello(Section):
+class Hello(StrictModel):
     version: str
     nodes: int | None
     """How many nodes there are, where a simulation knows."""
 
 
-class ClientInfo(Section):
+class ClientInfo(StrictModel):
     name: Annotated[str, Field(min_length=1, max_length=1000)]
     summary: Summary
     max_width: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -87,7 +87,7 @@ class ClientInfo(Section):
     """Warnings that follow from the site's flags, and say nothing of its rows."""
 
 
-class TrainResult(Section):
+class TrainResult(StrictModel):
     state_version: int
     loss: float | None = None
     declined: str | None = None
@@ -99,7 +99,7 @@ class TrainResult(Section):
     """The client has never had anything to remember, so it stored no version of its state."""
 
 
-class Query(Section):
+class Query(StrictModel):
     """A method's own question about a table of new rows. The reply's header repeats it."""
 
     name: Annotated[str, Field(max_length=100)]

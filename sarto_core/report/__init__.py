@@ -51,7 +51,7 @@ def write_report(folder: RunFolder, results: Mapping[str, Any] | None = None) ->
 
 
 def write_client_report(folder: Path) -> Path:
-    """Write one client's report, from nothing but the `verdict.json` in its folder."""
+    """Write one client's report, from nothing but the `evaluation.json` in its folder."""
     return _write(Facts.of_client(folder), folder)
 
 

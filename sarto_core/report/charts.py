@@ -206,10 +206,10 @@ def share_chart(
     named = len(counts) <= MOST_NAMED
     step, left = (24, _names_width(list(counts))) if named else (320 / len(counts), 0)
     bars = []
-    for name, own in counts.items():
-        parts, start, total = [], float(left), sum(own.values())
-        for part in (part for part in colours if own.get(part)):
-            share = own[part] / total
+    for name, by_label in counts.items():
+        parts, start, total = [], float(left), sum(by_label.values())
+        for part in (part for part in colours if by_label.get(part)):
+            share = by_label[part] / total
             parts.append((part, start, share * (_WIDTH - left), f"{share:.0%}"))
             start += parts[-1][2]
         bars.append((name, parts))

@@ -15,26 +15,28 @@ _LIST = "<ul>{% for item in items %}<li>{{ item }}</li>{% endfor %}</ul>"
 def label_mix(facts: Facts) -> Section | None:
     classes = facts.schema.classes
     if facts.schema.per_client:  # each client has classes of its own
-        classes = list(dict.fromkeys(label for own in facts.labels.values() for label in own or ()))
+        classes = list(
+            dict.fromkeys(label for by_label in facts.labels.values() for label in by_label or ())
+        )
     known = {
-        name: {label: own[label] for label in classes if own.get(label)}
-        for name, own in facts.labels.items()
-        if own
+        name: {label: by_label[label] for label in classes if by_label.get(label)}
+        for name, by_label in facts.labels.items()
+        if by_label
     }
-    if not (counts := {name: own for name, own in known.items() if own}):
+    if not (counts := {name: by_label for name, by_label in known.items() if by_label}):
         return None
     totals: Counter[str] = Counter()
-    for own in counts.values():
-        totals.update(own)
+    for by_label in counts.values():
+        totals.update(by_label)
     commonest = {label for label, _ in totals.most_common(len(PALETTE))}
     colours = dict(zip((label for label in classes if label in commonest), PALETTE, strict=False))
     if len(totals) > len(commonest):
         others = f"{len(totals) - len(commonest):,} other classes"
         colours[others] = GREY
         counts = {
-            name: {label: own[label] for label in commonest & own.keys()}
-            | {others: sum(rows for label, rows in own.items() if label not in commonest)}
-            for name, own in counts.items()
+            name: {label: by_label[label] for label in commonest & by_label.keys()}
+            | {others: sum(rows for label, rows in by_label.items() if label not in commonest)}
+            for name, by_label in counts.items()
         }
     text = "The share of each class in the training rows."
     if len(counts) > MOST_NAMED:

@@ -30,17 +30,17 @@ def privacy(facts: Facts) -> Section | None:
     rows = [
         [
             name,
-            at_most(own["epsilon_of_run"]),
-            at_most(own["epsilon"]),
-            f"{own['delta']:g}",
-            "-" if own["noise"] is None else f"{own['noise']:.3g}",
-            f"{own['steps']:,}",
+            at_most(privacy["epsilon_of_run"]),
+            at_most(privacy["epsilon"]),
+            f"{privacy['delta']:g}",
+            "-" if privacy["noise"] is None else f"{privacy['noise']:.3g}",
+            f"{privacy['steps']:,}",
         ]
-        for name, own in spent.items()
+        for name, privacy in spent.items()
     ]
     text = "Training was differentially private."
     if spent:
-        largest = at_most(max(own["epsilon"] for own in spent.values()))
+        largest = at_most(max(privacy["epsilon"] for privacy in spent.values()))
         text += f" The largest ε spent is {largest}. The smaller ε is, the less one row can show."
     if silent := len(clients) - len(spent):
         text += f" Clients that did not report their ε: {silent:,}."
@@ -72,7 +72,7 @@ def unused_updates(facts: Facts) -> Section | None:
         )
         for name in order
     ]
-    counts = Counter(fate for own in fates.values() for fate in own.values())
+    counts = Counter(fate for counts in fates.values() for fate in counts.values())
     legend = {
         f"{words} ({counts[f]:,})": colour for f, (words, colour) in _FATES.items() if counts[f]
     }

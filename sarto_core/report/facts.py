@@ -32,13 +32,18 @@ class Facts:
         federation = Federation.load(folder)
         labels = {name: member.labels for name, member in federation.clients.items()}
         history = folder.history()[: rounds_played(results)]
-        return cls(results, folder.config(), federation.encoding, labels, history)
+        return cls(results, folder.config(), federation.data_schema, labels, history)
 
     @classmethod
     def of_client(cls, folder: Path) -> Self:
-        own = ClientResult.load(folder)
+        stored = ClientResult.load(folder)
         return cls(
-            own.as_results(), own.config, own.encoding, {own.client: own.labels}, (), own.client
+            stored.as_results(),
+            stored.config,
+            stored.data_schema,
+            {stored.client: stored.labels},
+            (),
+            stored.client,
         )
 
     @cached_property
@@ -64,7 +69,7 @@ class Facts:
         clients, config = self.results["clients"], self.config
         rows = sum(sum(client["rows"].values()) for client in clients.values())
         target = getattr(config.data, "target", None)
-        if any("target" in own.data for own in config.clients.values()):
+        if any("target" in client.data for client in config.clients.values()):
             target = "each client's own target"
         parts = [
             f"Predicting {target}" if target else f"Data: {config.data.name}",

@@ -35,7 +35,13 @@ def opening(facts: Facts) -> Section:
         named = [
             f"Clearly {outcome.value}: {name_some(map(_called, names))}."
             for outcome in (Conclusion.BETTER, Conclusion.WORSE)
-            if (names := [name for name, own in summary.conclusions.items() if own is outcome])
+            if (
+                names := [
+                    name
+                    for name, conclusion in summary.conclusions.items()
+                    if conclusion is outcome
+                ]
+            )
         ]
         sentences.append(" ".join(named))
     if attackers := len(facts.results["clients"]) - len(summary.clients):

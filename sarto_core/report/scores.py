@@ -52,10 +52,10 @@ def by_model(facts: Facts) -> Section | None:
     for metric in task_of(facts.schema).metrics:
         scale = Scale(metric)
         scores = [[c["test"].get(role, {}).get(metric) for c in clients] for role in roles]
-        defined = [[score for score in own if score is not None] for own in scores]
+        defined = [[score for score in by_metric if score is not None] for by_metric in scores]
         name = scale.name[0].upper() + scale.name[1:]
         meaning = all_metrics()[metric].meaning.format(*facts.schema.classes)
-        means = (scale.score(fmean(own) if own else None) for own in defined)
+        means = (scale.score(fmean(score) if score else None) for score in defined)
         rows.append([f"{name} ({meaning})", *means])
     body = table(["Score", *(_ROLES[role].capitalize() for role in roles)], rows)
     if len(clients) > 1:
@@ -65,10 +65,10 @@ def by_model(facts: Facts) -> Section | None:
 
 def calibration(facts: Facts) -> Section | None:
     clients, classes = facts.summary.clients.values(), facts.schema.classes
-    bins = [own for client in clients for own in client.get("calibration", [])]
+    bins = [point for client in clients for point in client.get("calibration", [])]
     if not bins or not classes:
         return None
-    bins.sort(key=lambda own: own["predicted"])
+    bins.sort(key=lambda point: point["predicted"])
     rows, *shares = np.array([[b["rows"], b["predicted"], b["observed"]] for b in bins]).T
     group = ((np.cumsum(rows) - rows / 2) * MOST_BINS // rows.sum()).astype(int)
     predicted, observed = (

@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import Field
 
 from sarto_core.config import Config
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StrictModel
 from sarto_core.errors import UserError
 from sarto_core.storage import read_record, write_json
 
@@ -15,7 +15,7 @@ SERVED = "SARTO_DEPLOYMENT"
 """The variable in which `sarto serve` names its folder, for the ServerApps that it starts."""
 
 
-class Registry(Section):
+class Registry(StrictModel):
     """A federation's address and its clients' public keys, as stored in `deployment.json`."""
 
     host: str

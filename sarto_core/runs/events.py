@@ -12,7 +12,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, TypeAdapter
 
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StrictModel
 from sarto_core.errors import RunError, UserError, WorkerLost
 from sarto_core.names import printable
 from sarto_core.storage import FORMAT
@@ -20,7 +20,7 @@ from sarto_core.storage import FORMAT
 _ERRORS = {"input": UserError, "worker_lost": WorkerLost, "run": RunError}
 
 
-class _Stored(Section):
+class _Stored(StrictModel):
     format: int = FORMAT
 
 
@@ -44,7 +44,7 @@ class RoundFinished(_Stored):
 Event = Annotated[Notice | RoundFinished, Field(discriminator="kind")]
 
 
-class Failure(Section):
+class Failure(StrictModel):
     """Why a run failed, in a form from which another process can raise the same error."""
 
     cause: str

@@ -7,26 +7,26 @@ from typing import Self
 
 from pydantic import Field
 
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StoredModel, stored_as
 from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.runs.folder import RunFolder
 from sarto_core.storage import read_json, read_record, write_json
 
 
-class Member(Section):
+class Member(StoredModel):
     rows: RowCounts
     fingerprint: str
     labels: dict[str, int] | None = None
     max_width: float = 1.0
     joined: int = 0
     """How many rounds had been played when the client came."""
-    batch: int = 0
-    encoding: Schema | None = None
+    wave: int = stored_as("batch", default=0)
+    data_schema: Schema | None = stored_as("encoding", default=None)
     """Its own, where clients differ in their columns and targets."""
 
 
-class Federation(Section):
-    encoding: Schema
+class Federation(StoredModel):
+    data_schema: Schema = stored_as("encoding")
     clients: dict[str, Member]
     skipped: dict[str, str]
     """Clients that answered but cannot train, each with the reason."""
@@ -37,12 +37,12 @@ class Federation(Section):
     """What `split.cuts` is for every client."""
 
     def schema_of(self, client: str) -> Schema:
-        return self.clients[client].encoding or self.encoding
+        return self.clients[client].data_schema or self.data_schema
 
     @property
-    def batches(self) -> list[list[str]]:
-        count = 1 + max(member.batch for member in self.clients.values())
-        return [[n for n, m in self.clients.items() if m.batch == batch] for batch in range(count)]
+    def waves(self) -> list[list[str]]:
+        count = 1 + max(member.wave for member in self.clients.values())
+        return [[n for n, m in self.clients.items() if m.wave == wave] for wave in range(count)]
 
     def save(self, folder: RunFolder) -> None:
         write_json(folder.federation_file, self.model_dump(mode="json"))

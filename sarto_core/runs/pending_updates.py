@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StrictModel
 from sarto_core.config.types import Deployed
 from sarto_core.runs.folder import RunFolder
 from sarto_core.storage import read_record, write_json
@@ -14,23 +14,23 @@ from sarto_core.storage import read_record, write_json
 _FOLDER = "offers"
 
 
-class Waiting(Section):
+class Waiting(StrictModel):
     run: str
     batches: int
     clients: list[str]
 
 
-def pending_offers(results: Mapping[str, Any]) -> list[str]:
+def pending_clients(results: Mapping[str, Any]) -> list[str]:
     return results.get("details", {}).get("onboarding", {}).get("pending", [])
 
 
-def note_offers(folder: RunFolder) -> None:
+def note_pending_updates(folder: RunFolder) -> None:
     config = folder.config()
     if not isinstance(config.engine, Deployed) or not config.onboarding.batches:
         return
     name = hashlib.sha256(bytes(folder.path)).hexdigest()[:16]
     note = Path(config.engine.dir, _FOLDER, f"{name}.json")
-    if clients := pending_offers(folder.results()):
+    if clients := pending_clients(folder.results()):
         note.parent.mkdir(exist_ok=True)
         waiting = Waiting(run=str(folder.path), batches=config.batch_count, clients=clients)
         write_json(note, waiting.model_dump())
@@ -38,7 +38,7 @@ def note_offers(folder: RunFolder) -> None:
         note.unlink(missing_ok=True)
 
 
-def waiting_offers(federation: Path) -> list[Waiting]:
+def pending_updates(federation: Path) -> list[Waiting]:
     found = []
     for note in sorted((federation / _FOLDER).glob("*.json")):
         with suppress(FileNotFoundError):  # just delivered

@@ -34,7 +34,7 @@ def form_federation(
         hint = suggest(min(unknown), found.summaries)
         raise UserError(f"clients.{min(unknown)}: there is no client of that name. {hint}")
     return Federation(
-        encoding=next(iter(schemas.values())),
+        data_schema=next(iter(schemas.values())),
         clients={name: new_member(found, name, schema) for name, schema in schemas.items()},
         skipped={name: NO_ROWS for name in summaries if name not in schemas} | dict(left_out),
         warnings=warnings,
@@ -52,7 +52,7 @@ def new_member(found: Registrations, name: str, schema: Schema, joined: int = 0)
         labels=class_counts(summary, schema),
         max_width=found.max_widths.get(name, 1.0),
         joined=joined,
-        encoding=schema if schema.per_client else None,
+        data_schema=schema if schema.per_client else None,
     )
 
 
@@ -76,7 +76,7 @@ def fill_registry(registry: ClientRegistry, members: Mapping[str, Member]) -> No
     registry.max_widths = {name: member.max_width for name, member in members.items()}
     registry.labels = {name: member.labels for name, member in members.items() if member.labels}
     registry.schemas = {
-        name: member.encoding for name, member in members.items() if member.encoding
+        name: member.data_schema for name, member in members.items() if member.data_schema
     }
 
 
@@ -104,7 +104,7 @@ def admit_latecomers(
 ) -> tuple[Federation, dict[str, int]]:
     """Add those of `late` who can train, and give their nodes. `closed` says why no new one may."""
     members, nodes = dict(federation.clients), {}
-    if federation.encoding.per_client:
+    if federation.data_schema.per_client:
         closed = "the others' models have no layer for it"
     for name, summary in late.summaries.items():
         why = None if name in members else closed
@@ -113,7 +113,7 @@ def admit_latecomers(
         if why := why if summary.rows.train else NO_ROWS:
             log.warning("%s cannot join: %s.", printable(name), why)
             continue
-        members[name] = members.get(name) or new_member(late, name, federation.encoding, played)
+        members[name] = members.get(name) or new_member(late, name, federation.data_schema, played)
         nodes[name] = late.nodes[name]
         log.info("%s joins after round %d", printable(name), played)
     return with_members(federation, members, late), nodes

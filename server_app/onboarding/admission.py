@@ -36,8 +36,8 @@ def reconnect_waves(
     """Register the clients again, and admit any new waves. Those whose wave is over may be absent."""
     totals, members = Totals.of(Bundle.load(folder.checkpoint_file)), federation.clients
     finished = len(totals.schedule.get("batches", ()))
-    due = {name for name, member in members.items() if member.batch >= finished}
-    admitting = setup.config.batch_count > len(federation.batches)
+    due = {name for name, member in members.items() if member.wave >= finished}
+    admitting = setup.config.batch_count > len(federation.waves)
     if isinstance(clients, RemoteClients):
         asked = {*clients.names()} - members.keys() if admitting else due
         found = clients.register(setup, asked) if admitting or due else Registrations.of({})
@@ -75,7 +75,7 @@ def _admit(federation: Federation, found: Registrations, config: Config, played:
             "For a public data set, leave some out at the start: partition.clients=20 "
             "onboarding.batches=[16]."
         )
-    first, schema = len(federation.batches), federation.encoding
+    first, schema = len(federation.waves), federation.data_schema
     wave_of = _assign(able, (config.onboarding.batches or [])[first:], first)
     newcomers = {name: new[name] for name in wave_of}
     texts = [printable(found.text) for found in differences_among(newcomers, config, schema)]
@@ -85,7 +85,7 @@ def _admit(federation: Federation, found: Registrations, config: Config, played:
     schema = schema.model_copy(update={"inputs": adopted.inputs, "target": adopted.target})
     members = {name: admission.new_member(found, name, schema, played) for name in wave_of}
     changes = {
-        "encoding": schema,
+        "data_schema": schema,
         "warnings": [*texts, *federation.warnings],
         "differences": [*texts, *federation.differences],
         "skipped": federation.skipped | {n: WAITS if n in able else admission.NO_ROWS for n in new},
@@ -95,7 +95,7 @@ def _admit(federation: Federation, found: Registrations, config: Config, played:
 
 
 def _in_waves(members: Mapping[str, Member], wave_of: Mapping[str, int]) -> dict[str, Member]:
-    return {name: m.model_copy(update={"batch": wave_of[name]}) for name, m in members.items()}
+    return {name: m.model_copy(update={"wave": wave_of[name]}) for name, m in members.items()}
 
 
 def _assign(names: list[str], sizes: Sequence[int | str], first: int) -> dict[str, int]:

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import Field
 
 from sarto_core.bundle import Bundle
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StoredModel, stored_as
 from sarto_core.evaluation.results import FinalEvaluation, Role, UpdateResponse
 from sarto_core.evaluation.summary import Scale
 from sarto_core.runs.federation import Federation
@@ -21,10 +21,10 @@ from sarto_core.tasks.base import Scores
 ByClient = Mapping[str, float | None]
 
 
-class Wave(Section):
+class Wave(StoredModel):
     rounds: int
     arrivals: dict[str, Scores] = Field(default_factory=dict)
-    verdicts: dict[str, FinalEvaluation]
+    evaluations: dict[str, FinalEvaluation] = stored_as("verdicts")
     faults: dict[str, str] = Field(default_factory=dict)
     responses: dict[str, UpdateResponse] = Field(default_factory=dict)
     """Of earlier clients, to the offers that followed this wave."""
@@ -35,17 +35,17 @@ class Wave(Section):
 def record_first_wave(folder: RunFolder) -> None:
     """Make a finished run that had no waves the first of them."""
     results, stored = folder.results(), Bundle.load(folder.checkpoint_file)
-    verdicts = {
+    evaluations = {
         name: FinalEvaluation.model_validate(
-            {key: own[key] for key in FinalEvaluation.model_fields if key in own}
+            {key: client[key] for key in FinalEvaluation.model_fields if key in client}
         )
-        for name, own in results["clients"].items()
+        for name, client in results["clients"].items()
     }
     members = Federation.load(folder).clients
     faults = {name: why for name, why in results.get("skipped", {}).items() if name in members}
     first = Wave(
         rounds=results["rounds"],
-        verdicts=verdicts,
+        evaluations=evaluations,
         faults=faults,
         seconds=results["seconds"]["total"],
     )
@@ -58,7 +58,7 @@ def record_first_wave(folder: RunFolder) -> None:
 
 def unanswered(waves: Sequence[Wave]) -> list[str]:
     """The earlier clients who have yet to see the newest offer."""
-    earlier = (name for wave in waves[:-1] for name in wave.verdicts)
+    earlier = (name for wave in waves[:-1] for name in wave.evaluations)
     return [name for name in earlier if name not in waves[-1].responses]
 
 
@@ -66,27 +66,36 @@ def latest_evaluations(waves: Sequence[Wave], federation: Federation) -> dict[st
     """Return each client's final evaluation as it stands after all the waves."""
     latest: dict[str, FinalEvaluation] = {}
     for wave in waves:
-        latest |= wave.verdicts | {name: reply.verdict for name, reply in wave.responses.items()}
+        latest |= wave.evaluations | {
+            name: reply.evaluation for name, reply in wave.responses.items()
+        }
     return {name: latest[name] for name in federation.clients if name in latest}
 
 
 def describe(waves: Sequence[Wave], federation: Federation) -> dict[str, Any]:
     """`details.onboarding`."""
-    metric = federation.encoding.metric
+    metric = federation.data_schema.metric
 
-    def tested(verdicts: Mapping[str, FinalEvaluation], role: Role) -> ByClient:
-        return {name: own.test.get(role, {}).get(metric) for name, own in verdicts.items()}
+    def tested(evaluations: Mapping[str, FinalEvaluation], role: Role) -> ByClient:
+        return {
+            name: evaluation.test.get(role, {}).get(metric)
+            for name, evaluation in evaluations.items()
+        }
 
     first: dict[str, float | None] = {}
     held, offered, alone = dict(first), dict(first), dict(first)
     entries: list[dict[str, Any]] = []
-    for wave, names in zip(waves, federation.batches, strict=True):
-        earlier, own, responses = list(first), tested(wave.verdicts, "federated"), wave.responses
-        first |= own
-        alone |= tested(wave.verdicts, "alone")
-        held |= {**own, **tested({n: r.verdict for n, r in responses.items()}, "federated")}
-        offered |= {**own, **{name: r.offered.get(metric) for name, r in responses.items()}}
-        untold = [name for name, own in responses.items() if own.taken is None]
+    for wave, names in zip(waves, federation.waves, strict=True):
+        earlier, at_end, responses = (
+            list(first),
+            tested(wave.evaluations, "federated"),
+            wave.responses,
+        )
+        first |= at_end
+        alone |= tested(wave.evaluations, "alone")
+        held |= {**at_end, **tested({n: r.evaluation for n, r in responses.items()}, "federated")}
+        offered |= {**at_end, **{name: r.offered.get(metric) for name, r in responses.items()}}
+        untold = [name for name, response in responses.items() if response.taken is None]
         entries.append(
             {
                 "clients": names,

@@ -32,7 +32,7 @@ class Waves(Schedule):
         return form_in_waves(found, config)
 
     def first_members(self, federation: Federation) -> dict[str, Member]:
-        return {name: federation.clients[name] for name in federation.batches[0]}
+        return {name: federation.clients[name] for name in federation.waves[0]}
 
     def reconnect(
         self, clients: Clients, folder: RunFolder, setup: Setup, federation: Federation
@@ -72,9 +72,9 @@ class Waves(Schedule):
 def _enter(rounds: Rounds, wave: int) -> None:
     """Show the strategy the clients up to `wave`. Only members may come back meanwhile."""
     rounds.admit_latecomers(closed=WAITS)
-    members = {name: m for name, m in rounds.federation.clients.items() if m.batch <= wave}
+    members = {name: m for name, m in rounds.federation.clients.items() if m.wave <= wave}
     fill_registry(rounds.strategy.roster, members)
-    rounds.strategy.roster.earlier = frozenset(n for n, m in members.items() if m.batch < wave)
+    rounds.strategy.roster.earlier = frozenset(n for n, m in members.items() if m.wave < wave)
 
 
 def _train_wave(rounds: Rounds, wave: int, before: int) -> Wave:
@@ -96,7 +96,7 @@ def _train_wave(rounds: Rounds, wave: int, before: int) -> Wave:
     return Wave(
         rounds=rounds.totals.round - before,
         arrivals={name: kept["arrivals"][name] for name in newcomers if name in kept["arrivals"]},
-        verdicts=replies.headers,
+        evaluations=replies.headers,
         faults=replies.reasons,
         seconds=round(closing - began, 3),
         closing_seconds=round(time.monotonic() - closing, 3),

@@ -50,7 +50,7 @@ def require_shared_files(config: Config) -> None:
         faults = _ask_each_node(token.name, sorted(set(_inputs(config.model_dump(mode="json")))))
     if faults:
         fault = next(iter(faults.values()))
-        nodes = [node for node, own in faults.items() if own == fault]
+        nodes = [node for node, why in faults.items() if why == fault]
         raise UserError(f"The Ray node at {name_some(nodes)} {fault}")
 
 
@@ -86,12 +86,12 @@ def _ask_each_node(token: str, inputs: list[str]) -> dict[str, str]:
         if missing := [path for path in inputs if not os.access(path, os.R_OK)]:
             return f"cannot read {missing[0]}. Put it at that path on every node."
         try:
-            from sarto_core import __version__ as own
+            from sarto_core import __version__ as found
         except ImportError:
-            own = ""
-        if own != version:
+            found = ""
+        if found != version:
             return (
-                f"has {f'sarto {own}' if own else 'no sarto'}, and this machine has {version}. "
+                f"has {f'sarto {found}' if problem else 'no sarto'}, and this machine has {version}. "
                 "Start Ray on every node from the same environment, at the same path."
             )
         return None

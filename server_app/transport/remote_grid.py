@@ -123,13 +123,13 @@ class RemoteGrid(Grid):
         except Exception:
             log.debug("A reply could not be read", exc_info=True)
         # A node writes its reply's sender itself. Flower's own notices of failure drop out here too.
-        own = [
+        matching = [
             reply
             for reply in replies
             if (reply.metadata.src_node_id, reply.metadata.reply_to_message_id)
             == (pending.node, sent)
         ]
-        arrived.put((pending, send, own[0] if own else None))
+        arrived.put((pending, send, matching[0] if matching else None))
 
     def get_nodes(self) -> Iterable[Any]:
         """Flower's record of each node that is online. Every wait asks, so a run stops here."""

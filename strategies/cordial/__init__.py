@@ -53,7 +53,7 @@ class Cordial(FederatedStrategy):
             yield from self._gather({name: Bundle() for name in cohort}, "embed", number)
         (rows, places), sent = self._rows_of(number), {}
         peers, found = {n: self.roster.schemas[n].peers for n in cohort}, self._embedded("train")
-        sizes = {peer: size for own in peers.values() for peer, size in own.items()}
+        sizes = {peer: size for sizes in peers.values() for peer, size in sizes.items()}
         relayed = {peer: join_embeddings({peer: size}, found, rows) for peer, size in sizes.items()}
         for name in cohort:
             ranks = ranks_in(self._keys(name)["train"], rows)
@@ -90,10 +90,10 @@ class Cordial(FederatedStrategy):
         return prediction.predict_at_sites(federation, client, ask)
 
     def _meet(self) -> Round:
-        counts = {name: own.model_dump() for name, own in self.roster.rows.items()}
+        counts = {name: count.model_dump() for name, count in self.roster.rows.items()}
         expect = {
-            name: {"keys": {s: torch.empty(own[s], dtype=torch.int64) for s in SPLIT_NAMES}}
-            for name, own in counts.items()
+            name: {"keys": {s: torch.empty(count[s], dtype=torch.int64) for s in SPLIT_NAMES}}
+            for name, count in counts.items()
         }
         updates = yield Exchange(dict.fromkeys(counts, Bundle()), expect, "keys")
         keys = {name: update.tensors["keys"] for name, update in updates.items()}
@@ -104,7 +104,7 @@ class Cordial(FederatedStrategy):
                 f"No usable keys came from {name_some(failed)}. The first round needs every client."
             )
         _check_overlap(keys)
-        self.state.tensors |= {f"keys {seat}": keys[name] for seat, name in enumerate(counts)}
+        self.state.tensors |= {f"keys {slot}": keys[name] for slot, name in enumerate(counts)}
 
     def _rows_of(self, number: int) -> tuple[Tensor, Tensor]:
         """A round's sorted keys, and its batches as places among them. The round before asks too."""
@@ -131,16 +131,16 @@ class Cordial(FederatedStrategy):
         rows, asked, expect = None if coming is None else self._rows_of(coming)[0], {}, {}
         for name, payload in sent.items():
             keys, size = self._keys(name), self.roster.schemas[name].outputs
-            own = asked[name] = {split: keys[split] for split in whole}
+            wanted = asked[name] = {split: keys[split] for split in whole}
             if rows is not None:
-                own["train"] = rows[ranks_in(keys["train"], rows) >= 0]
-            payload.tensors["asked"] = {s: ranks_in(keys[s], own[s]).int() for s in own}
-            expect[name] = {"embeddings": {s: torch.empty(len(own[s]), size) for s in own}}
+                wanted["train"] = rows[ranks_in(keys["train"], rows) >= 0]
+            payload.tensors["asked"] = {s: ranks_in(keys[s], wanted[s]).int() for s in wanted}
+            expect[name] = {"embeddings": {s: torch.empty(len(wanted[s]), size) for s in wanted}}
         updates = yield Exchange(sent, expect, exchange)
-        for name, seat in self._seats.items():
+        for name, slot in self._slots.items():
             found = updates[name].tensors["embeddings"] if name in updates else {}
-            self.state.tensors[f"embeddings {seat}"] = found
-            self.state.tensors[f"embedded keys {seat}"] = asked[name] if found else {}
+            self.state.tensors[f"embeddings {slot}"] = found
+            self.state.tensors[f"embedded keys {slot}"] = asked[name] if found else {}
 
     def _held_out(self, client: str, *splits: str) -> Bundle:
         keys, peers = self._keys(client), self.roster.schemas[client].peers
@@ -152,25 +152,25 @@ class Cordial(FederatedStrategy):
         """Each client's latest embeddings of rows of that split, with their keys."""
         tensors = self.state.tensors
         return {
-            name: (tensors[f"embeddings {seat}"][split], tensors[f"embedded keys {seat}"][split])
-            for name, seat in self._seats.items()
-            if split in tensors[f"embeddings {seat}"]
+            name: (tensors[f"embeddings {slot}"][split], tensors[f"embedded keys {slot}"][split])
+            for name, slot in self._slots.items()
+            if split in tensors[f"embeddings {slot}"]
         }
 
     def _keys(self, client: str) -> Weights:
-        return self.state.tensors[f"keys {self._seats[client]}"]
+        return self.state.tensors[f"keys {self._slots[client]}"]
 
     @cached_property
-    def _seats(self) -> dict[str, int]:
-        return {name: seat for seat, name in enumerate(self.roster.rows)}
+    def _slots(self) -> dict[str, int]:
+        return {name: slot for slot, name in enumerate(self.roster.rows)}
 
     @cached_property
     def _training_keys(self) -> Tensor:
-        return torch.cat([self._keys(name)["train"] for name in self._seats]).unique()
+        return torch.cat([self._keys(name)["train"] for name in self._slots]).unique()
 
 
 def _check_overlap(keys: Mapping[str, Weights]) -> None:
-    sides = [torch.cat([own[split] for own in keys.values()]) for split in SPLIT_NAMES]
+    sides = [torch.cat([held[split] for held in keys.values()]) for split in SPLIT_NAMES]
     distinct = torch.cat([side.unique() for side in sides])
     if torn := len(distinct) - len(distinct.unique()):
         raise UserError(
@@ -178,7 +178,7 @@ def _check_overlap(keys: Mapping[str, Weights]) -> None:
             "split.by or split.group must be the same everywhere: correct it, or leave that out."
         )
     known, holders = sides[0].unique(return_counts=True)
-    apart = [n for n, own in keys.items() if holders[ranks_in(known, own["train"])].max() == 1]
+    apart = [n for n, held in keys.items() if holders[ranks_in(known, held["train"])].max() == 1]
     if len(apart) == len(keys):
         raise UserError(
             "No two clients have a training row with the same key. "

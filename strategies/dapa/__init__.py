@@ -58,36 +58,36 @@ class Dapa(FederatedStrategy):
         for name in new:
             tensors[f"sketch {len(values['sketched'])}"] = updates[name].tensors["sketch"]
             values["sketched"].append(name)
-        seats = enumerate(values["sketched"])
-        tensors |= {f"model {seat}": trained[name] for seat, name in seats if name in trained}
+        slots = enumerate(values["sketched"])
+        tensors |= {f"model {slot}": trained[name] for slot, name in slots if name in trained}
         if new:
             self._relate()
 
     def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
         tensors, sketched = self.state.tensors, self.state.values["sketched"]
         sent = dict.fromkeys(clients, Bundle({"model": tensors["shared"]}))
-        if not (seats := [seat for seat, name in enumerate(sketched) if name in sent]):
+        if not (slots := [slot for slot, name in enumerate(sketched) if name in sent]):
             return sent
-        models = [tensors[f"model {seat}"] for seat in range(len(sketched))]
+        models = [tensors[f"model {slot}"] for slot in range(len(sketched))]
         mixed = head_tensors(self.architecture) if self.settings.body == "shared" else models[0]
-        own = blend(models, sorted(set(mixed) - self.frozen), tensors["mix"]["weights"][seats])
+        blended = blend(models, sorted(set(mixed) - self.frozen), tensors["mix"]["weights"][slots])
         return sent | {
-            sketched[seat]: Bundle({"model": tensors["shared"] | weights})
-            for seat, weights in zip(seats, own, strict=True)
+            sketched[slot]: Bundle({"model": tensors["shared"] | weights})
+            for slot, weights in zip(slots, blended, strict=True)
         }
 
     def details(self) -> dict[str, Any]:
         names, details = self.state.values["sketched"], {}
         if not names:
             return {"clusters": [list(self.roster.rows)]}
-        mix, seat = self.state.tensors["mix"], {name: n for n, name in enumerate(names)}
+        mix, slot = self.state.tensors["mix"], {name: n for n, name in enumerate(names)}
         clusters: dict[int, list[str]] = {}
-        for name in (name for name in self.roster.rows if name in seat):
-            clusters.setdefault(int(mix["clusters"][seat[name]]), []).append(name)
+        for name in (name for name in self.roster.rows if name in slot):
+            clusters.setdefault(int(mix["clusters"][slot[name]]), []).append(name)
         order = [name for members in clusters.values() for name in members]
         shown = order[:: -(-len(order) // _MOST_SHOWN)]
-        seats = [seat[name] for name in shown]
-        matrix = mix["weights"][seats][:, seats].numpy().round(5).tolist()
+        slots = [slot[name] for name in shown]
+        matrix = mix["weights"][slots][:, slots].numpy().round(5).tolist()
         details = {
             "clusters": list(clusters.values()),
             "affinity": {"clients": shown, "weights": matrix},
@@ -107,7 +107,7 @@ class Dapa(FederatedStrategy):
         rows = np.array([self.weight(name) for name in names], dtype=float)
         budget = sketch_budget(self.config)
         noise = sketch_sensitivity(self.config) * noise_for(*budget, 1.0, 1) if budget else 0.0
-        sketches = [tensors[f"sketch {seat}"] for seat in range(len(names))]
+        sketches = [tensors[f"sketch {slot}"] for slot in range(len(names))]
         held = np.array([self.roster.rows[name].train for name in names], dtype=float)
         mixtures = affinity.mixtures(sketches, held, noise)
         costs = affinity.distances(mixtures, _LABEL_PENALTY)

@@ -56,10 +56,10 @@ def _shrunk(
 ) -> np.ndarray:
     """Empirical Bayes: a mean moves toward the federation's, by the share of it that is error."""
     n = counts[..., None].clip(min=1)
-    own, trust = sums / n - pooled, np.broadcast_to(counts[..., None] ** 2, sums.shape)
+    deviation, trust = sums / n - pooled, np.broadcast_to(counts[..., None] ** 2, sums.shape)
     error = variance / n + (noise / n) ** 2
-    between = max(0.0, (trust * (own**2 - error)).sum() / max(trust.sum(), 1e-30))
-    return pooled + own * (counts[..., None] >= 1) * between / (between + error + 1e-30)
+    between = max(0.0, (trust * (deviation**2 - error)).sum() / max(trust.sum(), 1e-30))
+    return pooled + deviation * (counts[..., None] >= 1) * between / (between + error + 1e-30)
 
 
 def distances(clients: Mixtures, penalty: float) -> np.ndarray:

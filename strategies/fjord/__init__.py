@@ -53,7 +53,8 @@ class Fjord(FederatedStrategy):
         if number == self.config.rounds and self.state.tensors[statistics_at(self._widths[0])]:
             sent = self.deliver(list(self.roster.rows))
             expect = {
-                n: {g: t for g, t in own.tensors.items() if g != WEIGHTS} for n, own in sent.items()
+                n: {g: t for g, t in bundle.tensors.items() if g != WEIGHTS}
+                for n, bundle in sent.items()
             }
             self._merge_statistics((yield Sum(sent, expect, "measure")))
 

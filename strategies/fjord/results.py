@@ -27,7 +27,7 @@ def mean_scores(
         if client["honest"]
     ]
     most = max(scored, key=len, default={})
-    return {p: fmean(own[p] for own in scored if own.keys() == most.keys()) for p in most}
+    return {p: fmean(scores[p] for scores in scored if scores.keys() == most.keys()) for p in most}
 
 
 @torch.no_grad()

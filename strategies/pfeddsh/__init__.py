@@ -73,8 +73,8 @@ class PFedDsh(PFedHn):
         self.state.values["round"] = number
         sent = self.deliver(cohort)
         expect = {
-            n: {"model": own.tensors["model"], "gate gradients": tensors["logits"]}
-            for n, own in sent.items()
+            n: {"model": bundle.tensors["model"], "gate gradients": tensors["logits"]}
+            for n, bundle in sent.items()
         }
         updates = yield Exchange(sent, expect)
         free = {n: ~held for n, held in masks.frozen(self._links, claimed, tensors["bias"]).items()}
@@ -136,7 +136,9 @@ class PFedDsh(PFedHn):
         for mask in (*past, self._mask):
             used = torch.cat([mask[link.layer] for link in self._links])
             shares = {"used": used, "reused": used & before, "claimed": (before := used | before)}
-            capacity.append({key: own.float().mean().item() for key, own in shares.items()})
+            capacity.append(
+                {key: channels.float().mean().item() for key, channels in shares.items()}
+            )
         images = tensors.get("synthetic")
         return {"capacity": capacity} | (
             {"synthetic": contact_sheet(images, self.schema)} if images else {}
@@ -155,7 +157,8 @@ class PFedDsh(PFedHn):
     @property
     def _union(self) -> Weights:
         return {
-            layer: own | self.state.tensors["claimed"][layer] for layer, own in self._mask.items()
+            layer: channels | self.state.tensors["claimed"][layer]
+            for layer, channels in self._mask.items()
         }
 
     def _check_replay(self) -> None:
@@ -166,8 +169,8 @@ class PFedDsh(PFedHn):
         batch = len(self.state.values["batches"])
         random = torch.Generator().manual_seed(derive_seed(self.config.seed, "mask", batch))
         logits = {
-            n: mask_learning.first_logits(own, self.settings.claim, random)
-            for n, own in claimed.items()
+            n: mask_learning.first_logits(channels, self.settings.claim, random)
+            for n, channels in claimed.items()
         }
         self.state.tensors |= {"claimed": claimed, "logits": logits}
         self.state.values["round"] = 0
@@ -191,8 +194,8 @@ class PFedDsh(PFedHn):
     def _offer(self, client: str) -> Bundle:
         tensors, like = self.state.tensors, self.state.tensors["bias"] | self.state.tensors["rest"]
         small = tensors.get(self.group_of(client, "replayed")) or self._subnetwork(client).weights
-        own = masks.unpacked(small, self._entries(client, like), like)
-        offer = Bundle({"model": own})
+        weights = masks.unpacked(small, self._entries(client, like), like)
+        offer = Bundle({"model": weights})
         if "union" in tensors:
             union, bias = (
                 masks.folded(self._links, self._union, tensors["union"]),

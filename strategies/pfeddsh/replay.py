@@ -127,7 +127,8 @@ class Replay:
             ).backward()
             optimizer.step()
         tuned = student.weights | {
-            name: student.weights[name].lerp(own.detach(), _KEPT) for name, own in moving.items()
+            name: student.weights[name].lerp(tensor.detach(), _KEPT)
+            for name, tensor in moving.items()
         }
         return tuned if is_finite(tuned) else student.weights
 
@@ -146,14 +147,16 @@ class Replay:
         """Each image shifted by a few pixels, and one in four mixed with another."""
         reach = _REACH
         shifts = torch.randint(-reach, reach + 1, (len(x), 2), generator=self._random).tolist()
-        x = torch.stack([image.roll(shift, (1, 2)) for image, shift in zip(x, shifts, strict=True)])
+        x = torch.stack(
+            [image.registrations(shift, (1, 2)) for image, shift in zip(x, shifts, strict=True)]
+        )
         share = (2 * torch.rand(len(x), 1, 1, 1, generator=self._random) - 1.5).clamp(min=0)
         mixed = x.lerp(x[torch.randperm(len(x), generator=self._random)], share)
         return mixed.contiguous(memory_format=torch.channels_last)
 
 
 def _summed(votes: Iterable[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    said, rows = (torch.stack(own).sum(dim=0) for own in zip(*votes, strict=True))
+    said, rows = (torch.stack(cast).sum(dim=0) for cast in zip(*votes, strict=True))
     return said, rows
 
 
@@ -162,8 +165,8 @@ def contact_sheet(images: Weights, schema: Schema) -> dict[str, Any]:
     from PIL import Image
 
     rows = [
-        functional.pad(own, (1, 1, 1, 1, 0, 0, 0, _SHOWN - len(own)), value=255)
-        for own in images.values()
+        functional.pad(batch, (1, 1, 1, 1, 0, 0, 0, _SHOWN - len(batch)), value=255)
+        for batch in images.values()
     ]
     sheet = torch.stack(rows).permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1)
     file = io.BytesIO()

@@ -27,7 +27,10 @@ def attackers(config: Config, clients: Sequence[str]) -> list[str]:
 
 
 def collude(
-    attack: str, hostile: Collection[str], sent: Mapping[str, Bundle], replies: Mapping[str, Bundle]
+    attack: str,
+    attacking: Collection[str],
+    sent: Mapping[str, Bundle],
+    replies: Mapping[str, Bundle],
 ) -> dict[str, Bundle]:
     """`replies`, with each hostile client's update made from the honest ones.
 
@@ -44,10 +47,12 @@ def collude(
                     holders.setdefault((group, name, tensor.shape), []).append(client)
     for (group, name, _), clients in holders.items():
         starts = {c: sent[c].tensors.get(group, {}).get(name, 0.0) for c in clients}
-        honest = [replies[c].tensors[group][name] - starts[c] for c in clients if c not in hostile]
+        honest = [
+            replies[c].tensors[group][name] - starts[c] for c in clients if c not in attacking
+        ]
         if honest:
             spread, mean = torch.std_mean(torch.stack(honest), dim=0, correction=0)
             update = -2 * mean if attack == "ipm" else mean - 1.5 * spread
-            for client in set(clients) & set(hostile):
+            for client in set(clients) & set(attacking):
                 forged[client].tensors[group][name] = (starts[client] + update).nan_to_num()
     return forged

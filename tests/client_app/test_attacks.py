@@ -16,7 +16,7 @@ def updates_under(attack):
     )
     start, sent = torch.cat([t.flatten() for t in toy.shared.values()]), {}
 
-    def watch(name, receipt, reply):
+    def watch(name, result, reply):
         sent[name] = torch.cat([t.flatten() for t in reply.tensors["shared"].values()]) - start
 
     toy.play(tamper=watch)
@@ -28,17 +28,17 @@ def test_each_attack_changes_only_the_attackers_update_as_defined():
     sent = {}
     for attack in ("sign_flip", "random_update", "label_poison", "replacement", "nan"):
         toy, updates = updates_under(attack)
-        (hostile,) = toy.strategy.dispatcher.attackers
-        sent[attack] = updates.pop(hostile)
+        (attacking,) = toy.strategy.dispatcher.attackers
+        sent[attack] = updates.pop(attacking)
         assert all(torch.equal(update, clean[name]) for name, update in updates.items())
-    true = clean[hostile]
+    true = clean[attacking]
     torch.testing.assert_close(sent["sign_flip"], -true)
     torch.testing.assert_close(sent["replacement"], 4 * sent["label_poison"])
     assert sent["random_update"].norm() / true.norm() == pytest.approx(1, abs=0.25)
     assert abs(torch.cosine_similarity(sent["random_update"], true, dim=0)) < 0.4
     assert torch.cosine_similarity(sent["label_poison"], true, dim=0) < 0.7
     assert sent["nan"].isnan().all()
-    assert list(toy.strategy.record.dropped) == [hostile]
+    assert list(toy.strategy.record.dropped) == [attacking]
 
 
 @pytest.mark.parametrize(("attack", "forged"), [("ipm", -4), ("alie", 0.5)])
@@ -48,9 +48,9 @@ def test_colluders_build_on_the_honest_updates(attack, forged):
         overrides = "algorithm=fedavg", "train.lr=1", f"attack={attack}", "attack.fraction=0.3"
         return Toy(clients, one_weight(), *overrides)
 
-    (hostile,) = toy(dict.fromkeys("abc", 0)).strategy.dispatcher.attackers
+    (attacking,) = toy(dict.fromkeys("abc", 0)).strategy.dispatcher.attackers
     honest = iter((1, 3))  # mean 2, standard deviation 1
-    played = toy({name: 50 if name == hostile else next(honest) for name in "abc"}).play()
+    played = toy({name: 50 if name == attacking else next(honest) for name in "abc"}).play()
     assert value(played.shared) == pytest.approx((4 + forged) / 3, abs=1e-5)
 
 

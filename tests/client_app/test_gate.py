@@ -13,7 +13,9 @@ from sarto_core.releases import Kind
 
 @pytest.mark.parametrize("header", HEADERS)
 def test_every_field_of_a_reply_is_declared(header):
-    assert header.model_fields.keys() <= HEADERS[header].keys()
+    assert {f.serialization_alias or name for name, f in header.model_fields.items()} <= HEADERS[
+        header
+    ].keys()
 
 
 def test_a_release_has_its_kinds_and_the_rows_behind_it():

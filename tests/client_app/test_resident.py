@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from client_app.passes import Pass
-from client_app.training import device_cache as resident
-from client_app.training.device_cache import DeviceCache, HeldSource
+from client_app.training import device_cache as device_cache
+from client_app.training.device_cache import DeviceCache, DeviceCachedSource
 from sarto_core.bundle import digest
 from sarto_core.data.rows import Splits
 from tests.client_app.test_loop import PICTURES, pictures, trainer
@@ -19,7 +19,7 @@ def test_resident_rows_train_and_score_as_sent_ones_do(device):
     ends = []
     for keeper in None, DeviceCache(torch.device(device)):
         loop = trainer(small_net(features=768), *settings, encoding=PICTURES, device=device)
-        loop.loader.resident = keeper
+        loop.loader.device_cache = keeper
         weights = loop.run(Pass(loop.initial), rows, 0.05, 0).weights
         ends.append((digest(weights), loop.outputs(weights, rows.x).tolist()))
     assert ends[0] == ends[1]
@@ -41,6 +41,6 @@ def test_rows_are_held_until_the_room_is_used(monkeypatch):
         def rows(self, client, schema):
             return Splits(blobs(10), blobs(5), blobs(5))  # 320 bytes of inputs
 
-    monkeypatch.setattr(resident, "MOST_BYTES", 700)
-    source = HeldSource(Fresh())
+    monkeypatch.setattr(device_cache, "MOST_BYTES", 700)
+    source = DeviceCachedSource(Fresh())
     assert [source.rows(n, None) is source.rows(n, None) for n in "abc"] == [True, True, False]

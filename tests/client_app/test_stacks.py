@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 from client_app.passes import Pass, pull, shift
-from client_app.training.vectorised_layers import stacked_layers
-from client_app.vectorised.jobs import Job, in_stacks
-from client_app.vectorised.scheduler import carry_out, gather
-from client_app.vectorised.step import train_stack
+from client_app.training.vectorised_layers import vectorised_layers
+from client_app.vectorised.jobs import TrainingJob, group_jobs
+from client_app.vectorised.scheduler import carry_out, run_together
+from client_app.vectorised.step import train_vectorised
 from sarto_core.data.rows import Rows
 from tests.client_app.test_loop import PICTURES, pictures, trainer
 from tests.toys import blobs, one_weight, quadratic, schema, small_net, value
@@ -26,7 +26,7 @@ def moved(weights, by):
 
 
 def assert_as_alone(jobs, atol=1e-5):
-    stacked = train_stack(jobs)
+    stacked = train_vectorised(jobs)
     for job in jobs:
         ours, alone = stacked[job], job.trainer.run(job.work, job.rows, job.lr, job.seed)
         torch.testing.assert_close(ours.weights, alone.weights, atol=atol, rtol=0)
@@ -41,10 +41,10 @@ def assert_as_alone(jobs, atol=1e-5):
 def test_each_client_takes_its_own_number_of_steps_on_its_own_mean(device):
     loop = trainer(one_weight(), "train.batch_size=2", encoding=schema(), device=device)
     jobs = [
-        Job(loop, Pass(loop.initial), quadratic(a, count=count), 0.5, 0)
+        TrainingJob(loop, Pass(loop.initial), quadratic(a, count=count), 0.5, 0)
         for a, count in [(8, 1), (4, 5), (-2, 2)]
     ]
-    ends = train_stack(jobs)
+    ends = train_vectorised(jobs)
     # Each step halves the way to a: one step, three, and one.
     assert [value(ends[job].weights) for job in jobs] == pytest.approx([4, 3.5, -1])
 
@@ -75,14 +75,14 @@ def test_a_stack_equals_its_clients_one_by_one(batch, overrides, options, device
     loop = trainer(small_net(), *settings, encoding=encoding, device=device)
     starts = [moved(loop.initial, number / 50) for number in range(len(SIZES))]
     jobs = [
-        Job(loop, Pass(start, **options(moved(start, 0.1))), blobs(size, size), 0.02, size)
+        TrainingJob(loop, Pass(start, **options(moved(start, 0.1))), blobs(size, size), 0.02, size)
         for start, size in zip(starts, SIZES, strict=True)
     ]
     later = [
         replace(job, work=replace(job.work, start=end.weights, optimizer=end.optimizer))
         for job, end in zip(jobs, assert_as_alone(jobs), strict=True)
     ]
-    stacks = list(in_stacks(later))
+    stacks = list(group_jobs(later))
     assert len(stacks) < sum(map(len, stacks)) == len(jobs)
     for stack in stacks:
         assert_as_alone(stack)
@@ -95,15 +95,20 @@ def test_convolutions_stack_with_each_clients_own_augmentation(device):
     settings = "train.batch_size=4", "train.augment=shift_flip"
     model = nn.Sequential(block, *rest, nn.Linear(54, 3))
     loop = trainer(model, *settings, encoding=PICTURES, device=device)
-    loop.stacked = stacked_layers(loop.model, GPU)
-    jobs = [Job(loop, Pass(moved(loop.initial, n / 99)), pictures(n), 0.05, n) for n in (3, 9, 6)]
+    loop.stacked = vectorised_layers(loop.model, GPU)
+    jobs = [
+        TrainingJob(loop, Pass(moved(loop.initial, n / 99)), pictures(n), 0.05, n)
+        for n in (3, 9, 6)
+    ]
     assert_as_alone(jobs, atol=1e-5 if device == "cpu" else 2e-3)  # cuDNN rounds to TF32
 
 
 def test_a_client_that_diverges_gets_its_start_back_and_harms_nobody(device):
     loop = trainer(small_net(), "train.momentum=0.5", "train.steps=3", device=device)
     wild = Rows(blobs(9).x * np.float32(1e30), blobs(9).y)
-    jobs = [Job(loop, Pass(loop.initial), rows, 0.1, 0) for rows in (blobs(12), wild, blobs(5))]
+    jobs = [
+        TrainingJob(loop, Pass(loop.initial), rows, 0.1, 0) for rows in (blobs(12), wild, blobs(5))
+    ]
     assert [end.diverged for end in assert_as_alone(jobs)] == [False, True, False]
 
 
@@ -130,8 +135,8 @@ def hooked():
     ids=["mixes rows", "random", "subclass", "tied", "hook"],
 )
 def test_a_model_that_a_stack_would_change_is_not_stacked(model):
-    assert stacked_layers(small_net(), GPU)
-    assert stacked_layers(model, GPU) is None
+    assert vectorised_layers(small_net(), GPU)
+    assert vectorised_layers(model, GPU) is None
 
 
 def test_handlers_keep_their_order_and_their_errors_when_they_are_gathered():
@@ -140,14 +145,14 @@ def test_handlers_keep_their_order_and_their_errors_when_they_are_gathered():
     def handler(a, passes):
         weights = loop.initial
         for _ in range(passes):
-            weights = carry_out(Job(loop, Pass(weights), quadratic(a), 0.5, 0)).weights
+            weights = carry_out(TrainingJob(loop, Pass(weights), quadratic(a), 0.5, 0)).weights
         return value(weights)
 
     def failing():
         handler(1, 1)
         with pytest.raises(KeyError):
-            carry_out(Job(loop, Pass({}), quadratic(1), 0.5, 0))
+            carry_out(TrainingJob(loop, Pass({}), quadratic(1), 0.5, 0))
         return "caught"
 
     calls = [partial(handler, 8, 3), failing, partial(handler, 4, 0), partial(handler, -4, 2)]
-    assert gather(calls) == [pytest.approx(7), "caught", 0, pytest.approx(-3)]
+    assert run_together(calls) == [pytest.approx(7), "caught", 0, pytest.approx(-3)]

@@ -163,7 +163,7 @@ def test_a_model_of_550_mb_makes_the_round_trip_exactly(fed):
     process, folder = fed.run("large", *ALONE, *untouched, "model.hidden=11700,11700")
     process.ends_with(0)
     assert min(folder.results()["traffic"].values()) > 550e6
-    start = build_model(folder.config().model, Federation.load(folder).encoding, seed=0)
+    start = build_model(folder.config().model, Federation.load(folder).data_schema, seed=0)
     assert digests(folder.results()) == {"0": digest(weights_of(start))}
     for large in (folder.path, fed.site("0") / "runs"):
         shutil.rmtree(large)

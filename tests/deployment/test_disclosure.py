@@ -85,13 +85,14 @@ class Site:
         assert logged["header"] == json.loads(header["json"])
         return {key: logged[key] for key in ("header", "tensors", "values")}
 
-    def roll_call(self, *overrides, **fields):
+    def register(self, *overrides, **fields):
         said = self.ask(MessageType.REGISTER, setup(*overrides, **fields))
-        return said["header"]["summary"] if "header" in said else said
+        header = said.get("header")
+        return header["summary"] | {"notes": header["notes"]} if header else said
 
     def join(self, *overrides):
         """The run's setup after the roll call, and its first model."""
-        self.summary, sent = self.roll_call(*overrides), setup(*overrides)
+        self.summary, sent = self.register(*overrides), setup(*overrides)
         schema = merge_schema({"north": Summary.model_validate(self.summary)}, sent.config)
         weights = weights_of(build_model(sent.config.model, schema, 0))
         return sent.model_copy(update={"data_schema": schema}), weights
@@ -191,10 +192,10 @@ def test_a_crafted_model_or_schema_fails_alike_with_and_without_a_row(
 
 def test_scores_and_the_choice_stay_at_home_unless_the_site_shares_them(tmp_path, private):
     site = Site(tmp_path / "site")
-    verdict = site.play(*private)[-2]["header"]
-    assert {key for key, value in verdict.items() if value} == {"privacy"}
+    evaluation = site.play(*private)[-2]["header"]
+    assert {key for key, value in evaluation.items() if value} == {"privacy"}
     own = ClientResult.load(site.folder / "runs" / "first")
-    assert own.verdict.test["final"]["accuracy"] is not None
+    assert own.evaluation.test["final"]["accuracy"] is not None
     assert (site.folder / "runs" / "first" / "report.html").exists()
     shared = Site(tmp_path / "open", share_scores=True).play(*private)[-2]["header"]
     assert shared["chosen"]
@@ -205,15 +206,15 @@ def test_scores_and_the_choice_stay_at_home_unless_the_site_shares_them(tmp_path
 
 def test_a_count_is_paid_for_once_and_another_question_again(tmp_path, private):
     site, noise = Site(tmp_path / "site", ROWS * 10, max_epsilon=1), 5 * noise_for(1, 1e-5, 1.0, 1)
-    first = site.roll_call(*private, run=None)
+    first = site.register(*private, run=None)
     for run, seed in (("a", 1), ("b", 2), ("a", 3)):
-        assert site.roll_call(*private, f"seed={seed}", run=run) == first
+        assert site.register(*private, f"seed={seed}", run=run) == first
     assert site.spendings == [[noise, 1.0, 1]]
     # No cell is any of these words, and the answers must not show even that.
-    answers = [site.roll_call(*private, f"data.missing=word{n}") for n in range(30)]
-    totals = [sum(answer["rows"].values()) for answer in answers if not answer["warnings"]]
+    answers = [site.register(*private, f"data.missing=word{n}") for n in range(30)]
+    totals = [sum(answer["rows"].values()) for answer in answers if not answer["notes"]]
     assert len(site.spendings) == 1 + len(totals) == 25
-    assert "too little privacy budget" in answers[-1]["warnings"][0]
+    assert "too little privacy budget" in answers[-1]["notes"][0]
     assert noise / 3 < np.std(totals) < 2 * noise
     assert np.mean(totals) == pytest.approx(641, abs=6 * noise / 24**0.5)
     assert {answer["fingerprint"] for answer in answers} == {"withheld"}
@@ -244,8 +245,8 @@ def test_a_private_run_goes_on_when_a_row_is_removed(tmp_path, private, caplog):
 
 def test_a_limited_site_takes_no_ordered_split(tmp_path, private):
     site = Site(tmp_path / "site", max_epsilon=1)
-    assert "split.by=random" in site.roll_call(*private, "split.by=order")["refusal"]
-    assert "no split.follows" in site.roll_call(*private, "split.follows=position")["refusal"]
+    assert "split.by=random" in site.register(*private, "split.by=order")["refusal"]
+    assert "no split.follows" in site.register(*private, "split.follows=position")["refusal"]
 
 
 @pytest.mark.parametrize("kind", ["folders", "manifest", "leaf"])
@@ -277,7 +278,7 @@ def test_odd_images_and_samples_are_left_out_at_home(tmp_path, same_count, caplo
     assert "left out" in caplog.text
     plain, none = (sites[0].play(*settings, f"data.classes={c},z") for c in "ay")
     assert plain[1] == none[1]
-    assert "needs data.classes" in sites[0].roll_call(*settings)["refusal"]
+    assert "needs data.classes" in sites[0].register(*settings)["refusal"]
 
 
 @pytest.mark.parametrize("epsilon", ["none", "1000", "auto"])
@@ -286,7 +287,7 @@ def test_a_site_that_keeps_its_labels_sends_no_sketch(tmp_path, epsilon):
     keeping, sharing = Site(tmp_path / "a", share_labels=False), Site(tmp_path / "b")
     said = keeping.play(*settings)
     assert list(said[1]["tensors"]) == ["model"]
-    assert "sends no sketch" in said[0]["warnings"][-1]
+    assert "sends no sketch" in said[0]["notes"][-1]
     assert (said[-2]["header"]["threshold"], said[-2]["header"]["calibration"]) == (None, [])
     assert list(sharing.play(*settings)[1]["tensors"]) == ["model", "sketch"]
 
@@ -295,7 +296,7 @@ def test_a_site_refuses_the_methods_that_need_what_it_keeps(tmp_path):
     def refused(**flags):
         site = Site(tmp_path / uuid.uuid4().hex, **flags)
         said = {
-            name: site.roll_call(*TABLE, f"algorithm={name}", *["data.key=name"] * aligned)
+            name: site.register(*TABLE, f"algorithm={name}", *["data.key=name"] * aligned)
             for name in choices("algorithm")
             for aligned in [AlgorithmFile.named(name).aligned]
         }
@@ -324,7 +325,7 @@ def test_no_question_at_the_roll_call_gives_the_size_of_a_class(tmp_path, labels
         rows = [f"P{n},{n % 2},{'ab'[n // 2 % 2]},{labels[n % every == 1]}" for n in range(120)]
         site = Site(tmp_path / str(every), rows, share_labels=False)
         held_out = "split.val=0", "split.test=0"
-        answers = [site.roll_call(*own, *held_out, "data.ignore=name") for own in questions]
+        answers = [site.register(*own, *held_out, "data.ignore=name") for own in questions]
         said.append([answer | {"fingerprint": None} for answer in answers])
     assert said[0] == said[1]
     assert said[0][0]["rows"]["train"] == said[0][6]["rows"]["train"] == 120
@@ -342,10 +343,10 @@ def test_a_private_run_of_format_1_resumes_at_its_rate_and_pays_for_no_count(tmp
     name, (before,) = json.loads((run.path / "sites.json").read_text())["run"], site.spendings
     # A larger budget leaves room for one more round.
     config = run.config().model_copy(update={"privacy": setup("privacy=dp_sgd").config.privacy})
-    sent = Setup(start="again", config=config, run=name, data_schema=federation.encoding)
+    sent = Setup(start="again", config=config, run=name, data_schema=federation.data_schema)
     summary = site.ask(MessageType.REGISTER, sent)["header"]["summary"]
     assert summary["fingerprint"] == federation.clients["north"].fingerprint
-    weights = weights_of(build_model(config.model, federation.encoding, 0))
+    weights = weights_of(build_model(config.model, federation.data_schema, 0))
     assert site.ask(MessageType.TRAIN, sent, Bundle({"shared": weights}), accepted=2)["tensors"]
     assert site.spendings == [[*before[:2], 1.5 * before[2]]]
 
@@ -361,14 +362,14 @@ def test_another_run_from_the_same_model_trains_and_pays_for_itself(tmp_path, pr
 
 
 def test_a_site_that_keeps_its_labels_sends_no_hash_to_test_a_guess_against(tmp_path):
-    plain = Site(tmp_path / "open").roll_call(*TABLE)["fingerprint"]
+    plain = Site(tmp_path / "open").register(*TABLE)["fingerprint"]
     site = Site(tmp_path / "site", share_labels=False)
-    sealed = site.roll_call(*TABLE)["fingerprint"]
-    assert plain != sealed == site.roll_call(*TABLE, run="second")["fingerprint"]
+    sealed = site.register(*TABLE)["fingerprint"]
+    assert plain != sealed == site.register(*TABLE, run="second")["fingerprint"]
     site.write(NEIGHBOURS["another label"])
-    assert site.roll_call(*TABLE)["fingerprint"] != sealed
+    assert site.register(*TABLE)["fingerprint"] != sealed
     public = Site(tmp_path / "trial", data="digits", part="0", share_labels=False)
-    assert public.roll_call("data=digits")["labels"] is None
+    assert public.register("data=digits")["labels"] is None
 
 
 def test_a_model_that_overflows_on_one_row_does_not_show_that_row(tmp_path, private, same_count):

@@ -118,7 +118,9 @@ def test_a_written_compose_file_trains_the_users_clients(containers, tmp_path, t
     random = np.random.default_rng(0)
     for name in ("north", "St Mary's"):
         x = random.normal(size=80)
-        pd.DataFrame({"x": x, "y": x > 0}).to_csv(tmp_path / "data" / f"{name}.csv", index=False)
+        pd.DataFrame({"x": x, "y": x > random.normal(size=80)}).to_csv(
+            tmp_path / "data" / f"{name}.csv", index=False
+        )
     folder = initialise(tmp_path / "fed", "fl.example.org", 8443, ["north", "St Mary's"])
     own = containers(folder.compose_file)
     own.up()

@@ -128,7 +128,9 @@ def test_plain_flwr_run_goes_on_from_each_sites_own_model(fed, finished):
     results = RunFolder(fed.root / "again").results()
     assert results["status"] == "finished", said
     for name in NAMES:
-        before = finished.results()["clients"][name]["test"]["final"]
+        earlier = finished.results()["clients"][name]
+        # A model that was trained alone has the site's own scaling, so it is not the one continued.
+        before = earlier["test"]["federated" if earlier["chosen"] == "alone" else "final"]
         assert results["clients"][name]["test"]["federated"] == before
 
 

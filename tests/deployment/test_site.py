@@ -13,7 +13,7 @@ from client_app.gate import SITE
 from client_app.gate.admission import admit_config
 from client_app.policy import Policy
 from sarto.deploy.site import allowed_code
-from sarto.deploy.site_data import describe_data, holdings
+from sarto.deploy.site_data import describe_data, site_data_flags
 from sarto.flower.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.config import Config, compose, parse_overrides
@@ -54,7 +54,7 @@ class Site:
         message = Message(pack(request or Request(state_version=1), payload, text), 2, kind.value)
         return app(message, Context(1, 2, {SITE: str(self.folder)}, RecordDict(), {}))
 
-    def roll_call(self, sent, **flags):
+    def register(self, sent, **flags):
         return read_header(self.answer(MessageType.REGISTER, sent, **flags).content, ClientInfo)
 
     @property
@@ -70,16 +70,16 @@ def site(tmp_path):
 
 def test_it_reads_its_own_file_whatever_path_is_asked(site, tmp_path):
     (tmp_path / "other.csv").write_text("x,y\n1,0\n2,1\n")
-    rows = site.roll_call(setup(*TABLE, f"data.path={tmp_path}/other.csv")).summary.rows
+    rows = site.register(setup(*TABLE, f"data.path={tmp_path}/other.csv")).summary.rows
     assert rows.train + rows.val + rows.test == 40
     with pytest.raises(Refusal, match="this site holds data=table"):
-        site.roll_call(setup("data=mnist"))
+        site.register(setup("data=mnist"))
 
 
 def test_a_path_in_place_of_a_schema_is_never_opened(site, tmp_path):
     (tmp_path / "schema.yaml").write_text("task: regression\nfeatures: {x: {type: number}}\n")
     sent = setup(*TABLE, f"data.schema={tmp_path}/schema.yaml").model_dump(mode="json")
-    assert site.roll_call(json.dumps(sent)).summary.description == {"kind": "table"}
+    assert site.register(json.dumps(sent)).summary.description == {"kind": "table"}
     sent["config"]["data"]["schema"] = f"{tmp_path}/schema.yaml"
     assert site.answer(MessageType.REGISTER, json.dumps(sent)).has_error()
 
@@ -90,7 +90,7 @@ def test_it_writes_only_inside_its_folder(site, tmp_path, run):
     config = admit_config(sent, site.policy(), site.folder)
     assert Path(config.out).resolve().parent == site.folder / "runs"
     assert config.init == config.out
-    site.roll_call(sent)
+    site.register(sent)
     assert list(tmp_path.iterdir()) == [site.folder]
 
 
@@ -113,7 +113,7 @@ def test_no_algorithm_but_its_own_is_imported(site, algorithm):
     sent = setup(*TABLE).model_dump(mode="json")
     sent["config"]["algorithm"] = algorithm
     with pytest.raises(Refusal, match="algorithm"):
-        site.roll_call(json.dumps(sent))
+        site.register(json.dumps(sent))
 
 
 def test_a_model_is_built_only_from_what_the_operator_named(site, tmp_path):
@@ -154,11 +154,11 @@ def test_its_flags_decide_the_device_the_threads_and_the_width(site):
     assert (config.device, config.threads) == ("cpu", 3)
     assert admit_config(sent, site.policy(), site.folder).threads < 4096
     with pytest.raises(UserError, match=r"trains the whole model.*--max-width 0.5"):
-        site.roll_call(setup(*TABLE), max_width=0.5)
+        site.register(setup(*TABLE), max_width=0.5)
     with pytest.raises(UserError, match=r"trains no width below 0.2.*--max-width 0.1"):
-        site.roll_call(setup(*TABLE, "algorithm=fjord"), max_width=0.1)
+        site.register(setup(*TABLE, "algorithm=fjord"), max_width=0.1)
     sent = setup(*TABLE, "algorithm=fjord")
-    schema = merge_schema({"north": site.roll_call(sent).summary}, sent.config)
+    schema = merge_schema({"north": site.register(sent).summary}, sent.config)
     sent = sent.model_copy(update={"data_schema": schema})
     too_wide = sent, None, encode(Bundle(values={"width": 0.6}))
     reply = site.answer(MessageType.TRAIN, *too_wide, max_width=0.5)
@@ -168,15 +168,15 @@ def test_its_flags_decide_the_device_the_threads_and_the_width(site):
 
 
 def test_a_site_that_names_its_target_gives_no_other_column_away(site):
-    own = holdings(str(site.file), None, ["data.target=y", "data.ignore=name"])["table"]
-    summary = site.roll_call(setup(*TABLE), table=own).summary
+    own = site_data_flags(str(site.file), None, ["data.target=y", "data.ignore=name"])["table"]
+    summary = site.register(setup(*TABLE), table=own).summary
     assert list(summary.description["columns"]) == ["x"]
     for trick in (["data.target=name"], ["data.target=y", "data.columns=y,a,b"]):
         with pytest.raises(Refusal, match="by its own settings"):
-            site.roll_call(setup("data=table", *trick), table=own)
+            site.register(setup("data=table", *trick), table=own)
     assert "Patient" not in site.log
     with pytest.raises(UserError, match="rounds is not a site's to set"):
-        holdings(str(site.file), None, ["rounds=3"])
+        site_data_flags(str(site.file), None, ["rounds=3"])
 
 
 def test_the_site_says_what_kind_of_data_it_holds(site, tmp_path):
@@ -184,22 +184,22 @@ def test_the_site_says_what_kind_of_data_it_holds(site, tmp_path):
         (folder := tmp_path / "scans" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (8, 8), (number, 0, 0)).save(folder / f"{number}.png")
     with pytest.raises(UserError, match="say what this is"):
-        holdings(str(folder.parent), None, [])
-    scans = holdings(str(folder.parent), None, ["data=images"])
-    summary = site.roll_call(setup("data=images"), **scans).summary
+        site_data_flags(str(folder.parent), None, [])
+    scans = site_data_flags(str(folder.parent), None, ["data=images"])
+    summary = site.register(setup("data=images"), **scans).summary
     assert sum(summary.rows.model_dump().values()) == 20
     assert describe_data(site.policy(**scans)).startswith(f"{summary.rows.train} rows")
     with pytest.raises(Refusal, match="this site holds data=table"):
-        site.roll_call(setup("data=images", "data.path_column=name"))
+        site.register(setup("data=images", "data.path_column=name"))
     with pytest.raises(Refusal, match=r"data\.factory=os:system is not allowed"):
-        site.roll_call(setup("data=custom", "data.factory=os:system"), kind="custom")
+        site.register(setup("data=custom", "data.factory=os:system"), kind="custom")
 
 
 def test_label_counts_stay_if_the_site_says_so(site):
-    shared = site.roll_call(setup(*TABLE)).summary
+    shared = site.register(setup(*TABLE)).summary
     assert shared.labels.keys() == {"0", "1"}
     sent = setup(*TABLE)
-    kept = site.roll_call(sent, share_labels=False).summary
+    kept = site.register(sent, share_labels=False).summary
     assert kept.labels is None
     assert kept.description["target"] == {"name": "y", "values": ["0", "1"], "moments": {}}
     assert merge_schema({"north": kept}, sent.config).classes == ["0", "1"]
@@ -207,7 +207,7 @@ def test_label_counts_stay_if_the_site_says_so(site):
 
 def test_a_wrong_cell_is_shown_at_the_site_and_not_to_the_server(site, caplog):
     with pytest.raises(Refusal, match="row 2"):
-        site.roll_call(setup(*TABLE, "data.numbers=name"))
+        site.register(setup(*TABLE, "data.numbers=name"))
     assert "Patient0" in caplog.text
     assert "row 2" in site.log
     assert "Patient" not in site.log
@@ -226,7 +226,7 @@ def test_an_exceptions_text_stays_at_the_site(site, caplog, monkeypatch):
 
 def test_it_does_not_train_on_rows_that_changed_after_the_roll_call(site):
     sent = setup(*TABLE, "algorithm=local")
-    schema = merge_schema({"north": site.roll_call(sent).summary}, sent.config)
+    schema = merge_schema({"north": site.register(sent).summary}, sent.config)
 
     def after_a_restart():
         again = sent.model_copy(update={"data_schema": schema, "start": uuid.uuid4().hex})
@@ -239,10 +239,10 @@ def test_it_does_not_train_on_rows_that_changed_after_the_roll_call(site):
 
 def test_a_latecomer_whose_columns_do_not_fit_says_so(site):
     sent = setup(*TABLE)
-    schema = merge_schema({"north": site.roll_call(sent).summary}, sent.config)
+    schema = merge_schema({"north": site.register(sent).summary}, sent.config)
     site.file.write_text(site.file.read_text().replace("name,x,y", "name,other,y"))
     with pytest.raises(Refusal, match="no column 'x'"):
-        site.roll_call(setup(*TABLE, data_schema=schema))
+        site.register(setup(*TABLE, data_schema=schema))
 
 
 @pytest.mark.parametrize(
@@ -251,8 +251,8 @@ def test_a_latecomer_whose_columns_do_not_fit_says_so(site):
 def test_a_site_gives_its_own_part_of_the_mapping(site, tmp_path, text):
     (tmp_path / "own.yaml").write_text(text)
     (tmp_path / "all.yaml").write_text('"*": {dose: {multiply: 100}}')
-    own = holdings(str(site.file), None, [f"data.mapping={tmp_path}/own.yaml"], "north")
-    summary = site.roll_call(setup(*TABLE, f"data.mapping={tmp_path}/all.yaml"), **own).summary
+    own = site_data_flags(str(site.file), None, [f"data.mapping={tmp_path}/own.yaml"], "north")
+    summary = site.register(setup(*TABLE, f"data.mapping={tmp_path}/all.yaml"), **own).summary
     columns = summary.description["columns"]
     assert "x" not in columns
     assert 200 < columns["dose"]["moments"]["mean"] < 400
@@ -269,6 +269,6 @@ def test_a_site_gives_its_own_part_of_the_mapping(site, tmp_path, text):
 )
 def test_a_servers_mapping_gets_past_no_flag(site, tmp_path, rule, flags, message):
     (tmp_path / "all.yaml").write_text(f"north: {{{rule}}}")
-    own = holdings(str(site.file), None, ["data.target=y", "data.ignore=name"])
+    own = site_data_flags(str(site.file), None, ["data.target=y", "data.ignore=name"])
     with pytest.raises(Refusal, match=message):
-        site.roll_call(setup(*TABLE, f"data.mapping={tmp_path}/all.yaml"), **own, **flags)
+        site.register(setup(*TABLE, f"data.mapping={tmp_path}/all.yaml"), **own, **flags)

@@ -8,7 +8,7 @@ import yaml
 
 import sarto
 from sarto.engines import cluster
-from sarto.engines.cluster import Node, Placement
+from sarto.engines.cluster import Machine, Placement
 from sarto.flower.launch import free_port
 from sarto_core.config import compose, parse_overrides
 from sarto_core.errors import RunError, UserError
@@ -134,13 +134,13 @@ def place(settings, nodes):
 @pytest.mark.parametrize(
     ("settings", "nodes", "expected"),
     [
-        ("", [Node(4), Node(2)], Placement(6, 1, 0)),
-        ("", [Node(16)] * 4, Placement(32, 2, 0)),
-        ("threads=2", [Node(5), Node(1)], Placement(2, 2, 0)),
-        ("clients_per_round=3", [Node(8), Node(8)], Placement(4, 3, 0)),
-        ("engine.workers=3", [Node(8), Node(8)], Placement(2, 5, 0)),
-        ("", [Node(6, gpus=2), Node(16)], Placement(6, 1, 0.33)),
-        ("device=cpu", [Node(6, gpus=2), Node(16)], Placement(22, 1, 0)),
+        ("", [Machine(4), Machine(2)], Placement(6, 1, 0)),
+        ("", [Machine(16)] * 4, Placement(32, 2, 0)),
+        ("threads=2", [Machine(5), Machine(1)], Placement(2, 2, 0)),
+        ("clients_per_round=3", [Machine(8), Machine(8)], Placement(4, 3, 0)),
+        ("engine.workers=3", [Machine(8), Machine(8)], Placement(2, 5, 0)),
+        ("", [Machine(6, gpus=2), Machine(16)], Placement(6, 1, 0.33)),
+        ("device=cpu", [Machine(6, gpus=2), Machine(16)], Placement(22, 1, 0)),
     ],
 )
 def test_workers_are_sized_to_the_cluster(settings, nodes, expected, monkeypatch):
@@ -152,9 +152,9 @@ def test_workers_are_sized_to_the_cluster(settings, nodes, expected, monkeypatch
     ("settings", "nodes", "message"),
     [
         ("", [], "no node with CPUs"),
-        ("threads=4", [Node(2)], "largest node has 2"),
-        ("device=cuda", [Node(2)], "has a GPU"),
-        ("engine.workers=1", [Node(2), Node(2)], "at least 2"),
+        ("threads=4", [Machine(2)], "largest node has 2"),
+        ("device=cuda", [Machine(2)], "has a GPU"),
+        ("engine.workers=1", [Machine(2), Machine(2)], "at least 2"),
     ],
 )
 def test_a_cluster_that_cannot_take_the_run_is_refused(settings, nodes, message):

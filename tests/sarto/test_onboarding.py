@@ -143,7 +143,7 @@ def test_a_failed_onboarding_leaves_the_run_as_it_was_and_can_be_repeated(
         sarto.onboard(run.path, progress=False)
     assert not list(tmp_path.glob("*.onboarding"))
     write_sites(tmp_path / "s", "c")
-    offer = onboarding._make_offers
+    offer = onboarding._offer_updates
 
     def fail_at_the_very_end(rounds, batches):
         offer(rounds, batches)

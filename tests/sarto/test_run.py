@@ -174,14 +174,14 @@ def test_a_missing_device_is_refused(train):
 def test_memory_and_stored_state_level_off_over_200_rounds(train, monkeypatch):
     from sarto_core.runs.folder import RunFolder
 
-    resident, append = [], RunFolder.append_history
+    device_cache, append = [], RunFolder.append_history
 
     def measure(folder, record):
-        resident.append(psutil.Process().memory_info().rss)
+        device_cache.append(psutil.Process().memory_info().rss)
         append(folder, record)
 
     monkeypatch.setattr(RunFolder, "append_history", measure)
     run = train(*FEW, "model.hidden=2000", "algorithm.lam=1", "train.steps=1", rounds=200)
     # Keeping one model (0.6 MB) from each of the last 150 rounds would be 90 MB.
-    assert resident[-1] - resident[49] < 40e6
+    assert device_cache[-1] - device_cache[49] < 40e6
     assert len(list((run.path / "clients" / "0").glob("state-*"))) <= 3

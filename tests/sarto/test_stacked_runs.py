@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import sarto
-from client_app.training import device_cache as resident
+from client_app.training import device_cache as device_cache
 from client_app.training.sgd_loop import SgdLoop
-from client_app.vectorised import scheduler as gathering
+from client_app.vectorised import scheduler as scheduler
 from sarto_core.config.groups import choices
 from tests.sarto.test_every_algorithm import settings
 
@@ -16,15 +16,15 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA d
 @pytest.fixture
 def stacks(monkeypatch):
     """The size of each stack that was trained to its end."""
-    sizes, train_stack = [], gathering.train_stack
+    sizes, train_vectorised = [], scheduler.train_vectorised
 
     def counted(jobs):
-        ends = train_stack(jobs)
+        ends = train_vectorised(jobs)
         sizes.append(len(jobs))
         return ends
 
     monkeypatch.setattr("sarto.engines.local.cores", lambda: 1)
-    monkeypatch.setattr(gathering, "train_stack", counted)
+    monkeypatch.setattr(scheduler, "train_vectorised", counted)
     return sizes
 
 
@@ -81,7 +81,7 @@ def test_every_algorithm_trains_on_cuda_as_on_a_cpu(algorithm, train):
     ],
 )
 def test_on_cuda_rows_are_sent_once_and_no_step_waits(threads, extra, train, stacks, monkeypatch):
-    run, copy_of, copies = SgdLoop.run, resident.DeviceCache.copy_of, []
+    run, copy_of, copies = SgdLoop.run, device_cache.DeviceCache.copy_of, []
 
     def without_waiting(losses):
         torch.cuda.set_sync_debug_mode("error")
@@ -92,7 +92,7 @@ def test_on_cuda_rows_are_sent_once_and_no_step_waits(threads, extra, train, sta
 
     monkeypatch.setattr(SgdLoop, "run", lambda s, own, *rest: run(s, without_waiting(own), *rest))
     monkeypatch.setattr(
-        resident.DeviceCache, "copy_of", lambda *own: copies.append(copy_of(*own)) or copies[-1]
+        device_cache.DeviceCache, "copy_of", lambda *own: copies.append(copy_of(*own)) or copies[-1]
     )
     done = train(*settings("ditto", 3), "device=cuda", f"threads={threads}", *extra)
     assert not any(record["dropped"] for record in done.history)

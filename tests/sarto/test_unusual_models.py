@@ -100,11 +100,11 @@ def test_a_layer_that_is_listed_twice_trains_where_weights_are_swapped_in(algori
 
 @pytest.mark.parametrize("algorithm", sorted({*choices("algorithm")} - {"cordial", "pfeddsh"}))
 def test_frozen_parameters_stay_under_weight_decay_and_a_client_that_moves_them(algorithm):
-    def tamper(name, receipt, reply):
+    def tamper(name, result, reply):
         for group in reply.tensors.values() if name == "b" else ():
             if "2.weight" in group:
                 group["2.weight"] = group["2.weight"] + 1
-        return receipt, reply
+        return result, reply
 
     model = small_net(nn.Linear(8, 8).requires_grad_(False))
     start = ["algorithm.even_start=false"] if algorithm == "fjord" else []

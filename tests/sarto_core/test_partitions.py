@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from sarto_core.config import data as kinds
-from sarto_core.data.pipeline.partitions import deal
+from sarto_core.data.pipeline.partitions import partition_labels
 from sarto_core.data.pipeline.position_split import TEST, TRAIN, VAL, assign_splits
 from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
@@ -28,7 +28,9 @@ def split(by="random", val=0.15, test=0.25):
 )
 def test_parts_are_disjoint_cover_all_rows_and_are_never_empty(name, clients, alpha, seed):
     options = {} if name == "iid" else {"alpha": alpha}
-    parts = deal(LABELS, getattr(kinds, name.title())(name=name, clients=clients, **options), seed)
+    parts = partition_labels(
+        LABELS, getattr(kinds, name.title())(name=name, clients=clients, **options), seed
+    )
     assert list(parts) == [str(number) for number in range(clients)]
     assert min(map(len, parts.values())) >= 1
     assert sorted(np.concatenate(list(parts.values()))) == list(range(1000))
@@ -36,7 +38,9 @@ def test_parts_are_disjoint_cover_all_rows_and_are_never_empty(name, clients, al
 
 def test_alpha_sets_the_label_skew():
     def shares(alpha, clients):
-        parts = deal(LABELS, kinds.Dirichlet(name="dirichlet", clients=clients, alpha=alpha), 0)
+        parts = partition_labels(
+            LABELS, kinds.Dirichlet(name="dirichlet", clients=clients, alpha=alpha), 0
+        )
         return np.array([np.bincount(LABELS[r], minlength=10) / len(r) for r in parts.values()])
 
     assert np.abs(shares(100, 5) - 0.1).max() < 0.03
@@ -44,7 +48,7 @@ def test_alpha_sets_the_label_skew():
 
 
 def test_each_client_gets_its_number_of_classes():
-    parts = deal(LABELS, kinds.Classes(name="classes", clients=7, per_client=3), 0)
+    parts = partition_labels(LABELS, kinds.Classes(name="classes", clients=7, per_client=3), 0)
     assert {len(set(LABELS[rows])) for rows in parts.values()} == {3}
     assert sorted(np.concatenate(list(parts.values()))) == list(range(1000))
 
@@ -100,9 +104,9 @@ def test_order_and_dates_put_the_newest_rows_in_test():
 
 def test_a_groups_rows_stay_together():
     groups = np.arange(200) % 40
-    sides = assign_splits(200, split(), 0, "a", groups=groups).reshape(5, 40)
-    assert (sides == sides[0]).all()
-    assert np.bincount(sides[0]).tolist() == [24, 6, 10]
+    row_splits = assign_splits(200, split(), 0, "a", groups=groups).reshape(5, 40)
+    assert (row_splits == row_splits[0]).all()
+    assert np.bincount(row_splits[0]).tolist() == [24, 6, 10]
 
 
 @pytest.mark.parametrize(("val", "sizes"), [(0.25, [15, 5, 5]), (0, [20, 0, 5])])

@@ -11,7 +11,7 @@ def client(value, margin, alone=0.7, metric="accuracy", **fields):
     return {"honest": True, "chosen": "federated", "test": test, "gain": gain} | fields
 
 
-def findings(*clients, metric="accuracy"):
+def conclusions_of(*clients, metric="accuracy"):
     return ResultSummary({"metric": metric, "clients": dict(enumerate(clients))})
 
 
@@ -30,19 +30,19 @@ def findings(*clients, metric="accuracy"):
     ],
 )
 def test_only_an_interval_clear_of_zero_is_a_gain_or_a_loss(own, outcome):
-    assert findings(own).conclusions == {0: outcome}
+    assert conclusions_of(own).conclusions == {0: outcome}
 
 
 def test_an_errors_interval_is_judged_against_the_error():
     clients = (client(1, margin, alone=100, metric="rmse") for margin in (9, 11))
-    assert findings(*clients, metric="rmse").conclusions == {
+    assert conclusions_of(*clients, metric="rmse").conclusions == {
         0: Conclusion.UNCLEAR,
         1: Conclusion.TOO_FEW,
     }
 
 
 def test_higher_scores_that_could_be_chance_are_not_called_gains():
-    found = findings(client(0.02, 0.09), client(0.04, 0.12), client(0.3, 0.01, honest=False))
+    found = conclusions_of(client(0.02, 0.09), client(0.04, 0.12), client(0.3, 0.01, honest=False))
     assert found.headline == (
         "None of the 2 clients shows a clear gain over training alone. "
         "Of them, 1 shows no clear gain; 1 has too few rows to tell."
@@ -54,14 +54,18 @@ def test_higher_scores_that_could_be_chance_are_not_called_gains():
 
 
 def test_many_unclear_gains_can_be_clear_together():
-    found = findings(*[client(0.02, 0.09)] * 100)
+    found = conclusions_of(*[client(0.02, 0.09)] * 100)
     assert (found.mean_gain.low, found.mean_gain.high) == pytest.approx((0.011, 0.029))
     assert found.lead == ("On average, clients gain over training alone; no single gain is clear.")
 
 
 def test_without_a_baseline_or_scores_no_gain_is_claimed():
-    assert "baseline=false" in findings(client(0, 0, test={"final": {"accuracy": 1}})).headline
-    assert findings(client(0, 0, test={})).headline.startswith("No client reported its scores")
+    assert (
+        "baseline=false" in conclusions_of(client(0, 0, test={"final": {"accuracy": 1}})).headline
+    )
+    assert conclusions_of(client(0, 0, test={})).headline.startswith(
+        "No client reported its scores"
+    )
 
 
 @pytest.mark.parametrize(

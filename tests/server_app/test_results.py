@@ -3,9 +3,10 @@ import json
 import pytest
 from rich.console import Console
 
-from client_app.evaluation import selection
-from sarto.monitor.summary import print_outcome
+from sarto.flower import grid
+from sarto.monitor.summary import print_results
 from sarto_core.evaluation.results import ClientResult, FinalEvaluation, Gain
+from sarto_core.protocol.messages import MessageType, pack, read_header
 from sarto_core.report import SECTIONS, write_client_report
 from sarto_core.runs.folder import RunFolder
 
@@ -30,19 +31,23 @@ SPARSE = [
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_no_verdict_of_one_client_breaks_the_results_or_the_report(train, monkeypatch, capsys):
-    changes, select = MALFORMED + SPARSE, selection.select
+    changes, answer = MALFORMED + SPARSE, grid.answer
 
-    def altered(solver, *arguments):
-        honest = select(solver, *arguments)
-        return FinalEvaluation.model_construct(**dict(honest) | changes[int(solver.client.name)])
+    def altered(message, context):
+        reply, context = answer(message, context)
+        if message.metadata.message_type == MessageType.FINAL_EVALUATION:
+            honest = read_header(reply.content, FinalEvaluation)
+            change = changes[context.node_config["partition-id"]]
+            reply.content = pack(FinalEvaluation.model_construct(**dict(honest) | change))
+        return reply, context
 
-    monkeypatch.setattr(selection, "select", altered)
+    monkeypatch.setattr(grid, "answer", altered)
     run = train(*SMALL, f"partition.clients={len(changes)}", "quorum=0.3")
     assert list(run.results["skipped"]) == [str(number) for number in range(len(MALFORMED))]
     assert all("malformed" in why for why in run.results["skipped"].values())
     assert len(run.table()) == len(SPARSE)
     assert "No result from 6: sent a malformed" in (run.path / "report.html").read_text()
-    print_outcome(run.results, Console(width=80))
+    print_results(run.results, Console(width=80))
     assert "reported no scores" in capsys.readouterr().out
 
 
@@ -74,7 +79,7 @@ def test_attackers_are_marked_and_left_out_of_the_verdict(train, capsys):
     mean = sum(client["test"]["final"]["accuracy"] for client in honest) / 6
     assert run.results["summary"]["final"]["accuracy"]["mean"] == pytest.approx(mean)
     assert "Simulated attackers are on top: 1 of 1 appear" in (run.path / "report.html").read_text()
-    print_outcome(run.results, Console())
+    print_results(run.results, Console())
     assert capsys.readouterr().out.count("attacker") == 1
 
 
@@ -83,9 +88,9 @@ def test_under_privacy_epsilon_is_reported_and_the_rest_stays_at_the_client(trai
     run = train(*SMALL, "partition.clients=2", "privacy=dp_sgd", "privacy.epsilon=4")
     sent, folder = run.results["clients"]["0"], RunFolder(run.path).client("0")
     assert (sent["digest"], sent["threshold"], sent["calibration"]) == (None, None, [])
-    assert ClientResult.load(folder).verdict.calibration
+    assert ClientResult.load(folder).evaluation.calibration
     assert 3.8 < sent["privacy"]["epsilon"] <= run.results["details"]["privacy"]["epsilon"] <= 4
-    print_outcome(run.results, Console())
+    print_results(run.results, Console())
     pages = (run.path / "report.html", write_client_report(folder))
     for text in (capsys.readouterr().out, *(page.read_text() for page in pages)):
         assert "ε covers each training row" in text

@@ -99,9 +99,9 @@ def test_order_does_not_matter(name, seed, order):
 @given(
     st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), min_size=12, max_size=12)
 )
-def test_f_arbitrary_updates_cannot_move_the_result_far(name, nnm, hostile):
+def test_f_arbitrary_updates_cannot_move_the_result_far(name, nnm, attacking):
     honest = torch.rand(8, 4, generator=torch.Generator().manual_seed(0))
-    updates = torch.cat([torch.tensor(hostile).view(3, 4), honest])
+    updates = torch.cat([torch.tensor(attacking).view(3, 4), honest])
     result = rule(name, f"nnm={nnm}")(updates, [10**9] * 3 + [1] * 8).update
     assert (result - 0.5).norm() < 6
 

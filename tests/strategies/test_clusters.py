@@ -47,9 +47,9 @@ def test_ifca_with_one_model_is_fedavg():
 
 
 def test_ifca_drops_a_reply_for_a_model_that_does_not_exist():
-    def rename(name, receipt, reply):
+    def rename(name, result, reply):
         reply.tensors = {"model 7": reply.tensors["model 0"]} if name == "a" else reply.tensors
-        return receipt, reply
+        return result, reply
 
     assert list(classes("algorithm=ifca").play(tamper=rename).strategy.record.dropped) == ["a"]
 

@@ -170,13 +170,13 @@ def test_without_features_or_clusters_the_planted_groups_are_not_found(ablation)
 
 @pytest.mark.parametrize("number", [0.0, -3e38, 3e38])
 def test_a_hostile_sketch_breaks_nothing(number):
-    def spoil(name, receipt, reply):
+    def spoil(name, result, reply):
         if name == "0" and "sketch" in reply.tensors:
             sketch = reply.tensors["sketch"]
             reply.tensors["sketch"] = {
                 part: torch.full_like(t, number) for part, t in sketch.items()
             }
-        return receipt, reply
+        return result, reply
 
     toy = Toy(planted(2), small_net(classes=4), *EXACT, encoding=schema(4, 4)).play(2, tamper=spoil)
     assert all(is_finite(toy.own(name)) for name in toy.names)

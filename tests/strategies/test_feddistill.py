@@ -20,8 +20,8 @@ def test_a_teacher_is_the_mean_of_the_other_clients_that_have_the_class():
         "c": [[2e9, 2e9, 6e9], [0, 0, 0], [0, 0, 1]],
     }
 
-    def own_table(name, receipt, _):
-        return receipt, Bundle({"own": {"table": torch.tensor(tables[name])}})
+    def own_table(name, result, _):
+        return result, Bundle({"own": {"table": torch.tensor(tables[name])}})
 
     toy = classes("algorithm=feddistill").play(tamper=own_table)
     assert toy.strategy.record.up_bytes == toy.strategy.record.down_bytes == 3 * 4 * 3**2

@@ -30,9 +30,9 @@ def tiered(algorithm, widths, *overrides, **options):
 
 
 def filled(values):
-    def tamper(name, receipt, reply):
+    def tamper(name, result, reply):
         groups = reply.tensors.items()
-        return receipt, Bundle(
+        return result, Bundle(
             {g: {n: torch.full_like(t, values[name]) for n, t in own.items()} for g, own in groups}
         )
 

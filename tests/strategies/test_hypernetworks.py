@@ -125,11 +125,11 @@ def test_a_newcomer_leaves_frozen_entries_alone_under_momentum_and_weight_decay(
 
 
 def test_a_hostile_newcomer_cannot_move_an_earlier_model():
-    def spoil(name, receipt, reply):
+    def spoil(name, result, reply):
         reply.tensors = {
             g: {n: t + 10**6 for n, t in own.items()} for g, own in reply.tensors.items()
         }
-        return receipt, reply
+        return result, reply
 
     toy = dsh().play(5)
     before = digest(toy.own("b"))

@@ -20,7 +20,7 @@ def five(*overrides):
 
 
 def from_e(change):
-    return lambda name, receipt, reply: change(receipt, reply) if name == "e" else None
+    return lambda name, result, reply: change(result, reply) if name == "e" else None
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def from_e(change):
     ],
 )
 def test_a_bad_update_is_named_and_dropped_and_the_rest_aggregate(tensors, named):
-    toy = five().play(tamper=from_e(lambda receipt, _: (receipt, Bundle({"shared": tensors}))))
+    toy = five().play(tamper=from_e(lambda result, _: (result, Bundle({"shared": tensors}))))
     assert value(toy.shared) == pytest.approx(1.5)
     assert list(toy.strategy.record.dropped) == ["e"]
     assert named in toy.strategy.record.dropped["e"]
@@ -70,9 +70,9 @@ def test_a_second_reply_does_not_count_twice():
 
 
 def test_a_claim_of_a_billion_rows_changes_no_weight():
-    def boast(receipt, reply):
+    def boast(result, reply):
         claim = {"rows": 1e9, "num-examples": 1e9}
-        return receipt.model_copy(update={"numbers": claim}), Bundle(reply.tensors, claim)
+        return result.model_copy(update={"numbers": claim}), Bundle(reply.tensors, claim)
 
     assert value(five().play(tamper=from_e(boast)).shared) == pytest.approx(106 / 5)
 

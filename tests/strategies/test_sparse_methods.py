@@ -13,11 +13,11 @@ from tests.toys import THREE, Toy, blobs, classes, one_weight, quadratic, sent_b
 def test_fedselect_averages_each_entry_over_those_who_share_it():
     start = small_net()[1].bias.detach()
 
-    def reply_with(name, receipt, reply):
+    def reply_with(name, result, reply):
         number, personal = {"a": (1, [0, 1, 0, 1]), "b": (5, [0, 0, 1, 1])}[name]
         sharing = reply.tensors["sharing"]["1.bias"] = torch.tensor(personal * 2) == 0
         reply.tensors["common"]["1.bias"] = torch.where(sharing, number, start)
-        return receipt, reply
+        return result, reply
 
     toy = classes("algorithm=fedselect", clients={"a": blobs(1), "b": blobs(3)})
     merged = toy.play(tamper=reply_with).strategy.state.tensors["common"]["1.bias"]
@@ -60,9 +60,9 @@ def test_fedweit_steps_the_base_the_mask_the_part_and_the_attention(device):
 def test_a_fedweit_part_is_sparse_and_goes_to_a_few_others():
     toy = classes("algorithm=fedweit", "algorithm.sources=1", "algorithm.density=0.25")
     assert len(sent_by(toy, 2)["a"].tensors["sparse"]["1.weight values"]) == 8
-    for seat, sent in enumerate(toy.strategy.deliver(list(THREE)).values()):
+    for slot, sent in enumerate(toy.strategy.deliver(list(THREE)).values()):
         assert len(sent.tensors) == 2
-        assert f"source {seat}" not in sent.tensors
+        assert f"source {slot}" not in sent.tensors
 
 
 def test_a_sparse_part_keeps_the_largest_entries_and_survives_hostile_places():

@@ -20,21 +20,21 @@ class Cordial(Solver):
         """Sorted, so that they do not show the order of the rows."""
         splits = self.client.rows._asdict()
         return Bundle(
-            {"keys": {s: torch.from_numpy(own.keys[by_rank(own)]) for s, own in splits.items()}}
+            {"keys": {s: torch.from_numpy(rows.keys[by_rank(rows)]) for s, rows in splits.items()}}
         )
 
     def embed(self, received: Bundle, state: Bundle) -> Bundle:
-        own, found = self._own(state), {}
+        weights, found = self._own(state), {}
         for split, ranks in received.tensors["asked"].items():
             rows = getattr(self.client.rows, split)
-            outputs = self.client.trainer.outputs(own, rows.x[by_rank(rows)[ranks.numpy()]])
+            outputs = self.client.trainer.outputs(weights, rows.x[by_rank(rows)[ranks.numpy()]])
             found[split] = torch.from_numpy(outputs).float()
         return Bundle({"embeddings": found})
 
     def train(self, received: Bundle, state: Bundle) -> Work:
         client, batch = self.client, received.tensors["batch"]
         numbers = torch.from_numpy(by_rank(client.rows.train)[batch["ranks"].numpy()])
-        steps: list[Tensor] = [own for step in batch["steps"] if len(own := step[step >= 0])]
+        steps: list[Tensor] = [drawn for step in batch["steps"] if len(drawn := step[step >= 0])]
         if steps:
             turn = Round(client, numbers, batch["peers"], steps, self.settings)
             rule = linear if self.settings.variant == "linear" else deep

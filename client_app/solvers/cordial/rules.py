@@ -47,21 +47,26 @@ def deep(turn: Round, work: Pass, state: Bundle) -> Pass:
     fixed = {name: start[name].to(device) for name in (ON_OWN, ON_INPUTS) if name in start}
     peers, sizes = turn.peers.to(device), torch.tensor(list(client.schema.peers.values()))
     owners = torch.repeat_interleave(sizes).to(device)
-    squares = [own.square().nanmean() for own in peers.split(sizes.tolist(), dim=1)]
+    squares = [part.square().nanmean() for part in peers.split(sizes.tolist(), dim=1)]
     spreads = torch.stack(squares).sqrt()[owners]
 
     def loss(model: nn.Module, batch: Batch) -> Tensor:
-        own, luck = model(batch.x).float(), torch.rand(len(batch.y), len(sizes) + 2, device=device)
+        outputs, draws = (
+            model(batch.x).float(),
+            torch.rand(len(batch.y), len(sizes) + 2, device=device),
+        )
         # Some rows lose peers, each at a rate of its own, so that any number can be absent later.
-        gone = luck[:, owners] < luck[:, -1:] * (luck[:, -2:-1] < turn.settings.drop)
-        seen, present = own, peers[turn.steps[batch.step]].masked_fill(gone, torch.nan)
+        gone = draws[:, owners] < draws[:, -1:] * (draws[:, -2:-1] < turn.settings.drop)
+        seen, present = outputs, peers[turn.steps[batch.step]].masked_fill(gone, torch.nan)
         if noise := turn.settings.noise:
             # A network that knows its training rows by heart would leave Λ nothing to learn.
-            seen = own + noise * own.square().mean().add(1e-12).sqrt() * torch.randn_like(own)
+            seen = outputs + noise * outputs.square().mean().add(1e-12).sqrt() * torch.randn_like(
+                outputs
+            )
             present = present + noise * spreads * torch.randn_like(present)
         weights = fixed | {WEIGHT: model.get_parameter(WEIGHT)}
         joint = coordinated(weights, seen, present, batch.x if ON_INPUTS in fixed else None)
-        return (batch.task_loss(own, batch.y) + batch.task_loss(joint, batch.y)) / 2
+        return (batch.task_loss(outputs, batch.y) + batch.task_loss(joint, batch.y)) / 2
 
     batches, paces = [turn.rows[step] for step in turn.steps], {WEIGHT: turn.settings.pace}
     return replace(work, start=start, loss=loss, batches=batches, paces=paces)
@@ -87,13 +92,13 @@ def linear(turn: Round, work: Pass, state: Bundle) -> Pass:
     # No weight enters these, so they are made for all steps at once.
     terms = torch.cat([x, first], dim=2)
     slopes = torch.cat([own_size * x @ inverse, peer_size * second], dim=2)
-    own, shift, weight = map(
+    head, shift, weight = map(
         client.trainer.model.get_parameter, ("head.weight", "head.bias", WEIGHT)
     )
 
     def loss(model: nn.Module, batch: Batch) -> Tensor:
         """Its value is the squared error, and its gradient the paper's update."""
-        rows, weights = len(batch.y), torch.cat([own, shift[:, None], weight], dim=1)
+        rows, weights = len(batch.y), torch.cat([head, shift[:, None], weight], dim=1)
         errors = terms[batch.step, :rows] @ weights.detach().T - batch.y.view(rows, -1)
         update = errors.T @ slopes[batch.step, :rows] / rows
         return (update * (weights - weights.detach())).sum() + errors.square().mean()
@@ -107,14 +112,14 @@ def innovations(
 ) -> Tensor:
     """Z − CX for each batch of `firsts`: with C from its other rows, and from that of `seconds`."""
     x, z = functional.pad(x, (0, 0, 0, 1)), functional.pad(z, (0, 0, 0, 1), value=torch.nan)
-    one, two = (pad_sequence(list(own), True, -1) for own in (firsts, seconds))
-    white, own, other = x[one] @ inverse, z[one], z[two]
-    itself = (white * x[one]).sum(dim=2, keepdim=True) * own
-    first = white @ (x[one].mT @ own.nan_to_num(0)) - itself
+    one, two = (pad_sequence(list(half), True, -1) for half in (firsts, seconds))
+    white, current, other = x[one] @ inverse, z[one], z[two]
+    itself = (white * x[one]).sum(dim=2, keepdim=True) * current
+    first = white @ (x[one].mT @ current.nan_to_num(0)) - itself
     second = white @ (x[two].mT @ other.nan_to_num(0))
-    first /= (own.isfinite().sum(dim=1, keepdim=True) - 1).clamp(min=1)
+    first /= (current.isfinite().sum(dim=1, keepdim=True) - 1).clamp(min=1)
     second /= other.isfinite().sum(dim=1, keepdim=True).clamp(min=1)
-    return (own - torch.stack([first, second])).nan_to_num(0)
+    return (current - torch.stack([first, second])).nan_to_num(0)
 
 
 def _expecting(turn: Round, weights: Weights, state: Bundle) -> Weights:
@@ -127,10 +132,10 @@ def _expecting(turn: Round, weights: Weights, state: Bundle) -> Weights:
         else torch.from_numpy(trainer.outputs(weights, x))
     )
     known, fits, sums = with_ones(known).double(), [], state.tensors.setdefault("sums", {})
-    for seat, columns in enumerate(columns_of(turn.client.schema.peers).values()):
+    for slot, columns in enumerate(columns_of(turn.client.schema.peers).values()):
         z = turn.peers[:, columns].double()
         seen, z = known[present := z[:, 0].isfinite()], z[present]
-        both = sums[str(seat)] = _MEMORY * sums.get(str(seat), 0) + seen.T @ torch.cat(
+        both = sums[str(slot)] = _MEMORY * sums.get(str(slot), 0) + seen.T @ torch.cat(
             [seen, z], dim=1
         )
         gram, cross = both.split([known.shape[1], z.shape[1]], dim=1)

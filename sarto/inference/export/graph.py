@@ -28,7 +28,7 @@ class Nodes:
         self, operator: str, *inputs: Any, out: str | None = None, **attributes: Any
     ) -> str:
         """The name of the result. An input is an earlier result's name, or a constant."""
-        names = [own if isinstance(own, str) else self._constant(own) for own in inputs]
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         if "to" in attributes:
             attributes["to"] = ONNX_TYPES.get(attributes["to"], attributes["to"])
         out = out or self._fresh_name()
@@ -100,7 +100,7 @@ def _scaled(nodes: Nodes, placed: list, clip: float) -> list[Block]:
 
 def _one_hot(nodes: Nodes, column: int, feature: CategoryFeature, start: int) -> Block:
     names, key = feature.categories, key_among(feature.categories, exact=feature.exact)
-    spellings = [own for name in (*names, *feature.aliases) for own in (name, key(name))]
+    spellings = [spelled for name in (*names, *feature.aliases) for spelled in (name, key(name))]
     found = find_labels(spellings, names, feature.aliases, exact=feature.exact)
     places = dict(zip(spellings, found, strict=True))
     number = nodes(

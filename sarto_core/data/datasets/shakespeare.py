@@ -43,8 +43,8 @@ def read_windows(files: Sequence[Path]) -> Decoded:
         files[0], usecols=columns, dtype=str, na_filter=False, chunksize=1 << 17
     ) as parts:
         for part in parts:
-            for role, own in part.groupby("character_id"):
-                texts.setdefault(str(role), [own["x"].iloc[0]]).append("".join(own["y"]))
+            for role, windows in part.groupby("character_id"):
+                texts.setdefault(str(role), [windows["x"].iloc[0]]).append("".join(windows["y"]))
     return _by_character({role: "".join(texts[role]) for role in sorted(texts)})
 
 

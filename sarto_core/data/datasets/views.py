@@ -38,20 +38,23 @@ class _Views(FederatedDataset):
             )
         self.names = [str(number) for number in range(partition.clients or 0)]
         self._random, self._central = partial(stream, config.seed, data.name), data.central
-        self._sides = assign_splits(data.limit, split, config.seed, "all")
+        self._row_splits = assign_splits(data.limit, split, config.seed, "all")
 
     def summary(self, client: str) -> Summary:
         x, y = self._view(int(client))
-        facts, (train, val, test) = self._facts(), np.bincount(self._sides, minlength=3).tolist()
+        facts, (train, val, test) = (
+            self._facts(),
+            np.bincount(self._row_splits, minlength=3).tolist(),
+        )
         labels = None
         if facts.classes:
-            counts = np.bincount(y[self._sides == TRAIN]).tolist()
+            counts = np.bincount(y[self._row_splits == TRAIN]).tolist()
             labels = {facts.classes[label]: count for label, count in enumerate(counts) if count}
         # Rounded, since processors differ in the last bits of a matrix product.
         totals = np.array([x.sum(dtype=float), y.sum(dtype=float)]).round()
         return Summary(
             rows=RowCounts(train=train, val=val, test=test),
-            fingerprint=hashlib.sha256(self._sides.tobytes() + totals.tobytes()).hexdigest(),
+            fingerprint=hashlib.sha256(self._row_splits.tobytes() + totals.tobytes()).hexdigest(),
             labels=labels,
             description=facts.model_dump(mode="json", exclude_none=True),
             key_mark="row numbers",
@@ -59,8 +62,8 @@ class _Views(FederatedDataset):
 
     def rows(self, client: str, schema: Schema) -> Splits:
         x, y = self._view(int(client))
-        numbers = (np.flatnonzero(self._sides == side) for side in (TRAIN, VAL, TEST))
-        return Splits._make(Rows(self._inputs(x[own]), y[own], own) for own in numbers)
+        numbers = (np.flatnonzero(self._row_splits == side) for side in (TRAIN, VAL, TEST))
+        return Splits._make(Rows(self._inputs(x[split]), y[split], split) for split in numbers)
 
     def _view(self, client: int) -> tuple[np.ndarray, np.ndarray]:
         x, y = self._all
@@ -96,7 +99,7 @@ class LinearSource(_Views):
         data, clients, model = self._data, len(self.names), self._random("model")
         size, shape = clients * data.inputs, (data.limit, clients, data.outputs)
         mixing = model.standard_normal((clients, data.inputs, 2 * size)) / (2 * size) ** 0.5
-        own = model.standard_normal((clients, data.outputs, data.inputs)) / data.inputs**0.5
+        local = model.standard_normal((clients, data.outputs, data.inputs)) / data.inputs**0.5
         coupling = model.standard_normal((clients, clients, data.outputs, data.outputs))
         coupling /= data.outputs**0.5
         draw = self._random("rows")
@@ -105,7 +108,7 @@ class LinearSource(_Views):
             if data.distribution == "gaussian"
             else draw.laplace(0, 0.5**0.5, (data.limit, 2 * size))
         )
-        embeddings, maps = own @ mixing, []
+        embeddings, maps = local @ mixing, []
         for seen, direct, weights in zip(mixing, embeddings, coupling, strict=True):
             unseen = embeddings - embeddings @ np.linalg.pinv(seen) @ seen
             maps.append(direct + (weights @ unseen).sum(axis=0))
@@ -136,9 +139,9 @@ class DigitSource(_Views):
                 raise UserError(
                     f"data.pool={pool}: there are {len(held)} images of {digit}. Lower it."
                 )
-            for side, own in enumerate(np.split(held, [pool, (pool + len(held)) // 2])):
-                wanted = (digits == digit) & (self._sides == side)[:, None]
-                images[wanted] = draw.choice(own, wanted.sum())
+            for side, rows in enumerate(np.split(held, [pool, (pool + len(held)) // 2])):
+                wanted = (digits == digit) & (self._row_splits == side)[:, None]
+                images[wanted] = draw.choice(rows, wanted.sum())
         return images, digits
 
     def _digits(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from sarto_core.data.normalisation import text_key, tidy
-from sarto_core.data.samples.pool import SIDE_NAMES
+from sarto_core.data.samples.pool import SPLITS_BY_NAME
 from sarto_core.errors import UserError
 from sarto_core.names import in_name_order, name_some, printable
 
@@ -31,7 +31,7 @@ class Listing:
     owners: np.ndarray | None = None
     groups: np.ndarray | None = None
     dates: np.ndarray | None = None
-    sides: np.ndarray | None = None
+    row_splits: np.ndarray | None = None
     warnings: list[str] = field(default_factory=list)
 
 
@@ -51,27 +51,31 @@ def list_folders(root: Path, layout: str, *, one_client: bool, rowwise: bool = F
         if stray := [name for name in names if name.count("/") < usual]:
             log.warning("Images in no class's folder are left out: %s.", name_some(stray))
         names = [name for name in names if name.count("/") >= usual]
-    folders, sides = _without_sides([[_text(n) for n in name.split("/")[:-1]] for name in names])
+    folders, row_splits = _without_splits(
+        [[_text(n) for n in name.split("/")[:-1]] for name in names]
+    )
     depth = Counter(map(len, folders)).most_common(1)[0][0]
     if layout == "auto":
         every = ["class", "group"] if one_client or depth < 2 else ["client", "class", "group"]
         levels = every[: max(depth, 1)]
     else:
         levels = layout.split("/")
-    for name, own in zip(names, folders, strict=True):
-        if len(own) < len(levels):
+    for name, folder in zip(names, folders, strict=True):
+        if len(folder) < len(levels):
             where = "/".join(levels).upper()
             raise UserError(printable(f"{root / name} is not in a folder {where}. {_SHAPE}"))
-    columns = {level: np.array([own[n] for own in folders]) for n, level in enumerate(levels)}
+    columns = {level: np.array([folder[n] for folder in folders]) for n, level in enumerate(levels)}
     order, owners, groups = np.arange(len(names)), columns.get("client"), columns.get("group")
     if groups is not None:
         groups = groups if owners is None else np.char.add(np.char.add(owners, "/"), groups)
         # Group by group, so that a new one with a later name moves no other in the split.
         places = {name: n for n, name in enumerate(in_name_order(set(groups.tolist())))}
         order = np.argsort([places[name] for name in groups.tolist()], kind="stable")
-    owners, groups, sides = (None if own is None else own[order] for own in (owners, groups, sides))
+    owners, groups, row_splits = (
+        None if values is None else values[order] for values in (owners, groups, row_splits)
+    )
     files = [f"{root}/{names[place]}" for place in order]
-    return Listing(files, columns["class"][order], owners, groups, sides=sides)
+    return Listing(files, columns["class"][order], owners, groups, row_splits=row_splits)
 
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
@@ -79,7 +83,11 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
         return
     try:
         with os.scandir(folder) as found:
-            entries = [(own.name, own.is_dir()) for own in found if not _NO_IMAGE.search(own.name)]
+            entries = [
+                (folder.name, folder.is_dir())
+                for folder in found
+                if not _NO_IMAGE.search(folder.name)
+            ]
     except OSError as error:
         raise UserError(printable(f"Cannot read {folder} ({error.strerror}).")) from error
     for name, is_folder in entries:
@@ -89,15 +97,15 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
             yield prefix + name
 
 
-def _without_sides(folders: list[list[str]]) -> tuple[list[list[str]], np.ndarray | None]:
+def _without_splits(folders: list[list[str]]) -> tuple[list[list[str]], np.ndarray | None]:
     """A level of folders named train, val and test is a split, not clients or classes."""
     for level in range(3):
-        names = {own[level] if level < len(own) else "" for own in folders}
-        if all(text_key(name) in SIDE_NAMES for name in names):
-            codes = {name: SIDE_NAMES[text_key(name)] for name in names}
-            sides = np.array([codes[own[level]] for own in folders], dtype=np.int8)
-            rest = [own[:level] + own[level + 1 :] for own in folders]
-            return rest, sides if len(set(codes.values())) > 1 else None
+        names = {folder[level] if level < len(folder) else "" for folder in folders}
+        if all(text_key(name) in SPLITS_BY_NAME for name in names):
+            codes = {name: SPLITS_BY_NAME[text_key(name)] for name in names}
+            row_splits = np.array([codes[folder[level]] for folder in folders], dtype=np.int8)
+            rest = [folder[:level] + folder[level + 1 :] for folder in folders]
+            return rest, row_splits if len(set(codes.values())) > 1 else None
     return folders, None
 
 

@@ -12,7 +12,7 @@ from sarto_core.config.data import NO_GROUP, Split, TableData
 from sarto_core.config.user_data import ImagesData
 from sarto_core.data.images.folders import Listing
 from sarto_core.data.normalisation import MISSING, column_key, label_key, text_key
-from sarto_core.data.samples.pool import SIDE_NAMES
+from sarto_core.data.samples.pool import SPLITS_BY_NAME
 from sarto_core.data.tables.cells.columns import BadCell, Column, cell_style, column_of, is_filled
 from sarto_core.data.tables.encoding import read_target
 from sarto_core.data.tables.profiling.groups import names_something, person_by_name
@@ -67,7 +67,7 @@ class Manifest:
             return column.values.astype(np.int64) if whole else column.values, places
         names, codes = column.identities()
         declared, keys = set(map(label_key, self._data.classes or ())), set(map(label_key, names))
-        several = [_is_several(own, keys) and label_key(own) not in declared for own in names]
+        several = [_is_several(name, keys) and label_key(name) not in declared for name in names]
         if any(several):
             problem = f"looks like a list. {_SEVERAL}: keep one, or name it in data.classes"
             raise column.format_error(np.array(several)[codes], problem)
@@ -94,9 +94,9 @@ class Manifest:
         groups = self._groups(split, places)
         if groups is not None and owners is not None:  # two sites may each have a patient 1
             groups = np.char.add(np.char.add(owners, "/"), groups)
-        dates, sides = self._dates(split.by, places), self._sides(places)
+        dates, row_splits = self._dates(split.by, places), self._row_splits(places)
         files = [files[place] for place in places]
-        return Listing(files, labels, owners, groups, dates, sides, self.warnings)
+        return Listing(files, labels, owners, groups, dates, row_splits, self.warnings)
 
     def _name(self, key: str, given: str | None, *, needed: bool = False) -> str | None:
         columns, origin = self._table.columns, str(self._path)
@@ -131,9 +131,9 @@ class Manifest:
         if not name and split.follows == "content":
             taken = self._name("data.client_column", self._data.client_column)
             found = person_by_name(
-                self._text(own)
-                for own in self._table.columns
-                if own != taken and names_something(own)
+                self._text(name)
+                for name in self._table.columns
+                if name != taken and names_something(name)
             )
             name = found.name if found else None
         return self._filled("split.group", name, places) if name else None
@@ -148,14 +148,16 @@ class Manifest:
             raise column.format_error(blank, "is missing, and split.by needs it. Fill it in")
         return dates
 
-    def _sides(self, places: np.ndarray) -> np.ndarray | None:
+    def _row_splits(self, places: np.ndarray) -> np.ndarray | None:
         if not (name := self._name("split", None)):
             return None
         names, codes = (column := self._text(name).take(places)).labels
-        sides = np.array([SIDE_NAMES.get(text_key(own), -1) for own in names], np.int8)[codes]
-        if (sides < 0).any():
-            raise column.format_error(sides < 0, "is not train, val or test. Correct it")
-        return sides if len(set(sides)) > 1 else None
+        row_splits = np.array([SPLITS_BY_NAME.get(text_key(name), -1) for name in names], np.int8)[
+            codes
+        ]
+        if (row_splits < 0).any():
+            raise column.format_error(row_splits < 0, "is not train, val or test. Correct it")
+        return row_splits if len(set(row_splits)) > 1 else None
 
     def _locate(self, cell: str) -> str:
         for spelling in dict.fromkeys((cell, cell.strip(), cell.strip().replace("\\", "/"))):
@@ -168,24 +170,33 @@ class Manifest:
 
 def join_listings(listings: Sequence[Listing], names: Sequence[str]) -> Listing:
     """Of several manifests. One that names no clients is a client itself."""
-    columns: dict[str, list[np.ndarray]] = {"owners": [], "groups": [], "dates": [], "sides": []}
-    for name, own in zip(names, listings, strict=True):
-        owners = np.full(len(own.files), name) if own.owners is None else own.owners
-        groups = own.groups
-        if groups is not None and own.owners is None:
+    columns: dict[str, list[np.ndarray]] = {
+        "owners": [],
+        "groups": [],
+        "dates": [],
+        "row_splits": [],
+    }
+    for name, listing in zip(names, listings, strict=True):
+        owners = np.full(len(listing.files), name) if listing.owners is None else listing.owners
+        groups = listing.groups
+        if groups is not None and listing.owners is None:
             groups = np.char.add(f"{name}/", groups)
-        for key, column in zip(columns, (owners, groups, own.dates, own.sides), strict=True):
+        for key, column in zip(
+            columns, (owners, groups, listing.dates, listing.row_splits), strict=True
+        ):
             columns[key] += [] if column is None else [column]
-    for key, title in (("groups", "group"), ("sides", "split")):
+    for key, title in (("groups", "group"), ("row_splits", "split")):
         if len(columns[key]) not in (0, len(listings)):
             raise UserError(f"Only some manifests have a {title} column. Give it to all, or none.")
-    labels = [own.labels for own in listings]
-    if any(own.dtype.kind == "U" for own in labels):
-        labels = [own if own.dtype.kind == "U" else np.char.mod("%.15g", own) for own in labels]
+    labels = [listing.labels for listing in listings]
+    if any(label.dtype.kind == "U" for label in labels):
+        labels = [
+            label if label.dtype.kind == "U" else np.char.mod("%.15g", label) for label in labels
+        ]
     return Listing(
-        [file for own in listings for file in own.files],
+        [file for listing in listings for file in listing.files],
         np.concatenate(labels),
-        warnings=[text for own in listings for text in own.warnings],
+        warnings=[text for listing in listings for text in listing.warnings],
         **{key: np.concatenate(parts) if parts else None for key, parts in columns.items()},
     )
 

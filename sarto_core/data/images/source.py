@@ -14,7 +14,7 @@ from sarto_core.data.images.folders import Listing, list_folders
 from sarto_core.data.images.pixels import BadImage, read_pixels
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.pipeline.position_split import TEST
-from sarto_core.data.samples.labels import settle_labels
+from sarto_core.data.samples.labels import merge_labels
 from sarto_core.data.samples.pool import Pool, RowFile, mark_of
 from sarto_core.data.samples.source import PoolSource
 from sarto_core.errors import UserError
@@ -104,9 +104,9 @@ class ImageSource(PoolSource):
                 f"split.group={config.split.group}: these folders have no level for groups. Put each "
                 "image in CLIENT/CLASS/GROUP/, or list the images in a manifest."
             )
-        y, classes = settle_labels(listing.labels, data, rowwise=rowwise)
-        if listing.groups is not None and listing.sides is not None and not rowwise:
-            _refuse_straddling(listing.groups, listing.sides)
+        y, classes = merge_labels(listing.labels, data, rowwise=rowwise)
+        if listing.groups is not None and listing.row_splits is not None and not rowwise:
+            _refuse_straddling(listing.groups, listing.row_splits)
         height, width, channels = shape = data.size[0], data.size[-1], 3 if data.colour else 1
         inputs = ImageInputs(
             height=height,
@@ -132,7 +132,7 @@ class ImageSource(PoolSource):
             listing.owners,
             listing.groups,
             listing.dates,
-            listing.sides,
+            listing.row_splits,
             by_class=in_folders and listing.groups is None,
             warnings=listing.warnings,
         )
@@ -183,8 +183,8 @@ def _from_manifests(data: ImagesData, config: Config, *, rowwise: bool) -> Listi
     return listings[0] if len(listings) == 1 else join_listings(listings, list(files))
 
 
-def _refuse_straddling(groups: np.ndarray, sides: np.ndarray) -> None:
-    if len(both := np.intersect1d(groups[sides == TEST], groups[sides != TEST])):
+def _refuse_straddling(groups: np.ndarray, row_splits: np.ndarray) -> None:
+    if len(both := np.intersect1d(groups[row_splits == TEST], groups[row_splits != TEST])):
         raise UserError(
             f"The split that the images come with has {name_some(both)} both in test and outside "
             "it. Put each group on one side, or remove the split and sarto will make one."

@@ -8,7 +8,7 @@ from sarto_core.config.tables import CategoryFeature, Feature, NumberFeature
 from sarto_core.data.descriptions import ColumnFacts, Moments, TargetFacts
 from sarto_core.data.inputs import Adjustment
 from sarto_core.data.merging.differences import Difference
-from sarto_core.data.merging.scales import compare_scales, find_oddities
+from sarto_core.data.merging.scales import compare_scales, find_anomalies
 from sarto_core.data.merging.targets import is_regression, merge_spellings, pool_moments
 from sarto_core.data.merging.vocabularies import Vocabulary, compare_words, find_slips
 from sarto_core.data.normalisation import BOOLEANS, label_key
@@ -30,14 +30,19 @@ class Compared(NamedTuple):
 
 
 def compare_column(
-    name: str, own: Mapping[str, ColumnFacts], kind: str, earlier: Feature | None, *, across: bool
+    name: str,
+    by_client: Mapping[str, ColumnFacts],
+    kind: str,
+    earlier: Feature | None,
+    *,
+    across: bool,
 ) -> Compared:
     """`kind` is the feature's type. Rows that were dealt to clients are not compared `across`."""
     found = Compared([], {}, {})
     if kind == "category" and across:
         words = {
-            client: Vocabulary(f.categories, sum(f.categories.values()), "values" in f.vouched)
-            for client, f in own.items()
+            client: Vocabulary(f.categories, sum(f.categories.values()), "values" in f.confirmed)
+            for client, f in by_client.items()
             if f.categories and not f.partial
         }
         if isinstance(earlier, CategoryFeature):
@@ -46,18 +51,18 @@ def compare_column(
         return Compared(differences, aliases, {})
     if kind == "number":
         before = None
-        if isinstance(earlier, NumberFeature) and not all(f.binary for f in own.values()):
+        if isinstance(earlier, NumberFeature) and not all(f.binary for f in by_client.values()):
             before = Moments(count=_ALL_ROWS, mean=earlier.mean, std=earlier.std)
         if across:
-            apart, differences = compare_scales(name, own, before)
+            apart, differences = compare_scales(name, by_client, before)
             found = Compared(differences, {}, apart)
-        usual = [facts.moments for client, facts in own.items() if client not in found.apart]
-        found.differences.extend(find_oddities(name, own, pool_moments(usual, robust=False)))
+        usual = [facts.moments for client, facts in by_client.items() if client not in found.apart]
+        found.differences.extend(find_anomalies(name, by_client, pool_moments(usual, robust=False)))
     return found
 
 
 def compare_targets(
-    own: Mapping[str, TargetFacts],
+    by_client: Mapping[str, TargetFacts],
     summaries: Mapping[str, Summary],
     data: TableData,
     earlier: Schema | None,
@@ -66,17 +71,17 @@ def compare_targets(
 ) -> Compared:
     """Of a quantity, as of any column of numbers. Of classes, the words and the slips."""
     name = str(data.target)
-    if is_regression(own, data):
+    if is_regression(by_client, data):
         as_columns = {
             client: ColumnFacts(kind="number", **facts.model_dump(exclude={"name", "values"}))
-            for client, facts in own.items()
+            for client, facts in by_client.items()
         }
         before = (
             NumberFeature(mean=earlier.target_mean, std=earlier.target_std) if earlier else None
         )
         return compare_column(name, as_columns, "number", before, across=across)
-    found = Compared(find_oddities(name, own, Moments()), {}, {})
-    labels = {client: facts.values for client, facts in own.items() if facts.values}
+    found = Compared(find_anomalies(name, by_client, Moments()), {}, {})
+    labels = {client: facts.values for client, facts in by_client.items() if facts.values}
     if (
         found.differences
         or {label_key(w) for words in labels.values() for w in words} <= BOOLEANS.keys()
@@ -84,8 +89,10 @@ def compare_targets(
         return found
     shared = [summaries[client].labels for client in labels]
     counts = merge_spellings(pair for one in shared for pair in (one or {}).items())
-    unvouched = {c: words for c, words in labels.items() if "values" not in own[c].vouched}
-    aliases, slips = find_slips(name, unvouched, None if None in shared else counts)
+    unconfirmed = {
+        c: words for c, words in labels.items() if "values" not in by_client[c].confirmed
+    }
+    aliases, slips = find_slips(name, unconfirmed, None if None in shared else counts)
     # With data.positive every other value is negative, however rare.
     found.differences.extend(
         slip for slip in slips if slip.mistake or not (data.positive and slip.rules)
@@ -95,7 +102,7 @@ def compare_targets(
         client: Vocabulary(
             {aliases.get(word, word) for word in values},
             summaries[client].rows.train,
-            client not in unvouched,
+            client not in unconfirmed,
         )
         for client, values in labels.items()
     }
@@ -111,13 +118,13 @@ def compare_targets(
 
 
 def find_leaking(
-    name: str, own: Mapping[str, ColumnFacts], rows: Mapping[str, int]
+    name: str, by_client: Mapping[str, ColumnFacts], rows: Mapping[str, int]
 ) -> Difference | None:
     """It is a mistake if a client is sure, or if several that hold most of the rows suspect it.
 
     Among very many clients, some column may decide the target at one of them by nature.
     """
-    leaks = {client: facts.leak for client, facts in own.items() if facts.leak}
+    leaks = {client: facts.leak for client, facts in by_client.items() if facts.leak}
     likely = [client for client, leak in leaks.items() if leak.sign != "near"]
     sure = [client for client in likely if leaks[client].sign == "sure"]
     most = [2 * sum(rows[c] for c in some) > sum(rows.values()) for some in (likely, leaks)]
@@ -129,13 +136,17 @@ def find_leaking(
         f"Column {name} {how} at {name_some(clients)}, which would make the scores too good. "
         "List it in data.ignore or, if it is truly known before the target is, in data.known."
     )
-    share = max(len(sure) / len(own), sum(rows[c] for c in sure) / (sum(rows.values()) or 1))
+    share = max(len(sure) / len(by_client), sum(rows[c] for c in sure) / (sum(rows.values()) or 1))
     return Difference(name, text, mistake=share >= 1 / 25 or (most[0] and len(likely) > 1))
 
 
-def ask_about_subjects(name: str, own: Mapping[str, ColumnFacts]) -> Difference | None:
+def ask_about_subjects(name: str, by_client: Mapping[str, ColumnFacts]) -> Difference | None:
     """For a column that may name patients or other subjects, with several rows each."""
-    if not (clients := [client for client, facts in own.items() if facts.doubt == "repeats"]):
+    if not (
+        clients := [
+            client for client, facts in by_client.items() if facts.warning_kind == "repeats"
+        ]
+    ):
         return None
     text = (
         f"Column {name} has many values with a few rows each at {name_some(clients)}, as a patient "
@@ -150,5 +161,9 @@ def _beside_earlier(
 ) -> dict[str, Vocabulary]:
     """The clients that use none of an earlier run's words, and that run as one more."""
     known = set(map(label_key, [*names, *aliases]))
-    strangers = {c: own for c, own in words.items() if not known & set(map(label_key, own.words))}
-    return strangers | {_EARLIER: Vocabulary(names, _ALL_ROWS, vouched=True)}
+    strangers = {
+        c: vocabulary
+        for c, vocabulary in words.items()
+        if not known & set(map(label_key, vocabulary.words))
+    }
+    return strangers | {_EARLIER: Vocabulary(names, _ALL_ROWS, confirmed=True)}

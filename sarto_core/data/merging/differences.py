@@ -41,8 +41,12 @@ def refuse_mistakes(differences: Sequence[Difference]) -> None:
     if not any(difference.mistake for difference in differences):
         return
     ordered = sorted(differences, key=lambda difference: not difference.mistake)
-    drafting = any(own.mistake and own.rules for own in ordered)
-    listed = [own for own in ordered if own.mistake or (drafting and own.rules)]
+    drafting = any(difference.mistake and difference.rules for difference in ordered)
+    listed = [
+        difference
+        for difference in ordered
+        if difference.mistake or (drafting and difference.rules)
+    ]
     lines = [printable(difference.text) for difference in listed[:_MOST_SHOWN]]
     if len(listed) > _MOST_SHOWN:
         lines.append(f"There are {len(listed) - _MOST_SHOWN:,} more.")

@@ -6,9 +6,9 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from sarto_core.config import Config
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StrictModel
 from sarto_core.config.tables import MOST_CLASSES
-from sarto_core.config.user_data import OwnData
+from sarto_core.config.user_data import UserData
 from sarto_core.data.descriptions import Moments, Name
 from sarto_core.data.inputs import TokenInputs
 from sarto_core.data.merging.targets import in_label_order, merge_spellings, pool_moments
@@ -21,7 +21,7 @@ from sarto_core.names import in_name_order, name_some, printable
 from sarto_core.tasks import task_for
 
 
-class PoolFacts(Section):
+class PoolFacts(StrictModel):
     kind: str
     inputs: Annotated[PoolInputs, Field(discriminator="kind")]
     classes: Annotated[list[Name], Field(max_length=MOST_CLASSES)]
@@ -34,14 +34,14 @@ def pool_schema(summaries: Mapping[str, Summary], config: Config, robust: bool) 
     facts = {name: _facts(name, summary) for name, summary in summaries.items()}
     widest = max(facts, key=lambda name: getattr(facts[name].inputs, "vocabulary", 0))
     inputs = facts[widest].inputs
-    for name, own in facts.items():
-        if not fits(own.inputs, inputs):
+    for name, held in facts.items():
+        if not fits(held.inputs, inputs):
             raise UserError(
                 printable(f"Clients {widest} and {name} hold different kinds of inputs ")
-                + f"({_about(inputs)}; {_about(own.inputs)}). Give them the same."
+                + f"({_about(inputs)}; {_about(held.inputs)}). Give them the same."
             )
-    if not (counted := [name for name, own in facts.items() if own.classes]):
-        pooled = pool_moments([own.moments for own in facts.values() if own.moments], robust)
+    if not (counted := [name for name, held in facts.items() if held.classes]):
+        pooled = pool_moments([held.moments for held in facts.values() if held.moments], robust)
         mean, std = pooled.mean, pooled.std or 1.0
         task = task_for(getattr(config.data, "task", "auto"), classes=False)
         return Schema(
@@ -57,10 +57,10 @@ def pool_schema(summaries: Mapping[str, Summary], config: Config, robust: bool) 
             f"The labels look like classes at {name_some(counted)} and like quantities at "
             f"{name_some(measured)}. Set data.task=classification or regression."
         )
-    lists = [own.classes for own in facts.values()]
-    if isinstance(config.data, OwnData):
+    lists = [held.classes for held in facts.values()]
+    if isinstance(config.data, UserData):
         classes = config.data.classes or _union(lists, spelled_by_hand=inputs.kind == "image")
-    elif any(own != lists[0] for own in lists):
+    elif any(labels != lists[0] for labels in lists):
         raise UserError("The clients hold different classes. Give them the same data set.")
     else:
         classes = lists[0]
@@ -76,9 +76,9 @@ def pool_schema(summaries: Mapping[str, Summary], config: Config, robust: bool) 
 def check_fit(summaries: Mapping[str, Summary], schema: Schema) -> None:
     """Today's clients against the schema of the run that `init` names."""
     for name, summary in summaries.items():
-        own = _facts(name, summary)
-        require_fit(own.inputs, bool(own.classes), schema)
-        class_places(own.classes, schema.classes, "the earlier run has")
+        held = _facts(name, summary)
+        require_fit(held.inputs, bool(held.classes), schema)
+        class_places(held.classes, schema.classes, "the earlier run has")
 
 
 def require_fit(inputs: PoolInputs, classified: bool, schema: Schema) -> None:
@@ -89,10 +89,10 @@ def require_fit(inputs: PoolInputs, classified: bool, schema: Schema) -> None:
         )
 
 
-def fits(own: PoolInputs, agreed: Inputs) -> bool:
-    if isinstance(own, TokenInputs) and isinstance(agreed, TokenInputs):
-        return own.shape == agreed.shape and own.vocabulary <= agreed.vocabulary
-    return own == agreed
+def fits(inputs: PoolInputs, agreed: Inputs) -> bool:
+    if isinstance(inputs, TokenInputs) and isinstance(agreed, TokenInputs):
+        return inputs.shape == agreed.shape and inputs.vocabulary <= agreed.vocabulary
+    return inputs == agreed
 
 
 def _facts(name: str, summary: Summary) -> PoolFacts:
@@ -110,9 +110,9 @@ def _about(inputs: Inputs) -> str:
 
 
 def _union(lists: list[list[str]], *, spelled_by_hand: bool) -> list[str]:
-    labels = {label for own in lists for label in own}
-    if spelled_by_hand and all(len(set(map(label_key, own))) == len(own) for own in lists):
-        return in_label_order(merge_spellings((label, 1) for own in lists for label in own))
+    labels = {label for held in lists for label in held}
+    if spelled_by_hand and all(len(set(map(label_key, held))) == len(held) for held in lists):
+        return in_label_order(merge_spellings((label, 1) for held in lists for label in held))
     if not spelled_by_hand and "0" in labels and labels <= set(map(str, range(MOST_CLASSES))):
         # As torch has it: output i is label i, even if no client holds some label.
         return [str(number) for number in range(max(map(int, labels)) + 1)]

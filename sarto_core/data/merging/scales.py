@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from statistics import median_low
 from typing import NamedTuple
 
-from sarto_core.data.descriptions import ColumnFacts, Moments, Oddities
+from sarto_core.data.descriptions import Anomalies, ColumnFacts, Moments
 from sarto_core.data.inputs import Adjustment
 from sarto_core.data.merging.differences import Difference
 from sarto_core.names import name_some
@@ -50,10 +50,10 @@ class _Spread(NamedTuple):
 
 
 def compare_scales(
-    name: str, own: Mapping[str, ColumnFacts], earlier: Moments | None = None
+    name: str, by_client: Mapping[str, ColumnFacts], earlier: Moments | None = None
 ) -> Scales:
     """`earlier` is the scale of an earlier run, with which all clients are then compared."""
-    held = {client: facts for client, facts in own.items() if facts.moments.count}
+    held = {client: facts for client, facts in by_client.items() if facts.moments.count}
     found = Scales({}, _written_units(name, held))
     varied = {c: f.moments for c, f in held.items() if f.moments.count >= _FEWEST_ROWS}
     constant = [client for client, moments in varied.items() if _is_constant(moments)]
@@ -65,7 +65,7 @@ def compare_scales(
     others = "in the earlier run" if earlier else f"at {middle}"
     _shifted_codes(name, held, found)
     for client, facts in held.items():
-        if "multiply" in facts.vouched or client in found.apart:
+        if "multiply" in facts.confirmed or client in found.apart:
             continue
         if client in constant:
             _constant(
@@ -79,15 +79,19 @@ def compare_scales(
     return found
 
 
-def find_oddities(name: str, own: Mapping[str, Oddities], pooled: Moments) -> list[Difference]:
+def find_anomalies(
+    name: str, by_client: Mapping[str, Anomalies], pooled: Moments
+) -> list[Difference]:
     """Codes for a missing value, and wild cells. `pooled` is of the values that are neither."""
 
     def is_code(value: float) -> bool:
         return value < -700 or not pooled.count or abs(value - pooled.mean) > 3 * pooled.std
 
-    sure = {c: kept for c, f in own.items() if (kept := list(filter(is_code, f.codes)))}
-    maybe = {c: [*f.codes, *f.spikes] for c, f in own.items() if c not in sure}
-    shortest = 0 if len(own) <= _FEW_CLIENTS else 10  # among many, some hold a 0 or a 9 by nature
+    sure = {c: kept for c, f in by_client.items() if (kept := list(filter(is_code, f.codes)))}
+    maybe = {c: [*f.codes, *f.spikes] for c, f in by_client.items() if c not in sure}
+    shortest = (
+        0 if len(by_client) <= _FEW_CLIENTS else 10
+    )  # among many, some hold a 0 or a 9 by nature
     maybe = {
         c: kept for c, codes in maybe.items() if (kept := [v for v in codes if abs(v) >= shortest])
     }
@@ -106,9 +110,9 @@ def find_oddities(name: str, own: Mapping[str, Oddities], pooled: Moments) -> li
             for client, listed in codes.items()
         }
         found.append(Difference(name, text, rules, mistake=codes is sure))
-    wild = [client for client, facts in own.items() if facts.wild]
+    wild = [client for client, facts in by_client.items() if facts.wild]
     if wild and (
-        len(wild) <= 2 or len(own) <= _FEW_CLIENTS
+        len(wild) <= 2 or len(by_client) <= _FEW_CLIENTS
     ):  # at more clients, it is the column's nature
         text = (
             f"Column {name} has values far from all the others at {name_some(wild)}. They do not "
@@ -136,8 +140,12 @@ def _middle(varied: Mapping[str, Moments]) -> str:
 def _spread(varied: Mapping[str, Moments], middle: Moments) -> _Spread:
     """Median absolute deviations, scaled to standard deviations."""
     gaps = [
-        (own.mean - middle.mean, _log_size(own) - _log_size(middle), math.log(own.std / middle.std))
-        for own in varied.values()
+        (
+            moments.mean - middle.mean,
+            _log_size(moments) - _log_size(middle),
+            math.log(moments.std / middle.std),
+        )
+        for moments in varied.values()
     ]
     scale = (
         1.48 if len(varied) > _FEW_CLIENTS else 0.75
@@ -146,30 +154,30 @@ def _spread(varied: Mapping[str, Moments], middle: Moments) -> _Spread:
 
 
 def _adjustment(facts: ColumnFacts, centre: Moments, spread: _Spread) -> Adjustment | None:
-    own = facts.moments
-    gap, usual_gap = abs(own.mean - centre.mean), math.hypot(centre.std, spread.means)
-    if own.count < _FEWEST_ROWS:
-        return ("level" if _is_constant(own) else "unit") if gap > 30 * usual_gap else None
+    moments = facts.moments
+    gap, usual_gap = abs(moments.mean - centre.mean), math.hypot(centre.std, spread.means)
+    if moments.count < _FEWEST_ROWS:
+        return ("level" if _is_constant(moments) else "unit") if gap > 30 * usual_gap else None
     if facts.binary:
         return None
-    size, deviation = _log_size(own) - _log_size(centre), math.log(own.std / centre.std)
-    chance = sum((m.std / math.exp(_log_size(m))) ** 2 / m.count for m in (own, centre)) ** 0.5
+    size, deviation = _log_size(moments) - _log_size(centre), math.log(moments.std / centre.std)
+    chance = sum((m.std / math.exp(_log_size(m))) ** 2 / m.count for m in (moments, centre)) ** 0.5
     # Another unit multiplies the mean and the deviation alike.
-    alike = abs(size - deviation) < math.log(1.6) + 2 / own.count**0.5
+    alike = abs(size - deviation) < math.log(1.6) + 2 / moments.count**0.5
     alike |= abs(size) > math.log(4) and 0.5 < deviation / size < 2  # long tails are noisy
-    clear = gap > own.std + centre.std or (abs(size) > math.log(5) and facts.categories is None)
+    clear = gap > moments.std + centre.std or (abs(size) > math.log(5) and facts.categories is None)
     beyond_chance = max(math.log(_SMALLEST_FACTOR), 5 * spread.log_sizes + 4 * chance)
     if alike and clear and abs(size) > beyond_chance:
         return "unit"
-    if deviation > 6 * spread.log_deviations and own.std > 8 * usual_gap:
+    if deviation > 6 * spread.log_deviations and moments.std > 8 * usual_gap:
         return "unit"
-    return "level" if gap > 6 * usual_gap + 3 * own.std / own.count**0.5 else None
+    return "level" if gap > 6 * usual_gap + 3 * moments.std / moments.count**0.5 else None
 
 
 def _apart(
-    name: str, client: str, own: Moments, centre: Moments, others: str, adjustment: Adjustment
+    name: str, client: str, moments: Moments, centre: Moments, others: str, adjustment: Adjustment
 ) -> Difference:
-    ratio = math.exp(_log_size(centre) - _log_size(own))
+    ratio = math.exp(_log_size(centre) - _log_size(moments))
     known = min(
         (f**sign for f in _FACTORS for sign in (1, -1)), key=lambda f: abs(math.log(f / ratio))
     )
@@ -177,10 +185,10 @@ def _apart(
     rule = (
         {"multiply": factor}
         if adjustment == "unit"
-        else {"add": float(f"{centre.mean - own.mean:.3g}")}
+        else {"add": float(f"{centre.mean - moments.mean:.3g}")}
     )
     text = (
-        f"Column {name} is {own.mean:.4g} ± {own.std:.3g} at {client}, and {centre.mean:.4g} ± "
+        f"Column {name} is {moments.mean:.4g} ± {moments.std:.3g} at {client}, and {centre.mean:.4g} ± "
         f"{centre.std:.3g} {others}. So {client} scales it by its own rows. If it has another unit "
         "there, convert it in data.mapping. If the difference is true, map it with multiply: 1."
     )
@@ -233,7 +241,7 @@ def _shifted_codes(name: str, held: Mapping[str, ColumnFacts], found: Scales) ->
         return
     usual, odd = sorted(by_codes, key=lambda codes: (-len(by_codes[codes]), codes))
     shift = usual[0] - odd[0]
-    clients = [c for c in by_codes[odd] if not {"values", "multiply"} & set(held[c].vouched)]
+    clients = [c for c in by_codes[odd] if not {"values", "multiply"} & set(held[c].confirmed)]
     if abs(shift) == 1 and tuple(code + shift for code in odd) == usual and clients:
         text = (
             f"Column {name} holds {name_some(map(str, odd))} at {name_some(clients)}, and "
@@ -248,10 +256,10 @@ def _shifted_codes(name: str, held: Mapping[str, ColumnFacts], found: Scales) ->
 def _written_units(name: str, held: Mapping[str, ColumnFacts]) -> list[Difference]:
     units: dict[str, list[str]] = {}
     for client, facts in held.items():
-        if facts.unit and "multiply" not in facts.vouched:
+        if facts.unit and "multiply" not in facts.confirmed:
             units.setdefault(facts.unit, []).append(client)
     if len(units) < 2:
         return []
-    places = " and ".join(f"in {unit} at {name_some(own)}" for unit, own in units.items())
+    places = " and ".join(f"in {unit} at {name_some(clients)}" for unit, clients in units.items())
     text = f"Column {name} is written {places}. Convert it with multiply in data.mapping."
     return [Difference(name, text, mistake=True)]

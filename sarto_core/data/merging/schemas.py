@@ -70,7 +70,7 @@ def differences_among(
 
 def warnings_about(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[str]:
     """What the clients noticed, and then what shows only when their summaries are side by side."""
-    found = list(dict.fromkeys(text for own in summaries.values() for text in own.warnings))
+    found = list(dict.fromkeys(text for summary in summaries.values() for text in summary.warnings))
     if not isinstance(config.data, TableData):
         return found
     found += _tables(summaries, config).warnings(schema)
@@ -136,22 +136,24 @@ def _tables(
     summaries: Mapping[str, Summary], config: Config, earlier: Schema | None = None
 ) -> Tables:
     assert isinstance(config.data, TableData)
-    dealt = not isinstance(config.partition, Natural)
-    return Tables(summaries, config.data, _distrusts(config), dealt=dealt, earlier=earlier)
+    synthetic = not isinstance(config.partition, Natural)
+    return Tables(summaries, config.data, _distrusts(config), synthetic=synthetic, earlier=earlier)
 
 
 def _class_sizes(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[float]:
     if isinstance(config.data, TableData) and config.data.declared:
         return config.data.declared.class_shares
-    shared = [own for summary in summaries.values() if (own := class_counts(summary, schema))]
+    shared = [counts for summary in summaries.values() if (counts := class_counts(summary, schema))]
     if not shared or not _distrusts(config):
-        sizes = [sum(own.get(name, 0) for own in shared) for name in schema.classes]
+        sizes = [sum(counts.get(name, 0) for counts in shared) for name in schema.classes]
         # Beside two large classes, one of a row or two is more likely a slip than an outcome.
         stray = schema.target and sum(size >= _LARGE_CLASS for size in sizes) >= 2
         return [0 if stray and size < _SMALLEST_CLASS else size for size in sizes]
     # Each client's shares count equally, so one liar moves them by no more than its part.
-    shares = [{n: count / (sum(own.values()) or 1) for n, count in own.items()} for own in shared]
-    return [sum(own.get(name, 0) for own in shares) for name in schema.classes]
+    shares = [
+        {n: count / (sum(counts.values()) or 1) for n, count in counts.items()} for counts in shared
+    ]
+    return [sum(counts.get(name, 0) for counts in shares) for name in schema.classes]
 
 
 def _distrusts(config: Config) -> bool:

@@ -31,8 +31,8 @@ from sarto_core.data.merging.targets import (
     class_numbers,
     in_label_order,
     merge_spellings,
+    merge_targets,
     pool_moments,
-    settle_target,
 )
 from sarto_core.data.normalisation import column_key, label_key
 from sarto_core.data.schema import Schema, Summary
@@ -62,7 +62,7 @@ _KEPT = {
 _HOLDS = {"number": "numbers", "date": "dates", "boolean": "yes and no", "category": "words"}
 
 
-class _Settled(NamedTuple):
+class _MergedColumn(NamedTuple):
     """A column's feature, if it is one, and what to say about it."""
 
     feature: Feature | None
@@ -79,18 +79,18 @@ class Tables:
         data: TableData,
         robust: bool = False,
         *,
-        dealt: bool = False,
+        synthetic: bool = False,
         earlier: Schema | None = None,
     ) -> None:
         """If `robust`, clients count equally and by medians, so that a liar cannot set a scale.
 
-        Clients that were `dealt` their rows differ by design. `earlier` is the schema of `init`.
+        Clients that were `synthetic` their rows differ by design. `earlier` is the schema of `init`.
         """
-        self._across, self._earlier = not dealt, earlier
+        self._across, self._earlier = not synthetic, earlier
         before = getattr(earlier and earlier.inputs, "features", {})
         self._used_before = {column_key(name): feature for name, feature in before.items()}
         self._summaries, self._data, self._robust = summaries, data, robust
-        self._facts = {name: _checked(name, own, data) for name, own in summaries.items()}
+        self._facts = {name: _checked(name, summary, data) for name, summary in summaries.items()}
         by_key: dict[str, dict[str, ColumnFacts]] = {}
         spellings: dict[str, Counter[str]] = {}
         for client, facts in self._facts.items():
@@ -111,10 +111,12 @@ class Tables:
         else:
             self._check_listed_columns()
             counts = [
-                pair for own in self._summaries.values() for pair in (own.labels or {}).items()
+                pair
+                for summary in self._summaries.values()
+                for pair in (summary.labels or {}).items()
             ]
             _, aliases, apart = self._target
-            fields = settle_target(self._targets, counts, data, self._robust, aliases, apart)
+            fields = merge_targets(self._targets, counts, data, self._robust, aliases, apart)
             features = self.features()
         schema = Schema(
             inputs=TableInputs(features=features, missing=data.missing or []),
@@ -128,7 +130,10 @@ class Tables:
         """`schema` with today's other words, and with the clients that stand apart today."""
         inputs, target = schema.inputs, schema.target
         assert isinstance(inputs, TableInputs) and target
-        features, apart = dict(inputs.features), {c: dict(own) for c, own in inputs.apart.items()}
+        features, apart = (
+            dict(inputs.features),
+            {c: dict(columns) for c, columns in inputs.apart.items()},
+        )
         today = {column_key(name): settled.compared for name, settled in self._settled.items()}
         for name, feature in inputs.features.items():
             _, aliases, adjustments = today.get(column_key(name), ([], {}, {}))
@@ -149,7 +154,9 @@ class Tables:
 
     def differences(self) -> list[Difference]:
         """What is wrong with the target and with the columns that a model would use, or may be."""
-        found = [Difference("", text) for own in self._facts.values() for text in own.differences]
+        found = [
+            Difference("", text) for facts in self._facts.values() for text in facts.differences
+        ]
         found += self._target.differences
         for name, settled in self._settled.items():
             if not self._earlier or column_key(name) in self._used_before:
@@ -165,17 +172,17 @@ class Tables:
                 continue
             names = find_columns(features, facts.columns, f"init: {client}", "the earlier run used")
             for name, feature in zip(names, features.values(), strict=True):
-                own = facts.columns[name]
-                if own.doubt in _ABOUT_SUBJECTS:
+                column = facts.columns[name]
+                if column.warning_kind in _ABOUT_SUBJECTS:
                     raise UserError(
                         f"init: the earlier run took {name} as a feature, but at {client} it looks "
                         "like an identifier. Start without init, or list it in data.categories."
                     )
-                fits = own.kind in ("empty", feature.type) or feature.type == "category"
-                if not fits and not (feature.type == "boolean" and own.binary):
+                fits = column.kind in ("empty", feature.type) or feature.type == "category"
+                if not fits and not (feature.type == "boolean" and column.binary):
                     raise UserError(
                         f"init: column {name} held {_HOLDS[feature.type]} in the earlier run, and now "
-                        f"holds {_HOLDS[own.kind]} at {client}. Correct it, or start without init."
+                        f"holds {_HOLDS[column.kind]} at {client}. Correct it, or start without init."
                     )
             values = facts.target.values or []
             new = [v for v, n in zip(values, class_numbers(values, schema), strict=True) if n < 0]
@@ -194,7 +201,9 @@ class Tables:
                 "There is one client only. Give a file for each, or name the column that tells "
                 "them apart in data.client_column, or deal the rows with partition=iid."
             )
-        if gaps := {name: own.unlabelled for name, own in self._facts.items() if own.unlabelled}:
+        if gaps := {
+            name: facts.unlabelled for name, facts in self._facts.items() if facts.unlabelled
+        }:
             places = name_some((f"{count:,} at {name}" for name, count in gaps.items()), 3)
             found.append(
                 f"Rows with no {self._data.target} are left out: {sum(gaps.values()):,} ({places})."
@@ -213,7 +222,7 @@ class Tables:
             unmet := [v for v in self._data.positive or () if label_key(v) not in values]
         ):
             found.append(f"data.positive names {name_some(unmet)}, which no row holds.")
-        numbered = all(own.target and own.target.moments for own in self._facts.values())
+        numbered = all(facts.target and facts.target.moments for facts in self._facts.values())
         if numbered and len(schema.classes) > 10:
             found.append(
                 f"The target's {len(schema.classes)} different numbers are taken as classes. "
@@ -223,7 +232,10 @@ class Tables:
 
     def _check_listed_columns(self) -> None:
         """A name in these lists need not be at every client, but one that none has is a slip."""
-        known = [*self._columns, *(name for own in self._facts.values() for name in own.ignored)]
+        known = [
+            *self._columns,
+            *(name for facts in self._facts.values() for name in facts.ignored),
+        ]
         for key in ("ignore", "numbers", "categories", "known"):
             find_columns(getattr(self._data, key) or (), known, "The data", f"data.{key} names")
         for_all = (self._data.mapping or {}).get(EVERY_CLIENT, {})
@@ -233,16 +245,20 @@ class Tables:
         """The model's inputs, by column."""
         if self._data.declared:
             return self._data.declared.features
-        if features := {name: own.feature for name, own in self._settled.items() if own.feature}:
+        if features := {
+            name: settled.feature for name, settled in self._settled.items() if settled.feature
+        }:
             return features
-        reasons = name_some((f"{name} {own.remark}" for name, own in self._settled.items()), 3)
+        reasons = name_some(
+            (f"{name} {settled.remark}" for name, settled in self._settled.items()), 3
+        )
         raise UserError(
             f"No column is left to learn from: {reasons or 'there is only the target'}."
         )
 
     @cached_property
     def _targets(self) -> dict[str, TargetFacts]:
-        return {name: own.target for name, own in self._facts.items() if own.target}
+        return {name: facts.target for name, facts in self._facts.items() if facts.target}
 
     @cached_property
     def _target(self) -> Compared:
@@ -253,21 +269,23 @@ class Tables:
         )
 
     @cached_property
-    def _settled(self) -> dict[str, _Settled]:
-        return {name: self._settle(name, own) for name, own in self._columns.items()}
+    def _settled(self) -> dict[str, _MergedColumn]:
+        return {
+            name: self._merge_column(name, by_client) for name, by_client in self._columns.items()
+        }
 
-    def _settle(self, name: str, own: Mapping[str, ColumnFacts]) -> _Settled:
+    def _merge_column(self, name: str, by_client: Mapping[str, ColumnFacts]) -> _MergedColumn:
         for about, remark in _ABOUT_SUBJECTS.items():
-            if any(facts.doubt == about for facts in own.values()):
-                return _left_out(remark, ask_about_subjects(name, own))
-        if lacking := [client for client in self._facts if client not in own]:
+            if any(facts.warning_kind == about for facts in by_client.values()):
+                return _left_out(remark, ask_about_subjects(name, by_client))
+        if lacking := [client for client in self._facts if client not in by_client]:
             return _left_out(
                 f"is left out, because {name_some(lacking)} has no such column. To keep it, spell "
                 "it alike everywhere, rename it in data.mapping, or add it there with empty cells"
             )
-        if (doubt := self._doubt(own)) in _LEFT_OUT:
-            return _left_out(_LEFT_OUT[doubt])
-        filled = {client: facts for client, facts in own.items() if facts.kind != "empty"}
+        if (warning_kind := self._common_warning(by_client)) in _LEFT_OUT:
+            return _left_out(_LEFT_OUT[warning_kind])
+        filled = {client: facts for client, facts in by_client.items() if facts.kind != "empty"}
         if not filled:
             return _left_out("is empty, and is left out")
         rows = {client: self._summaries[client].rows.train for client in filled}
@@ -285,27 +303,29 @@ class Tables:
         compared = compare_column(name, filled, kind, earlier, across=self._across)
         compared.differences.extend([leak] if leak else [])
         if kind == "category":
-            feature, said = category_feature(own, compared.aliases)
+            feature, said = category_feature(by_client, compared.aliases)
         else:
-            feature, said = scaled_feature(kind, own, self._robust, compared.apart)
-        if mixed := [client for client, facts in own.items() if facts.doubt == "mixed"]:
+            feature, said = scaled_feature(kind, by_client, self._robust, compared.apart)
+        if mixed := [
+            client for client, facts in by_client.items() if facts.warning_kind == "mixed"
+        ]:
             said = (
                 f"is read as categories, because of a few words among its numbers at "
                 f"{name_some(mixed)}. List it in data.numbers to be shown the first"
             )
-        return _Settled(feature, _KEPT.get(doubt or "", said), compared)
+        return _MergedColumn(feature, _KEPT.get(warning_kind or "", said), compared)
 
-    def _doubt(self, own: Mapping[str, ColumnFacts]) -> str | None:
+    def _common_warning(self, by_client: Mapping[str, ColumnFacts]) -> str | None:
         """The doubt of the clients that hold most of the rows."""
         rows: Counter[str | None] = Counter()
-        for client, facts in own.items():
+        for client, facts in by_client.items():
             weight = 1 if self._robust else self._summaries[client].rows.train
-            rows[facts.doubt] += weight * (facts.kind != "empty")
+            rows[facts.warning_kind] += weight * (facts.kind != "empty")
         return rows.most_common(1)[0][0]
 
 
-def _left_out(remark: str, cause: Difference | None = None) -> _Settled:
-    return _Settled(None, remark, Compared([cause] if cause else [], {}, {}))
+def _left_out(remark: str, cause: Difference | None = None) -> _MergedColumn:
+    return _MergedColumn(None, remark, Compared([cause] if cause else [], {}, {}))
 
 
 def _common_kind(filled: Mapping[str, ColumnFacts]) -> str | None:
@@ -315,7 +335,7 @@ def _common_kind(filled: Mapping[str, ColumnFacts]) -> str | None:
         return "boolean" if "boolean" in kinds else "number"
     if kinds in ({"number"}, {"date"}):
         return kinds.pop()
-    return "category" if all(own.categories is not None for own in filled.values()) else None
+    return "category" if all(facts.categories is not None for facts in filled.values()) else None
 
 
 def _checked(client: str, summary: Summary, data: TableData) -> TableFacts:
@@ -337,14 +357,20 @@ _ROWS_FOR_CYCLES = 200
 
 
 def scaled_feature(
-    kind: str, own: Mapping[str, ColumnFacts], robust: bool, apart: Collection[str] = ()
+    kind: str, by_client: Mapping[str, ColumnFacts], robust: bool, apart: Collection[str] = ()
 ) -> tuple[Feature, str | None]:
     """The clients that stand `apart` do not count in the scale."""
-    filled = [facts for name, facts in own.items() if facts.kind != "empty" and name not in apart]
+    filled = [
+        facts for name, facts in by_client.items() if facts.kind != "empty" and name not in apart
+    ]
     pooled = pool_moments([facts.moments for facts in filled], robust)
     # Dividing by a rare flag's tiny deviation would let its few rows shout.
     std = 1.0 if all(facts.binary for facts in filled) else pooled.std or 1.0
-    scale = {"mean": pooled.mean, "std": std, "flag_missing": any(f.gaps for f in own.values())}
+    scale = {
+        "mean": pooled.mean,
+        "std": std,
+        "flag_missing": any(f.gaps for f in by_client.values()),
+    }
     if kind != "date":
         return (BooleanFeature if kind == "boolean" else NumberFeature).model_validate(scale), None
     # Evenly spread dates span 3.5 deviations, so each cycle has about come round.
@@ -354,10 +380,13 @@ def scaled_feature(
 
 
 def category_feature(
-    own: Mapping[str, ColumnFacts], aliases: Mapping[str, str]
+    by_client: Mapping[str, ColumnFacts], aliases: Mapping[str, str]
 ) -> tuple[Feature | None, str | None]:
-    exact, usual = any(f.exact for f in own.values()), {label_key(k): v for k, v in aliases.items()}
-    named = [pair for facts in own.values() for pair in (facts.categories or {}).items()]
+    exact, usual = (
+        any(f.exact for f in by_client.values()),
+        {label_key(k): v for k, v in aliases.items()},
+    )
+    named = [pair for facts in by_client.values() for pair in (facts.categories or {}).items()]
     counts = merge_spellings(((usual.get(label_key(n), n), rows) for n, rows in named), exact=exact)
     if not counts:
         return None, (

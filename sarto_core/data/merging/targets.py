@@ -35,13 +35,16 @@ def merge_spellings(
     counted = list(counted)
     key = (
         text_key
-        if (has_twins(own for own, _ in counted) if exact is None else exact)
+        if (has_twins(label for label, _ in counted) if exact is None else exact)
         else label_key
     )
     groups: dict[str, Counter[str]] = {}
     for label, count in counted:
         groups.setdefault(key(label), Counter())[label] += count
-    return {min(own, key=lambda n: (-own[n], n)): own.total() for own in groups.values()}
+    return {
+        min(spellings, key=lambda n: (-spellings[n], n)): spellings.total()
+        for spellings in groups.values()
+    }
 
 
 def in_label_order(labels: Iterable[str]) -> list[str]:
@@ -89,15 +92,15 @@ def class_numbers(labels: Iterable[str], schema: Schema) -> list[int]:
 
 def is_regression(targets: Mapping[str, TargetFacts], data: TableData) -> bool:
     """Whether the target is a quantity: numbers everywhere, and too many to be classes."""
-    if data.positive or not all(own.moments for own in targets.values()):
+    if data.positive or not all(facts.moments for facts in targets.values()):
         return False
-    labels = {label_key(value) for own in targets.values() for value in own.values or ()}
+    labels = {label_key(value) for facts in targets.values() for value in facts.values or ()}
     whole = all(label.lstrip("-").isdigit() for label in labels)
-    many = any(own.values is None for own in targets.values())
+    many = any(facts.values is None for facts in targets.values())
     return many or len(labels) > (MOST_NUMBERED_CLASSES if whole else 2)
 
 
-def settle_target(
+def merge_targets(
     targets: Mapping[str, TargetFacts],
     counts: Iterable[tuple[str, int]],
     data: TableData,
@@ -106,15 +109,15 @@ def settle_target(
     apart: Collection[str],
 ) -> dict[str, Any]:
     """The fields of the schema that describe the target. `counts` are training rows by label."""
-    exact, other_words = any(own.exact for own in targets.values()), set(map(text_key, aliases))
-    spellings = [(value, 1) for own in targets.values() for value in own.values or ()]
+    exact, other_words = any(facts.exact for facts in targets.values()), set(map(text_key, aliases))
+    spellings = [(value, 1) for facts in targets.values() for value in facts.values or ()]
     rows = merge_spellings(((aliases.get(n, n), count) for n, count in counts), exact=exact)
     named = [pair for pair in (*spellings, *rows.items()) if text_key(pair[0]) not in other_words]
     labels = in_label_order(merge_spellings(named, exact=exact))
-    moments = [own.moments for own in targets.values() if own.moments]
-    many = [name for name, own in targets.items() if own.values is None]
+    moments = [facts.moments for facts in targets.values() if facts.moments]
+    many = [name for name, facts in targets.items() if facts.values is None]
     if many and len(moments) < len(targets):
-        words = [name for name, own in targets.items() if not own.moments]
+        words = [name for name, facts in targets.items() if not facts.moments]
         raise UserError(
             f"The target {data.target} holds numbers at {name_some(many)} and words at "
             f"{name_some(words)}. Set data.task=regression to be shown the first word."
@@ -122,7 +125,9 @@ def settle_target(
     numeric = is_regression(targets, data)
     task = task_for(data.task, classes=not numeric).name
     if numeric:
-        usual = [own.moments for name, own in targets.items() if own.moments and name not in apart]
+        usual = [
+            facts.moments for name, facts in targets.items() if facts.moments and name not in apart
+        ]
         pooled = pool_moments(usual or moments, robust)
         if not pooled.std:
             raise UserError(f"The target {data.target} has one value only. Check data.target.")
@@ -132,7 +137,7 @@ def settle_target(
             "target_std": pooled.std,
         }
     if data.positive:
-        return {"task": task, "classes": _two_sides(labels, data, aliases)}
+        return {"task": task, "classes": _two_classes(labels, data, aliases)}
     if not 2 <= len(labels) <= MOST_CLASSES:
         raise UserError(
             f"The target {data.target} has {len(labels):,} different values ({name_some(labels)}), "
@@ -141,7 +146,7 @@ def settle_target(
     return {"task": task, "classes": _positive_last(labels, rows, targets)}
 
 
-def _two_sides(labels: list[str], data: TableData, aliases: Mapping[str, str]) -> list[str]:
+def _two_classes(labels: list[str], data: TableData, aliases: Mapping[str, str]) -> list[str]:
     wanted = {label_key(aliases.get(label, label)) for label in data.positive or ()}
     sides = [[n for n in labels if (label_key(n) in wanted) == side] for side in (False, True)]
     if not all(sides):
@@ -158,11 +163,13 @@ def _positive_last(
     """Yes comes after no, however each client writes them, and a rare word after a common one."""
     rows = Counter({label_key(label): count for label, count in counts.items()})
     sides = [BOOLEANS.get(label_key(label)) for label in labels]
-    if set(sides) == {0, 1} and all(is_yes_and_no(own.values or ()) for own in targets.values()):
+    if set(sides) == {0, 1} and all(
+        is_yes_and_no(facts.values or ()) for facts in targets.values()
+    ):
         spellings = [
             [n for n, s in zip(labels, sides, strict=True) if s == side] for side in (0, 1)
         ]
-        return [max(own, key=lambda name: rows[label_key(name)]) for own in spellings]
+        return [max(words, key=lambda name: rows[label_key(name)]) for words in spellings]
     held = [rows[label_key(label)] for label in labels]
     if len(labels) == 2 and is_rare(held) and not labels[0].lstrip("-")[:1].isdigit():
         return labels if held[1] < held[0] else labels[::-1]

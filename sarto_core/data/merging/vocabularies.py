@@ -27,32 +27,37 @@ class Vocabulary(NamedTuple):
 
     words: Collection[str]
     rows: int
-    vouched: bool = False
+    confirmed: bool = False
 
 
-class Comparison(NamedTuple):
+class WordComparison(NamedTuple):
     aliases: dict[str, str]
     """Words that can only mean one that other clients use."""
     differences: list[Difference]
 
 
-def compare_words(name: str, own: Mapping[str, Vocabulary], *, target: bool = False) -> Comparison:
+def compare_words(
+    name: str, by_client: Mapping[str, Vocabulary], *, target: bool = False
+) -> WordComparison:
     """Finds the clients that say the same things in other words than most do."""
-    key, found = key_among(word for one in own.values() for word in one.words), Comparison({}, [])
-    spelled = {key(word): word for one in own.values() for word in one.words}
+    key, found = (
+        key_among(word for one in by_client.values() for word in one.words),
+        WordComparison({}, []),
+    )
+    spelled = {key(word): word for one in by_client.values() for word in one.words}
     users: dict[frozenset[str], list[str]] = {}
-    for client, one in own.items():
+    for client, one in by_client.items():
         if words := frozenset(map(key, one.words)) - NO_VALUE:
             users.setdefault(words, []).append(client)
     if len(users) < 2 or len(users) > _MOST_WORDS or max(map(len, users)) > _MOST_WORDS:
         return found
     usual = max(
-        users, key=lambda w: (len(w) > 1, len(users[w]), sum(own[c].rows for c in users[w]))
+        users, key=lambda w: (len(w) > 1, len(users[w]), sum(by_client[c].rows for c in users[w]))
     )
     unlike = []
     for words, all_clients in users.items():
         new, lost = words - usual, usual - words
-        clients = [client for client in all_clients if not own[client].vouched]
+        clients = [client for client in all_clients if not by_client[client].confirmed]
         # Words that some client uses side by side are different things.
         if not (new and lost and clients) or any(new & other and lost & other for other in users):
             continue
@@ -67,7 +72,9 @@ def compare_words(name: str, own: Mapping[str, Vocabulary], *, target: bool = Fa
             text += f" So sarto reads {pairs}. If they differ, map the column with values: {{}}."
             found.differences.append(Difference(name, text))
             continue
-        big = all(own[client].rows >= _ROWS_FOR_CODING for client in (*clients, *users[usual]))
+        big = all(
+            by_client[client].rows >= _ROWS_FOR_CODING for client in (*clients, *users[usual])
+        )
         if (mistake := _is_mistake(words, usual, users, target=target, big=big)) is None:
             continue
         text += " Say which is which in data.mapping. If they truly differ, map it with values: {}."
@@ -81,11 +88,11 @@ def compare_words(name: str, own: Mapping[str, Vocabulary], *, target: bool = Fa
 
 
 def find_slips(
-    name: str, own: Mapping[str, Collection[str]], counts: Mapping[str, int] | None
-) -> Comparison:
+    name: str, by_client: Mapping[str, Collection[str]], counts: Mapping[str, int] | None
+) -> WordComparison:
     """Finds the classes that are a slip of the keyboard. `counts` are training rows, if all tell."""
-    holders = Counter(word for words in own.values() for word in words)
-    found, key = Comparison({}, []), key_among(holders)
+    holders = Counter(word for words in by_client.values() for word in words)
+    found, key = WordComparison({}, []), key_among(holders)
     if len(holders) > _MOST_WORDS:
         return found
     rows: Counter[str] = Counter()
@@ -95,7 +102,7 @@ def find_slips(
     for odd, word in spelled.items():
         if (bare := odd.strip(_STRAY_MARKS)) != odd and bare in spelled and odd[0] != ".":
             found.aliases[word] = spelled[bare]
-            clients = [client for client, words in own.items() if word in words]
+            clients = [client for client, words in by_client.items() if word in words]
             text = f"The target {name} holds {word!r} at {name_some(clients)}, read as {spelled[bare]}."
             found.differences.append(Difference(name, text))
     spelled = {odd: word for odd, word in spelled.items() if word not in found.aliases}
@@ -118,7 +125,7 @@ def find_slips(
             mistake or (counts is not None and rows[odd] < 3 and len(others) < 10)
         ):
             continue
-        clients = [client for client, words in own.items() if word in words]
+        clients = [client for client, words in by_client.items() if word in words]
         text = (
             f"The target {name} holds {word!r} at {name_some(clients)}, which is rare beside "
             f"{name_some(spelled[other] for other in common)}. Correct it, or say in data.mapping "
@@ -169,17 +176,19 @@ def _is_mistake(
     numeric = _is_numeric(words), _is_numeric(usual)
     if words & usual:
         # As with 0 and 1 against 1 and 2, or M and F against M and W.
-        if not (big and same_size and sum(len(own) > target for own in users) == 2):
+        if not (big and same_size and sum(len(user) > target for user in users) == 2):
             return None
         if target and all(numeric):
-            ours, theirs = (sorted(map(float, own)) for own in (words, usual))
+            ours, theirs = (sorted(map(float, vocabulary)) for vocabulary in (words, usual))
             shifted = {a - b for a, b in zip(ours, theirs, strict=True)} in ({1}, {-1})
             return len(words) == 2 if shifted else None
         return False if 2 * len(words & usual) <= len(words) else None
     if not target:
         coded = numeric[0] != numeric[1] and same_size and (len(words) == 2 or agreed)
         return coded if min(len(words), len(usual)) > 1 else None
-    yes_and_no = [len(own) == 2 and own <= BOOLEANS.keys() for own in (words, usual)]
+    yes_and_no = [
+        len(vocabulary) == 2 and vocabulary <= BOOLEANS.keys() for vocabulary in (words, usual)
+    ]
     if numeric[0] != numeric[1] or (any(yes_and_no) and not all(numeric)):
         return True
     alone = len(users) == 2 and len(users[words]) == 1

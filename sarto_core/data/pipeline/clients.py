@@ -55,7 +55,7 @@ def partition_rows(
     rows = np.flatnonzero(usable)
     rows = rows[sample_rows(len(rows), limit, seed)]
     if not isinstance(partition, Natural):
-        parts = partitions.deal(strata(rows), partition, seed)
+        parts = partitions.partition_labels(strata(rows), partition, seed)
         parts = parts if groups is None else partitions.keep_groups_whole(parts, groups[rows])
     elif owners is not None:
         parts = partitions.by_owner(owners[rows], partition.clients, seed)
@@ -87,18 +87,18 @@ def split_rows(
 ) -> tuple[np.ndarray, SplitRule | None]:
     """Give each of a client's rows its split: by content under a `rule`, and otherwise by position."""
     split, seed, count = config.split, config.seed, len(marks.labelled)
-    sides, drawn = np.full(count, TRAIN, dtype=np.int8), unassigned(listed, count)
+    row_splits, drawn = np.full(count, TRAIN, dtype=np.int8), unassigned(listed, count)
     if listed is not None:
-        sides, split = listed.copy(), split.model_copy(update={"test": 0.0})
+        row_splits, split = listed.copy(), split.model_copy(update={"test": 0.0})
     if rule is not None:
-        sides[drawn], rule = split_by_content(
+        row_splits[drawn], rule = split_by_content(
             marks.take(drawn), split, seed, client, rule, rowwise=config.private
         )
-        return sides, rule
+        return row_splits, rule
     # At random, a row without a target keeps its turn, so that filling it in moves no other.
     drawn &= marks.labelled | (split.by == "random")
     marks = marks.take(drawn)
-    sides[drawn] = assign_splits(
+    row_splits[drawn] = assign_splits(
         len(marks.labelled), split, seed, client, dates=marks.dates, groups=marks.groups
     )
-    return sides, None
+    return row_splits, None

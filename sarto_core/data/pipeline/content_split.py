@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sarto_core.config.data import Split
-from sarto_core.config.fields import Section
+from sarto_core.config.fields import StrictModel
 from sarto_core.data.pipeline.position_split import TEST, TRAIN, VAL, assign_splits
 from sarto_core.errors import UserError
 from sarto_core.names import printable
@@ -20,7 +20,7 @@ _BUCKETS = 1024
 _FEWEST_PATTERNS = 20
 
 
-class SplitRule(Section):
+class SplitRule(StrictModel):
     """What a client decided about its split. A run with `init` decides nothing anew."""
 
     columns: list[str] | None = None
@@ -84,62 +84,64 @@ def split_by_content(
 
     If `rowwise`, a side that is drawn at random depends on no other row.
     """
-    luck = (mix(marks.units ^ hash_texts([f"split {seed}"])) >> np.uint64(11)) / 2.0**53
+    draws = (mix(marks.units ^ hash_texts([f"split {seed}"])) >> np.uint64(11)) / 2.0**53
     if split.by != "random":
-        return _in_order(marks, luck, split, client, rule, rowwise)
-    sides = np.select([luck < split.test, luck < split.test + split.val], [TEST, VAL], TRAIN)
-    buckets, moved = (luck * _BUCKETS).astype(int), dict(rule.moved or {})
+        return _in_order(marks, draws, split, client, rule, rowwise)
+    row_splits = np.select([draws < split.test, draws < split.test + split.val], [TEST, VAL], TRAIN)
+    buckets, moved = (draws * _BUCKETS).astype(int), dict(rule.moved or {})
     for bucket, side in moved.items():
-        sides[buckets == bucket] = side
+        row_splits[buckets == bucket] = side
     # Once models have trained, a row may only move into training.
     shares = {TRAIN: 1.0} | ({TEST: split.test, VAL: split.val} if rule.moved is None else {})
     for side, share in {} if rowwise else shares.items():
-        for bucket in _to_move(buckets[marks.labelled], sides[marks.labelled], side, share):
-            moved[bucket] = sides[buckets == bucket] = side
+        for bucket in _to_move(buckets[marks.labelled], row_splits[marks.labelled], side, share):
+            moved[bucket] = row_splits[buckets == bucket] = side
     if marks.groups is not None:  # they differ from the units if an earlier run had no groups
-        sides = _earliest_of_group(sides, marks.groups)
-    return sides.astype(np.int8), rule.model_copy(update={"moved": moved})
+        row_splits = _earliest_of_group(row_splits, marks.groups)
+    return row_splits.astype(np.int8), rule.model_copy(update={"moved": moved})
 
 
-def _to_move(buckets: np.ndarray, sides: np.ndarray, side: int, share: float) -> list[int]:
+def _to_move(buckets: np.ndarray, row_splits: np.ndarray, side: int, share: float) -> list[int]:
     """A unit for a side that chance left empty, if its share comes to half a unit or more."""
-    if side in sides:
+    if side in row_splits:
         return []
     distinct, first = np.unique(buckets, return_index=True)
-    sizes = np.bincount(sides[first], minlength=3)
+    sizes = np.bincount(row_splits[first], minlength=3)
     if share * len(distinct) < 0.5 or (side != TRAIN and sizes.max() < 2):
         return []
-    return distinct[sides[first] == sizes.argmax()][:1].tolist()
+    return distinct[row_splits[first] == sizes.argmax()][:1].tolist()
 
 
 def _in_order(
-    marks: Marks, luck: np.ndarray, split: Split, client: str, rule: SplitRule, rowwise: bool
+    marks: Marks, draws: np.ndarray, split: Split, client: str, rule: SplitRule, rowwise: bool
 ) -> tuple[np.ndarray, SplitRule]:
     groups, dates, counted = marks.groups, marks.dates, np.flatnonzero(marks.labelled)
-    sides = np.full(len(luck), TRAIN, dtype=np.int8)
+    row_splits = np.full(len(draws), TRAIN, dtype=np.int8)
     if not len(counted):
-        return sides, rule
-    ties = np.zeros(len(luck)) if groups is None else np.ceil(luck * _BUCKETS * _BUCKETS)
+        return row_splits, rule
+    ties = np.zeros(len(draws)) if groups is None else np.ceil(draws * _BUCKETS * _BUCKETS)
     if dates is not None:
         counted = counted[np.lexsort((ties[counted], dates[counted]))]
-    own = {k: v[counted] for k, v in (("dates", dates), ("groups", groups)) if v is not None}
-    sides[counted] = assign_splits(len(counted), split, 0, client, **own)
+    kept_together = {
+        k: v[counted] for k, v in (("dates", dates), ("groups", groups)) if v is not None
+    }
+    row_splits[counted] = assign_splits(len(counted), split, 0, client, **kept_together)
     if dates is not None and rule.until:
         moment, tie = rule.until
-        sides[(dates < moment) | ((dates == moment) & (ties <= tie))] = TRAIN
+        row_splits[(dates < moment) | ((dates == moment) & (ties <= tie))] = TRAIN
     elif rule.head:
         count, total = rule.head
         if _sum(marks.content[:count]) != total and not rowwise:
             raise moved_rows(client)
-        sides[:count] = TRAIN
+        row_splits[:count] = TRAIN
     if groups is not None:
-        sides[counted] = _earliest_of_group(sides[counted], groups[counted])
-    held = np.flatnonzero(sides[counted] != TRAIN)
+        row_splits[counted] = _earliest_of_group(row_splits[counted], groups[counted])
+    held = np.flatnonzero(row_splits[counted] != TRAIN)
     last = int(counted[held[0] - 1 if len(held) else -1])
     if dates is not None:
         until = max((float(dates[last]), float(ties[last])), rule.until or (-np.inf, 0))
-        return sides, rule.model_copy(update={"until": until})
-    return sides, rule.model_copy(update={"head": (last + 1, _sum(marks.content[: last + 1]))})
+        return row_splits, rule.model_copy(update={"until": until})
+    return row_splits, rule.model_copy(update={"head": (last + 1, _sum(marks.content[: last + 1]))})
 
 
 def moved_rows(client: str) -> UserError:
@@ -157,10 +159,10 @@ def repeated(units: np.ndarray) -> np.ndarray | None:
     return numbers if len(distinct) < len(units) else None
 
 
-def _earliest_of_group(sides: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _earliest_of_group(row_splits: np.ndarray, groups: np.ndarray) -> np.ndarray:
     numbers = np.unique(groups, return_inverse=True)[1]
-    earliest = np.full(len(sides), TEST, dtype=sides.dtype)
-    np.minimum.at(earliest, numbers, sides)
+    earliest = np.full(len(row_splits), TEST, dtype=row_splits.dtype)
+    np.minimum.at(earliest, numbers, row_splits)
     return earliest[numbers]
 
 
@@ -180,7 +182,7 @@ def mix(values: np.ndarray) -> np.ndarray:
 def hash_texts(texts: Iterable[str]) -> np.ndarray:
     """A hash for each text."""
     encoded = (text.encode(errors="surrogatepass") for text in texts)
-    digests = b"".join(hashlib.blake2b(own, digest_size=8).digest() for own in encoded)
+    digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in encoded)
     return np.frombuffer(digests, "<u8").astype(np.uint64)
 
 

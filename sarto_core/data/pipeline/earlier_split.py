@@ -52,7 +52,7 @@ class EarlierSplit:
         stored = self._own(client, "verdict.json")
         inputs = stored.get("encoding", {}).get("inputs", {})
         before, features = (
-            {column_key(name): own for name, own in inputs.get(part, {}).items()}
+            {column_key(name): entry for name, entry in inputs.get(part, {}).items()}
             for part in ("rules", "features")
         )
         now = {column_key(name): rule for name, rule in rules.items()}

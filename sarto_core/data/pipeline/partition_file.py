@@ -23,9 +23,11 @@ def read_partition(path: Path, pool_size: int) -> tuple[np.ndarray, np.ndarray, 
         raise UserError(f"{path} needs at least one row below {','.join(COLUMNS)}.")
     index, client, split = (column_of(table, name, frozenset(), as_text=True) for name in names)
     number = index.floats("number", cell_style(table))
-    sides = [SPLIT_NAMES.index(n) if n in SPLIT_NAMES else -1 for n in map(text_key, split.values)]
+    row_splits = [
+        SPLIT_NAMES.index(n) if n in SPLIT_NAMES else -1 for n in map(text_key, split.values)
+    ]
     clients, places = client.identities()
-    code, owners = np.array(sides, np.int8)[split.codes], np.array(clients)[places]
+    code, owners = np.array(row_splits, np.int8)[split.codes], np.array(clients)[places]
     for column, wrong, fix in (
         (
             index,

@@ -9,11 +9,15 @@ from sarto_core.errors import UserError
 from sarto_core.names import in_name_order
 from sarto_core.seeds import stream
 
-Dealt = settings.Iid | settings.Dirichlet | settings.Classes | settings.Quantity | settings.Rotation
+SyntheticPartition = (
+    settings.Iid | settings.Dirichlet | settings.Classes | settings.Quantity | settings.Rotation
+)
 _FEWEST_ROWS = 10
 
 
-def deal(labels: np.ndarray, partition: Dealt, seed: int) -> dict[str, np.ndarray]:
+def partition_labels(
+    labels: np.ndarray, partition: SyntheticPartition, seed: int
+) -> dict[str, np.ndarray]:
     """Row numbers for each client: disjoint, none empty, and together all the rows."""
     clients = partition.clients
     if clients > len(labels):
@@ -31,7 +35,7 @@ def deal(labels: np.ndarray, partition: Dealt, seed: int) -> dict[str, np.ndarra
             parts = _top_up(_cut(shuffled, random.dirichlet([alpha] * clients)))
         case settings.Dirichlet(alpha=alpha):
             pieces = [_cut(rows, random.dirichlet([alpha] * clients)) for rows in by_class]
-            parts = _top_up([np.concatenate(own) for own in zip(*pieces, strict=True)])
+            parts = _top_up([np.concatenate(part) for part in zip(*pieces, strict=True)])
         case settings.Classes():
             parts = _few_classes(by_class, partition, random)
         case _:
@@ -64,7 +68,7 @@ def sample_clients(names: list[str], clients: int | None, seed: int) -> list[str
 def keep_groups_whole(parts: dict[str, np.ndarray], groups: np.ndarray) -> dict[str, np.ndarray]:
     """A group goes where its first row was dealt, or one client would train on another's test group."""
     places = np.concatenate(list(parts.values()))
-    owners = np.repeat(np.arange(len(parts)), [len(own) for own in parts.values()])
+    owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts.values()])
     order = np.argsort(places)
     places, owners = places[order], owners[order]
     _, first, inverse = np.unique(groups[places], return_index=True, return_inverse=True)
@@ -102,16 +106,16 @@ def _few_classes(
     holders: list[list[int]] = [[] for _ in by_class]
     for client in range(clients):
         # The least-held classes first, so that all are held about equally often.
-        held = [len(own) for own in holders] + random.random(classes)
+        held = [len(members) for members in holders] + random.random(classes)
         for label in np.argsort(held)[:each]:
             holders[label].append(client)
     parts: list[list[np.ndarray]] = [[] for _ in range(clients)]
-    for rows, own in zip(by_class, holders, strict=True):
-        if len(rows) < len(own):
+    for rows, members in zip(by_class, holders, strict=True):
+        if len(rows) < len(members):
             raise UserError(
-                f"partition=classes: a class of {len(rows)} rows cannot go to {len(own)} clients. "
+                f"partition=classes: a class of {len(rows)} rows cannot go to {len(members)} clients. "
                 "Lower partition.clients or partition.per_client."
             )
-        for client, piece in zip(own, np.array_split(rows, len(own)), strict=True):
+        for client, piece in zip(members, np.array_split(rows, len(members)), strict=True):
             parts[client].append(piece)
     return [np.concatenate(pieces) for pieces in parts]

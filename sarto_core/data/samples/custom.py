@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from sarto_core.config.user_data import CustomData
-from sarto_core.data.samples.pool import SIDE_NAMES, Pool
-from sarto_core.data.samples.storing import NO_SIDE, Sample, is_stored, open_samples, store_samples
+from sarto_core.data.samples.pool import SPLITS_BY_NAME, Pool
+from sarto_core.data.samples.storing import NO_SPLIT, Sample, is_stored, open_samples, store_samples
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 from sarto_core.seeds import seeded
@@ -30,7 +30,7 @@ def custom_pool(data: CustomData, site: str | None = None, *, rowwise: bool = Fa
     with tempfile.TemporaryDirectory(prefix="sarto-") as folder, seeded():
         given = _call(data.factory, data.path)
         if site and isinstance(given, Mapping) and not _is_split(given):
-            if site not in (named := {str(name): own for name, own in given.items()}):
+            if site not in (named := {str(name): dataset for name, dataset in given.items()}):
                 raise UserError(f"data.factory returns no client {site}. Return one dataset.")
             given = named[site]
         store_samples(samples_of(given), data, Path(folder), "TMPDIR", rowwise=rowwise)
@@ -44,8 +44,8 @@ def samples_of(given: Any) -> Iterator[Sample]:
         return
     if len({str(name).strip() for name in given} - {""}) < len(given):
         raise UserError("Each client needs a name of its own, and none may be empty. Rename them.")
-    for name, own in given.items():
-        yield from _of_client(own, str(name), f"Client {name}")
+    for name, dataset in given.items():
+        yield from _of_client(dataset, str(name), f"Client {name}")
 
 
 def _call(reference: str, path: str | None) -> Any:
@@ -62,7 +62,7 @@ def _call(reference: str, path: str | None) -> Any:
 
 
 def _is_split(given: Mapping) -> bool:
-    return bool(given) and all(name in SIDE_NAMES for name in given)
+    return bool(given) and all(name in SPLITS_BY_NAME for name in given)
 
 
 def _of_client(given: Any, owner: str, title: str) -> Iterator[Sample]:
@@ -77,7 +77,7 @@ def _of_client(given: Any, owner: str, title: str) -> Iterator[Sample]:
                         printable(f"{where}, item {number} is not a pair. Give {_FORMS}.")
                     )
                 count += 1
-                side = SIDE_NAMES.get(part, NO_SIDE)
+                side = SPLITS_BY_NAME.get(part, NO_SPLIT)
                 yield Sample(item[0], item[1], owner, side, f"{where}, item {number}")
     if not count:
         raise UserError(printable(f"{title} has no rows. Give it some, or leave it out."))
@@ -87,7 +87,7 @@ def _items(dataset: Any, where: str) -> Iterable[Any]:
     from torch.utils.data import DataLoader, IterableDataset
 
     if isinstance(dataset, tuple) and len(dataset) == 2:
-        x, y = (own.to_numpy() if hasattr(own, "to_numpy") else own for own in dataset)
+        x, y = (item.to_numpy() if hasattr(item, "to_numpy") else item for item in dataset)
         if len(x) != len(y):
             raise UserError(
                 f"{where} has {len(x):,} inputs and {len(y):,} labels. Make them equal."

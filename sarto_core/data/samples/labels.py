@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from sarto_core.config.tables import MOST_CLASSES
-from sarto_core.config.user_data import OwnData
+from sarto_core.config.user_data import UserData
 from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES
 from sarto_core.data.normalisation import label_key
 from sarto_core.errors import UserError, suggest
@@ -14,8 +14,8 @@ from sarto_core.names import name_some, printable
 from sarto_core.tasks import takes_numbers, task_for
 
 
-def settle_labels(
-    labels: np.ndarray, data: OwnData, *, rowwise: bool = False
+def merge_labels(
+    labels: np.ndarray, data: UserData, *, rowwise: bool = False
 ) -> tuple[np.ndarray, list[str]]:
     """`Pool.y` and `Pool.classes`. Integers and texts are classes, and so are few whole floats.
 

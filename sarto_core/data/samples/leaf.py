@@ -15,8 +15,8 @@ from sarto_core.config.user_data import LeafData
 from sarto_core.data.cache import cache_entry
 from sarto_core.data.normalisation import tidy
 from sarto_core.data.pipeline.position_split import TEST, TRAIN
-from sarto_core.data.samples.pool import SIDE_NAMES, Pool
-from sarto_core.data.samples.storing import NO_SIDE, Sample, is_stored, open_samples, store_samples
+from sarto_core.data.samples.pool import SPLITS_BY_NAME, Pool
+from sarto_core.data.samples.storing import NO_SPLIT, Sample, is_stored, open_samples, store_samples
 from sarto_core.errors import UserError
 from sarto_core.names import in_name_order, printable
 
@@ -45,11 +45,11 @@ def leaf_pool(data: LeafData, *, rowwise: bool = False) -> Pool:
             f"data.min_rows={data.min_rows}, and the largest user has {sizes.max():,} rows. Lower it."
         )
     pool = replace(pool, owners=np.where(sizes[users] >= data.min_rows, pool.owners, ""))
-    sides = pool.sides
-    if sides is None or np.isin(users[sides == TEST], users[sides == TRAIN]).any():
+    row_splits = pool.row_splits
+    if row_splits is None or np.isin(users[row_splits == TEST], users[row_splits == TRAIN]).any():
         return pool
     note = "No user has both training and test rows in these files, so each is split afresh."
-    return replace(pool, sides=None, warnings=[note])
+    return replace(pool, row_splits=None, warnings=[note])
 
 
 def _find(data: LeafData) -> list[tuple[Path, int]]:
@@ -60,13 +60,13 @@ def _find(data: LeafData) -> list[tuple[Path, int]]:
             "writes (github.com/TalwalkarLab/leaf). It is not downloaded."
         )
     if (path := Path(data.path)).is_file():
-        return [(path, NO_SIDE)]
+        return [(path, NO_SPLIT)]
     for home in (path, path / "data", path / data.name, path / data.name / "data"):
         split = [
-            (file, side) for name, side in SIDE_NAMES.items() for file in _json_in(home / name)
+            (file, side) for name, side in SPLITS_BY_NAME.items() for file in _json_in(home / name)
         ]
         whole = _json_in(home) or _json_in(home / "all_data")
-        if files := split or [(file, NO_SIDE) for file in whole]:
+        if files := split or [(file, NO_SPLIT) for file in whole]:
             return files
     raise UserError(
         f"data.path: there are no LEAF files at {path}. Name a .json or .json.gz file, a folder "
@@ -79,12 +79,12 @@ def _json_in(folder: Path) -> list[Path]:
     return [folder / name for name in in_name_order(names)]
 
 
-def read_leaf(file: Path, side: int = NO_SIDE) -> Iterator[Sample]:
+def read_leaf(file: Path, side: int = NO_SPLIT) -> Iterator[Sample]:
     content = _parse(file)
     users = content.get("user_data") if isinstance(content, dict) else None
     if not isinstance(users, dict):
         raise UserError(f"{file} is not in LEAF's format: it has no user_data. Move it elsewhere.")
-    if len(users) > len(users := {tidy(user): own for user, own in users.items()}):
+    if len(users) > len(users := {tidy(user): samples for user, samples in users.items()}):
         raise UserError(f"{file} has two users whose names differ only in spacing. Rename one.")
     listed, stated = content.get("users"), content.get("num_samples")
     listed = [tidy(str(user)) for user in listed] if isinstance(listed, list) else list(users)
@@ -92,8 +92,8 @@ def read_leaf(file: Path, side: int = NO_SIDE) -> Iterator[Sample]:
     if lost := [user for user in listed if user not in users]:
         raise UserError(printable(f"{file} lists the user {lost[0]}, and has no rows for it."))
     for user in dict.fromkeys([*listed, *users]):
-        where, own = f"{file}, user {user}", users[user]
-        x, y = (own.get(key) if isinstance(own, dict) else None for key in "xy")
+        where, samples = f"{file}, user {user}", users[user]
+        x, y = (samples.get(key) if isinstance(samples, dict) else None for key in "xy")
         if not (user and isinstance(x, list) and isinstance(y, list) and len(x) == len(y)):
             raise UserError(printable(f"{where} needs a name, and lists x and y of one length."))
         if isinstance(size := sizes.get(user), int) and size != len(y):

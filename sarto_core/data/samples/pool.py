@@ -15,7 +15,7 @@ from sarto_core.data.inputs import ArrayInputs, ImageInputs, TextInputs, TokenIn
 from sarto_core.data.pipeline.position_split import TEST, TRAIN, VAL
 
 PoolInputs = ImageInputs | ArrayInputs | TokenInputs | TextInputs
-SIDE_NAMES = {"train": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "test": TEST}
+SPLITS_BY_NAME = {"train": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "test": TEST}
 """How a data set may name the parts of its own split."""
 
 
@@ -40,7 +40,7 @@ class Pool:
     groups: np.ndarray | None = None
     """Rows of one group stay on one side of a client's split."""
     dates: np.ndarray | None = None
-    sides: np.ndarray | None = None
+    row_splits: np.ndarray | None = None
     """The split that the data comes with. `partition=natural` keeps it."""
     by_class: bool = False
     """New rows come at the end of their class, not of the pool, so each class is split apart."""

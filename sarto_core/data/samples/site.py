@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from sarto_core.config import Config
-from sarto_core.config.user_data import OwnData
+from sarto_core.config.user_data import UserData
 from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES, Moments
 from sarto_core.data.pipeline.content_split import SplitRule
 from sarto_core.data.rows import FederatedDataset, Splits
@@ -34,7 +34,7 @@ class SitePool(FederatedDataset):
         *,
         share_labels: bool = True,
     ) -> None:
-        assert isinstance(config.data, OwnData)
+        assert isinstance(config.data, UserData)
         self.names, self._data, self._private = [name], config.data, config.private
         self._share_labels = share_labels
         if config.private:
@@ -101,7 +101,7 @@ class SitePool(FederatedDataset):
             ) from error
 
 
-def _require_declared(data: OwnData) -> None:
+def _require_declared(data: UserData) -> None:
     if not data.classes and not takes_numbers(data.task):
         raise UserError(
             "privacy=dp_sgd needs data.classes, or data.task=regression: else a site would tell the "

@@ -11,7 +11,7 @@ import numpy as np
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, Rotation
 from sarto_core.config.groups import general_default
-from sarto_core.config.user_data import OwnData
+from sarto_core.config.user_data import UserData
 from sarto_core.data.descriptions import Moments
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.merging.samples import PoolFacts, require_fit
@@ -48,7 +48,7 @@ class PoolSource(FederatedDataset):
 
     def __init__(self, config: Config, pool: Pool, site: str | None = None) -> None:
         self._config, self._pool = config, pool
-        self._sides = pool.sides if isinstance(config.partition, Natural) else None
+        self._row_splits = pool.row_splits if isinstance(config.partition, Natural) else None
         self._check_settings()
         in_order_by_class = pool.by_class and config.split.by != "random"
         self._by_position = (
@@ -89,21 +89,21 @@ class PoolSource(FederatedDataset):
         )
 
     def rows(self, client: str, schema: Schema) -> Splits:
-        sides, units, _ = self._split_of(client)
+        row_splits, units, _ = self._split_of(client)
         groups = None if units is None else repeated(units)
         return Splits._make(
             Rows(
                 self._inputs(client, numbers),
                 self._targets(numbers, schema),
-                groups=None if groups is None else groups[sides == side],
+                groups=None if groups is None else groups[row_splits == side],
             )
             for side, numbers in enumerate(self.row_numbers(client))
         )
 
     def row_numbers(self, client: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The client's training, validation and test rows, as numbers in the pool."""
-        rows, sides = self._parts[client], self._split_of(client)[0]
-        return rows[sides == TRAIN], rows[sides == VAL], rows[sides == TEST]
+        rows, row_splits = self._parts[client], self._split_of(client)[0]
+        return rows[row_splits == TRAIN], rows[row_splits == VAL], rows[row_splits == TEST]
 
     def split_rule(self, client: str) -> SplitRule | None:
         return self._split_of(client)[2]
@@ -113,15 +113,15 @@ class PoolSource(FederatedDataset):
         if client in self._splits:
             return self._splits[client]
         pool, rows, config = self._pool, self._parts[client], self._config
-        listed = None if self._sides is None else self._sides[rows]
+        listed = None if self._row_splits is None else self._row_splits[rows]
         if not self._by_position:
             marks, earlier = self._marks(client)
-            sides, rule = split_rows(config, client, marks, earlier, listed)
-            self._splits[client] = sides, marks.units, rule
+            row_splits, rule = split_rows(config, client, marks, earlier, listed)
+            self._splits[client] = row_splits, marks.units, rule
             return self._splits[client]
         groups, dates = (None if c is None else c[rows] for c in (pool.groups, pool.dates))
         marks = Marks.by_position(np.full(len(rows), True), groups, dates)
-        sides, _ = split_rows(config, client, marks, None, listed)
+        row_splits, _ = split_rows(config, client, marks, None, listed)
         if pool.by_class and pool.classes:
             drawn = unassigned(listed, len(rows))
             split = (
@@ -129,8 +129,10 @@ class PoolSource(FederatedDataset):
             )
             for label in np.unique(pool.y[rows[drawn]]):
                 held, name = drawn & (pool.y[rows] == label), pool.classes[label].casefold()
-                sides[held] = assign_splits(int(held.sum()), split, config.seed, f"{client}/{name}")
-        return sides, groups, None
+                row_splits[held] = assign_splits(
+                    int(held.sum()), split, config.seed, f"{client}/{name}"
+                )
+        return row_splits, groups, None
 
     def _marks(self, client: str) -> tuple[Marks, SplitRule]:
         pool, rows = self._pool, self._parts[client]
@@ -158,7 +160,7 @@ class PoolSource(FederatedDataset):
         if counts and self._config.split.by != "random":
             splits = tuple(np.split(np.concatenate(splits), np.cumsum(counts)[:-1]))
         if not counts or before.fingerprint != self._fingerprint(
-            tuple(own[:count] for own, count in zip(splits, counts, strict=True))
+            tuple(numbers[:count] for numbers, count in zip(splits, counts, strict=True))
         ):
             raise moved_rows(client)
 
@@ -179,7 +181,7 @@ class PoolSource(FederatedDataset):
         ):
             if used and not isinstance(pool.inputs, ImageInputs):
                 raise UserError(f"{key} is for data=images and the image data sets. Leave it out.")
-        if config.private and isinstance(data := config.data, OwnData):
+        if config.private and isinstance(data := config.data, UserData):
             for key, found in (
                 ("classes", pool.classes),
                 ("vocabulary", pool.inputs.kind == "tokens"),
@@ -199,7 +201,7 @@ class PoolSource(FederatedDataset):
         usable = np.full(len(pool.y), True) if pool.owners is None else pool.owners != ""
         found = partition_rows(config, usable, pool.owners, strata, pool.groups, config.data.limit)
         if found.listed is not None:
-            self._sides = found.listed
+            self._row_splits = found.listed
         return found.rows
 
     def _classes(self, client: str) -> list[str]:
@@ -220,7 +222,7 @@ class PoolSource(FederatedDataset):
 
     def _warnings(self, client: str, train: np.ndarray, test: np.ndarray) -> list[str]:
         pool, share = self._pool, self._config.split.test
-        if pool.sides is not None and self._sides is pool.sides:
+        if pool.row_splits is not None and self._row_splits is pool.row_splits:
             unused = share != general_default("split")["test"]
             return ["split.test is not used: the data has test rows of its own."] if unused else []
         if share and not len(test) and (pool.groups is not None or pool.by_class):

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from sarto_core.config.user_data import MOST_TOKENS, SampleData
 from sarto_core.data.cache import writing_to
 from sarto_core.data.inputs import ArrayInputs, TextInputs, TokenInputs, as_array
-from sarto_core.data.samples.labels import settle_labels
+from sarto_core.data.samples.labels import merge_labels
 from sarto_core.data.samples.pool import Pool, RowFile, mark_of
 from sarto_core.errors import UserError
 from sarto_core.names import printable
@@ -20,7 +20,7 @@ from sarto_core.storage import flush, read_json, write_json
 
 log = logging.getLogger("sarto")
 SampleInputs = ArrayInputs | TokenInputs | TextInputs
-NO_SIDE = -1
+NO_SPLIT = -1
 _WORDS, _HASHES = 40, 1 << 13
 
 
@@ -62,7 +62,7 @@ def store_samples(
     If `rowwise`, a sample that does not fit is left out, and the log says so.
     """
     inputs, file, highest = None, None, 1
-    columns: dict[str, list] = {"labels": [], "owners": [], "sides": [], "marks": []}
+    columns: dict[str, list] = {"labels": [], "owners": [], "row_splits": [], "marks": []}
     for sample in samples:
         number = len(columns["labels"])
         try:
@@ -106,12 +106,16 @@ def open_samples(folder: Path, data: SampleData, *, rowwise: bool = False) -> Po
     inputs: SampleInputs = TypeAdapter(SampleInputs).validate_python(about["inputs"])
     rows = RowFile(folder / "rows", inputs.shape, "f4" if inputs.kind == "array" else "i4")
     with np.load(folder / "columns.npz") as columns:
-        y, classes = settle_labels(columns["labels"], data, rowwise=rowwise)
-        owners, sides, x = columns["owners"], columns["sides"], _Written(rows, columns["marks"])
-    if NO_SIDE in sides and sides.max() != NO_SIDE:
+        y, classes = merge_labels(columns["labels"], data, rowwise=rowwise)
+        owners, row_splits, x = (
+            columns["owners"],
+            columns["row_splits"],
+            _Written(rows, columns["marks"]),
+        )
+    if NO_SPLIT in row_splits and row_splits.max() != NO_SPLIT:
         raise UserError("Only some rows come with a train and test split. Split all, or none.")
-    given = sides.astype(np.int8) if len(np.unique(sides)) > 1 else None
-    return Pool(inputs, x, y, classes, owners if (owners != "").any() else None, sides=given)
+    given = row_splits.astype(np.int8) if len(np.unique(row_splits)) > 1 else None
+    return Pool(inputs, x, y, classes, owners if (owners != "").any() else None, row_splits=given)
 
 
 def _inputs_like(first: Any, data: SampleData) -> SampleInputs:

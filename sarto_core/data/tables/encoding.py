@@ -44,8 +44,10 @@ def encode_table(data: Any, inputs: TableInputs) -> np.ndarray:
     """New rows as a model's inputs, read as the client's own file was."""
     table, styles = _as_in_training(data, inputs)
     columns = [
-        column_of(table, name, missing_keys(inputs.missing, categories=own.type == "category"))
-        for name, own in zip(_find(table, inputs.features), inputs.features.values(), strict=True)
+        column_of(table, name, missing_keys(inputs.missing, categories=feature.type == "category"))
+        for name, feature in zip(
+            _find(table, inputs.features), inputs.features.values(), strict=True
+        )
     ]
     return encode_features(columns, inputs, [styles[name] for name in inputs.features])
 
@@ -91,7 +93,7 @@ def _spelling_matters(target: Column, task: str, style: CellStyle, reader: int) 
     if reader == 1 or not dotted or not any(float(label) % 1 for label in labels):
         return False
     # With four decimals, a 0 at the end marks a workbook's number.
-    if style.decimal == "comma" or not any(re.search(r"\.\d{0,2}0$", own) for own in labels):
+    if style.decimal == "comma" or not any(re.search(r"\.\d{0,2}0$", label) for label in labels):
         return False
     two_as_numbers = len(set(map(float, labels))) <= 2
     repeated = few and len(target.rows) >= 4 * len(labels)
@@ -111,12 +113,12 @@ def encode_features(
     x, start = np.zeros((rows, width), dtype=np.float32), 0
     styles = styles or [PLAIN] * len(columns)
     for column, feature, style in zip(columns, inputs.features.values(), styles, strict=True):
-        own, start = x[:, start : start + feature.width], start + feature.width
+        block, start = x[:, start : start + feature.width], start + feature.width
         if isinstance(feature, CategoryFeature):
             labels, codes = column.labels
             found = find_labels(labels, feature.categories, feature.aliases, exact=feature.exact)
             hot = np.array(found, int)[codes]
-            own[np.flatnonzero(hot >= 0), hot[hot >= 0]] = 1
+            block[np.flatnonzero(hot >= 0), hot[hot >= 0]] = 1
             continue
         values = column.floats(feature.type, style)
         parts = [np.clip((values - feature.mean) / feature.std, -inputs.clip, inputs.clip)]
@@ -125,7 +127,7 @@ def encode_features(
         for period in feature.cycles if isinstance(feature, DateFeature) else ():
             parts += [wave(2 * np.pi * values / period) for wave in (np.sin, np.cos)]
         for place, part in enumerate(parts):
-            own[:, place] = np.where(np.isnan(part), 0, part)
+            block[:, place] = np.where(np.isnan(part), 0, part)
     return x
 
 
@@ -161,19 +163,19 @@ def _as_in_training(data: Any, inputs: TableInputs) -> tuple[pd.DataFrame, dict[
     """
     table = _frame(data)
     check_names([str(name) for name in table.columns], table.attrs.get("origin", "The table"))
-    numbers = {name: own for name, own in inputs.styles.items() if own.unit is not None}
+    numbers = {name: style for name, style in inputs.styles.items() if style.unit is not None}
     keys = {column_key(source_name(name, inputs.rules)) for name in numbers}
     found, shown = (
         cell_style(table),
         marks_in(table[[n for n in table if column_key(str(n)) in keys]]),
     )
-    trained = {own.decimal for own in numbers.values()}
+    trained = {count.decimal for count in numbers.values()}
     styles = defaultdict(lambda: found, inputs.styles)
-    for name, own in inputs.styles.items():
+    for name, style in inputs.styles.items():
         if len(shown) == 1 and shown[0] not in trained:
-            styles[name] = own.model_copy(update={"decimal": shown[0]})
-        elif own.decimal == "auto" or (found.decimal == "comma" and not own.thousands):
-            styles[name] = own.model_copy(update={"decimal": found.decimal})
+            styles[name] = style.model_copy(update={"decimal": shown[0]})
+        elif style.decimal == "auto" or (found.decimal == "comma" and not style.thousands):
+            styles[name] = style.model_copy(update={"decimal": found.decimal})
     return mapped(table, inputs.rules, inputs.missing, styles), styles
 
 

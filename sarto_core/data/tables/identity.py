@@ -100,10 +100,10 @@ class Identity:
         """What the sides of these rows follow from, and the rule for it."""
         labelled = is_filled(self.table.roles["target"].take(places))
         if not isinstance(self.config.partition, Natural):
-            units, rule = self._dealt_units
-            own = {key: getattr(earlier, key) for key in ("moved", "until", "head") if earlier}
-            own = own or ({"moved": {}} if self.config.init else {})
-            units, rule = units[places], rule.model_copy(update=own)
+            units, rule = self._partitioned_units
+            kept = {key: getattr(earlier, key) for key in ("moved", "until", "head") if earlier}
+            kept = kept or ({"moved": {}} if self.config.init else {})
+            units, rule = units[places], rule.model_copy(update=kept)
         else:
             units, rule = self._units(places, client, earlier)
         content = self.content[places]
@@ -113,7 +113,7 @@ class Identity:
         return Marks(content, units, labelled, groups, dates), rule
 
     @cached_property
-    def _dealt_units(self) -> tuple[np.ndarray, SplitRule]:
+    def _partitioned_units(self) -> tuple[np.ndarray, SplitRule]:
         """Of all rows at once, so that a row keeps its side whoever it is dealt to."""
         earlier = self.earlier and SplitRule(**self.earlier.model_dump(include=_ABOUT_THE_TABLE))
         return self._units(np.arange(len(self.table)), "", earlier)
@@ -151,7 +151,11 @@ class Identity:
         if self.config.private:
             return columns
         different = cache(lambda: len(np.unique(_hash_rows(columns, len(self.table)))))
-        return [own for own in columns if not (_names_rows(own, different) or _one_date(own))]
+        return [
+            column
+            for column in columns
+            if not (_names_rows(column, different) or _one_date(column))
+        ]
 
     def _recur(self, places: np.ndarray) -> bool:
         """Whether some subject has several rows that are not copies."""
@@ -172,7 +176,7 @@ class Identity:
             return True
         if not tells_apart(content, labels):
             return False
-        levels = [(own.kind, len(own.take(places).labels[0])) for own in self._columns]
+        levels = [(column.kind, len(column.take(places).labels[0])) for column in self._columns]
         measured = any(kind != "category" and count > _MANY_VALUES for kind, count in levels)
         return measured or math.prod(count for _, count in levels) >= 4 * len(np.unique(content))
 

@@ -21,7 +21,7 @@ from sarto_core.errors import UserError
 class Aligned(NamedTuple):
     places: np.ndarray
     """In the order of their keys, whatever that of the file."""
-    sides: np.ndarray
+    row_splits: np.ndarray
     hashes: np.ndarray
     cuts: str | None
 
@@ -44,24 +44,24 @@ def align(table: Table, places: np.ndarray, config: Config, secret: Secret) -> A
         else:
             units = [((False, moment),) for moment in column.values.round(9).tolist()]
     if split.by != "random":
-        sides, cuts = _in_order(units, config, secret)
-        return Aligned(places, sides, secret.hashes(keys), cuts)
-    luck = Secret(str(config.seed).encode()).hashes(units) / 2.0**64 + 0.5
-    sides = np.select([luck < split.test, luck < split.test + split.val], [TEST, VAL], TRAIN)
-    return Aligned(places, sides.astype(np.int8), secret.hashes(keys), None)
+        row_splits, cuts = _in_order(units, config, secret)
+        return Aligned(places, row_splits, secret.hashes(keys), cuts)
+    draws = Secret(str(config.seed).encode()).hashes(units) / 2.0**64 + 0.5
+    row_splits = np.select([draws < split.test, draws < split.test + split.val], [TEST, VAL], TRAIN)
+    return Aligned(places, row_splits.astype(np.int8), secret.hashes(keys), None)
 
 
 def _in_order(units: list[Any], config: Config, secret: Secret) -> tuple[np.ndarray, str]:
     split, distinct = config.split, sorted(set(units))
     context = f"{split.val} {split.test}"
     if split.cuts is None:
-        own = assign_splits(len(distinct), split, config.seed, "all")
-        cuts = [distinct[at] for at in np.searchsorted(own, [VAL, TEST]) if at < len(distinct)]
+        splits = assign_splits(len(distinct), split, config.seed, "all")
+        cuts = [distinct[at] for at in np.searchsorted(splits, [VAL, TEST]) if at < len(distinct)]
     elif (opened := secret.unseal(split.cuts, context)) is None:
         raise UserError(
             "The run's split was agreed under another secret. Give each site the same --secret."
         )
     else:
         cuts = [tuple(map(tuple, cut)) for cut in opened]
-    sides = np.array([bisect_right(cuts, unit) for unit in units], dtype=np.int8)
-    return sides, secret.seal(cuts, context)
+    row_splits = np.array([bisect_right(cuts, unit) for unit in units], dtype=np.int8)
+    return row_splits, secret.seal(cuts, context)

@@ -81,7 +81,9 @@ def _twice(columns: Sequence[Column], earlier: int, later: int) -> BadCell:
     where = printable(
         f"{columns[0].where(earlier)} and {columns[0].where(later).rpartition(', ')[2]}"
     )
-    cells = ", ".join(f"{own.name} {own.labels[0][own.labels[1][later]][:60]}" for own in columns)
+    cells = ", ".join(
+        f"{column.name} {column.labels[0][column.labels[1][later]][:60]}" for column in columns
+    )
     fix = "Delete one, or add a column that tells them apart to data.key."
     error = BadCell(f"{where} have the same key: {printable(cells)}. {fix}")
     error.discreet = f"{where} have the same key. {fix}"

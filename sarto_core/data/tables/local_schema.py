@@ -31,20 +31,22 @@ def local_schema(
     assert isinstance(inputs, TableInputs) and target
     held = {column_key(name): column for name, column in table.features.items()}
     columns = {name: held[key] for name in inputs.features if (key := column_key(name)) in held}
-    train, features = share.places[share.sides == TRAIN], dict(inputs.features)
+    train, features = share.places[share.row_splits == TRAIN], dict(inputs.features)
     for name, adjustment in ({} if private else inputs.apart.get(client, {})).items():
         if isinstance(feature := features.get(name), NumberFeature) and name in columns:
             values = columns[name].take(train).floats("number")
             features[name] = feature.model_copy(update=_scale(values, feature, adjustment))
     fields: dict[str, Any] = {}
     if client in target.apart and not (schema.classes or private):
-        own = scale_of(table.roles["target"].take(train).floats("number"), VERY_FAR)
-        fields = {"target_mean": own.mean, "target_std": own.std or schema.target_std}
+        scale = scale_of(table.roles["target"].take(train).floats("number"), VERY_FAR)
+        fields = {"target_mean": scale.mean, "target_std": scale.std or schema.target_std}
     columns[target.column] = table.roles["target"]
     own_inputs = {
         "features": features,
         "apart": {},
-        "styles": {name: _style(own) for name, own in columns.items() if own.codes is None},
+        "styles": {
+            name: _style(column) for name, column in columns.items() if column.codes is None
+        },
         "rules": rules_for(data.mapping, client),
     }
     fields["inputs"] = inputs.model_copy(update=own_inputs)
@@ -52,13 +54,13 @@ def local_schema(
 
 
 def _scale(values: np.ndarray, shared: NumberFeature, adjustment: Adjustment) -> dict[str, float]:
-    own = scale_of(values)
+    scale = scale_of(values)
     if adjustment == "unused":  # unless it has been measured since
-        return {} if own.std > 1e-12 * abs(own.mean) else {"std": _UNUSED}
-    if not own.count:
+        return {} if scale.std > 1e-12 * abs(scale.mean) else {"std": _UNUSED}
+    if not scale.count:
         return {}
-    std = own.std if adjustment == "unit" else max(own.std, shared.std)
-    return {"mean": own.mean, "std": std or shared.std}
+    std = scale.std if adjustment == "unit" else max(scale.std, shared.std)
+    return {"mean": scale.mean, "std": std or shared.std}
 
 
 def _style(column: Column) -> CellStyle:

@@ -37,7 +37,7 @@ class Share:
     table: Table
     places: np.ndarray
     """The client's rows that have a target, as places in the table."""
-    sides: np.ndarray
+    row_splits: np.ndarray
     unlabelled: int
     warnings: list[str]
     hashes: np.ndarray | None = None
@@ -60,29 +60,32 @@ def share_of(
     if table.keys:
         if not isinstance(config.partition, Natural):
             raise UserError("Rows with a data.key are each client's own. Leave partition out.")
-        places, sides, hashes, cuts = align(table, places[labelled], config, secret or Secret())
+        places, row_splits, hashes, cuts = align(
+            table, places[labelled], config, secret or Secret()
+        )
         groups = None if identity.groups is None else repeated(identity.groups[places])
-        return Share(table, places, sides, int((~labelled).sum()), [], hashes, cuts, groups)
+        return Share(table, places, row_splits, int((~labelled).sum()), [], hashes, cuts, groups)
     counted = unassigned(listed, len(places))
-    own = {role: table.roles[role] for role in ("moment", "group") if role in table.roles}
-    for role, whole in own.items():
+    ordering = {role: table.roles[role] for role in ("moment", "group") if role in table.roles}
+    for role, whole in ordering.items():
         if (blank := ~is_filled(column := whole.take(places)) & labelled & counted).any():
             key = "split.by" if role == "moment" else "split.group"
             raise column.format_error(blank, f"is missing, and {key} needs it. Fill it in")
     order, rule, units = np.arange(len(places)), None, None
     if split.follows == "position":
         moment, group = (
-            own[role].take(places) if role in own else None for role in ("moment", "group")
+            ordering[role].take(places) if role in ordering else None
+            for role in ("moment", "group")
         )
         marks = Marks.by_position(
             labelled, group.identities()[1] if group else None, moment.values if moment else None
         )
-        sides, _ = split_rows(config, client, marks, None, listed)
+        row_splits, _ = split_rows(config, client, marks, None, listed)
     else:
         marks, rule = identity.marks(places, client, earlier)
-        if split.by != "random" and "group" not in own:  # the user asked for the newest rows
+        if split.by != "random" and "group" not in ordering:  # the user asked for the newest rows
             marks = marks._replace(groups=None)
-        sides, rule = split_rows(config, client, marks, rule, listed)
+        row_splits, rule = split_rows(config, client, marks, rule, listed)
         # In an order of their own, so that a sorted file gives the same models.
         order, units = (
             np.lexsort((identity.labels[places], marks.content, marks.units)),
@@ -91,18 +94,18 @@ def share_of(
     order = order[labelled[order]]
     if identity.groups is not None:
         units = identity.groups[places]
-    names = [column.name for column in own.values()] or (
+    names = [column.name for column in ordering.values()] or (
         [rule.group] if rule and rule.group else []
     )
     warnings = []
-    if names and len(order) and config.split.test and TEST not in sides[order]:
+    if names and len(order) and config.split.test and TEST not in row_splits[order]:
         few = f"too few different values of {' or '.join(names)}"
         warnings.append(printable(f"{client} has {few} to hold out test rows."))
     groups = None if units is None else repeated(units[order])
     return Share(
         table,
         places[order],
-        sides[order],
+        row_splits[order],
         int((~labelled).sum()),
         warnings,
         groups=groups,
@@ -110,7 +113,7 @@ def share_of(
     )
 
 
-def deal_table(
+def partition_table(
     identity: Identity, earlier: EarlierSplit, secret: Secret | None = None
 ) -> dict[str, Share]:
     """The share of each client of a table that several have."""
@@ -132,9 +135,14 @@ def deal_table(
     )
     return {
         name: share_of(
-            identity, own, name, earlier.rule(name), None if listed is None else listed[own], secret
+            identity,
+            rows,
+            name,
+            earlier.rule(name),
+            None if listed is None else listed[rows],
+            secret,
         )
-        for name, own in parts.items()
+        for name, rows in parts.items()
     }
 
 
@@ -145,17 +153,17 @@ def keep_a_sample(shares: dict[str, Share], config: Config) -> dict[str, Share]:
     """
     if keyed := [share.hashes for share in shares.values() if share.hashes is not None]:
         drawn = stream(config.seed, "limit").permutation(np.unique(np.concatenate(keyed)))
-        masks = [np.isin(own, drawn[: config.data.limit]) for own in keyed]
+        masks = [np.isin(hashes, drawn[: config.data.limit]) for hashes in keyed]
         return {
-            name: _part(share, own)
-            for (name, share), own in zip(shares.items(), masks, strict=True)
+            name: _part(share, mask)
+            for (name, share), mask in zip(shares.items(), masks, strict=True)
         }
     sizes = [len(share.places) for share in shares.values()]
     kept = np.zeros(sum(sizes), dtype=bool)
     kept[sample_rows(len(kept), config.data.limit, config.seed)] = True
     return {
-        name: _part(share, own)
-        for (name, share), own in zip(
+        name: _part(share, mask)
+        for (name, share), mask in zip(
             shares.items(), np.split(kept, np.cumsum(sizes)[:-1]), strict=True
         )
     }
@@ -163,7 +171,7 @@ def keep_a_sample(shares: dict[str, Share], config: Config) -> dict[str, Share]:
 
 def fingerprint(share: Share) -> str:
     """Of the cells' meaning: saving the same table in another way does not change it."""
-    total = hashlib.sha256(share.sides.tobytes())
+    total = hashlib.sha256(share.row_splits.tobytes())
     if share.hashes is not None:
         total.update(share.hashes.tobytes())
     columns = [share.table.roles["target"], *share.table.features.values()]
@@ -181,9 +189,15 @@ def fingerprint(share: Share) -> str:
 
 
 def _part(share: Share, kept: np.ndarray) -> Share:
-    hashes, groups = (None if own is None else own[kept] for own in (share.hashes, share.groups))
+    hashes, groups = (
+        None if marks is None else marks[kept] for marks in (share.hashes, share.groups)
+    )
     return replace(
-        share, places=share.places[kept], sides=share.sides[kept], hashes=hashes, groups=groups
+        share,
+        places=share.places[kept],
+        row_splits=share.row_splits[kept],
+        hashes=hashes,
+        groups=groups,
     )
 
 

@@ -48,7 +48,7 @@ class SiteSource(TableSource):
         name: str,
         path: Path,
         secret: str | None = None,
-        own: Mapping[str, Any] | None = None,
+        local: Mapping[str, Any] | None = None,
         *,
         share_labels: bool = True,
     ) -> None:
@@ -72,7 +72,7 @@ class SiteSource(TableSource):
         self._client_column = config.data.client_column
         if self._client_column and not data.declared:
             data = data.model_copy(update={"ignore": [*(data.ignore or ()), self._client_column]})
-        self._own, self._share_labels = TableData().model_copy(update=own), share_labels
+        self._own, self._share_labels = TableData().model_copy(update=local), share_labels
         super().__init__(
             config.model_copy(update={"data": data}),
             {name: path},
@@ -92,11 +92,11 @@ class SiteSource(TableSource):
         """Also refuse settings under which a count of rows would be the count of a class."""
         table, data, pinned = self._share(client).table, self._settings(client), self._own.target
         if self._share(client).unlabelled:
-            name, own = table.roles["target"].name, rules_for(self._own.mapping, client)
+            name, rules = table.roles["target"].name, rules_for(self._own.mapping, client)
             written = source_name(name, rules_for(data.mapping, client))
             frame = read_table(self._files[client], data.model_copy(update={"target": written}))
-            if source_name(name, own) == written:
-                frame, written = mapped(frame, own, self._own.missing), name
+            if source_name(name, rules) == written:
+                frame, written = mapped(frame, rules, self._own.missing), name
             (written,) = find_columns([written], frame.columns, "The table", "data.target names")
             refuse_dropped_labels(table, column_of(frame, written, missing_keys(self._own.missing)))
         refuse_split_by_labels(table, pinned=bool(pinned))
@@ -158,7 +158,9 @@ class PrivateSiteSource(SiteSource):
         if not is_filled(target).any():
             log.warning("No row of %s fits this run. The site will send only noise.", path)
         one_subject = column_key(self._client_column or "")  # its rows would all be on one side
-        spare = {name: own for name, own in table.spare.items() if column_key(name) != one_subject}
+        spare = {
+            name: column for name, column in table.spare.items() if column_key(name) != one_subject
+        }
         return replace(table, roles=table.roles | {"target": target}, spare=spare)
 
     @contextmanager
@@ -177,10 +179,12 @@ class PrivateSiteSource(SiteSource):
 
 def _takes_the_rows_of(schema: Schema, declared: Schema) -> bool:
     """Whether `schema` can encode whatever `declared` can."""
-    features, known = (getattr(own.inputs, "features", {}) for own in (schema, declared))
+    features, known = (getattr(held.inputs, "features", {}) for held in (schema, declared))
     return (
         bool(features)
-        and all(name in known and known[name].type == own.type for name, own in features.items())
+        and all(
+            name in known and known[name].type == feature.type for name, feature in features.items()
+        )
         and schema.task == declared.task
         and getattr(schema.target, "positive", None) == getattr(declared.target, "positive", None)
         and not getattr(schema.target, "aliases", None)

@@ -29,9 +29,9 @@ from sarto_core.data.tables.keys import Secret
 from sarto_core.data.tables.local_schema import local_schema
 from sarto_core.data.tables.partitioning import (
     Share,
-    deal_table,
     fingerprint,
     keep_a_sample,
+    partition_table,
     share_of,
 )
 from sarto_core.data.tables.profiling.outliers import VERY_FAR, wild_cells
@@ -72,7 +72,7 @@ class TableSource(FederatedDataset):
         self._summaries: dict[str, Summary] = {}
         self._encoded: dict[str, tuple[Schema, Splits]] = {}
         self._whole: tuple[TableInputs, np.ndarray | None] | None = None
-        if not any(own.data for own in config.clients.values()):
+        if not any(client.data for client in config.clients.values()):
             self._settings("")
         if config.train.augment != "none":
             raise UserError("train.augment moves images, and a table has none. Leave it out.")
@@ -95,15 +95,15 @@ class TableSource(FederatedDataset):
         facts, labels = TableFacts(), None
         if data.declared:
             self.rows(client, Tables({}, data).schema())  # so that a wrong cell is found now
-            if self.may_refuse_rows and TRAIN in share.sides:
+            if self.may_refuse_rows and TRAIN in share.row_splits:
                 found = against_declared(self._describer(client).facts(share, client), data, client)
                 facts = TableFacts(differences=found)
         else:
             facts = self._describer(client).facts(share, client)
             if facts.target and facts.target.values:
-                learnt = share.table.roles["target"].take(share.places[share.sides == TRAIN])
+                learnt = share.table.roles["target"].take(share.places[share.row_splits == TRAIN])
                 labels = count_labels(learnt, exact=facts.target.exact)
-        train_rows, val, test = np.bincount(share.sides, minlength=3).tolist()
+        train_rows, val, test = np.bincount(share.row_splits, minlength=3).tolist()
         return Summary(
             rows=RowCounts(train=train_rows, val=val, test=test),
             fingerprint=fingerprint(share),
@@ -117,14 +117,14 @@ class TableSource(FederatedDataset):
     def local_schema(self, client: str, schema: Schema) -> Schema:
         known = self._local_schemas.get(client)
         if known is None or not (schema is known[1] or schema == known[0]):
-            own = local_schema(
+            local = local_schema(
                 schema,
                 self._share(client),
                 self._settings(client),
                 client,
                 private=self._config.private,
             )
-            known = self._local_schemas[client] = schema, own
+            known = self._local_schemas[client] = schema, local
         return known[1]
 
     def split_rule(self, client: str) -> SplitRule | None:
@@ -139,7 +139,7 @@ class TableSource(FederatedDataset):
     def row_numbers(self, client: str) -> tuple[np.ndarray, ...]:
         """The client's training, validation and test rows, counted from 0 as in a partition file."""
         share = self._share(client)
-        return tuple(share.places[share.sides == side] for side in (TRAIN, VAL, TEST))
+        return tuple(share.places[share.row_splits == side] for side in (TRAIN, VAL, TEST))
 
     def _describer(self, client: str) -> Describer:
         if client in self._files:
@@ -148,10 +148,10 @@ class TableSource(FederatedDataset):
 
     @cached_property
     def _shared_describer(self) -> Describer:
-        train = [share.places[share.sides == TRAIN] for share in self._shares.values()]
-        small = np.median([len(own) for own in train]) < ROWS_TO_SHOW_A_LEAK
-        dealt = not isinstance(self._config.partition, Natural)
-        pooled = np.concatenate(train) if small or dealt else None
+        train = [share.places[share.row_splits == TRAIN] for share in self._shares.values()]
+        small = np.median([len(rows) for rows in train]) < ROWS_TO_SHOW_A_LEAK
+        synthetic = not isinstance(self._config.partition, Natural)
+        pooled = np.concatenate(train) if small or synthetic else None
         return Describer(self._identities[""], self._data, pooled)
 
     def _check_positions(self, share: Share, client: str) -> None:
@@ -163,9 +163,9 @@ class TableSource(FederatedDataset):
             return
         identity = self._identities[client if client in self._files else ""]
         if count and count < len(share.places) and isinstance(self._config.partition, Natural):
-            own = np.flatnonzero(identity.owners == identity.owners[share.places[0]])
+            rows = np.flatnonzero(identity.owners == identity.owners[share.places[0]])
             if (
-                fingerprint(share_of(identity, own[own <= share.places[count - 1]], client))
+                fingerprint(share_of(identity, rows[rows <= share.places[count - 1]], client))
                 == known
             ):
                 return
@@ -196,9 +196,9 @@ class TableSource(FederatedDataset):
             return {name: named[name] for name in kept}
         table = join_tables([load_table(file, data, config.split) for file in files])
         identity = self._identities[""] = Identity(table, config, self._earlier.any_rule)
-        dealt = not isinstance(config.partition, Natural)
-        _check_mapped_clients(data, [] if dealt else table.roles["client"].labels[0])
-        self._shares = deal_table(identity, self._earlier, self._secret)
+        synthetic = not isinstance(config.partition, Natural)
+        _check_mapped_clients(data, [] if synthetic else table.roles["client"].labels[0])
+        self._shares = partition_table(identity, self._earlier, self._secret)
         return {}
 
     def _load(self, client: str) -> Table:
@@ -238,17 +238,19 @@ class TableSource(FederatedDataset):
     def _encode(self, share: Share, schema: Schema) -> Splits:
         inputs, table = schema.inputs, share.table
         assert isinstance(inputs, TableInputs)
-        places = share.places[order := np.argsort(share.sides, kind="stable")]
+        places = share.places[order := np.argsort(share.row_splits, kind="stable")]
 
         def encode() -> dict[str, np.ndarray]:
             target = table.roles["target"].take(places)
             if (whole := self._encoded_whole(table, inputs)) is not None:
                 x = whole[places]
             else:
-                x = encode_features([own.take(places) for own in _needed(table, inputs)], inputs)
+                x = encode_features(
+                    [column.take(places) for column in _needed(table, inputs)], inputs
+                )
             y = encode_labels(target, schema)
             if not schema.classes and not self._config.private:
-                learnt = y[: np.count_nonzero(share.sides != TEST)]
+                learnt = y[: np.count_nonzero(share.row_splits != TEST)]
                 wild = wild_cells(learnt, VERY_FAR)
                 learnt[wild] = learnt[wild].clip(-inputs.clip, inputs.clip)
             return {"x": x, "y": y}
@@ -256,14 +258,14 @@ class TableSource(FederatedDataset):
         if len(places) * inputs.shape[0] < _SMALLEST_CACHED:
             arrays: cache.Arrays = encode()
         else:
-            rows = hashlib.sha256(places.tobytes() + share.sides.tobytes()).hexdigest()
+            rows = hashlib.sha256(places.tobytes() + share.row_splits.tobytes()).hexdigest()
             key = table.checksum, rows, schema.model_dump_json()
             arrays = cache.cached(key, encode, self._data.path)
-        ends = np.cumsum(np.bincount(share.sides, minlength=3))[:-1]
+        ends = np.cumsum(np.bincount(share.row_splits, minlength=3))[:-1]
         x, y = (np.split(np.asarray(arrays[name]), ends) for name in "xy")
         keys, groups = (
-            [None] * 3 if own is None else np.split(own[order], ends)
-            for own in (share.hashes, share.groups)
+            [None] * 3 if marks is None else np.split(marks[order], ends)
+            for marks in (share.hashes, share.groups)
         )
         return Splits._make(map(Rows, x, y, keys, groups))
 

@@ -81,13 +81,17 @@ def join_tables(tables: Sequence[Table]) -> Table:
         return tables[0]
     sizes = [len(table) for table in tables]
     targets = [table.roles["target"] for table in tables]
-    rows = np.concatenate([np.asarray(own.rows) + n * FILE_STRIDE for n, own in enumerate(targets)])
-    whole = Column("", rows, rows, origin="The data", files=tuple(own.origin for own in targets))
+    rows = np.concatenate(
+        [np.asarray(target.rows) + n * FILE_STRIDE for n, target in enumerate(targets)]
+    )
+    whole = Column(
+        "", rows, rows, origin="The data", files=tuple(target.origin for target in targets)
+    )
 
     def joined(parts: list[dict[str, Column]]) -> dict[str, Column]:
-        by_key = [{column_key(name): own for name, own in part.items()} for part in parts]
-        keys = dict.fromkeys(key for own in by_key for key in own)
-        columns = [_join([own.get(key) for own in by_key], sizes, whole) for key in keys]
+        by_key = [{column_key(name): column for name, column in part.items()} for part in parts]
+        keys = dict.fromkeys(key for columns in by_key for key in columns)
+        columns = [_join([columns.get(key) for columns in by_key], sizes, whole) for key in keys]
         return {column.name: column for column in columns}
 
     return Table(

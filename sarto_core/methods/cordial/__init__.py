@@ -39,7 +39,7 @@ def join_embeddings(
 def absence_warnings(sizes: Mapping[str, int], embeddings: Tensor) -> list[str]:
     """What to tell the user of the peers that `join_embeddings` lacks."""
     rows, parts = len(embeddings), embeddings.split(list(sizes.values()), dim=1)
-    gaps = {name: int(own[:, 0].isnan().sum()) for name, own in zip(sizes, parts, strict=True)}
+    gaps = {name: int(part[:, 0].isnan().sum()) for name, part in zip(sizes, parts, strict=True)}
     said = [
         f"{printable(name)} lacks {gap:,} of the {rows:,} rows, which are answered without it."
         for name, gap in gaps.items()

@@ -52,8 +52,8 @@ def _leaves(module: nn.Module, name: str) -> Iterator[tuple[str, nn.Module]]:
     if type(module).forward is not nn.Sequential.forward:
         yield name, module
         return
-    for own, child in module.named_children():
-        yield from _leaves(child, f"{name}.{own}".lstrip("."))
+    for child_name, child in module.named_children():
+        yield from _leaves(child, f"{name}.{child_name}".lstrip("."))
 
 
 def _cannot_gate(name: str, module: nn.Module) -> UserError:
@@ -65,7 +65,7 @@ def _cannot_gate(name: str, module: nn.Module) -> UserError:
 
 def along(dim: int, values: Tensor, like: Tensor) -> Tensor:
     """`values`, shaped to multiply `like` along `dim`."""
-    return values.view([-1 if own == dim else 1 for own in range(like.dim())])
+    return values.view([-1 if other == dim else 1 for other in range(like.dim())])
 
 
 def factors(links: Sequence[Link], gates: Weights, weights: Weights) -> dict[str, list[Tensor]]:
@@ -84,7 +84,7 @@ def factors(links: Sequence[Link], gates: Weights, weights: Weights) -> dict[str
 def within(links: Sequence[Link], channels: Weights, weights: Weights) -> Weights:
     """Which entries lie between the given channels. Tensors that gates do not touch are left out."""
     found = factors(links, channels, weights)
-    return {name: (own[0] > 0) & (own[-1] > 0) for name, own in found.items()}
+    return {name: (mask[0] > 0) & (mask[-1] > 0) for name, mask in found.items()}
 
 
 def frozen(links: Sequence[Link], claimed: Weights, weights: Weights) -> Weights:
@@ -109,8 +109,8 @@ def crossing(links: Sequence[Link], claimed: Weights, weights: Weights) -> Weigh
 def folded(links: Sequence[Link], gates: Weights, weights: Weights) -> Weights:
     """An ordinary model that answers as the gated one. All that belongs to a shut channel is 0."""
     model = dict(weights)
-    for name, own in factors(links, gates, weights).items():
-        for factor in own:
+    for name, along_axes in factors(links, gates, weights).items():
+        for factor in along_axes:
             model[name] = torch.where(factor > 0, model[name] * factor, 0)
     return model
 

@@ -17,7 +17,7 @@ def capacity(facts: Facts) -> Section | None:
         "reused": "of earlier batches",
     }
     lines = [
-        Line(name, [(number, 100 * own[key]) for number, own in enumerate(shares, 1)])
+        Line(name, [(number, 100 * wave[key]) for number, wave in enumerate(shares, 1)])
         for key, name in names.items()
     ]
     body = line_chart(lines, "Batch", "Channels, %", wide=True)

@@ -9,7 +9,7 @@ from sarto_core.data import cache
 from sarto_core.errors import UserError
 
 
-def sides(found, client="a"):
+def row_splits(found, client="a"):
     return [set(rows.tolist()) for rows in found.source.row_numbers(client)]
 
 
@@ -44,28 +44,30 @@ def test_a_target_is_found_as_typed(name, patients, save, agreed):
 @pytest.mark.parametrize("split", ["split.by=random", "split.by=order", "split.group=age"])
 def test_appending_rows_moves_no_training_row_into_test(split, patients, save, agreed):
     table = patients(90)
-    old_train = sides(agreed(save(a=table[:53]), split))[0]
-    assert not old_train & sides(agreed(save(a=table), split))[2]
+    old_train = row_splits(agreed(save(a=table[:53]), split))[0]
+    assert not old_train & row_splits(agreed(save(a=table), split))[2]
 
 
 def test_filling_in_a_target_moves_no_row(patients, save, agreed):
     table = patients()
     early = agreed(save(a=table.assign(outcome=table.outcome.mask(table.index < 7))))
     assert "Rows with no outcome are left out: 7" in early.warnings
-    assert sides(early) == [rows - set(range(7)) for rows in sides(agreed(save(a=table)))]
+    assert row_splits(early) == [rows - set(range(7)) for rows in row_splits(agreed(save(a=table)))]
 
 
 def test_a_split_by_date_tests_on_the_newest_rows(patients, save, agreed):
     table = patients()
     folder = save(a=table.to_csv(index=False, date_format="%d.%m.%Y"))
-    train, val, test = (table.seen[list(rows)] for rows in sides(agreed(folder, "split.by=seen")))
+    train, val, test = (
+        table.seen[list(rows)] for rows in row_splits(agreed(folder, "split.by=seen"))
+    )
     assert train.max() < val.min() <= val.max() < test.min()
 
 
 def test_a_group_stays_on_one_side_of_one_client(patients, save, agreed):
     table = patients(120).assign(person=[f"p{n % 40}" for n in range(120)])
     found = agreed(save(a=table), "split.group=person", "partition=iid", "partition.clients=2")
-    parts = [set(table.person[list(rows)]) for name in "01" for rows in sides(found, name)]
+    parts = [set(table.person[list(rows)]) for name in "01" for rows in row_splits(found, name)]
     assert sum(map(len, parts)) == 40
     assert len(set().union(*parts)) == 40
     assert parts[2] and parts[5]
@@ -76,7 +78,7 @@ def test_a_limit_keeps_that_many_rows_on_their_sides(patients, save, agreed):
     folder = save(a=patients(), b=patients(seed=1))
     limited = agreed(folder, "data.limit=50")
     assert sum(client["rows"] for client in limited.report["clients"].values()) == 50
-    assert all(map(set.issubset, sides(limited), sides(agreed(folder))))
+    assert all(map(set.issubset, row_splits(limited), row_splits(agreed(folder))))
 
 
 def test_one_file_can_be_dealt(patients, save, agreed, tmp_path):
@@ -88,7 +90,7 @@ def test_one_file_can_be_dealt(patients, save, agreed, tmp_path):
     ]
     lines = [f"{n},c{n % 2},{'test' if n >= 30 else 'train'}\n" for n in range(40)]
     (tmp_path / "p.csv").write_text("index,client,split\n" + "".join(lines))
-    train, val, test = sides(
+    train, val, test = row_splits(
         agreed(folder, "partition=file", f"partition.path={tmp_path}/p.csv"), "c1"
     )
     assert (train | val, test) == (set(range(1, 30, 2)), {31, 33, 35, 37, 39})

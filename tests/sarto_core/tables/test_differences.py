@@ -236,7 +236,7 @@ def test_rows_of_one_file_get_their_own_clients_rules(clinic, save, agreed, mapp
         ("c: {age: {from: AGE_Y}}", "c.csv has no column 'AGE_Y', which data.mapping names for c"),
         ('"*": {agee: {multiply: 2}}', "no column 'agee', which data.mapping names. Did you mean"),
         ("c: {age: {times: 2}}", "c.age.times: Extra inputs"),
-        ("c: {age: {multiply: two}}", "c.age.multiply: Input should be a valid number"),
+        ("c: {age: {multiply: two}}", "c.age.multiply: it should be a valid number"),
         ("c: {sex: {multiply: 2}}", "row 2, column sex: '[MF]' is not a number"),
         ("c: {u: {from: age}, v: {from: age}}", "makes v of age, which is ignored or is mapped"),
         ("c: [", "not valid YAML"),

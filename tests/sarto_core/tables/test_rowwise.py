@@ -55,7 +55,7 @@ def read(tmp_path):
         if lines is not None:
             (tmp_path / name).write_bytes("\n".join(lines).encode(errors="surrogateescape"))
         config = compose(parse_overrides([*private, *overrides]))
-        source = open_site_dataset(config, "north", tmp_path / name, own=own)
+        source = open_site_dataset(config, "north", tmp_path / name, local=own)
         source.summary("north")
         splits = source.rows("north", Tables({}, config.data).schema())
         return Counter((*row, n) for n, s in enumerate(splits) for row in np.c_[s.x, s.y].tolist())

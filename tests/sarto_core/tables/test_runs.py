@@ -51,7 +51,7 @@ def test_next_month(patients, save, train):
     with pytest.raises(sarto.UserError, match=r"has changed since this run began, at a\."):
         sarto.resume(first.path, rounds=5, progress=False)
     second = train(f"init={first.path}", "rounds=1", "train.lr=0")
-    before, after = (Federation.load(RunFolder(run.path)).encoding for run in (first, second))
+    before, after = (Federation.load(RunFolder(run.path)).data_schema for run in (first, second))
     assert after == before
     assert second.results["clients"]["a"]["rows"]["train"] > first_rows
     assert sum(second.results["clients"]["a"]["rows"].values()) == 200

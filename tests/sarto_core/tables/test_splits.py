@@ -76,10 +76,10 @@ def test_the_shares_hold(patients, save, agreed):
 def test_copies_stay_together_at_every_client(patients, save, agreed):
     table = pd.concat([patients(80)] * 3).assign(id=range(240))
     found = agreed(save(a=table, b=table[::-1]))
-    sides = [
+    row_splits = [
         side_of(found.source, own.id, name) for name, own in (("a", table), ("b", table[::-1]))
     ]
-    assert len({(row % 80, side) for own in sides for row, side in own.items()}) == 80
+    assert len({(row % 80, side) for own in row_splits for row, side in own.items()}) == 80
     assert len(set(found.rows["a"].test.groups)) * 3 == len(found.rows["a"].test)
 
 
@@ -116,12 +116,12 @@ def test_a_tiny_client_has_rows_on_as_many_sides_as_it_can(patients, save, agree
 )
 def test_a_patients_rows_stay_on_one_side_and_the_number_at_home(save, agreed, table, settings):
     found, who = agreed(save(a=table), *settings), table.iloc[:, 0]
-    sides = side_of(found.source, table.index)
-    assert len({(who[row], side) for row, side in sides.items()}) == who.nunique()
+    row_splits = side_of(found.source, table.index)
+    assert len({(who[row], side) for row, side in row_splits.items()}) == who.nunique()
     assert list(found.report["features"]) == ["x"]
     facts = found.summaries["a"].description["columns"].get(table.columns[0], {})
     assert not facts.keys() & {"categories", "moments"}
-    tested = [row for row, side in sides.items() if side == 2]
+    tested = [row for row, side in row_splits.items() if side == 2]
     assert len(set(found.rows["a"].test.groups)) == who[tested].nunique()
 
 

@@ -117,8 +117,12 @@ class Column:
         """As `labels`, but names that differ only in case or spacing go by their first spelling."""
         labels, codes = self.labels
         numbers: dict[str, int] = {}
-        own = np.array([numbers.setdefault(text_key(text), len(numbers)) for text in labels], int)
-        return [labels[place] for place in np.unique(own, return_index=True)[1]], own[codes]
+        label_codes = np.array(
+            [numbers.setdefault(text_key(text), len(numbers)) for text in labels], int
+        )
+        return [
+            labels[place] for place in np.unique(label_codes, return_index=True)[1]
+        ], label_codes[codes]
 
     def without(self, missing: frozenset[str]) -> Self:
         """The column with the labels blanked whose keys are `missing`."""

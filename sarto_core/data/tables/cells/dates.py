@@ -62,7 +62,7 @@ def parse_dates(
             numbered[place] = found
         elif found := next(filter(None, (form.fullmatch(text) for form in _NAMED)), None):
             named[place] = found
-    short = {int(own["year"]) for own in (named | numbered).values() if len(own["year"]) == 2}
+    short = {int(parts["year"]) for parts in (named | numbered).values() if len(parts["year"]) == 2}
     last = last_year or _last_year(() if rowwise else short, name.casefold())
 
     def iso(cell: re.Match[str], month: str | int, day: str) -> str:
@@ -70,13 +70,15 @@ def parse_dates(
         return f"{year}-{month}-{day or 1} {(cell['time'] or '').lstrip(', t:')}".rstrip()
 
     certain |= {
-        n: iso(own, _MONTHS.index(own["month"]) + 1, own["day"]) for n, own in named.items()
+        n: iso(parts, _MONTHS.index(parts["month"]) + 1, parts["day"]) for n, parts in named.items()
     }
     days, twofold = np.full(len(texts), np.nan), np.zeros(len(texts), dtype=bool)
     days[list(certain)] = _days(list(certain.values()))
-    day_first = _days([iso(own, own["b"], own["a"]) for own in numbered.values()])
-    month_first = _days([iso(own, own["a"], own["b"]) for own in numbered.values()])
-    dotted = np.array([own.string[own.end("a")] == "." for own in numbered.values()], dtype=bool)
+    day_first = _days([iso(parts, parts["b"], parts["a"]) for parts in numbered.values()])
+    month_first = _days([iso(parts, parts["a"], parts["b"]) for parts in numbered.values()])
+    dotted = np.array(
+        [parts.string[parts.end("a")] == "." for parts in numbered.values()], dtype=bool
+    )
     if rowwise:
         first, second = (day_first, month_first)[:: -1 if order == "month_first" else 1]
         days[list(numbered)] = np.where(np.isnan(first), second, first)

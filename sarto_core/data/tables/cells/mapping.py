@@ -35,13 +35,13 @@ def mapped_file(frame: pd.DataFrame, data: TableData, client: str) -> pd.DataFra
         (name,) = find_columns([data.client_column], frame.columns, origin, why)
         labels, codes = column_of(frame, name, frozenset(), as_text=True).labels
         owners = np.array(list(map(text_key, labels)), dtype=object)[codes]
-        rows = {own: owners == text_key(own) for own in data.mapping if own != EVERY_CLIENT}
+        rows = {name: owners == text_key(name) for name in data.mapping if name != EVERY_CLIENT}
         rows[""] = ~np.any([np.full(len(frame), False), *rows.values()], axis=0)
     parts = []
-    for own, chosen in rows.items():
+    for owner, chosen in rows.items():
         if chosen.any() or len(rows) == 1:
-            _check_rules(frame, data, own)
-            parts.append(mapped(frame[chosen], rules_for(data.mapping, own), data.missing))
+            _check_rules(frame, data, owner)
+            parts.append(mapped(frame[chosen], rules_for(data.mapping, owner), data.missing))
     if len(parts) <= 1:
         return parts[0] if parts else frame
     whole = pd.concat([part.astype(object) for part in parts]).loc[frame.index]
@@ -98,8 +98,8 @@ def _check_rules(frame: pd.DataFrame, data: TableData, client: str) -> None:
     """A rule for all clients need not fit each file, but a client's own must fit its file."""
     mapping, origin = data.mapping or {}, frame.attrs["origin"]
     rules = rules_for(mapping, client)
-    own = [source_name(name, rules) for name in mapping.get(client, {})]
-    find_columns(own, frame.columns, origin, f"data.mapping names for {client}")
+    sources = [source_name(name, rules) for name in mapping.get(client, {})]
+    find_columns(sources, frame.columns, origin, f"data.mapping names for {client}")
     taken = set(map(column_key, data.ignore or ()))
     for name, rule in rules.items():
         source = column_key(rule.source or name)

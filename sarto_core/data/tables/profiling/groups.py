@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sarto_core.data.tables.cells.columns import Column, is_filled
-from sarto_core.data.tables.profiling.leaks import Outcome
+from sarto_core.data.tables.profiling.leaks import TargetColumn
 
 _PERSON = (
     "patient|patienten|pat|pt|subject|subj|participant|proband|person|individual|respondent|donor"
@@ -86,7 +86,7 @@ def looks_like_subjects(column: Column, owners: np.ndarray) -> bool:
     return len(column.labels[0]) >= _FEWEST_UNNAMED and 1.5 <= rows / levels <= _MOST_ROWS_EACH
 
 
-def fixes_the_target(column: Column, owners: np.ndarray, outcome: Outcome) -> bool:
+def fixes_the_target(column: Column, owners: np.ndarray, outcome: TargetColumn) -> bool:
     """Whether a column has many values, and the rows of each mostly share their target."""
     if not _holds_labels(column):
         return False
@@ -139,7 +139,7 @@ def _serial(column: Column) -> bool:
     if column.kind != "category":
         return False
     found = [_SERIAL.fullmatch(label.casefold()) for label in column.values[:200] if label]
-    prefixes = {own[1] for own in found if own}
+    prefixes = {candidate[1] for candidate in found if candidate}
     return (
         bool(found)
         and all(found)

@@ -12,8 +12,8 @@ import numpy as np
 from sarto_core.data.descriptions import (
     FEWEST_ROWS_NAMED,
     MOST_NUMBERED_CLASSES,
+    Anomalies,
     Moments,
-    Oddities,
 )
 from sarto_core.data.schema import Summary
 from sarto_core.data.tables.cells.columns import Column, is_filled
@@ -26,10 +26,10 @@ _WITHOUT_COUNTS = (
     "gaps",
     "binary",
     "timed",
-    "doubt",
+    "warning_kind",
     "partial",
     "leak",
-    *Oddities.model_fields,
+    *Anomalies.model_fields,
 )
 
 
@@ -38,7 +38,7 @@ def without_label_counts(summary: Summary, table: Table, *, pinned: bool) -> Sum
     description, rows = dict(summary.description), summary.rows.train
     if target := description.get("target"):
         kept = {
-            key: target[key] for key in ("name", "values", *Oddities.model_fields) if key in target
+            key: target[key] for key in ("name", "values", *Anomalies.model_fields) if key in target
         }
         if target.get("moments") is not None and target.get("values"):
             description["target"] = kept | {"moments": {}}

@@ -14,7 +14,7 @@ _FEWEST_ROWS = 8
 _BY_CHANCE = 1e-7
 
 
-class Outcome(NamedTuple):
+class TargetColumn(NamedTuple):
     """A target as classes, as numbers, or as both."""
 
     classes: np.ndarray | None
@@ -35,34 +35,37 @@ class Outcome(NamedTuple):
             keys = np.isin(keys, [*data.positive, *map(label_key, data.positive)])
         return cls(np.unique(keys, return_inverse=True)[1][codes], None)
 
-    def take(self, places: np.ndarray) -> "Outcome":
+    def take(self, places: np.ndarray) -> "TargetColumn":
         """The outcome of some rows."""
-        return Outcome(*(None if own is None else own[places] for own in self))
+        return TargetColumn(*(None if array is None else array[places] for array in self))
 
     def disagreement(self, order: np.ndarray, pairs: np.ndarray) -> float:
         """How much the chosen pairs of neighbours in `order` differ, where 1 is as much as any."""
         if self.classes is not None:
-            own = self.classes[order]
-            gaps, usual = np.diff(own) != 0, 1 - ((np.bincount(own) / len(own)) ** 2).sum()
+            ordered = self.classes[order]
+            gaps, usual = (
+                np.diff(ordered) != 0,
+                1 - ((np.bincount(ordered) / len(ordered)) ** 2).sum(),
+            )
         else:
             assert self.numbers is not None
             gaps, usual = np.diff(self.numbers[order]) ** 2, 2 * self.numbers[order].var()
         return float(gaps[pairs].mean() / usual) if usual > 0 and pairs.any() else 0.0
 
 
-def find_leak(column: Column, outcome: Outcome) -> Leak | None:
+def find_leak(column: Column, outcome: TargetColumn) -> Leak | None:
     """The strongest sign that the column is known only once the target is."""
     filled = is_filled(column)
     if filled.sum() < _FEWEST_ROWS:
         return None
-    own = outcome.take(filled)
+    known = outcome.take(filled)
     cells = (column.values if column.codes is None else column.codes)[filled]
     found = [None if filled.all() else _filled_for_one_class(filled, outcome)]
-    two_classes = own.classes is not None and own.classes.max() < 2
-    if own.numbers is not None and column.codes is None and not two_classes:
-        found.append(_correlated(cells, own.numbers))
-    if own.classes is not None:
-        found.append(_decides(cells, own.classes, ordered=column.codes is None))
+    two_classes = known.classes is not None and known.classes.max() < 2
+    if known.numbers is not None and column.codes is None and not two_classes:
+        found.append(_correlated(cells, known.numbers))
+    if known.classes is not None:
+        found.append(_decides(cells, known.classes, ordered=column.codes is None))
     leaks = [leak for leak in found if leak]
     return min(leaks, key=lambda leak: ("sure", "likely", "near").index(leak.sign), default=None)
 
@@ -90,7 +93,7 @@ def _ranks(values: np.ndarray) -> tuple[int, np.ndarray]:
 
 def _decides(cells: np.ndarray, classes: np.ndarray, *, ordered: bool) -> Leak | None:
     """Compares the errors of the best rule on this column with those of always guessing one class."""
-    codes, classes = (np.unique(own, return_inverse=True)[1] for own in (cells, classes))
+    codes, classes = (np.unique(values, return_inverse=True)[1] for values in (cells, classes))
     rows, levels, count = len(codes), codes.max() + 1, classes.max() + 1
     blind = rows - np.bincount(classes).max()
     few = levels <= min(3 * count, rows / 4) or (not ordered and levels <= rows / 10)
@@ -120,12 +123,12 @@ def _most_hits_by_cuts(table: np.ndarray) -> int:
     centres = np.arange(len(table)) @ table / table.sum(axis=0)
     below = np.vstack([np.zeros_like(table[:1]), table.cumsum(axis=0)])
     best = np.zeros(len(below), dtype=int)
-    for own in below.T[np.argsort(centres)]:
-        best = own + np.maximum.accumulate(best - own)
+    for shares in below.T[np.argsort(centres)]:
+        best = shares + np.maximum.accumulate(best - shares)
     return int(best[-1])
 
 
-def _filled_for_one_class(filled: np.ndarray, outcome: Outcome) -> Leak | None:
+def _filled_for_one_class(filled: np.ndarray, outcome: TargetColumn) -> Leak | None:
     classes = outcome.classes
     if classes is None:  # an amount that is often 0, such as a claim
         assert outcome.numbers is not None

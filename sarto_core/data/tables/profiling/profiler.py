@@ -16,7 +16,7 @@ from sarto_core.data.descriptions import (
     LONGEST_NAME,
     MOST_NUMBERED_CLASSES,
     ColumnFacts,
-    Doubt,
+    ColumnWarning,
     Leak,
     Moments,
     TableFacts,
@@ -24,7 +24,7 @@ from sarto_core.data.descriptions import (
 )
 from sarto_core.data.merging.comparison import find_leaking
 from sarto_core.data.merging.differences import Difference, refuse_mistakes
-from sarto_core.data.merging.scales import find_oddities
+from sarto_core.data.merging.scales import find_anomalies
 from sarto_core.data.merging.targets import merge_spellings
 from sarto_core.data.normalisation import (
     MISSING,
@@ -40,7 +40,7 @@ from sarto_core.data.tables.cells.columns import Column, is_filled
 from sarto_core.data.tables.identity import Identity
 from sarto_core.data.tables.partitioning import Share
 from sarto_core.data.tables.profiling.groups import fixes_the_target, looks_like_subjects
-from sarto_core.data.tables.profiling.leaks import Outcome, find_leak
+from sarto_core.data.tables.profiling.leaks import TargetColumn, find_leak
 from sarto_core.data.tables.profiling.outliers import FAR, VERY_FAR, find_codes, wild_cells
 from sarto_core.errors import UserError
 from sarto_core.names import printable
@@ -70,14 +70,14 @@ class Describer:
 
     def facts(self, share: Share, client: str) -> TableFacts:
         """All that the client says about its table."""
-        table, train = share.table, np.flatnonzero(share.sides == TRAIN)
+        table, train = share.table, np.flatnonzero(share.row_splits == TRAIN)
         rules = {column_key(n): rule for n, rule in rules_for(self.data.mapping, client).items()}
         too_few = self.pooled is not None and len(train) < ROWS_TO_SHOW_A_LEAK
         leaks = ({} if too_few else self._leaks(share.places[train])) | self._pooled_leaks
         columns = {}
         for name, whole in table.features.items():
-            if doubt := self._subjects.get(name):
-                columns[name] = ColumnFacts(kind="category", doubt=doubt)
+            if warning_kind := self._subjects.get(name):
+                columns[name] = ColumnFacts(kind="category", warning_kind=warning_kind)
                 continue
             key = column_key(name)
             column = whole.take(share.places)
@@ -85,7 +85,9 @@ class Describer:
             columns[name] = ColumnFacts(**fields, leak=leaks.get(name))
         target, group = table.roles["target"].take(share.places), self.identity.grouping.column
         if group and group.name in table.spare:
-            columns[group.name] = ColumnFacts(kind="category", doubt=self._subjects[group.name])
+            columns[group.name] = ColumnFacts(
+                kind="category", warning_kind=self._subjects[group.name]
+            )
         return TableFacts(
             target=_target(target, train, self.data, rules.get(column_key(target.name), _NO_RULE)),
             columns=columns,
@@ -103,11 +105,11 @@ class Describer:
         return set(map(column_key, [*(data.numbers or ()), *(data.categories or ()), *declared]))
 
     @cached_property
-    def _subjects(self) -> dict[str, Doubt]:
+    def _subjects(self) -> dict[str, ColumnWarning]:
         """The columns that name subjects, or may. Nothing else is said of them."""
         identity, table = self.identity, self.identity.table
         group, private = identity.grouping
-        found: dict[str, Doubt] = dict.fromkeys(private, "subjects")
+        found: dict[str, ColumnWarning] = dict.fromkeys(private, "subjects")
         if group and group.name not in {column.name for column in table.roles.values()}:
             repeats = len(np.unique(np.asarray(identity.groups))) < len(table)
             found[group.name] = "group" if repeats else "subjects"
@@ -115,7 +117,7 @@ class Describer:
         rows = np.flatnonzero(is_filled(table.roles["target"]))
         if tells_apart(identity.content[rows], identity.labels[rows]):
             rows = _one_of_each(rows, identity.content, identity.labels)
-        outcome = Outcome.of(table.roles["target"].take(rows), self.data)
+        outcome = TargetColumn.of(table.roles["target"].take(rows), self.data)
         for name, column in table.features.items():
             if name in found or column_key(name) in self._typed or not len(rows):
                 continue
@@ -135,7 +137,7 @@ class Describer:
         identity, known = self.identity, set(map(column_key, self.data.known or ()))
         if identity.groups is not None:  # a subject's rows are one piece of evidence
             rows = _one_of_each(rows, identity.groups, identity.labels)
-        outcome = Outcome.of(identity.table.roles["target"].take(rows), self.data)
+        outcome = TargetColumn.of(identity.table.roles["target"].take(rows), self.data)
         return {
             name: leak
             for name, column in identity.table.features.items()
@@ -165,7 +167,7 @@ def _one_of_each(rows: np.ndarray, units: np.ndarray, labels: np.ndarray) -> np.
 
 
 def _target(column: Column, train: np.ndarray, data: TableData, rule: ColumnRule) -> TargetFacts:
-    fields, values = {"vouched": _vouched(rule), "exact": has_twins(column.labels[0])}, None
+    fields, values = {"confirmed": _confirmed(rule), "exact": has_twins(column.labels[0])}, None
     if column.kind == "number" or (column.recognise() == "number" and not fields["exact"]):
         numbers = _numbers(column.floats("number"), train, rule, VERY_FAR)
         kept = ["codes"] if takes_classes(data.task) else list(numbers)
@@ -194,11 +196,14 @@ def _column(whole: Column, train: np.ndarray, rule: ColumnRule, *, typed: bool) 
     filled = is_filled(column)
     if not filled.any():
         return {"kind": "empty", "gaps": True}
-    fields: dict[str, Any] = {"doubt": None if typed else _oddity(whole), "vouched": _vouched(rule)}
+    fields: dict[str, Any] = {
+        "warning_kind": None if typed else _anomaly(whole),
+        "confirmed": _confirmed(rule),
+    }
     if column.kind == "category":
         blank = all(label.casefold() in NO_VALUE for label in column.values[:20] if label)
         exact = has_twins(whole.values)
-        named = {} if fields["doubt"] == "text" else _common(column, exact=exact)
+        named = {} if fields["warning_kind"] == "text" else _common(column, exact=exact)
         return fields | {
             "kind": "empty" if blank else "category",
             "gaps": blank or not filled.all(),
@@ -236,7 +241,7 @@ def _numbers(
     }
 
 
-def _vouched(rule: ColumnRule) -> list[str]:
+def _confirmed(rule: ColumnRule) -> list[str]:
     return [key for key, idle in (("values", {}), ("multiply", 1)) if getattr(rule, key) == idle]
 
 
@@ -247,7 +252,7 @@ def _common(column: Column, *, exact: bool = False) -> dict[str, int]:
     return dict(sorted(named[:MOST_CATEGORIES]))
 
 
-def _oddity(column: Column) -> Doubt | None:
+def _anomaly(column: Column) -> ColumnWarning | None:
     """Whether the column names or describes single rows, where a feature would measure them."""
     rows = int(is_filled(column).sum())
     if rows < _ROWS_TO_JUDGE or column.kind in ("date", "boolean"):
@@ -282,22 +287,22 @@ _ROWS_TO_JUDGE = 20
 def against_declared(facts: TableFacts, data: TableData, client: str) -> list[str]:
     """What may be a true difference, in words. Raises `UserError` for what can only be a mistake."""
     assert data.declared and facts.target
-    columns, found = {column_key(name): own for name, own in facts.columns.items()}, []
+    columns, found = {column_key(name): column for name, column in facts.columns.items()}, []
     if not data.declared.classes:
-        found += find_oddities(str(data.target), {client: facts.target}, Moments())
+        found += find_anomalies(str(data.target), {client: facts.target}, Moments())
     for name, feature in data.declared.features.items():
-        own, cause = columns[column_key(name)], None
-        found += filter(None, [find_leaking(name, {client: own}, {client: 1})])
+        column, cause = columns[column_key(name)], None
+        found += filter(None, [find_leaking(name, {client: column}, {client: 1})])
         if isinstance(feature, NumberFeature):
-            found += find_oddities(name, {client: own}, own.moments)
+            found += find_anomalies(name, {client: column}, column.moments)
             gap, scaled = (
-                abs(own.moments.mean - feature.mean),
+                abs(column.moments.mean - feature.mean),
                 (feature.mean, feature.std) != (0, 1),
             )
-            if scaled and own.moments.count >= _ROWS_TO_JUDGE and gap > 3 * feature.std:
+            if scaled and column.moments.count >= _ROWS_TO_JUDGE and gap > 3 * feature.std:
                 cause = "lies far from the mean"
-        elif isinstance(feature, CategoryFeature) and own.categories:
-            places = find_labels(own.categories, feature.categories, feature.aliases)
+        elif isinstance(feature, CategoryFeature) and column.categories:
+            places = find_labels(column.categories, feature.categories, feature.aliases)
             cause = "holds none of the categories" if max(places) < 0 else None
         if cause:
             text = (

@@ -94,7 +94,7 @@ def _decimal_mark(table: pd.DataFrame, separator: str) -> str:
     return "auto" if commas else "point"
 
 
-def parse_rowwise(content: bytes, origin: str, data: TableData, own: TableData) -> pd.DataFrame:
+def parse_rowwise(content: bytes, origin: str, data: TableData, local: TableData) -> pd.DataFrame:
     """Parse a table so that no row stops the reading or changes how another row is read.
 
     `data` comes from a server, and `own` from the site's operator. Only `own` helps to find the
@@ -107,11 +107,11 @@ def parse_rowwise(content: bytes, origin: str, data: TableData, own: TableData) 
         if content.startswith((b"PAR1\x15", b"\xd0\xcf\x11\xe0")):
             table = parse_table(content, origin, data)
         elif content.startswith(b"PK\x03\x04"):
-            cells = _workbook(content, origin, data.model_copy(update={"target": own.target}))
-            table = arrange_rowwise(iter(cells), origin, data.columns, own, ragged=True)
+            cells = _workbook(content, origin, data.model_copy(update={"target": local.target}))
+            table = arrange_rowwise(iter(cells), origin, data.columns, local, ragged=True)
         else:
             rows, separator = split_rowwise(content, data.encoding, origin)
-            table = arrange_rowwise(rows, origin, data.columns, own)
+            table = arrange_rowwise(rows, origin, data.columns, local)
     except _DAMAGED as error:
         raise _damaged(origin, error) from error
     decimal = data.decimal

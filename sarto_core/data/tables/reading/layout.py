@@ -155,9 +155,11 @@ def _collect(
             cells[:] = (cells + [""] * width)[:width]
         lines += [line for line, _ in chunk]
         columns = zip(*(cells for _, cells in chunk), strict=True)
-        for own, column in zip(pieces, columns, strict=True):
-            own.append(pc.utf8_trim_whitespace(pa.array(column, pa.string())))
-    return np.array(lines, dtype=np.int64), [pa.chunked_array(own, pa.string()) for own in pieces]
+        for collected, column in zip(pieces, columns, strict=True):
+            collected.append(pc.utf8_trim_whitespace(pa.array(column, pa.string())))
+    return np.array(lines, dtype=np.int64), [
+        pa.chunked_array(piece, pa.string()) for piece in pieces
+    ]
 
 
 def _has_units(table: pd.DataFrame) -> bool:

@@ -69,14 +69,14 @@ def arrange_rowwise(
     rows: Iterator[Row],
     origin: str,
     columns: Sequence[str] | None,
-    own: TableData,
+    local: TableData,
     *,
     ragged: bool = False,
 ) -> pd.DataFrame:
     """Arrange rows as text under their header, and leave out those that do not fit under it."""
     rows = (row for row in rows if any(map(str.strip, row[1])) and row[1][0][:3] != "```")
     sample = list(islice(rows, _SAMPLE_ROWS))
-    place, header = _find_header([cells for _, cells in sample], own)
+    place, header = _find_header([cells for _, cells in sample], local)
     wanted = set(map(column_key, columns or ()))
     if columns and 2 * len(wanted & set(map(column_key, header))) <= sum(map(bool, header)):
         widths = Counter(len(cells) for _, cells in sample).most_common(1)
@@ -134,11 +134,11 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
             start += 1
 
 
-def _find_header(sample: list[list[str]], own: TableData) -> tuple[int, list[str]]:
+def _find_header(sample: list[list[str]], local: TableData) -> tuple[int, list[str]]:
     """The header's place and its cells. A file that begins with its data has no such cells."""
     if not sample:
         return -1, []
-    known = {column_key(name) for name in (*(own.columns or ()), own.target) if name}
+    known = {column_key(name) for name in (*(local.columns or ()), local.target) if name}
     header = sample[place := header_row(sample, known)]
     below = {pair for cells in sample[place + 1 :] if cells != header for pair in enumerate(cells)}
     like_data = [
