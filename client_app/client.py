@@ -32,6 +32,8 @@ from sarto_core.tasks.base import Predictions, Scores
 
 @dataclass
 class Client:
+    """One client's rows, settings and learner, as a solver uses them."""
+
     name: str
     folder: Path
     config: Config
@@ -51,7 +53,7 @@ class Client:
 
     @cached_property
     def rows(self) -> Splits:
-        """Its training, validation and test rows, encoded."""
+        """The client's training, validation and test rows, encoded."""
         return self.learner.prepare(self.source.rows(self.name, self.schema), self.folder)
 
     @property
@@ -77,7 +79,7 @@ class Client:
         return changed
 
     def own_start(self, default: Weights) -> Weights:
-        """Where a model that stays at home begins: with `init`, the client's earlier final model."""
+        """Return where a model that stays at home begins: with `init`, the client's earlier final model."""
         return self._earlier_model or default
 
     @cached_property
@@ -91,7 +93,7 @@ class Client:
 
     @property
     def can_choose(self) -> bool:
-        """It has validation rows, or the other clients may have some."""
+        """Whether it has validation rows, or the other clients may have some."""
         return self.config.split.val > 0 or len(self.rows.val) > 0
 
     @cached_property
@@ -119,27 +121,29 @@ class Client:
         return counts | {"used": counts[used]}
 
     def steps(self, work: Pass) -> int:
+        """Return the number of steps that a pass takes on this client's rows."""
         count = self.noised_rows if work.leaves else None
         return self.trainer.steps(work, count or len(self.rows.train))
 
     def made_up_rows(self, count: int = 2) -> Rows:
-        """Rows of zeros, of the shape and type of the client's own."""
+        """Make rows of zeros, of the shape and type of the client's own."""
         train = self.source.rows(self.name, self.schema).train
         x, y = (np.zeros((count, *part.shape[1:]), part.dtype) for part in (train.x[:0], train.y))
         return Rows(x, y)
 
     def features(self, weights: Weights, rows: Rows) -> Tensor:
-        """The penultimate features of `rows`."""
+        """Return the penultimate features of `rows`."""
         return self.trainer.features(weights, rows.x)
 
     def outputs(self, weights: Weights, rows: Rows) -> np.ndarray:
+        """Return a model's logits or standardised values for some rows."""
         outputs = self.learner.outputs(weights, rows.x)
         return self.adjust_outputs(weights, rows, outputs) if self.adjust_outputs else outputs
 
     def costs(
         self, outputs: np.ndarray, y: np.ndarray, votes: np.ndarray | None = None
     ) -> np.ndarray:
-        """For each row, what the choice among models lowers.
+        """Return, for each row, what the choice among models lowers.
 
         `votes` are the outputs that pick a row's class, where they are not `outputs`.
         """
@@ -149,4 +153,5 @@ class Client:
         return task.selection_costs(outputs, y, outputs if votes is None else votes)
 
     def score(self, weights: Weights, rows: Rows) -> Scores:
+        """Score a model on some rows, without calibration."""
         return task_of(self.schema).score(Predictions(self.outputs(weights, rows)), rows.y)

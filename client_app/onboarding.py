@@ -13,7 +13,7 @@ from sarto_core.tasks.base import Scores
 
 
 def preview(solver: Solver, request: Request, received: Bundle, state: Bundle) -> Validation:
-    """The test scores of the model that a newcomer is given before it has trained."""
+    """Return the test scores of the model that a newcomer is given before it has trained."""
     first = next(iter(solver.candidates(received, state).values()))
     return Validation(scores={"federated": ScoredModel(solver.client, first).test})
 

@@ -13,6 +13,8 @@ from sarto_core.privacy import Spending
 
 @dataclass(frozen=True)
 class Batch:
+    """One minibatch, as a custom loss gets it."""
+
     x: Tensor
     y: Tensor
     task_loss: Callable[[Tensor, Tensor], Tensor]
@@ -33,6 +35,8 @@ It is given the parameters that move and, where a step is exactly `p ← p − �
 
 @dataclass(frozen=True)
 class Pass:
+    """A request to train some weights on the client's rows."""
+
     start: Weights
     leaves: bool = False
     """The result is sent to the server. If such a pass diverges, the client sends no update."""
@@ -109,10 +113,12 @@ class GradientCorrection:
 
 
 def pull(strength: float, anchor: Weights) -> Correction | None:
-    """Adds `strength·(p − anchor)` to each gradient, without building the penalty in autograd."""
+    """Return a correction that adds `strength·(p − anchor)` to each gradient, without building the
+    penalty in autograd.
+    """
     return GradientCorrection(anchor, strength) if strength else None  # the anchor may be infinite
 
 
 def shift(offsets: Weights) -> Correction:
-    """Adds a constant to each gradient."""
+    """Return a correction that adds a constant to each gradient."""
     return GradientCorrection(offsets)

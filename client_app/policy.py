@@ -56,6 +56,7 @@ class Policy(StrictModel):
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:
+        """Make a policy from the command's flags, or raise `UserError` that names the wrong one."""
         if flags.get("share_scores") and (flags.get("keep_scores") or flags.get("max_epsilon")):
             raise UserError(
                 "--share-scores sends scores that no ε covers, which --keep-scores and "
@@ -69,6 +70,7 @@ class Policy(StrictModel):
 
     @property
     def holds_a_file(self) -> bool:
+        """Whether the site has data of its own, and not a part of a public data set."""
         return Path(self.data).is_absolute()
 
     @property
@@ -77,19 +79,22 @@ class Policy(StrictModel):
         return self.table | ({"mapping": {self.name: self.rules}} if self.rules else {})
 
     def save(self, site: Path) -> None:
+        """Store the policy in a site's folder."""
         write_json(site / FILE, self.model_dump(mode="json"))
 
     @classmethod
     def load(cls, site: Path) -> Self:
+        """Read the policy in a site's folder."""
         return read_record(site / FILE, cls)
 
 
 def run_folder(site: Path, run: str) -> Path:
+    """Return the folder in which a site keeps one run."""
     return site / "runs" / file_name(run)
 
 
 def known_as(code: str) -> str:
-    """Without folder or extension: `mine` for `/a/mine.yaml`, `net:build` for `/a/net.py:build`."""
+    """Drop a reference's folder and extension: `/a/net.py:build` becomes `net:build`."""
     return re.sub(r"\.ya?ml$|\.py(?=:\w+$)", "", Path(code).name)
 
 

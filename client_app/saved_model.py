@@ -29,6 +29,8 @@ START_FILE = "start.safetensors"
 
 @dataclass(frozen=True)
 class FinalModel:
+    """A client's saved model, with its settings, schema and calibration."""
+
     client: str
     config: Config
     schema: Schema
@@ -42,6 +44,7 @@ class FinalModel:
     """Where the class of its learner is, unless it is a network."""
 
     def save(self, folder: Path, file: str = FILE) -> None:
+        """Write the model to a client's folder."""
         values: dict[str, Any] = {
             "client": self.client,
             "config": self.config.model_dump(mode="json"),
@@ -59,6 +62,7 @@ class FinalModel:
 
     @classmethod
     def load(cls, folder: Path, file: str = FILE) -> Self:
+        """Read a model from a client's folder."""
         stored = Bundle.load(folder / file)
         try:
             config = from_stored(stored.values["config"])

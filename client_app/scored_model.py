@@ -15,7 +15,7 @@ from sarto_core.tasks.base import Predictions, Scores
 
 
 class ScoredModel:
-    """`client` has the schema that `weights` were trained under.
+    """A model with its calibration and scores. `client` has the schema that it was trained under.
 
     `run_schema` is the run's, if that is another. Losses are in its terms, so that they compare.
     """
@@ -35,10 +35,12 @@ class ScoredModel:
 
     @cached_property
     def test(self) -> Scores:
+        """The scores on the test rows."""
         return self._scores(self.tested.outputs, self.client.rows.test.y)
 
     @cached_property
     def tested(self) -> Predictions:
+        """The calibrated outputs on the test rows."""
         return Predictions(
             self.client.outputs(self.weights, self.client.rows.test), self.calibration
         )
@@ -52,6 +54,7 @@ class ScoredModel:
         return Predictions(outputs, self.calibration)
 
     def model(self) -> FinalModel:
+        """Return the model in the form in which it is saved."""
         client = self.client
         reference = AlgorithmFile.named(client.config.algorithm.name).learner_reference
         return FinalModel(

@@ -128,7 +128,7 @@ def onboard(path: str | Path, *overrides: str, progress: bool = True, **values: 
 
 
 def load(path: str | Path, *, model: Callable[..., Any] | None = None) -> Run:
-    """`model` is the factory that the run was given, if no file holds it."""
+    """Open a run. `model` is the factory that the run was given, if no file holds it."""
     opened = open_run(path)
     if model is not None:
         remember(model, opened.config)

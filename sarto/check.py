@@ -29,7 +29,7 @@ _DRAFT_HEADING = """\
 
 
 def summarise(config: Config) -> dict[str, Summary]:
-    """The roll call: of a deployment's sites, or of data that this process can read."""
+    """Collect the summaries of a deployment's sites, or of data that this process can read."""
     if config.engine.name == "deployment":
         from sarto.engines.deployment import register_clients
 
@@ -42,7 +42,7 @@ def summarise(config: Config) -> dict[str, Summary]:
 
 
 def review(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
-    """The report that `sarto check --json` prints. Raises what a run would raise."""
+    """Return the report that `sarto check --json` prints. Raises what a run would raise."""
     schemas, warnings, differences = agree_schemas(summaries, config)
     schema = next(iter(schemas.values()))
     features = getattr(schema.inputs, "features", {})
@@ -65,7 +65,7 @@ def review(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
 
 
 def write_draft(report: Mapping[str, Any], path: Path) -> None:
-    """A file for `data.schema` that encodes rows exactly as the report's run would."""
+    """Write a file for `data.schema` that encodes rows exactly as the report's run would."""
     schema = Schema.model_validate(report["encoding"])
     if schema.target is None:
         raise UserError("--write-schema is for data=table. Leave it out.")
@@ -98,7 +98,7 @@ def write_draft(report: Mapping[str, Any], path: Path) -> None:
 
 
 def print_report(report: Mapping[str, Any], console: Console) -> None:
-    """All but the warnings, which belong on standard error."""
+    """Print all of a report but its warnings, which belong on standard error."""
     encodings = {
         name: client["encoding"]
         for name, client in report["clients"].items()

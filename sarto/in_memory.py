@@ -27,7 +27,7 @@ _PLAIN = str | int | float | PathLike | None
 
 
 def holds_rows(value: Any) -> bool:
-    """Whether `data=value` is the data itself, and not a name or settings."""
+    """Say whether `data=value` is the data itself, and not a name or settings."""
     if isinstance(value, _PLAIN) or getattr(value, "ndim", None) == 0:
         return False
     if isinstance(value, Mapping):
@@ -37,6 +37,8 @@ def holds_rows(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class Stage:
+    """A user's data from Python, and the temporary folder that it is written to."""
+
     data: Any
     folder: Path
 
@@ -54,7 +56,7 @@ class Stage:
         return "table" if any(frames) else "custom"
 
     def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """`given`, with this as the data."""
+        """Return `given` with this as the run's data."""
         if given.get("data", self.kind) != self.kind:
             raise UserError(
                 f"data={given['data']} is set, and the rows given in Python are data={self.kind}. "
@@ -64,7 +66,7 @@ class Stage:
         return {**unset, **given, "data": self.kind, "data.path": str(self.folder)}
 
     def in_place_of(self, config: Config) -> Config:
-        """An earlier run's configuration, with this as its data."""
+        """Return an earlier run's configuration, with this as its data."""
         if config.data.name != self.kind or not is_staged(config.data.path):
             raise UserError(
                 f"This run was not started with such data: it has data={config.data.name}. "
@@ -73,6 +75,7 @@ class Stage:
         return with_settings(config, {"data.path": str(self.folder)})
 
     def fill(self, config: Config) -> None:
+        """Write the data into the folder."""
         if config.engine.name == "deployment":
             raise UserError("In a deployment each site reads its own data. Leave data= out.")
         if isinstance(data := config.data, TableData):
@@ -93,7 +96,7 @@ class Stage:
             store_samples(samples_of(self.data), data, self.folder, "TMPDIR")
 
     def reworded(self, message: str) -> str:
-        """With the caller's names for the staged files."""
+        """Put the caller's names for the data in place of the staged files' in a message."""
         for name in self._parts():
             origin = f"data[{name!r}]" if isinstance(self.data, Mapping) else "The DataFrame"
             message = message.replace(str(self._file(name)), printable(origin))
@@ -113,7 +116,7 @@ class Stage:
 
 @contextmanager
 def staging(data: Any) -> Iterator[Stage]:
-    """An empty stage. Only this user can read its folder, which is removed afterwards."""
+    """Yield an empty stage. Only this user can read its folder, which is removed afterwards."""
     with tempfile.TemporaryDirectory(prefix=PREFIX) as folder:
         stage = Stage(data, Path(folder))
         try:
@@ -149,7 +152,7 @@ def _write_frame(frame: "pd.DataFrame", used: set[str | None], file: Path) -> No
 
 
 def model_settings(factory: Callable[..., Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """`settings` with the factory as the model.
+    """Return `settings` with the factory as the model.
 
     A function that other processes can import is named by its file. One that they cannot (a lambda,
     or anything from a notebook or from the running script) keeps the clients in this process.

@@ -20,6 +20,8 @@ _MODEL = "model.safetensors"
 
 
 class Run:
+    """A run's results, and its clients' models."""
+
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self.path: Path = folder.path
@@ -32,10 +34,11 @@ class Run:
 
     @property
     def history(self) -> list[dict[str, Any]]:
+        """The record of each round."""
         return self._folder.history()
 
     def table(self) -> "pd.DataFrame":
-        """A row for each client: its rows, each model's test score, the model chosen, its gain."""
+        """Return a row for each client: its rows, each model's test score, the model chosen, its gain."""
         import pandas as pd
 
         clients, metric = self._clients(), self.results["metric"]
@@ -66,7 +69,7 @@ class Run:
         return saved.learner().model(saved.weights)
 
     def predict(self, client: Name, data: Any, **options: Any) -> "pd.DataFrame":
-        """A row for each of `data`: `prediction`, then the probability of each class.
+        """Return a row for each of `data`: `prediction`, then the probability of each class.
 
         `data` is a file's path, a DataFrame or an array of images.
         """
@@ -75,7 +78,7 @@ class Run:
     def evaluate(
         self, client: Name, data: Any, labels: Any = None, **options: Any
     ) -> dict[str, float | None]:
-        """Scores on new rows. A table holds its own target; images come with `labels`."""
+        """Score a client's model on new rows. A table holds its target; images come with `labels`."""
         return self._predictor(client, options).evaluate(data, labels)
 
     def export(self, client: Name, to: str | Path, **options: Any) -> Path:
@@ -172,7 +175,7 @@ def _is_unset(option: Any) -> bool:
 
 
 def open_run(path: str | Path) -> Run:
-    """A run folder, a client's folder, or a site's folder (for its newest model)."""
+    """Open a run folder, a client's folder, or a site's folder (for its newest model)."""
     folder = Path(path).expanduser().absolute()
     if (folder / "site.json").is_file():
         if not (models := list(folder.glob(f"runs/*/{_MODEL}"))):

@@ -8,6 +8,7 @@ _PACKAGES = ("sarto_core", "server_app", "client_app", "strategies")
 
 
 def refuse_shadowed_packages() -> None:
+    """Stop with a message if a user's file hides one of sarto's packages."""
     home = Path(__file__).resolve().parents[1]
     for name in _PACKAGES:
         spec = find_spec(name)

@@ -43,6 +43,7 @@ class StagingCopy:
 
     @contextmanager
     def opened(self, config: Config) -> Iterator[RunFolder]:
+        """Yield the copy to train in, and move it into the run's place if the block succeeds."""
         if not self._begun:
             self._begin()
         self._folder.write_config(config)

@@ -34,13 +34,14 @@ _DAMAGE = SafetensorError, ValueError, LookupError, TypeError, AttributeError, R
 
 @dataclass
 class Bundle:
-    """Groups of tensors or arrays (`tensors["shared"]["head.bias"]`), and values that JSON can hold."""
+    """A set of JSON values, and groups of tensors or arrays, as in `tensors["shared"]["head.bias"]`."""
 
     tensors: dict[str, dict[str, Any]] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:
+        """The size of its tensors."""
         return sum(tensor.nbytes for group in self.tensors.values() for tensor in group.values())
 
     def copy(self) -> Self:

@@ -12,6 +12,7 @@ from sarto_core.errors import UserError
 
 
 def find_device(name: str) -> torch.device:
+    """Return the torch device that the setting names, or raise `UserError`."""
     if name == "cpu":
         return torch.device("cpu")
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
@@ -30,7 +31,7 @@ def seed_layers(seed: int, device: torch.device) -> None:
 
 
 def sent_to(device: torch.device, tensor: torch.Tensor) -> torch.Tensor:
-    """Without waiting for the work that is queued on a GPU."""
+    """Copy a tensor to a device, without waiting for the work that is queued on a GPU."""
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor if device.type == "cpu" else tensor.to(device)
@@ -41,7 +42,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 @contextmanager
 def computing(threads: int | str) -> Iterator[None]:
-    """Torch's process-wide settings for one piece of work. The caller gets its own back."""
+    """Make torch's process-wide settings for one piece of work, and then restore the caller's."""
     _keep_freed_memory()
     before = torch.get_num_threads(), torch.backends.cudnn.deterministic
     if isinstance(threads, int):

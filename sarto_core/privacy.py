@@ -17,6 +17,8 @@ Epsilon = Annotated[float, Field(ge=0, le=1e12)]
 
 
 class Spent(StrictModel):
+    """The privacy that a client has spent."""
+
     epsilon: Epsilon
     """Of all the runs that the client's ledger knows."""
     epsilon_of_run: Epsilon
@@ -45,7 +47,7 @@ _MOST_NOISE = 1e6
 
 @cache
 def load_opacus() -> None:
-    """Its import would give the root logger a handler, which then prints all of our debug lines."""
+    """Import Opacus, without the handler that it would give the root logger."""
     root, placeholder = logging.getLogger(), logging.NullHandler()
     root.addHandler(placeholder)
     try:
@@ -55,6 +57,7 @@ def load_opacus() -> None:
 
 
 def epsilon_of(spendings: Iterable[Spending], delta: float) -> float:
+    """Return the ε of some Gaussian mechanisms together, by Rényi accounting."""
     parts = [steps * _rdp_of_a_step(noise, rate) for noise, rate, steps in spendings if steps]
     if not parts:
         return 0.0
@@ -71,7 +74,7 @@ def epsilon_of(spendings: Iterable[Spending], delta: float) -> float:
 def noise_for(
     epsilon: float, delta: float, rate: float, steps: int, beside: tuple[Spending, ...] = ()
 ) -> float:
-    """Enough that `steps` steps and `beside` together spend at most `epsilon`, and within 1% of it."""
+    """Return the noise at which `steps` steps and `beside` spend at most `epsilon`, to within 1%."""
 
     def spent(noise: float) -> float:
         return epsilon_of([(noise, rate, max(steps, 1)), *beside], delta)

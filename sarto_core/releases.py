@@ -52,4 +52,5 @@ class Release:
 
     @property
     def in_header(self) -> bool:
+        """Whether it is a field of the header."""
         return self.path[0] == "header"

@@ -10,11 +10,13 @@ import numpy as np
 
 
 def derive_seed(seed: int, *purpose: str | int) -> int:
+    """Derive a seed for one purpose from the run's."""
     digest = hashlib.sha256(json.dumps([seed, *purpose]).encode()).digest()
     return int.from_bytes(digest[:8], "big") >> 1
 
 
 def stream(seed: int, *purpose: str | int) -> np.random.Generator:
+    """Return a random generator for one purpose."""
     return np.random.default_rng(derive_seed(seed, *purpose))
 
 

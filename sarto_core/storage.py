@@ -57,6 +57,7 @@ def flush_all(files: Sequence[Path]) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replace a text file atomically."""
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
@@ -70,10 +71,12 @@ def write_secret(path: Path, content: bytes) -> None:
 
 
 def write_json(path: Path, value: Mapping[str, Any]) -> None:
+    """Replace a JSON file atomically, with the format number in it."""
     write_text(path, json.dumps({"format": FORMAT, **value}, indent=1, allow_nan=False) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read what `write_json` wrote. Raises `UserError` if it is damaged or too new."""
     try:
         value = json.loads(path.read_bytes())
     except ValueError as error:
@@ -83,7 +86,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_record(path: Path, kind: type[Record]) -> Record:
-    """What `write_json` stored of a typed record."""
+    """Return what `write_json` stored of a typed record."""
     try:
         return kind.model_validate({k: v for k, v in read_json(path).items() if k != "format"})
     except ValidationError as error:
@@ -91,6 +94,7 @@ def read_record(path: Path, kind: type[Record]) -> Record:
 
 
 def check_format(stored: Any, path: Path) -> None:
+    """Raise `UserError` unless this version can read what was stored."""
     number = stored.get("format") if isinstance(stored, Mapping) else None
     if not isinstance(number, int):
         raise damaged(path, "it has no format number")
@@ -101,11 +105,12 @@ def check_format(stored: Any, path: Path) -> None:
 
 
 def damaged(path: Path, cause: object) -> UserError:
+    """Make the error for a stored file that cannot be read."""
     return UserError(f"{path} is damaged ({cause}). Restore it from a copy, or train again.")
 
 
 def cache_folder() -> Path:
-    """Where downloads and decoded data are kept. All of it can be deleted between runs."""
+    """Return where downloads and decoded data are kept. All of it can be deleted between runs."""
     if chosen := os.environ.get("SARTO_CACHE"):
         return Path(chosen).expanduser().absolute()
     return user_cache_path("sarto")

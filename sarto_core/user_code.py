@@ -14,7 +14,7 @@ _HELD = "<python>"
 
 
 def hold(function: Any, reference: str | None = None) -> str:
-    """A reference, good in this process only, to a function that has no importable name."""
+    """Return a reference, good in this process only, to a function that has no importable name."""
     reference = reference or f"{_HELD}:f{uuid.uuid4().hex[:12]}"
     held = sys.modules.setdefault(_HELD, ModuleType(_HELD))
     setattr(held, reference.rpartition(":")[2], function)
@@ -22,11 +22,12 @@ def hold(function: Any, reference: str | None = None) -> str:
 
 
 def is_held(reference: str) -> bool:
+    """Say whether a reference names an object that was passed from Python."""
     return reference.startswith(f"{_HELD}:")
 
 
 def resolve(reference: str, key: str) -> Any:
-    """The object that `package.module:name` or `file.py:name` names. `key` is for messages."""
+    """Return the object that `package.module:name` or `file.py:name` names. `key` is for messages."""
     place, colon, name = reference.rpartition(":")
     if is_held(reference):
         if not hasattr(sys.modules.get(_HELD), name):

@@ -20,6 +20,7 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Run or resume the federation that Flower's run config describes."""
     overrides, resume = (str(context.run_config.get(key, "")) for key in ("overrides", "resume"))
     if overrides and resume:
         raise UserError("The run config has both overrides and resume. Give one of them.")

@@ -51,6 +51,7 @@ class Checkpoints:
         self._saved_at = time.monotonic()
 
     def restore(self) -> Totals:
+        """Load the checkpoint into the strategy, and return the run's totals."""
         stored, registry = Bundle.load(self._folder.checkpoint_file), self._strategy.roster
         self._strategy.state = Bundle(stored.tensors, stored.values["strategy"])
         registry.state_version, registry.rounds_trained = (
@@ -64,6 +65,7 @@ class Checkpoints:
         return Totals.of(stored)
 
     def remember(self, totals: Totals) -> None:
+        """Keep a copy of the present state, to be written by the next `save`."""
         state, registry = self._strategy.state.copy(), self._strategy.roster
         registry.settled = dict(registry.accepted)
         values = {
@@ -76,6 +78,7 @@ class Checkpoints:
         self._unsaved = Bundle(state.tensors, values)
 
     def save_if_due(self, next_round_seconds: float) -> None:
+        """Save if enough time would have passed by the end of the next round."""
         # A round of real clients is dear, and a private one that is played twice is paid for twice.
         config = self._strategy.config
         every_round = config.engine.name == "deployment" or config.private
@@ -83,6 +86,7 @@ class Checkpoints:
             self.save()
 
     def save(self) -> None:
+        """Write what was last remembered, after the clients' states that it names."""
         if self._unsaved is None:
             return
         registry, accepted = self._strategy.roster, self._unsaved.values["accepted"]

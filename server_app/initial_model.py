@@ -20,7 +20,7 @@ from sarto_core.user_code import resolve
 def starting_weights(
     config: Config, schema: Schema, client_schemas: Mapping[str, Schema] | None = None
 ) -> Weights:
-    """The earlier run's shared model, if there is one. Clients bring their own final models."""
+    """Return the model that a run starts from: a seeded one, or the shared model of `init`."""
     algorithm = AlgorithmFile.named(config.algorithm.name)
     if not algorithm.trains_networks:
         learner = algorithm.learner_reference

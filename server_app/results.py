@@ -23,6 +23,7 @@ log = logging.getLogger("sarto")
 
 
 def heading(config: Config, status: str) -> dict[str, Any]:
+    """Return the keys that `results.json` has in any status."""
     return {
         "status": status,
         "version": __version__,
@@ -89,6 +90,7 @@ def write_results(rounds: Rounds, outcome: Outcome) -> None:
 def summarise(
     clients: Iterable[Mapping[str, Any]], split: str, metrics: Iterable[str]
 ) -> dict[str, dict[str, dict[str, float | None]]]:
+    """Summarise each model's scores on one split over the honest clients."""
     honest = [client for client in clients if client["honest"]]
     summary = {}
     for role in get_args(Role):

@@ -26,6 +26,7 @@ from server_app.transport.remote_grid import RemoteGrid
 
 
 def serve_run(grid: Grid, served: str, run_config: Mapping[str, str]) -> None:
+    """Run, check or predict with the real clients of the deployment in `served`."""
     if resume := run_config.get("resume"):
         folder = RunFolder.open(resume)
     else:

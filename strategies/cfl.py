@@ -21,6 +21,8 @@ _PATIENCE = 5
 
 
 class Cfl(FederatedStrategy):
+    """Keeps a model for each cluster, and splits a cluster whose updates pull apart."""
+
     def begin(self, initial: Weights) -> None:
         self.state = Bundle({"cluster 0": initial, "updates": {}}, {"born": [0], "of": {}})
 

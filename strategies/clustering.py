@@ -15,13 +15,15 @@ _MOST_CLUSTERS = 20
 
 
 class Cut(NamedTuple):
+    """A clustering, and its silhouette."""
+
     labels: np.ndarray
     """From 0, without gaps."""
     silhouette: float
 
 
 def best_cut(distance: np.ndarray) -> Cut:
-    """The cut of an average-linkage tree that has the best silhouette.
+    """Return the cut of an average-linkage tree that has the best silhouette.
 
     A client that stands alone is no cluster: it scores 0, and joins the nearest. Otherwise one
     outlier would make all the rest look like a tight group.
@@ -55,7 +57,7 @@ _BINS = 1 << 14
 
 
 def folded_update(trained: Weights, base: Weights, parameters: list[str]) -> torch.Tensor:
-    """`trained − base` as a count sketch: short, and with nearly the same inner products."""
+    """Return `trained − base` as a count sketch: short, and with nearly the same inner products."""
     update = torch.cat([(trained[n].double() - base[n]).flatten() for n in parameters if n in base])
     if len(update) <= _BINS:
         return update
@@ -65,7 +67,7 @@ def folded_update(trained: Weights, base: Weights, parameters: list[str]) -> tor
 
 
 def halves(updates: np.ndarray) -> tuple[list[int], float]:
-    """Of two or more rows, the smaller side of a split, and the silhouette of the groups in them.
+    """Split two or more rows in two. Return the smaller side, and the silhouette of their groups.
 
     Rows are compared by the cosine of what sets each apart from their mean. A side is made of whole
     groups, of which there may be more than two.

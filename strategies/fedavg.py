@@ -8,6 +8,8 @@ from strategies.base import FederatedStrategy, Round, Sum
 
 
 class FedAvg(FederatedStrategy):
+    """Averages the clients' models."""
+
     group: ClassVar[str] = "shared"
     """What the averaged tensors are called in messages."""
 

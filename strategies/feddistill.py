@@ -14,6 +14,8 @@ from strategies.base import Exchange, FederatedStrategy, Round
 
 
 class FedDistill(FederatedStrategy):
+    """Gives each client the mean of the others' predictions by class."""
+
     def begin(self, initial: Weights) -> None:
         if not self.schema.classes:
             raise UserError(

@@ -7,6 +7,8 @@ from strategies.fedavg import FedAvg
 
 
 class FedPer(FedAvg):
+    """Averages the models' bodies."""
+
     group = "body"
 
     def begin(self, initial: Weights) -> None:

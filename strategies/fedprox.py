@@ -6,6 +6,8 @@ from strategies.fedavg import FedAvg
 
 
 class FedProx(FedAvg):
+    """Averages the clients' models, however many steps each took."""
+
     def begin(self, initial: Weights) -> None:
         if self.config.private and self.settings.seconds:
             raise UserError(

@@ -9,6 +9,8 @@ from strategies.fedavg import FedAvg
 
 
 class FedSelect(FedAvg):
+    """Averages each entry over the clients that share it."""
+
     group = "common"
 
     def round(self, number: int, cohort: Sequence[str]) -> Round:

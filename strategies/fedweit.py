@@ -9,6 +9,8 @@ from strategies.base import Exchange, FederatedStrategy, Round
 
 
 class FedWeIt(FederatedStrategy):
+    """Averages the base, and passes sparse parts between clients."""
+
     def begin(self, initial: Weights) -> None:
         self.state = Bundle({"base": initial}, {"seats": {}, "sources": {}})
 

@@ -6,6 +6,8 @@ from strategies.fjord import Fjord
 
 
 class HeteroFl(Fjord):
+    """Averages slices as FjORD does, but with equal weights."""
+
     unweighted = (WEIGHTS,)
 
     def trained_by(self, client: str, sent: Bundle) -> dict[str, Weights]:

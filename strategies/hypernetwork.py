@@ -26,6 +26,7 @@ _TRUNK_RATE = 0.1
 
 
 def check_memory(parameters: Weights, rank: int) -> None:
+    """Raise `UserError` if a hypernetwork for these parameters would not fit in memory."""
     size = sum(tensor.nbytes for tensor in parameters.values()) * _COPIES
     needed, memory = size * (rank + 1), os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > memory / 2:
@@ -39,11 +40,13 @@ def check_memory(parameters: Weights, rank: int) -> None:
 
 
 class Hypernetwork:
+    """A hypernetwork whose tensors live in a strategy's state."""
+
     def __init__(self, groups: dict[str, Weights]) -> None:
         self._groups = groups
 
     def build(self, parameters: Weights, rank: int, seed: int) -> None:
-        """At first it gives `parameters` for any embedding."""
+        """Initialise it so that it gives `parameters` for any embedding."""
         check_memory(parameters, rank)
         random = torch.Generator().manual_seed(seed)
         self._groups["bias"] = parameters
@@ -57,6 +60,7 @@ class Hypernetwork:
 
     @computing(1)
     def generate(self, embedding: Tensor) -> Weights:
+        """Return the parameters for one embedding."""
         h, basis = _trunk(self._groups["trunk"], embedding), self._groups["basis"]
         return {
             n: b + (h @ basis[f"{n} rows"]).view(b.shape) for n, b in self._groups["bias"].items()

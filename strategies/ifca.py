@@ -15,6 +15,8 @@ from strategies.clustering import folded_update, halves
 
 
 class Ifca(FederatedStrategy):
+    """Keeps k models, and averages each over the clients that chose it."""
+
     def begin(self, initial: Weights) -> None:
         self.state = Bundle({f"model {j}": initial for j in range(self.settings.k)}, {"of": {}})
 

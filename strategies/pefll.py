@@ -17,6 +17,8 @@ from strategies.pfedhn import PFedHn
 
 
 class PeFll(PFedHn):
+    """Trains a hypernetwork, and the encoder that gives its embeddings."""
+
     def begin(self, initial: Weights) -> None:
         super().begin(initial)
         seed = derive_seed(self.config.seed, "encoder")

@@ -20,6 +20,8 @@ _OWN_PART = 0.3
 
 
 class PFedHn(FederatedStrategy):
+    """Generates each client's model from its embedding, and learns from the client's change to it."""
+
     def begin(self, initial: Weights) -> None:
         trained = {name for name, p in self.architecture.named_parameters() if p.requires_grad}
         parameters = {name: tensor for name, tensor in initial.items() if name in trained}
@@ -38,9 +40,11 @@ class PFedHn(FederatedStrategy):
 
     @property
     def network(self) -> Hypernetwork:
+        """The hypernetwork in the state."""
         return Hypernetwork(self.state.tensors)
 
     def model_of(self, client: str) -> Weights:
+        """Return a client's generated model, with its own BatchNorm statistics."""
         tensors = self.state.tensors
         kept = tensors.get(self.group_of(client, "own"), tensors["rest"])
         model = self.network.generate(self.embedding(client)) | kept
@@ -50,21 +54,22 @@ class PFedHn(FederatedStrategy):
         return model | {n: model[first.setdefault(id(p), n)] for n, p in tied if p.requires_grad}
 
     def common_model(self) -> Weights:
-        """What no embedding adds to. A run with `init` starts from it."""
+        """Return what no embedding adds to. A run with `init` starts from it."""
         return self.state.tensors["bias"] | self.state.tensors["rest"]
 
     def group_of(self, client: str, kind: str) -> str:
-        """The name of a client's group in the state."""
+        """Return the name of a client's group in the state."""
         slots = self.state.values["seats"]
         return f"{kind} {slots.setdefault(client, len(slots))}"
 
     def class_shares(self, client: str) -> Tensor:
-        """With one more row of each class. They are even for a client that keeps its counts."""
+        """Return a client's smoothed class shares. They are even if it keeps its counts."""
         counts = self.roster.labels.get(client, {})
         shares = torch.tensor([1.0 + counts.get(name, 0) for name in self.schema.classes])
         return shares / shares.sum()
 
     def embedding(self, client: str) -> Tensor:
+        """Return a client's learned embedding, or the one that it starts from."""
         if (learned := self.state.tensors["embeddings"].get(client)) is not None:
             return learned
         roots, seed = self.class_shares(client).sqrt().numpy(), self.config.seed
@@ -101,5 +106,6 @@ class PFedHn(FederatedStrategy):
         return dict(zip(trained, steps, strict=True))
 
     def move_embeddings(self, steps: Mapping[str, Tensor]) -> None:
+        """Add a step to each of some clients' embeddings."""
         moved = {name: self.embedding(name) + step for name, step in steps.items()}
         self.state.tensors["embeddings"] = self.state.tensors["embeddings"] | moved

@@ -13,6 +13,8 @@ from strategies.fedavg import FedAvg
 
 
 class Scaffold(FedAvg):
+    """Averages the models, and keeps the mean of the clients' control variates."""
+
     def begin(self, initial: Weights) -> None:
         super().begin(initial)
         trained = (name for name, p in self.architecture.named_parameters() if p.requires_grad)

@@ -19,6 +19,8 @@ _FOLDS = 4
 
 
 class Best(NamedTuple):
+    """The weights that early stopping kept, with their outputs on the validation rows."""
+
     weights: Weights
     """Those with the best validation score."""
     val_outputs: np.ndarray
@@ -37,7 +39,9 @@ def best_of_passes(
     *,
     prefer_last: bool = False,
 ) -> Best:
-    """`step` makes each of `plan["passes"]` from its number, the weights and the optimiser's state.
+    """Run `plan["passes"]` passes, and keep the one with the best validation score.
+
+    `step` makes each from its number, the weights and the optimiser's state.
 
     With `prefer_last`, the last pass is kept unless the best is clearly better. Progress is saved
     under `name`, and picked up again while `plan` is the same.
@@ -125,7 +129,7 @@ _FIRST_RATE = 0.5
 
 
 def last_pass(client: Client, start: Weights, slot: int) -> Best:
-    """The best of `start` and the epochs after it. Each of a client's candidates has a `slot`."""
+    """Fine-tune `start` for `algorithm.last_pass` epochs. Each candidate has its own `slot`."""
     epochs = client.config.algorithm.last_epochs
 
     def step(number: int, weights: Weights, optimizer: Weights) -> Trained:

@@ -22,6 +22,8 @@ _FEWEST_PASSES = 30
 
 
 class Alone(NamedTuple):
+    """A client's local baseline."""
+
     client: Client
     """The client with the schema that the model was trained under."""
     weights: Weights
@@ -30,12 +32,12 @@ class Alone(NamedTuple):
 
 
 def passes_alone(rounds: int, rounds_trained: int) -> int:
-    """As many as the client trained, and enough to be a fair rival where it was seldom sampled."""
+    """Return the baseline's passes: as many as the client trained, or more if it was seldom sampled."""
     return max(rounds_trained, min(rounds, _FEWEST_PASSES))
 
 
 def stored_alone(client: Client) -> tuple[Client, Weights]:
-    """The model that `train_alone` left, and the client with the schema that it takes."""
+    """Return the model that `train_alone` left, and the client with the schema that it takes."""
     stored = Bundle.load(client.folder / _FILE)
     if schema := stored.values["plan"].get("schema"):
         client = _with_schema(client, Schema.model_validate(schema))

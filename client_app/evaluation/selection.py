@@ -30,7 +30,7 @@ _VARIANT = "federated:"
 
 
 def validate(solver: Solver, request: Request, received: Bundle, state: Bundle) -> Validation:
-    """A point on the learning curves. Of several candidates, the one with the least loss counts."""
+    """Score the client's models on validation rows. Of several candidates, the least loss counts."""
     client, shared = solver.client, received.tensors.get("shared")
     candidates = list(solver.candidates(received, state).values())
     scored = {id(w): w for w in (*candidates, shared) if w is not None}

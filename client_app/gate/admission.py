@@ -70,7 +70,7 @@ def admit_config(setup: Setup, policy: Policy, site: Path) -> Config:
 
 
 def free_text(section: BaseModel, prefix: str = "") -> Iterator[str]:
-    """The keys that are set, and whose type takes any text."""
+    """Return the keys that are set, and whose type takes any text."""
     for name, field in type(section).model_fields.items():
         value, key = getattr(section, name), prefix + (field.alias or name)
         if isinstance(value, BaseModel):

@@ -43,6 +43,7 @@ Method = Callable[[Objective, Tensor, Tensor, float], Weights]
 
 
 def one_by_one(objective: Objective, x: Tensor, y: Tensor, clip: float) -> Weights:
+    """Sum the clipped gradients with a backward pass for each row. It suits any model."""
     snapshot = Snapshot(objective.model)
     total = {
         name: _precise(torch.zeros_like(parameter))
@@ -78,6 +79,8 @@ def _gradient(objective: Objective, row: Tensor, target: Tensor) -> Weights:
 
 
 def vectorised(objective: Objective, x: Tensor, y: Tensor, clip: float) -> Weights:
+    """Sum the clipped gradients with `torch.func.vmap`."""
+
     def loss(weights: Weights, row: Tensor, target: Tensor) -> Tensor:
         forward = partial(call_with, objective.model, weights)
         return objective.losses(forward, row[None].clone(), target[None]).sum()
@@ -103,6 +106,7 @@ def vectorised(objective: Objective, x: Tensor, y: Tensor, clip: float) -> Weigh
 
 
 def ghost(objective: Objective, x: Tensor, y: Tensor, clip: float) -> Weights:
+    """Sum the clipped gradients by ghost clipping."""
     model = objective.model
     return ghost_sum(
         model, objective.parameters, lambda: objective.losses(model, x.clone(), y), clip
@@ -112,7 +116,7 @@ def ghost(objective: Objective, x: Tensor, y: Tensor, clip: float) -> Weights:
 def clipped_sum(
     methods: Sequence[Method], objective: Objective, x: Tensor, y: Tensor, clip: float
 ) -> Weights:
-    """By the first of `methods` that can serve this batch, or else one row at a time.
+    """Sum the clipped gradients by the first of `methods` that can, or else one row at a time.
 
     Whatever the rows do to the model's buffers is undone, since those get no noise.
     """
@@ -123,7 +127,7 @@ def clipped_sum(
 
 
 def agreeing_methods(objective: Objective, x: Tensor, y: Tensor) -> list[Method]:
-    """The fast methods that give the true sum for the made-up rows `x`, the fastest first."""
+    """Return the fast methods that give the true sum for the made-up rows `x`, the fastest first."""
     methods: list[Method] = []
     with undisturbed(objective.model):
         shake(objective.model)

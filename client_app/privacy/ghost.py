@@ -24,7 +24,7 @@ _NUMBERS_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 26}
 
 
 class Unsupported(Exception):
-    """This way to clip cannot serve this model, or this batch."""
+    """A way to clip cannot serve this model, or this batch."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ _Rule = Callable[[Any, Tensor, Tensor], _Gradients]
 def ghost_sum(
     model: nn.Module, parameters: Mapping[str, Tensor], losses: Callable[[], Tensor], clip: float
 ) -> Weights:
-    """The sum of the rows' clipped gradients. Each layer may run once, with the rows first."""
+    """Return the sum of the rows' clipped gradients. Each layer may run once, with the rows first."""
     names = {id(parameter): name for name, parameter in parameters.items()}
     calls: list[tuple[nn.Module, Tensor, GradientEdge]] = []
 

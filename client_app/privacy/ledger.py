@@ -38,6 +38,8 @@ class PlannedPass:
 
 @dataclass(frozen=True)
 class Ledger:
+    """A client's record of the privacy that each of its runs has spent."""
+
     folder: Path
     """Every run that is made from this folder adds to the one ledger."""
     run: str
@@ -52,7 +54,7 @@ class Ledger:
     def release(
         self, asked: PlannedPass, privacy: DpSgd, train: Callable[[Mechanism], Trained]
     ) -> Trained | None:
-        """The pass's result, on the disk with its cost before it is returned. `None` at the budget."""
+        """Train a private pass, and store its cost before returning it. `None` if the budget is spent."""
         with self._open() as book:
             same_round = book.values["round"] == [self.run, asked.round]
             if same_round and asked.key in book.values["replies"]:
@@ -93,7 +95,7 @@ class Ledger:
             return trained
 
     def release_summary(self, exact: Weights, sensitivity: float, noise: float) -> Weights | None:
-        """`exact` with Gaussian noise of `noise × sensitivity`. `None` at the site's limit.
+        """Return `exact` with Gaussian noise of `noise × sensitivity`, or `None` at the site's limit.
 
         A run has one such release: asked again, it gets the first answer.
         """
@@ -112,7 +114,7 @@ class Ledger:
             return book.tensors[key]
 
     def release_count(self, question: str, exact: int, noise: float) -> int | None:
-        """A row count with Gaussian noise. `None` at the site's limit.
+        """Return a row count with Gaussian noise. `None` at the site's limit.
 
         A question is paid for once, and gets the same answer ever after, in any run.
         """
@@ -129,17 +131,18 @@ class Ledger:
             return counts[question]
 
     def last_count(self) -> int:
-        """The newest count that has been released, or 0."""
+        """Return the newest count that has been released, or 0."""
         with self._open() as book:
             return book.values.get("last count", 0)
 
     def sampling_rate(self) -> float | None:
-        """The rate of the run's first private pass, if it has made one."""
+        """Return the rate of the run's first private pass, if it has made one."""
         with self._open() as book:
             spendings = book.values["runs"].get(self.run)
             return spendings[0][1] if spendings else None
 
     def spent(self, delta: float) -> Spent:
+        """Return the ε spent so far, by this run and by all runs."""
         with self._open() as book:
             spendings = book.values["runs"].get(self.run, [])
             summary = book.values["runs"].get(self.run + _SUMMARY, [])
@@ -152,7 +155,7 @@ class Ledger:
             )
 
     def seal(self, fingerprint: str) -> str:
-        """A fingerprint that still shows a change of rows, but cannot be tested against a guess."""
+        """Return a fingerprint that still shows a change of rows, but cannot be tested against a guess."""
         with self._open() as book:
             secret = bytes.fromhex(book.values["secret"])
         return hmac.new(secret, fingerprint.encode(), hashlib.sha256).hexdigest()

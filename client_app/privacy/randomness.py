@@ -24,7 +24,7 @@ class SecureRandom:
         self._cipher = Cipher(algorithms.AES(os.urandom(32)), modes.CTR(bytes(16))).encryptor()
 
     def normal(self, count: int, std: float = 1.0) -> Tensor:
-        """`count` independent draws from N(0, std²), by the Box-Muller transform."""
+        """Make `count` independent draws from N(0, std²), by the Box-Muller transform."""
         pairs = torch.empty(2, -(-count // 2))
         for part in pairs.split(_PAIRS_AT_ONCE, dim=1):
             size = part.shape[1]
@@ -37,11 +37,11 @@ class SecureRandom:
         return pairs.flatten()[:count]
 
     def noised(self, exact: Tensor, std: float) -> Tensor:
-        """`exact` with independent noise from N(0, std²) on each number."""
+        """Return `exact` with independent noise from N(0, std²) on each number."""
         return exact + self.normal(exact.numel(), std).view(exact.shape).to(exact.device)
 
     def sample(self, rows: int, rate: float) -> Tensor:
-        """The numbers of the rows that are drawn, each by itself with probability `rate`."""
+        """Return the numbers of the rows that are drawn, each by itself with probability `rate`."""
         if rate >= 1:
             return torch.arange(rows)
         # The gaps between drawn rows are geometric, so the work follows the size of the batch.
@@ -64,5 +64,5 @@ class SecureRandom:
 
 
 def secret_seed() -> int:
-    """A seed for dropout and augmentation in a private pass, which the guarantee does not rest on."""
+    """Return a seed for dropout and augmentation in a private pass. The guarantee does not rest on it."""
     return int.from_bytes(os.urandom(8), "big") >> 2

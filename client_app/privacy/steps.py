@@ -18,6 +18,8 @@ from sarto_core.models.probing import changed_by, made_up_rows
 
 @dataclass(frozen=True)
 class Mechanism:
+    """The noise, sampling rate and clipping norm of DP-SGD."""
+
     noise: float
     """The noise's standard deviation, in units of `clip`."""
     rate: float
@@ -27,7 +29,7 @@ class Mechanism:
     """What the noised sum of gradients is divided by. By default `rate` × the exact row count."""
 
     def batches(self, rows: int, steps: int) -> Iterator[Tensor]:
-        """Poisson sampling: each row is drawn by itself, so a batch may be empty."""
+        """Draw batches by Poisson sampling: each row by itself, so a batch may be empty."""
         random = SecureRandom()
         return (random.sample(rows, self.rate) for _ in range(steps))
 
@@ -57,7 +59,10 @@ class Clipper:
     def fitted(
         cls, whole: nn.Module, parameters: Mapping[str, nn.Parameter], schema: Schema
     ) -> "Clipper":
-        """`whole` is on the CPU, and may have a frozen body before the part that trains."""
+        """Make a clipper from the methods that are right for this model.
+
+        `whole` is on the CPU, and may have a frozen body before the part that trains.
+        """
         check_private(whole, schema)
         if (x := made_up_rows(whole, schema)) is None:
             return cls()
@@ -73,6 +78,7 @@ class Clipper:
         return cls(tuple(methods), x if changed_by(objective.model, x) else None)
 
     def sum(self, objective: Objective, x: Tensor, y: Tensor, clip: float) -> Weights:
+        """Return the sum of a batch's clipped gradients."""
         if self.stand_in is not None:  # once a step, so that the update tells nothing of the batch
             with torch.no_grad():
                 objective.model(self.stand_in.to(y.device, copy=True))

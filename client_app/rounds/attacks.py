@@ -14,12 +14,12 @@ from sarto_core.tasks import task_of
 
 
 def is_attacker(client: Client, request: Request) -> bool:
-    """The client's own configuration decides: a site that has not allowed attacks has none."""
+    """Say whether the client attacks. A site that has not allowed attacks never does."""
     return client.config.attack.name != "none" and client.name in request.attackers
 
 
 def poisoned_rows(client: Client) -> Rows:
-    """The rows on which it trains what it sends."""
+    """Return the rows on which an attacker trains what it sends."""
     rows, random = client.rows.train, stream(client.config.seed, client.name, "poison")
     if client.config.attack.name not in ("label_poison", "replacement"):
         return rows
@@ -27,7 +27,7 @@ def poisoned_rows(client: Client) -> Rows:
 
 
 def corrupt(client: Client, request: Request, received: Bundle, reply: Bundle) -> Bundle:
-    """`reply` with its update changed. The update of a tensor that was not received is itself."""
+    """Apply the run's attack to a reply. The update of a tensor that was not received is itself."""
     attack, corrupted = client.config.attack.name, reply.copy()
     starts = {
         (group, name): received.tensors.get(group, {}).get(name, 0.0)
@@ -52,5 +52,5 @@ def corrupt(client: Client, request: Request, received: Bundle, reply: Bundle) -
 
 
 def lie(gaps: Mapping[str, Gap]) -> dict[str, Gap]:
-    """Its best models as the worst, so as to steer the others' choice."""
+    """Report an attacker's best models as its worst, so as to steer the others' choice."""
     return {name: gap.model_copy(update={"mean": -10 * gap.mean}) for name, gap in gaps.items()}

@@ -49,6 +49,7 @@ _KEPT = "local batchnorm"
 
 
 def with_local_norms(client: Client, received: Bundle, state: Bundle) -> Bundle:
+    """Put the client's own BatchNorm tensors into each model that it received."""
     if not client.config.model.local_batchnorm:
         return received
     names, start = batchnorm_tensors(client.trainer.model), client.own_start(client.initial)
@@ -61,6 +62,7 @@ def with_local_norms(client: Client, received: Bundle, state: Bundle) -> Bundle:
 
 
 def keep_local_norms(client: Client, reply: Bundle, state: Bundle) -> Bundle:
+    """Move the BatchNorm tensors from a reply to the client's state."""
     if not client.config.model.local_batchnorm:
         return reply
     names, sent = batchnorm_tensors(client.trainer.model), Bundle(values=reply.values)

@@ -19,7 +19,7 @@ log = logging.getLogger("sarto")
 def run_solver(
     solver: Solver, request: Request, received: Bundle, state: Bundle
 ) -> tuple[TrainResult, Bundle]:
-    """The reply. `state` is left as the solver wants it kept."""
+    """Run a solver's exchange, and return the reply. `state` is left as the solver wants it kept."""
     if request.exchange not in solver.exchanges:
         raise UserError(
             f"{type(solver).__name__} has no exchange {request.exchange!r}. "

@@ -30,6 +30,8 @@ log = logging.getLogger("sarto")
 
 
 class DeployedSite(Site):
+    """A site that `sarto join` runs."""
+
     durable = True
 
     def __init__(self, gate: Gate) -> None:
@@ -60,7 +62,7 @@ class DeployedSite(Site):
         )
 
     def ledger(self, name: str) -> Ledger:
-        """One for all the runs at this site."""
+        """Return the one ledger that all the runs at this site share."""
         run = Path(self.config.out or "check").name
         return Ledger(self._folder, run, most_epsilon=self._policy.max_epsilon)
 
@@ -74,7 +76,7 @@ class DeployedSite(Site):
         return answered.parent, Path(self.config.init) if self.config.init else None
 
     def new_rows(self, name: str) -> SiteTable:
-        """The run's folder, the table of that name, and the secret for its keys."""
+        """Return the run's folder, the table of that name, and the secret for its keys."""
         from sarto_core.data.tables.keys import Secret
 
         policy, run = self._policy, Path(self.config.out or "")

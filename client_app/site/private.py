@@ -29,7 +29,7 @@ log = logging.getLogger("sarto")
 
 
 class PrivateSite(DeployedSite):
-    """Its row count is noised, and its scores, its choices and the faults in its rows stay at home."""
+    """A site that noises its row count, and keeps its scores, choices and faulty rows at home."""
 
     def __init__(self, gate: Gate) -> None:
         super().__init__(gate)

@@ -44,10 +44,11 @@ class Registration(StrictModel):
 
     @property
     def cost(self) -> tuple[Spending, ...]:
+        """The privacy that the count spent."""
         return ((self.noise, 1.0, 1),) if self.noise else ()
 
     def counts(self, config: Config) -> RowCounts:
-        """The noised total, divided by the shares of the split."""
+        """Return the noised total, divided by the shares of the split."""
         val, test = config.split.val, config.split.test
         shares = {"train": 1 - val - test, "val": val, "test": test}
         return RowCounts(**{key: math.ceil(self.count * share) for key, share in shares.items()})

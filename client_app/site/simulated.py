@@ -43,13 +43,16 @@ class Site:
 
     @cached_property
     def source(self) -> FederatedDataset:
+        """The data of the clients that this process serves."""
         return _source(Setup(start=self._setup.start, config=self.config).model_dump_json())
 
     @cached_property
     def solver_type(self) -> type[Solver]:
+        """The class of the algorithm's solver."""
         return self._algorithm.load("solver")
 
     def name(self, context: Context) -> str:
+        """Return the name of the client that a node stands for."""
         names, nodes = self.source.names, int(context.node_config["num-partitions"])
         if nodes != len(names):
             raise UserError(
@@ -59,6 +62,7 @@ class Site:
         return names[int(context.node_config["partition-id"])]
 
     def client_info(self, context: Context) -> ClientInfo:
+        """Describe a node's client for registration."""
         name = self.name(context)
         summary = self.source.summary(name)
         if self.config.private:
@@ -67,11 +71,12 @@ class Site:
         return ClientInfo(name=name, summary=summary)
 
     def ledger(self, name: str) -> Ledger:
+        """Return a client's privacy ledger."""
         folder, earlier = self.folders(name)
         return Ledger(folder, "run", earlier)
 
     def folders(self, name: str) -> tuple[Path, Path | None]:
-        """The client's folder, and the one that it had in the run that `init` names."""
+        """Return the client's folder, and the one that it had in the run that `init` names."""
         init = self.config.init
         return self._clients_folder(name), RunFolder(init).client(name) if init else None
 
@@ -84,7 +89,7 @@ class Site:
         return work()
 
     def conclude(self, folder: Path) -> None:
-        """Called once the client's verdict is in `folder`."""
+        """Act on a client's final evaluation, once that is in `folder`."""
 
     def client(
         self,
@@ -92,6 +97,7 @@ class Site:
         model: Mapping[str, Any] | None = None,
         data_schema: Schema | None = None,
     ) -> Client:
+        """Make a node's client, with other `model.*` settings or its own schema if they are given."""
         schema = data_schema or self._setup.data_schema
         assert schema is not None, "the roll call comes first"
         name = self.name(context)

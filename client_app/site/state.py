@@ -9,6 +9,7 @@ from sarto_core.runs.folder import state_file
 
 
 def load_state(folder: Path, request: Request) -> Bundle:
+    """Read the version of a client's state that the server last accepted."""
     if not request.accepted:
         return Bundle()
     path = state_file(folder, request.accepted)

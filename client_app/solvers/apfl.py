@@ -14,6 +14,8 @@ from sarto_core.models.parts import call_with
 
 
 class Apfl(Solver):
+    """Trains the shared model, a personal one, and the weight α that mixes them."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         w = received.tensors["shared"]
         shared = yield Pass(w, leaves=True)

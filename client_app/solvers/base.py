@@ -60,7 +60,7 @@ class Solver(ABC):
         """Answer one exchange: yield passes and then return the reply, or return it at once."""
 
     def candidates(self, received: Bundle, state: Bundle) -> dict[str, Weights]:
-        """The models from which validation rows pick the `federated` one; without any, the first.
+        """Return the models from which validation rows pick the `federated` one; without any, the first.
 
         `received` is what the strategy's `deliver` gave. The client may never have trained.
         """
@@ -70,7 +70,10 @@ class Solver(ABC):
         )
 
     def offers(self, received: Bundle, state: Bundle, variant: str) -> list[Weights]:
-        """What an earlier client may take after a later batch. `variant` is the one that it chose."""
+        """Give the models that a finished client may take after newcomers.
+
+        `variant` is the one it chose.
+        """
         candidates = self.candidates(received, state)
         return [candidates[variant]] if variant in candidates else list(candidates.values())
 

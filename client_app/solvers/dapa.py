@@ -18,6 +18,8 @@ from sarto_core.seeds import stream
 
 
 class Dapa(TrainGiven):
+    """Trains the model that it is given, and sends a sketch when asked."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         model, budget = received.tensors["model"], sketch_budget(self.client.config)
         noise = noise_for(*budget, 1.0, 1) if budget and self._needs_noise(received) else 0.0

@@ -11,6 +11,8 @@ from sarto_core.bundle import Bundle, Weights
 
 
 class Ditto(Solver):
+    """Trains the shared model, and a personal model for each λ."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         w = received.tensors["shared"]
         shared = yield Pass(w, leaves=True)

@@ -6,6 +6,8 @@ from sarto_core.bundle import Bundle, Weights
 
 
 class FedAvg(Solver):
+    """Trains the shared model."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         trained = yield Pass(received.tensors["shared"], leaves=True)
         return Bundle({"shared": trained.weights})

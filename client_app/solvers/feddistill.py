@@ -14,6 +14,8 @@ from sarto_core.bundle import Bundle
 
 
 class FedDistill(Local):
+    """Trains a local model toward the others' mean predictions, and sends its own."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         teacher = received.tensors["teacher"]["table"]
         sums = torch.zeros_like(teacher)

@@ -9,6 +9,8 @@ from sarto_core.bundle import Bundle, Weights
 
 
 class FedPer(Solver):
+    """Trains the shared body with a personal head, and sends the body."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         trained = yield Pass(self.joined(received, state), leaves=True)
         return self.parted(trained.weights, received, state)
@@ -17,6 +19,7 @@ class FedPer(Solver):
         return {"own head": self.joined(received, state)}
 
     def joined(self, received: Bundle, state: Bundle) -> Weights:
+        """Return the shared body with the client's own head."""
         # An earlier run's final model was not trained privately, and must not shape this body.
         initial = self.client.initial
         start = initial if self.client.config.private else self.client.own_start(initial)

@@ -10,6 +10,8 @@ from sarto_core.seeds import stream
 
 
 class FedProx(FedAvg):
+    """Trains the shared model with a proximal term."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         w, client = received.tensors["shared"], self.client
         work = Pass(

@@ -9,6 +9,8 @@ from sarto_core.bundle import Bundle
 
 
 class FedRep(FedPer):
+    """Trains the personal head, and then the shared body."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         start, body = self.joined(received, state), received.tensors["body"].keys()
         head = start.keys() - body

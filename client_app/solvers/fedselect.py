@@ -8,6 +8,8 @@ from sarto_core.bundle import Bundle, Weights
 
 
 class FedSelect(Solver):
+    """Trains a model whose entries are each shared or personal."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         w, start = received.tensors["common"], self._joined(received, state)
         trained = yield Pass(start, leaves=True)

@@ -19,6 +19,8 @@ _OPEN = 3.0
 
 
 class FedWeIt(Solver):
+    """Trains the shared base, with a mask, a sparse part and attention to others' parts."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         base, config, device = (
             received.tensors["base"],

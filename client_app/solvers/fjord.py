@@ -26,6 +26,8 @@ _outlines = WeakKeyDictionary[nn.Module, dict[float, tuple[nn.Module, Shapes]]](
 
 
 class Fjord(NestedSolver):
+    """Trains a slice of the nested model with ordered dropout."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         widths, trainer = received.values["widths"], self.client.trainer
         statistics = {

@@ -6,6 +6,8 @@ from sarto_core.bundle import Bundle, Weights
 
 
 class TrainGiven(Solver):
+    """Trains the model that the server made for this client."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         trained = yield Pass(received.tensors["model"], leaves=True)
         return Bundle({"model": trained.weights})

@@ -17,6 +17,8 @@ from sarto_core.models.slicing import input_gains
 
 
 class HeteroFl(NestedSolver):
+    """Trains the slice of the client's own width."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         gains = self._gains()
 

@@ -14,6 +14,8 @@ _MOST_ROWS = 512
 
 
 class Ifca(Solver):
+    """Trains whichever cluster's model fits its rows best."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         group = self._best(received)
         trained = yield Pass(received.tensors[group], leaves=True)

@@ -6,6 +6,8 @@ from sarto_core.bundle import Bundle, Weights
 
 
 class Local(Solver):
+    """Trains a model that never leaves."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         weights = self.candidates(received, state)["own"]
         trained = yield Pass(weights, optimizer=state.tensors.get("optimizer"))

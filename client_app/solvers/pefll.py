@@ -13,12 +13,16 @@ _MOST_ROWS = 256
 
 
 class PeFll(TrainGiven):
+    """Trains a generated model, and runs the encoder that it is generated from."""
+
     exchanges = ("train", "embed", "encode")
 
     def embed(self, received: Bundle, state: Bundle) -> Bundle:
+        """Send the mean encoding of the client's rows."""
         return Bundle({"embedding": {"mean": self._embedding(received.tensors["encoder"])}})
 
     def encode(self, received: Bundle, state: Bundle) -> Bundle:
+        """Send the encoder, moved so as to follow the server's step for this client's embedding."""
         encoder = {n: t.detach().requires_grad_() for n, t in received.tensors["encoder"].items()}
         step = received.tensors["embedding"]["step"]
         moves = torch.autograd.grad(self._embedding(encoder), list(encoder.values()), step)

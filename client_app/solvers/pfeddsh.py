@@ -17,6 +17,8 @@ from sarto_core.methods.pfeddsh.masks import along, folded, frozen, links_of
 
 
 class PFedDsh(Solver):
+    """Trains the open channels of a generated model, and sends the gradients of its gates."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         model, trainer = received.tensors["model"], self.client.trainer
         links = links_of(trainer.model)

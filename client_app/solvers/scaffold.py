@@ -12,6 +12,8 @@ from sarto_core.bundle import Bundle
 
 
 class Scaffold(FedAvg):
+    """Trains the shared model with its gradients corrected by control variates."""
+
     def train(self, received: Bundle, state: Bundle) -> Work:
         w, c = received.tensors["shared"], received.tensors["control"]
         zeros = {name: torch.zeros_like(tensor) for name, tensor in c.items()}

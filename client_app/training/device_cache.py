@@ -14,14 +14,14 @@ MOST_BYTES = 1 << 30
 
 
 class DeviceCache:
-    """Copies of arrays on a device. Each lasts as long as its array."""
+    """Holds copies of arrays on a device, each for as long as its array lasts."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._copies: dict[int, torch.Tensor] = {}
 
     def copy_of(self, array: np.ndarray) -> torch.Tensor | None:
-        """`None` for rows that are too many or that stay in a file."""
+        """Return an array's copy on the device, or `None` if it is too large or stays in a file."""
         if not _fits(array):
             return None
         if (key := id(array)) not in self._copies:

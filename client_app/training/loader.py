@@ -18,10 +18,12 @@ _ROWS_THROUGH_A_BODY = 16
 
 
 class Embedded(np.ndarray):
-    """Inputs that have already passed the frozen body."""
+    """An array of inputs that have already passed the frozen body."""
 
 
 class BatchLoader:
+    """Loads batches of stored rows onto a device, as a model's inputs and targets."""
+
     def __init__(
         self, schema: Schema, train: Train, device: torch.device, body: nn.Module | None
     ) -> None:
@@ -31,7 +33,7 @@ class BatchLoader:
     def inputs(
         self, stored: np.ndarray, places: Tensor | slice, random: torch.Generator | None = None
     ) -> Tensor:
-        """With `random`, as for training: augmented."""
+        """Return some stored rows as a model's inputs. With `random` they are augmented."""
         x = self._take(stored, places)
         if isinstance(stored, Embedded):
             return x
@@ -43,7 +45,7 @@ class BatchLoader:
         return torch.cat([self._body(part) for part in x.split(_ROWS_THROUGH_A_BODY)])
 
     def whole(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        """As one batch, in order and not augmented."""
+        """Return all rows as one batch, in order and not augmented."""
         return self.inputs(rows.x, slice(None)), self._take(rows.y, slice(None))
 
     def batches(
@@ -54,6 +56,7 @@ class BatchLoader:
         private: Mechanism | None = None,
         given: Sequence[Tensor] | None = None,
     ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield a pass's batches: those `given`, Poisson samples if `private`, or else shuffled ones."""
         random = torch.Generator().manual_seed(seed + 1)
 
         def fetch(numbers: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,7 @@ _NUMBERS_AT_ONCE = 1 << 20
 
 
 def batches_per_epoch(rows: int, batch_size: int) -> int:
+    """Return how many batches cover the rows once."""
     return -(-rows // batch_size)
 
 
@@ -24,7 +25,7 @@ def minibatches(
     fetch: Callable[[Tensor], tuple[Tensor, Tensor]],
     random: torch.Generator,
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """`steps` batches, epoch after epoch, of rows of `shape`. `fetch` fetches rows by number.
+    """Yield `steps` shuffled batches, epoch after epoch. `fetch` gets rows by their numbers.
 
     An epoch's batches differ in size by at most one row: 33 rows at batch size 32 are 17 and 16.
     A last batch of one row would move the model as far as a full one, on one row's evidence.
@@ -39,8 +40,10 @@ def minibatches(
 
 
 def augment(images: Tensor, kind: str, random: torch.Generator) -> Tensor:
-    """Shifts each image by up to an eighth of its size, repeating its edge; `shift_flip` also
-    mirrors half of them. Images are rows × height × width × channels."""
+    """Shift each image by up to an eighth of its size; `shift_flip` also mirrors half of them.
+
+    Images are rows × height × width × channels, and their edges are repeated.
+    """
     rows, height, width, _ = images.shape
 
     def shifted(size: int) -> Tensor:

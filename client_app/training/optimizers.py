@@ -20,7 +20,7 @@ _COOLDOWN = 0.3
 
 
 def learning_rate(train: Train, number: int, rounds: int) -> float:
-    """The rate in round `number`, from 1. A falling schedule would reach 0 one round after the last."""
+    """Return the rate in round `number`, from 1. A falling schedule would reach 0 after the last."""
     done = (number - 1) / rounds
     if train.schedule == "cooldown":
         return train.lr * min(1.0, (1 - done) / _COOLDOWN)
@@ -30,6 +30,8 @@ def learning_rate(train: Train, number: int, rounds: int) -> float:
 
 
 class Optimizer:
+    """Steps some parameters by SGD or Adam, from a state that an earlier pass may have left."""
+
     def __init__(
         self,
         train: Train,
@@ -53,11 +55,12 @@ class Optimizer:
 
     @property
     def plain_lr(self) -> float | None:
-        """η, if a step is exactly `p ← p − η·grad`."""
+        """The rate η, if a step is exactly `p ← p − η·grad`."""
         paced = any(rate != self._lr for rate in self._by_rate)
         return None if self._state or self._train.weight_decay or paced else self._lr
 
     def state(self, device: torch.device | str = "cpu") -> Weights:
+        """Return the optimiser's state on `device`."""
         return {key: tensor.to(device) for key, tensor in self._state.items()}
 
     @torch.no_grad()
@@ -111,7 +114,7 @@ class Optimizer:
 def clip_gradients(
     parameters: Mapping[str, Tensor], limit: float | None, *, stacked: bool = False
 ) -> None:
-    """What `clip_grad_norm_` does, without the checks that cost more than a small model's step.
+    """Clip as `clip_grad_norm_` does, without the checks that cost more than a small model's step.
 
     If the parameters are `stacked`, each client's gradient is held to the limit by itself.
     """

@@ -16,6 +16,8 @@ DIVERGED_LOSS = 1e9
 
 @dataclass(frozen=True)
 class SgdLoop:
+    """The parameters, optimiser and gradient correction of one pass."""
+
     moving: Mapping[str, nn.Parameter]
     optimizer: Optimizer
     correction: Correction | None
@@ -24,7 +26,7 @@ class SgdLoop:
     def run(
         self, losses: Iterable[Tensor | None], record: Tensor, seconds: float | None = None
     ) -> int:
-        """Takes a step for each of `losses`, and says how many. Nothing here waits for the device.
+        """Take a step for each of `losses`, and count them. Nothing here waits for the device.
 
         `record` gets each step's mean loss. For a stack it has a column for each client, and each
         of `losses` is those clients' means. Otherwise each is the rows' own losses, or `None` where

@@ -35,6 +35,8 @@ _MEASURING_STEPS = 32
 
 
 class Trainer:
+    """Trains and runs one torch module, with whichever weights it is given."""
+
     def __init__(
         self,
         model: nn.Module,
@@ -70,6 +72,7 @@ class Trainer:
     def run(
         self, work: Pass, rows: Rows, lr: float, seed: int, private: Mechanism | None = None
     ) -> Trained:
+        """Run one pass on `rows`, under DP-SGD if `private` is given."""
         moving = self._release(work)
         clipper = self._clipper(moving) if private else Clipper()
         self._load(work.start, training=True)
@@ -101,9 +104,11 @@ class Trainer:
         return Trained(weights, state, mean, first, taken, lr, diverged)
 
     def moving(self, work: Pass) -> list[str]:
+        """Return the names of the parameters that a pass trains."""
         return [name for name in self.trainable if work.moves is None or name in work.moves]
 
     def steps(self, work: Pass, rows: int) -> int:
+        """Return the number of steps that a pass takes on this many rows."""
         epoch = batches_per_epoch(rows, self.train.batch_size)
         if work.batches is not None:
             return len(work.batches)
@@ -114,7 +119,7 @@ class Trainer:
         return self.train.steps or self.train.epochs * epoch
 
     def measure_norms(self, weights: Weights, rows: Rows) -> Weights:
-        """`weights`, with BatchNorm statistics that are the means over batches of `rows`."""
+        """Return `weights` with BatchNorm statistics that are the means over batches of `rows`."""
         self._load(weights, training=False)
         steps = min(batches_per_epoch(len(rows), self.train.batch_size), _MEASURING_STEPS)
         if batches := [x for x, y in self.loader.batches(rows, steps, 0) if len(y) > 1]:
@@ -123,18 +128,18 @@ class Trainer:
         return weights_of(self.model)
 
     def outputs(self, weights: Weights, x: np.ndarray) -> np.ndarray:
-        """Logits, or standardised values: a row for each of `x`."""
+        """Return logits or standardised values, a row for each of `x`."""
         if len(x) == 0:
             return np.empty((0, self._schema.outputs), dtype=np.float32)
         return self._forward(self.model, weights, x).numpy()
 
     @torch.no_grad()
     def inputs(self, x: np.ndarray) -> Tensor:
-        """Stored rows, as the model gets them."""
+        """Return stored rows as the model gets them."""
         return self.loader.inputs(x, slice(None))
 
     def features(self, weights: Weights, x: np.ndarray) -> Tensor:
-        """What goes into the model's head: a row for each of `x`."""
+        """Return what goes into the model's head: a row for each of `x`."""
         return self._forward(lambda inputs: with_features(self.model, inputs)[1], weights, x)
 
     @torch.no_grad()
@@ -154,6 +159,7 @@ class Trainer:
         return results
 
     def in_its_precision(self) -> AbstractContextManager[object]:
+        """Return a context in which forward passes run in the run's `precision`."""
         return torch.autocast(self.device.type, torch.bfloat16) if self._bf16 else nullcontext()
 
     def _losses(

@@ -18,7 +18,7 @@ _MOST_PARAMETERS_ON_A_GPU = 1 << 23
 
 
 def vectorised_layers(model: nn.Module, device: torch.device) -> list[Layer] | None:
-    """`None` where a stack would be wrong, or no faster.
+    """Return the model's layers for vectorised clients, or `None` if that is wrong or no faster.
 
     Only layers that treat rows one by one and draw no random numbers can be stacked. On a CPU a
     convolution or a large matrix already outweighs Python.

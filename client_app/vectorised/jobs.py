@@ -27,6 +27,7 @@ class TrainingJob:
 
     @property
     def vectorisable(self) -> bool:
+        """Whether it can be trained in one step with other clients' passes."""
         work = self.work
         plain = work.loss is None and (
             work.correct is None or isinstance(work.correct, GradientCorrection)
@@ -36,6 +37,7 @@ class TrainingJob:
 
     @cached_property
     def steps(self) -> int:
+        """The number of its steps."""
         return self.trainer.steps(self.work, len(self.rows))
 
     @cached_property
@@ -59,7 +61,7 @@ class TrainingJob:
 
 
 def group_jobs(jobs: Sequence[TrainingJob]) -> Iterator[list[TrainingJob]]:
-    """The same jobs always give the same stacks, and so the same bits."""
+    """Group the jobs that can be vectorised. The same jobs always give the same groups and bits."""
     kinds: dict[Hashable, list[TrainingJob]] = {}
     for job in sorted(jobs, key=lambda job: -job.width):
         kinds.setdefault(job.kind, []).append(job)

@@ -32,7 +32,7 @@ _wait: ContextVar[Callable[[TrainingJob], Trained | None] | None] = ContextVar("
 
 @lru_cache(maxsize=1)
 def most_together(setup: str) -> int:
-    """How many clients one process should answer at once.
+    """Return how many clients one process should answer at once.
 
     A set number of `threads` asks for the same bits everywhere, and under a `deadline` no client
     may wait for another.
@@ -57,17 +57,19 @@ def most_together(setup: str) -> int:
 
 
 def is_scheduled() -> bool:
+    """Say whether the caller is one of several handlers that `run_together` runs."""
     return _wait.get() is not None
 
 
 def carry_out(job: TrainingJob) -> Trained:
+    """Train a job: with other clients' if the caller is scheduled, and otherwise by itself."""
     wait = _wait.get()
     outcome = wait(job) if wait and job.vectorisable else None
     return outcome or job.trainer.run(job.work, job.rows, job.lr, job.seed)
 
 
 def run_together(calls: Sequence[Callable[[], Result]]) -> list[Result]:
-    """What each call returns."""
+    """Run the calls as coroutines, train their passes together, and return their results."""
     host = getcurrent()
 
     def attend(call: Callable[[], Result]) -> Result:

@@ -20,7 +20,10 @@ Padded = tuple[Tensor, Tensor, Tensor]
 
 
 def train_vectorised(jobs: Sequence[TrainingJob]) -> dict[TrainingJob, Trained]:
-    """The longest passes lie first, so those that are still at work are always a stack's front."""
+    """Train several clients' passes as one, on their stacked weights.
+
+    The longest passes lie first, so those that are still at work are always a stack's front.
+    """
     jobs = sorted(jobs, key=lambda job: -job.steps)
     trainer, work, lr = jobs[0].trainer, jobs[0].work, jobs[0].lr
     train, device, moves = trainer.train, trainer.device, trainer.moving(work)

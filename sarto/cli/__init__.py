@@ -30,7 +30,7 @@ def options(version: bool = typer.Option(False, "--version", help="Print the ver
 
 
 def main() -> None:
-    """Exit status: 0 done, 2 wrong settings or data, 1 the run failed, 130 interrupted."""
+    """Run the command. It exits with 0, or 2 for wrong input, 1 for a failed run, 130 if interrupted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     command = typer.main.get_command(app)
     try:

@@ -8,7 +8,7 @@ from sarto_core.names import printable
 
 
 def split_address(text: str, flag: str, default_port: int) -> tuple[str, int]:
-    """`HOST` or `HOST:PORT`, where an IPv6 address is in brackets."""
+    """Parse `HOST` or `HOST:PORT`, where an IPv6 address is in brackets."""
     try:
         parts = urlsplit(f"//{text}")
         if parts.hostname and parts.netloc == text and "@" not in text and parts.port != 0:
@@ -19,10 +19,12 @@ def split_address(text: str, flag: str, default_port: int) -> tuple[str, int]:
 
 
 def join_address(host: str, port: int) -> str:
+    """Write a host and a port as one address."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def is_loopback(host: str) -> bool:
+    """Say whether a host is this machine's loopback."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -30,7 +32,7 @@ def is_loopback(host: str) -> bool:
 
 
 def choose_proxy(given: str | None, host: str) -> str | None:
-    """`--proxy`, or else `HTTPS_PROXY` unless `NO_PROXY` exempts `host`."""
+    """Return `--proxy`, or else `HTTPS_PROXY` unless `NO_PROXY` exempts `host`."""
     from urllib import request
 
     proxy, origin = given, "--proxy"
@@ -52,4 +54,5 @@ def choose_proxy(given: str | None, host: str) -> str | None:
 
 
 def without_password(proxy: str) -> str:
+    """Return a proxy's address without its user and password."""
     return proxy.removeprefix("http://").rpartition("@")[2]

@@ -24,6 +24,7 @@ _HEADING = """\
 
 
 def write_compose_file(folder: DeploymentFolder, registry: Registry) -> None:
+    """Write the compose file of a deployment folder."""
     port = registry.port
     server = _service(
         ["sarto", "serve", "/fed", "--listen", "0.0.0.0"],

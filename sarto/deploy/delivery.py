@@ -21,6 +21,7 @@ class UpdateDelivery:
         self._delivery: subprocess.Popen[bytes] | None = None
 
     def look(self, online: Collection[str]) -> None:
+        """Start a delivery if none is running and a client that one waits for is `online`."""
         self._tried = {attempt for attempt in self._tried if attempt[-1] in online}
         if self._delivery and self._delivery.poll() is None:
             return
@@ -42,6 +43,7 @@ class UpdateDelivery:
                 return
 
     def close(self) -> None:
+        """Stop the delivery that is running."""
         if self._delivery:
             self._delivery.terminate()
             self._delivery.wait()

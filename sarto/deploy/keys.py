@@ -31,20 +31,22 @@ _HOW_TO_MAKE = "Make a pair with: sarto deploy key FILE"
 
 
 def new_key() -> PrivateKey:
+    """Make a private key of the kind that Flower's nodes use."""
     return ec.generate_private_key(ec.SECP384R1())
 
 
 def private_text(key: PrivateKey) -> bytes:
+    """Serialise a private key in OpenSSH's format."""
     return key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.OpenSSH, forms.NoEncryption())
 
 
 def public_text(key: ec.EllipticCurvePublicKey) -> str:
-    """The form by which Flower knows a node."""
+    """Return the form by which Flower knows a node."""
     return key.public_bytes(forms.Encoding.PEM, forms.PublicFormat.SubjectPublicKeyInfo).decode()
 
 
 def write_key_pair(path: Path) -> Path:
-    """Returns the public half's file."""
+    """Write a new key pair, and return the public half's file."""
     key, public = new_key(), path.with_name(f"{path.name}.pub")
     if taken := [file for file in (path, public) if file.exists()]:
         raise UserError(f"{taken[0]} already exists and is never overwritten. Choose another name.")
@@ -55,6 +57,7 @@ def write_key_pair(path: Path) -> Path:
 
 
 def read_private_key(text: bytes, origin: Path) -> PrivateKey:
+    """Parse a private key, or raise `UserError`."""
     try:
         key = forms.load_ssh_private_key(text, password=None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -68,6 +71,7 @@ def read_private_key(text: bytes, origin: Path) -> PrivateKey:
 
 
 def read_public_key(path: Path) -> str:
+    """Read a client's public key, or raise `UserError`."""
     text = read_small(path).removeprefix(b"\xef\xbb\xbf").strip()
     if b"PRIVATE KEY" in text:
         raise UserError(f"{path} is a private key, which stays at its site. Give the .pub file.")
@@ -81,6 +85,7 @@ def read_public_key(path: Path) -> str:
 
 
 def read_small(path: Path) -> bytes:
+    """Read at most 1 MB of a file, or raise `UserError`."""
     try:
         with path.expanduser().open("rb") as file:
             return file.read(1 << 20)
@@ -89,7 +94,7 @@ def read_small(path: Path) -> bytes:
 
 
 def issue_certificates(host: str) -> tuple[bytes, bytes, bytes]:
-    """A new CA's certificate, and the server's certificate and key, as PEM.
+    """Return a new CA's certificate, and the server's certificate and key, as PEM.
 
     The CA's own key is dropped: it has signed all that it ever needs to, and now cannot be stolen.
     """

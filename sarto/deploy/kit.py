@@ -19,6 +19,8 @@ _LARGEST = 1 << 16
 
 @dataclass(frozen=True)
 class Kit:
+    """What a site needs to reach its server."""
+
     name: str
     host: str
     """The name in the server's certificate."""
@@ -28,6 +30,7 @@ class Kit:
     """`None` where the site made its own."""
 
     def save(self, path: Path) -> None:
+        """Write the kit as a zip archive."""
         about = {"format": FORMAT, "name": self.name, "host": self.host, "address": self.address}
         files = {"kit.json": json.dumps(about, indent=1).encode(), "ca.crt": self.ca}
         if self.key:
@@ -41,7 +44,7 @@ class Kit:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """From the archive, or from the folder that a mail program has unpacked it into."""
+        """Read a kit from its archive, or from the folder that a mail program has unpacked it into."""
         try:
             files = _read(path.expanduser())
             about = json.loads(files["kit.json"])

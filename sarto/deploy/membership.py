@@ -22,6 +22,7 @@ from sarto_core.storage import write_secret
 def initialise(
     path: Path, host: str, port: int, names: Sequence[str], *, exist_ok: bool = False
 ) -> DeploymentFolder:
+    """Make a federation's folder, with its certificates and a kit for each client."""
     folder, registry = DeploymentFolder(path), Registry(host=_checked_host(host), port=port)
     _check_names(names, registry)
     if exist_ok and folder.registry_file.exists():
@@ -47,6 +48,7 @@ def initialise(
 
 
 def add(folder: DeploymentFolder, names: Sequence[str], public_key: Path | None = None) -> None:
+    """Register more clients, and write their kits."""
     if public_key and len(names) > 1:
         raise UserError("--public-key is one client's key. Add the clients one at a time.")
     key = keys.read_public_key(public_key) if public_key else None
@@ -63,6 +65,7 @@ def add(folder: DeploymentFolder, names: Sequence[str], public_key: Path | None 
 
 
 def revoke(folder: DeploymentFolder, names: Sequence[str]) -> None:
+    """Remove clients' keys from a federation."""
     with _changing(folder) as registry:
         if unknown := [name for name in names if name not in registry.clients]:
             hint = suggest(unknown[0], registry.clients)

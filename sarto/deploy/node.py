@@ -27,12 +27,14 @@ _LONGEST_PAUSE = 3.0
 
 
 class Node:
+    """A site's connection to its server, which it keeps making again."""
+
     def __init__(self, route: Route, site: Path) -> None:
         self._route, self._site = route, site
         self._id_file, self._online_file = site / "node.json", site / "online"
 
     def check(self) -> None:
-        """Raises `UserError` unless the server can be reached and accepts the key."""
+        """Raise `UserError` unless the server can be reached and accepts the key."""
         with closing(Fleet(self._route)) as fleet:
             try:
                 fleet.deactivate(fleet.activate())
@@ -43,7 +45,7 @@ class Node:
                 raise UserError(self._explain(error)[0]) from error
 
     def run(self) -> None:
-        """Returns only by raising: `KeyboardInterrupt`, or `UserError` once it is shut out."""
+        """Answer messages until interrupted. Raises `UserError` once the site is shut out."""
         said, refused_since, pause = "", None, 0.25
         while True:
             with closing(Fleet(self._route)) as fleet:

@@ -24,7 +24,7 @@ _LOOK_EVERY = 0.5
 
 
 def serve(folder: DeploymentFolder, listen: str | None, *, insecure: bool) -> None:
-    """Returns only by raising: `KeyboardInterrupt`, or `RunError` if the SuperLink stops."""
+    """Run the SuperLink until interrupted. Raises `RunError` if it stops."""
     lock = FileLock(folder.lock_file)
     try:
         lock.acquire(timeout=2)

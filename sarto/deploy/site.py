@@ -30,6 +30,7 @@ log = logging.getLogger("sarto")
 def find_route(
     kit: Kit, key_file: Path | None, server: str | None, proxy: str | None, *, insecure: bool
 ) -> "Route":
+    """Work out how a site reaches its server, from its kit and its flags."""
     key = read_private_key(read_small(key_file), key_file) if key_file else kit.key
     if key is None:
         raise UserError("This kit holds no key, since the site made its own. Give it: --key FILE")
@@ -45,6 +46,7 @@ def find_route(
 
 
 def checked_secret(file: Path | None) -> str | None:
+    """Return the absolute path of a file for `--secret`, once it is found to be usable."""
     if file is None:
         return None
     from sarto_core.data.tables.keys import Secret
@@ -54,7 +56,7 @@ def checked_secret(file: Path | None) -> str | None:
 
 
 def allowed_code(listed: list[str]) -> list[str]:
-    """Each is loaded once, so that a mistake shows now and not in a run."""
+    """Check the files of `--allow` by loading each, so that a mistake shows now and not in a run."""
     allowed: dict[str, str] = {}
     for code in listed:
         if code.endswith((".yaml", ".yml")):
@@ -96,6 +98,7 @@ def occupying(site: Path, policy: Policy) -> Iterator[None]:
 
 
 def join(route: "Route", policy: Policy, site: Path) -> None:
+    """Run a site until it is interrupted."""
     # A large table is cached in parsed form, and that is the site's data too.
     os.environ.setdefault("SARTO_CACHE", str(site / "cache"))
     with occupying(site, policy):
@@ -117,6 +120,7 @@ def join(route: "Route", policy: Policy, site: Path) -> None:
 
 
 def check(route: "Route", policy: Policy, site: Path) -> None:
+    """Check a site's data and its connection, and train nothing."""
     from sarto.deploy.node import Node
 
     os.environ.setdefault("SARTO_CACHE", str(site / "cache"))

@@ -15,7 +15,7 @@ from sarto_core.names import name_some
 def site_data_flags(
     data: str, part: str | None, overrides: list[str], name: str = ""
 ) -> dict[str, Any]:
-    """The fields of a `Policy` that say what the site `name` reads, and how."""
+    """Return the fields of a `Policy` that say what the site `name` reads, and how."""
     settings = parse_overrides(overrides)
     path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111  (it never raises)
     public = [
@@ -51,7 +51,7 @@ def site_data_flags(
 
 
 def describe_data(policy: Policy) -> str:
-    """Raises `UserError` for data that cannot be read."""
+    """Describe a site's data in a line. Raises `UserError` if it cannot be read."""
     from sarto_core.data.sources import open_site_dataset
     from sarto_core.data.tables.reading.formats import parse_table, read_file
 

@@ -11,6 +11,8 @@ _START_UP_SECONDS = 180
 
 
 class Status(StrictModel):
+    """The state of a running server and of its nodes."""
+
     started: str
     """Differs each time that the server starts."""
     insecure: bool
@@ -19,7 +21,7 @@ class Status(StrictModel):
 
 
 def server_status(folder: DeploymentFolder) -> Status | None:
-    """`None` unless the server is up."""
+    """Return the server's status, or `None` unless it is up."""
     try:
         stored = read_json(folder.status_file) if is_locked(folder.lock_file) else None
     except FileNotFoundError:
@@ -30,7 +32,7 @@ def server_status(folder: DeploymentFolder) -> Status | None:
 
 
 def await_server(folder: DeploymentFolder) -> Status:
-    """Allows for a server that was started a moment ago."""
+    """Return the server's status, and wait for one that was started a moment ago."""
     status = wait_until(lambda: server_status(folder), _GRACE_SECONDS)
     if status is None:
         wait_until(

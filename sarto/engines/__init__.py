@@ -17,11 +17,12 @@ def engine_for(config: Config) -> Launch:
 
 
 def cores() -> int:
+    """Count the processor cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def count_workers(config: Config, clients: int) -> int:
-    """As asked, or one for each core, but never more than a round has clients."""
+    """Return `engine.workers`, or one for each core, but never more than a round has clients."""
     wanted = getattr(config.engine, "workers", "auto")
     if not isinstance(wanted, int):
         threads = config.threads if isinstance(config.threads, int) else 1

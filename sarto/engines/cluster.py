@@ -18,12 +18,16 @@ from sarto_core.errors import UserError
 
 @dataclass(frozen=True)
 class Machine:
+    """The resources of one of a cluster's nodes."""
+
     cpus: int
     gpus: int = 0
 
 
 @dataclass(frozen=True)
 class Placement:
+    """How many workers a cluster gets, and their size."""
+
     workers: int
     cpus: int
     """Of each worker."""
@@ -31,7 +35,7 @@ class Placement:
 
 
 def place(config: Config, clients: int, nodes: Sequence[Machine]) -> Placement:
-    """At most `engine.workers`; under `auto`, the fewest that a round can keep busy."""
+    """Size the workers: at most `engine.workers` or, under `auto`, as many as a round keeps busy."""
     with_gpus = [node for node in nodes if node.gpus and config.device in ("auto", "cuda")]
     if config.device == "cuda" and not with_gpus:
         raise UserError(
@@ -70,7 +74,7 @@ _CONNECT_SECONDS = 5
 
 
 def cluster_address(engine: Simulated) -> str | None:
-    """HOST:PORT, `auto`, or None for a Ray of the run's own. Raises `UserError`."""
+    """Return HOST:PORT, `auto`, or `None` for a Ray of the run's own. Raises `UserError`."""
     key, address = "engine.address", engine.address
     # As in Ray, the variable also says which cluster `auto` is.
     if address in (None, "auto") and (inherited := os.environ.get("RAY_ADDRESS")):

@@ -28,13 +28,18 @@ _FREE_SECONDS = 30
 
 @dataclass(frozen=True)
 class Cluster:
+    """A Ray cluster that has been checked, and is being watched."""
+
     address: str
     """HOST:PORT, also where `auto` was asked for."""
     placement: Placement
     _monitor: subprocess.Popen[str]
 
     def require_all_nodes(self) -> None:
-        """Flower would wait for ever for a worker whose node died before the worker had started."""
+        """Raise `WorkerLost` if a node has stopped.
+
+        Flower would wait for ever for a worker whose node died before the worker had started.
+        """
         if self._monitor.poll() is not None:
             nodes = _read(self._monitor).get("lost", "the head")
             raise WorkerLost(f"A Ray worker was lost: the node at {nodes} stopped.")
@@ -42,7 +47,7 @@ class Cluster:
 
 @contextmanager
 def monitoring(address: str, folder: RunFolder, clients: int, log: Path) -> Iterator[Cluster]:
-    """Raises `UserError` for a cluster that cannot take the run."""
+    """Check a cluster, and watch it while the block runs. Raises `UserError` if it is unfit."""
     with (
         log.open("ab") as output,
         subprocess.Popen(

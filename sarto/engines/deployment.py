@@ -24,17 +24,18 @@ _SECONDS_TO_STOP = 30
 
 
 def prepare(config: Config) -> Launch:
+    """Check that the server is running, and return the function that submits a run to it."""
     return partial(_launch, served=_served(config))
 
 
 def register_clients(config: Config) -> dict[str, Summary]:
-    """What each site says of its rows, in name order. Nothing is trained."""
+    """Return what each site says of its rows, in name order. Nothing is trained."""
     summaries = _ask(config, check="roll call")["summaries"]
     return {name: Summary.model_validate(summary) for name, summary in summaries.items()}
 
 
 def ask_sites(run: RunFolder, client: str, file: str) -> dict[str, Any]:
-    """The client's outputs for its `file`, with the help of the peers that are online now."""
+    """Return the client's outputs for its `file`, with the help of the peers that are online now."""
     config = run.config()
     impatient = config.model_copy(update={"engine": config.engine.model_copy(update={"wait": 0})})
     question = {"run": str(run.path), "client": client, "file": file}

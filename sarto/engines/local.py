@@ -14,6 +14,7 @@ _WORKERS_ON_A_GPU = 4
 
 
 def prepare(config: Config) -> Launch:
+    """Check the data, and return the function that runs a federation on this machine."""
     clients = len(open_dataset(config).names)
     return partial(_launch, config=config, clients=clients)
 

@@ -24,6 +24,7 @@ _LOSSES_IN_ONE_ROUND = 3
 
 
 def prepare(config: Config) -> Launch:
+    """Check Ray and the data, and return the function that runs a Flower simulation."""
     if find_spec("ray") is None:
         raise UserError(
             "engine=simulation needs Ray. Install sarto with its `simulation` extra "

@@ -30,7 +30,7 @@ def recording(folder: RunFolder) -> Iterator[None]:
 def wait_for_end(
     folder: RunFolder, control: Control, run_id: str, check: Callable[[], None], log: Path
 ) -> None:
-    """Until the ServerApp has written how it ended. `check` raises once it never will."""
+    """Wait until the ServerApp has written how it ended. `check` raises once it never will."""
     asked_at = time.monotonic()
     while folder.results()["status"] == "running":
         try:

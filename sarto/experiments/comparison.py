@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Comparison:
+    """The result of a sweep: its ranked rows, and its runs."""
+
     def __init__(self, path: Path, jobs: Sequence["Job"]) -> None:
         from sarto.experiments.ranking import rank
 
@@ -35,12 +37,13 @@ class Comparison:
 
     @property
     def runs(self) -> dict[str, "Run"]:
-        """Every finished cell, also those whose setting was not picked."""
+        """The runs of all finished cells, also those whose setting was not picked."""
         from sarto.runs import Run
 
         return {str(job.cell): Run(job.folder) for job in self._jobs if job.finished}
 
     def table(self) -> "pd.DataFrame":
+        """Return the ranked rows as a DataFrame."""
         import pandas as pd
 
         from sarto.experiments.tables import as_records
@@ -48,6 +51,7 @@ class Comparison:
         return pd.DataFrame(as_records(self.rows))
 
     def write(self) -> None:
+        """Write the table in each format, and the page, to the comparison's folder."""
         from sarto.experiments import page, ranking, tables
 
         files = {

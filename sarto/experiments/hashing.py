@@ -24,10 +24,11 @@ class Identities:
         self._code: dict[str, str] = {}
 
     def of_rounds(self, config: Config) -> str:
-        """Equal for the cells that differ only in their last pass."""
+        """Return a hash that is equal for cells that differ only in their last pass."""
         return self.of_cell(with_settings(config, {"algorithm.last_pass": 0}))
 
     def of_cell(self, config: Config) -> str:
+        """Return a hash of all that a cell's result depends on."""
         algorithm = AlgorithmFile.named(config.algorithm.name)
         references = [algorithm.reference("strategy"), algorithm.reference("solver")]
         references += filter(None, [algorithm.learner_reference])
@@ -35,7 +36,7 @@ class Identities:
         return _hash(self._apart_from(config, _NO_BEARING), method)
 
     def of_alone(self, config: Config) -> str:
-        """Equal for the cells whose clients would train the same models alone."""
+        """Return a hash that is equal for cells whose clients would train the same models alone."""
         return self._apart_from(config, _NO_BEARING_ON_ALONE)
 
     def _apart_from(self, config: Config, keys: set[str]) -> str:

@@ -18,6 +18,7 @@ _HOW_TO_READ = (
 
 
 def comparison_page(rows: Sequence[Row], failed: Mapping[str, str]) -> str:
+    """Make a comparison's HTML page."""
     methods = dict.fromkeys(row.method for row in rows if row.runs)
     colours = {method: PALETTE[n % len(PALETTE)] for n, method in enumerate(methods)}
     sections = []

@@ -14,7 +14,7 @@ from sarto_core.storage import replacing
 
 
 def write_partition(run: Path, file: Path) -> int:
-    """The number of rows written."""
+    """Write a run's partition to `file`, and return the number of rows."""
     folder = RunFolder.open(run)
     config = folder.config()
     if file.exists():

@@ -25,6 +25,8 @@ _OF_THE_ROUNDS = "federation.json", "history.jsonl", "clients/*/state-*", "clien
 
 @dataclass(eq=False)
 class Job:
+    """A cell with its run folder."""
+
     cell: Cell
     folder: RunFolder
     alone: str
@@ -35,11 +37,12 @@ class Job:
 
     @property
     def finished(self) -> bool:
+        """Whether its run has finished."""
         return self.folder.results()["status"] == "finished"
 
 
 def plan(cells: Sequence[Cell], out: Path) -> list[Job]:
-    """A cell's folder is named after all that its result depends on, so a stale one is not found."""
+    """Make a job for each cell, in a folder named after all that its result depends on."""
     identities, jobs = Identities(), []
     for cell in cells:
         name = file_name(Path(cell.config.algorithm.name).stem)
@@ -56,7 +59,7 @@ def plan(cells: Sequence[Cell], out: Path) -> list[Job]:
 
 
 def run_cell(path: str) -> str | None:
-    """Why the cell failed, if it did."""
+    """Run or resume a cell, and return why it failed, if it did."""
     from sarto import api
 
     try:
@@ -69,6 +72,8 @@ def run_cell(path: str) -> str | None:
 
 
 class Scheduler:
+    """Runs jobs in a number of worker processes."""
+
     def __init__(self, jobs: Sequence[Job], side_by_side: int) -> None:
         self._jobs = jobs
         distinct = {job.folder.path: job for job in jobs}.values()
@@ -81,6 +86,7 @@ class Scheduler:
         self._began: dict[Path, float] = {}
 
     def run(self) -> None:
+        """Run every job that is not finished."""
         log.info(
             "%d cells: %d finished before, %d to run, %d at a time",
             *(self._total, len(self._done), len(self._waiting), self._slots),

@@ -28,6 +28,7 @@ class Sweep:
 
 
 def read_sweep(overrides: Iterable[str], values: Mapping[str, Any], file: Path | None) -> Sweep:
+    """Read a sweep from its three possible sources. The command line goes on top of the file."""
     given = dict(map(_parse, overrides)) | _grid(values, "the arguments")
     if file is None:
         return Sweep(given)

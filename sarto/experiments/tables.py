@@ -41,7 +41,7 @@ def _is_error(row: Row) -> bool:
 
 
 def by_scenario(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    """Under a heading that names the scenario and its score."""
+    """Group rows under headings that name the scenario and its score."""
     blocks: dict[str, list[Row]] = {}
     for row in rows:
         score = f"test {row.metric.replace('_', ' ')}" + ", %" * (not _is_error(row))
@@ -51,6 +51,8 @@ def by_scenario(rows: Sequence[Row]) -> dict[str, list[Row]]:
 
 
 def cells(row: Row) -> list[str]:
+    """Format a row's cells as text."""
+
     def score(value: float | None, spread: float | None = None) -> str:
         error = _is_error(row)
         shown = [
@@ -78,6 +80,7 @@ def _columns(rows: Sequence[Row]) -> int:
 
 
 def as_text(rows: Sequence[Row]) -> str:
+    """Format the table as aligned plain text."""
     count = _columns(rows)
     widths = [max(map(len, column)) for column in zip(TITLES, *map(cells, rows), strict=True)]
 
@@ -97,6 +100,7 @@ def as_text(rows: Sequence[Row]) -> str:
 
 
 def as_records(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """Return the rows as dictionaries."""
     return [{key: value for key, value in asdict(row).items() if key != "runs"} for row in rows]
 
 
@@ -107,7 +111,7 @@ def as_csv(records: Sequence[dict[str, Any]]) -> str:
 
 
 def as_latex(rows: Sequence[Row]) -> str:
-    """A `tabular` for the booktabs package."""
+    """Return a `tabular` for the booktabs package."""
     count, escapes = _columns(rows), str.maketrans(_LATEX)
 
     def line(texts: Sequence[str]) -> str:

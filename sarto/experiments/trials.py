@@ -32,7 +32,7 @@ class Cell:
 
 
 def expand(sweep: Sweep, tune: Collection[str], show: Collection[str]) -> list[Cell]:
-    """Every cell's configuration is checked here, before any of them runs."""
+    """List a sweep's cells, and check each one's configuration before any of them runs."""
     grids = {
         (scenario, method): sweep.common | setting | grid | sweep.given
         for scenario, setting in sweep.scenarios.items()

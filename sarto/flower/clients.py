@@ -74,26 +74,29 @@ class Fleet:
         self._public_key = public_key_to_bytes(route.key.public_key())
 
     def close(self) -> None:
-        """Calls that other threads are waiting for fail at once."""
+        """Close the channel. Calls that other threads are waiting for fail at once."""
         self._channel.close()
 
     def activate(self) -> int:
-        """The node's id. Refused for an unknown key, and for a node that is online."""
+        """Sign in, and return the node's id. Refused for an unknown key, and for a node that is online."""
         request = fleet_pb2.ActivateNodeRequest(
             public_key=self._public_key, heartbeat_interval=HEARTBEAT_SECONDS
         )
         return self._stub.ActivateNode(request, timeout=_CALL_SECONDS).node_id
 
     def deactivate(self, node: int, seconds: float = _CALL_SECONDS) -> None:
+        """Tell the server that the node is going offline."""
         self._stub.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=node), timeout=seconds)
 
     def heartbeat(self, node: int) -> None:
+        """Tell the server that the node is still there."""
         request = SendNodeHeartbeatRequest(
             node=Node(node_id=node), heartbeat_interval=HEARTBEAT_SECONDS
         )
         self._stub.SendNodeHeartbeat(request, timeout=HEARTBEAT_SECONDS)
 
     def receive(self, node: int) -> Message | None:
+        """Fetch the next message for the node, if there is one."""
         this_node = Node(node_id=node)
         waiting = self._stub.PullMessages(
             fleet_pb2.PullMessagesRequest(node=this_node), timeout=_CALL_SECONDS
@@ -118,6 +121,7 @@ class Fleet:
         return message
 
     def send(self, node: int, reply: Message) -> None:
+        """Upload a reply."""
         this_node = Node(node_id=node)
         reply.metadata.__dict__["_message_id"] = reply.object_id
         with objects.no_object_id_recompute():
@@ -155,7 +159,7 @@ class NodeKeys:
         return call_next(context)
 
     def accept_only(self, keys: set[str]) -> dict[str, bool]:
-        """For each key, whether its node is online."""
+        """Register exactly these keys, and say for each whether its node is online."""
         listed = self._client.ListNodes(control_pb2.ListNodesRequest()).nodes_info
         known = {node.public_key.decode(): node for node in listed if node.status != "unregistered"}
         for key in known.keys() - keys:

@@ -30,6 +30,7 @@ _WAIT = 0.1
 
 
 def claim_task_identity(run_id: int = 1) -> None:
+    """Let this process make Flower messages outside Flower's runtime."""
     TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = run_id, SERVER_NODE, run_id
 
 
@@ -43,6 +44,7 @@ def answer(message: Message, context: Context) -> tuple[Message, Context]:
 
 
 def answer_all(*requests: tuple[Message, Context]) -> list[tuple[Message, Context]]:
+    """Answer several messages, with their clients' passes vectorised where they can be."""
     if len(requests) == 1:
         return [answer(*requests[0])]
     return run_together([partial(answer, *request) for request in requests])

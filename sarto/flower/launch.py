@@ -54,7 +54,7 @@ predict = ""
 
 
 def environment(home: Path, cluster: str | None = None) -> dict[str, str]:
-    """For Flower's programs, with all their files under `home`, which must be a short path.
+    """Return the environment of Flower's programs, with their files under `home`, a short path.
 
     `cluster` is the address of a Ray cluster to join. Flower has no flag for that.
     """
@@ -77,7 +77,7 @@ def environment(home: Path, cluster: str | None = None) -> dict[str, str]:
 
 
 def served_environment(folder: DeploymentFolder) -> dict[str, str]:
-    """For the SuperLink of a real federation, and for the `flwr` commands that talk to it."""
+    """Return the environment of a deployment's SuperLink, and of the `flwr` commands for it."""
     # Else the log gains a line for each of many requests a second.
     quiet = {"FLWR_LOG_LEVEL": "WARNING", "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25"}
     return (
@@ -94,12 +94,14 @@ def _own_programs() -> dict[str, str]:
 
 
 def write_app(folder: Path) -> Path:
+    """Write a Flower app that points at the installed sarto."""
     folder.mkdir(exist_ok=True)
     (folder / "pyproject.toml").write_text(_APP)
     return folder
 
 
 def free_port() -> int:
+    """Return a loopback port that is free now."""
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
         return probe.getsockname()[1]
@@ -125,11 +127,12 @@ class Control:
         return str(self.ask(arguments)["run-id"])
 
     def status(self, run_id: str) -> tuple[str, str]:
-        """Flower's status of a run, such as `running` or `finished:failed`, and its details."""
+        """Return Flower's status of a run, such as `running` or `finished:failed`, and its details."""
         run = self.ask(["ls", _CONNECTION, "--run-id", run_id])["runs"][0]
         return run["status"], run.get("status-details", "")
 
     def ask(self, arguments: Sequence[str]) -> dict[str, Any]:
+        """Run a `flwr` command, and return its JSON."""
         done = subprocess.run(
             ["flwr", *arguments, "--format", "json"],
             env=self.environment,
@@ -160,7 +163,7 @@ class SuperLink:
 def simulation_superlink(
     home: Path, log: Path, cluster: str | None = None
 ) -> Iterator[tuple[Control, subprocess.Popen[bytes]]]:
-    """A SuperLink of our own, on loopback. It and `home` are gone afterwards."""
+    """Run a SuperLink on loopback during the block. It and `home` are gone afterwards."""
     variables = environment(home, cluster)
     with _superlink(["--simulation"], None, variables, log, scratch=home) as superlink:
         yield Control(home, variables), superlink.process
@@ -169,7 +172,7 @@ def simulation_superlink(
 def served_superlink(
     folder: DeploymentFolder, listen: str, *, insecure: bool
 ) -> AbstractContextManager[SuperLink]:
-    """A SuperLink that nodes reach at `listen`.
+    """Run a SuperLink that nodes reach at `listen`, during the block.
 
     Its state is in memory, so no update reaches the disk, and none of a dead run's is delivered.
     """
@@ -233,7 +236,7 @@ def _write_flower_home(home: Path, address: str, ca: Path | None, token: str) ->
 
 
 def simulated_nodes(nodes: int, workers: int, gpu_share: float) -> str:
-    """The federation config for `nodes` clients, `workers` of them at a time."""
+    """Return the federation config for `nodes` clients, `workers` of them at a time."""
     return (
         f"num-supernodes={nodes} init-args-num-cpus={workers} client-resources-num-cpus=1 "
         f"client-resources-num-gpus={gpu_share}"
@@ -241,7 +244,10 @@ def simulated_nodes(nodes: int, workers: int, gpu_share: float) -> str:
 
 
 def nodes_on_a_cluster(nodes: int, cpus: int, gpu_share: float) -> str:
-    """Flower starts as many workers of this size as fit. A Ray that joins refuses `init-args-num-*`."""
+    """Return the federation config for workers of this size on a Ray cluster.
+
+    Flower starts as many workers of this size as fit. A Ray that joins refuses `init-args-num-*`.
+    """
     return (
         f"num-supernodes={nodes} client-resources-num-cpus={cpus} "
         f"client-resources-num-gpus={gpu_share}"
@@ -249,7 +255,10 @@ def nodes_on_a_cluster(nodes: int, cpus: int, gpu_share: float) -> str:
 
 
 def messages_at_once() -> int:
-    """Flower feeds each worker from a thread, in a `ThreadPoolExecutor` of the default size."""
+    """Return how many messages Flower's simulation can have in work at once.
+
+    Flower feeds each worker from a thread, in a `ThreadPoolExecutor` of the default size.
+    """
     return min(32, (os.cpu_count() or 1) + 4)
 
 

@@ -85,6 +85,7 @@ class _GuardedProtocol(HttpToolsProtocol):
 
 
 def main() -> None:
+    """Start the SuperLink, with the owner's token required on its control port."""
     token, config = os.environ.pop(TOKEN_VARIABLE), _parse_superlink_lifespan_config()
     # Bound before Flower starts its SuperExec, which takes tasks from whoever holds this port.
     listener = socket.create_server((config.host, config.port))

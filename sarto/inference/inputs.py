@@ -34,6 +34,8 @@ _FORMS = {
 
 @dataclass(frozen=True)
 class NewRows:
+    """The encoded inputs of new rows, and their labels if they have any."""
+
     x: Any
     """Encoded. Image files are decoded as they are asked for."""
     labels: Any = None
@@ -42,7 +44,7 @@ class NewRows:
 
 
 def read_new(data: Any, schema: Schema, config: Config, *, labelled: bool) -> NewRows:
-    """`labelled` asks for the labels that come with the data, and leaves out rows with none."""
+    """Read new rows. With `labelled`, read their labels too, and leave out rows that have none."""
     inputs = schema.inputs
     assert not isinstance(inputs, TableInputs)
     if isinstance(inputs, ImageInputs) and _is_list_of_paths(data):
@@ -71,7 +73,7 @@ def read_new(data: Any, schema: Schema, config: Config, *, labelled: bool) -> Ne
 
 
 def targets(labels: Any, count: int, schema: Schema) -> np.ndarray:
-    """Values, or classes by name or, where the names are not numbers themselves, by number."""
+    """Encode labels: values, or classes by name or, where the names are not numbers, by number."""
     row = "image" if isinstance(schema.inputs, ImageInputs) else "row"
     shape = (count,) if schema.values == 1 else (count, schema.values)
     given = None if labels is None else as_array(labels)

@@ -110,7 +110,7 @@ def as_table(
 
 
 def write_csv(predictions: pd.DataFrame, file: BinaryIO) -> None:
-    """UTF-8 in any locale. A label that a spreadsheet would run as a formula gets a leading `'`."""
+    """Write predictions in UTF-8. A label that a spreadsheet would run as a formula gets a `'`."""
     column = predictions["prediction"]
     if not pd.api.types.is_numeric_dtype(column):
         column = column.map({label: spreadsheet_text(label) for label in column.unique()})
@@ -145,6 +145,7 @@ def read_table(model: FinalModel, data: Any) -> Any:
 
 
 def check_finite(outputs: np.ndarray) -> np.ndarray:
+    """Return `outputs`, or raise `UserError` that names the first row without a finite one."""
     if len(broken := np.flatnonzero(~np.isfinite(outputs).all(axis=1))):
         raise UserError(
             f"The model has no answer for row {broken[0] + 1}. "

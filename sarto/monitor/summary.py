@@ -20,6 +20,7 @@ _MOST_ROWS = 300
 
 
 def print_results(results: Mapping[str, Any], console: Console) -> None:
+    """Print the table of scores, and the sentences that sum it up."""
     metric, clients, summary = results["metric"], results["clients"], results["summary"]
     overview, scale = ResultSummary(results), Scale(metric)
     outcomes = {

@@ -13,7 +13,7 @@ from sarto_core.runs.folder import RunFolder
 
 
 def write_events(path: Path, *, follow: bool) -> Path:
-    """Replaces the folder `tensorboard` under `path`, and returns it."""
+    """Replace the folder `tensorboard` under `path`, and return it."""
     try:
         from tensorboardX import SummaryWriter
     except ImportError as error:

@@ -53,7 +53,7 @@ def start_workers(count: int, threads: int, function: str) -> Iterator[list[Conn
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Pauses the garbage collector, which would walk torch's new objects again and again."""
+    """Pause the garbage collector, which would walk torch's new objects again and again."""
     if "torch" in sys.modules:
         yield
         return

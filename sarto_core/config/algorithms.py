@@ -15,6 +15,8 @@ from sarto_core.user_code import resolve
 
 
 class ClassReference(StrictModel):
+    """A class's `module.Name`, under Hydra's key `_target_`."""
+
     target: str = Field(alias="_target_")
 
 
@@ -31,6 +33,7 @@ class Accepts(StrictModel):
     """It may be null."""
 
     def annotation(self, default: Any) -> Any:
+        """Return the type against which pydantic checks the setting."""
         example = default[0] if isinstance(default, list) and default else default
         types = {"float": float, "int": int, "bool": bool, "str": str}
         kind: Any = types[self.type] if self.type else type(example)
@@ -55,7 +58,7 @@ class Reveals(StrictModel):
 
 
 class AlgorithmFile(StrictModel):
-    """Every key that is not named here is a setting, with its default. All have `last_pass`."""
+    """An algorithm's YAML file. Every key that is not named here is a setting, with its default."""
 
     model_config = ConfigDict(extra="allow")
     name: str
@@ -89,7 +92,7 @@ class AlgorithmFile(StrictModel):
 
     @classmethod
     def named(cls, name: str) -> Self:
-        """A built-in algorithm, or a user's own file, whose name is then its absolute path."""
+        """Return a built-in algorithm, or a user's own file, whose name is then its absolute path."""
         if name in choices("algorithm"):
             return cls.model_validate(read_choice("algorithm", name))
         if not name.endswith((".yaml", ".yml")):
@@ -106,7 +109,7 @@ class AlgorithmFile(StrictModel):
 
     @classmethod
     def of_finished_run(cls, name: str) -> Self | None:
-        """Like `named`, but `None` if a user's file has moved: models and results outlive it."""
+        """Read the file as `named` does, or give `None` if a user's has moved: results outlive it."""
         return cls.named(name) if name in choices("algorithm") or Path(name).is_file() else None
 
     @property
@@ -128,10 +131,12 @@ class AlgorithmFile(StrictModel):
 
     @property
     def defaults(self) -> dict[str, Any]:
+        """The default of each setting. Every algorithm has `last_pass`."""
         return {"last_pass": 0} | dict(self.model_extra or {})
 
     @cached_property
     def settings_type(self) -> type[BaseModel]:
+        """The pydantic model of the settings."""
         accepts = {"last_pass": Accepts(type="int", min=0)} | self.accepts
         fields: dict[str, Any] = {
             key: (accepts.get(key, Accepts()).annotation(default), default)

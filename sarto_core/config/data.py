@@ -23,6 +23,8 @@ NO_GROUP = "none"
 
 
 class BenchmarkData(StrictModel):
+    """The settings of a public image data set."""
+
     name: Literal[
         "digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "tiny_imagenet", "femnist"
     ]
@@ -31,13 +33,15 @@ class BenchmarkData(StrictModel):
 
 
 class ShakespeareData(BenchmarkData):
+    """The settings of `data=shakespeare`."""
+
     name: Literal["shakespeare"]  # type: ignore[assignment]
     window: Annotated[int, Field(ge=1, le=500)]
     stride: Count
 
 
 class LinearViews(BenchmarkData):
-    """Here and below, all clients see the same rows. `limit` is how many are made."""
+    """The settings of `data=cordial_linear`. Its clients all see the same `limit` rows."""
 
     name: Literal["cordial_linear"]  # type: ignore[assignment]
     limit: Annotated[int, Field(ge=1, le=1_000_000)]
@@ -50,6 +54,8 @@ class LinearViews(BenchmarkData):
 
 
 class DigitViews(BenchmarkData):
+    """The settings of `data=pairwise10`."""
+
     name: Literal["pairwise10"]  # type: ignore[assignment]
     limit: Annotated[int, Field(ge=1, le=1_000_000)]
     pool: Annotated[int, Field(ge=1, le=5000)]
@@ -57,12 +63,14 @@ class DigitViews(BenchmarkData):
 
 
 class CommonCause(DigitViews):
+    """The settings of `data=common_cause`."""
+
     name: Literal["common_cause"]  # type: ignore[assignment]
     agreement: Annotated[float, Field(ge=0, le=1)]
 
 
 class TableData(StrictModel):
-    """`path` and `target` are required only when the data is opened."""
+    """The settings of `data=table`. `path` and `target` are required only when it is opened."""
 
     # pydantic keeps the attribute `schema` for itself.
     model_config = ConfigDict(serialize_by_alias=True)
@@ -123,40 +131,54 @@ Sealed = Annotated[str, Field(pattern="^[0-9a-f]+$", max_length=100_000)]
 
 
 class Natural(StrictModel):
+    """The partition in which each row belongs to the client that the data names."""
+
     name: Literal["natural"]
     clients: Count | None = None
 
 
 class Iid(StrictModel):
+    """The partition that gives clients equal random shares."""
+
     name: Literal["iid"]
     clients: Count
 
 
 class Dirichlet(StrictModel):
+    """The partition that draws each class's shares of the clients from a Dirichlet distribution."""
+
     name: Literal["dirichlet"]
     clients: Count
     alpha: Positive
 
 
 class Classes(StrictModel):
+    """The partition that gives each client a few of the classes."""
+
     name: Literal["classes"]
     clients: Count
     per_client: Count
 
 
 class Quantity(StrictModel):
+    """The partition that draws the clients' sizes from a Dirichlet distribution."""
+
     name: Literal["quantity"]
     clients: Count
     alpha: Positive
 
 
 class Rotation(StrictModel):
+    """The partition in which each group of clients has its images rotated by another angle."""
+
     name: Literal["rotation"]
     clients: Count
     groups: Count
 
 
 class PartitionFile(StrictModel):
+    """The partition that a CSV file lists."""
+
     name: Literal["file"]
     clients: Count | None = None
     path: Location
@@ -169,6 +191,8 @@ Partition = Annotated[
 
 
 class Split(StrictModel):
+    """How each client's rows are divided for training, validation and test."""
+
     val: Share
     test: Share
     by: str

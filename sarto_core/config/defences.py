@@ -8,11 +8,15 @@ from sarto_core.config.fields import Count, Positive, StrictModel
 
 
 class Mean(StrictModel):
+    """The settings of `aggregator=mean`."""
+
     name: Literal["mean"]
     cap: Count | None = None
 
 
 class Robust(StrictModel):
+    """The settings of an aggregator that resists attackers."""
+
     name: Literal["median", "trimmed_mean", "krum", "multi_krum", "geometric_median"]
     f: Annotated[int, Field(ge=0)] | Literal["auto", "max"] = "auto"
     nnm: bool = False
@@ -32,7 +36,7 @@ class Robust(StrictModel):
         return 3 if self.name.endswith("krum") else 1
 
     def f_among(self, clients: int) -> int:
-        """How many of a round's updates may be hostile: by default a quarter."""
+        """Return how many of a round's updates may be hostile: by default a quarter."""
         largest = max(0, (clients - self.margin) // 2)
         asked = (
             {"auto": -(-clients // 4), "max": largest}[self.f]
@@ -42,7 +46,7 @@ class Robust(StrictModel):
         return min(asked, largest)
 
     def too_few(self, clients: int) -> str | None:
-        """Why rounds of this many clients are refused, if they are."""
+        """Say why rounds of this many clients are refused, if they are."""
         f = self.f if isinstance(self.f, int) else 1
         if clients >= 2 * f + self.margin:
             return None
@@ -58,15 +62,20 @@ Aggregator = Annotated[Mean | Robust, Field(discriminator="name")]
 
 
 class NoAttack(StrictModel):
+    """The choice `attack=none`."""
+
     name: Literal["none"] = "none"
 
 
 class AttackSettings(StrictModel):
+    """The settings of a simulated attack."""
+
     name: Literal["label_poison", "random_update", "replacement", "sign_flip", "ipm", "alie", "nan"]
     fraction: Annotated[float, Field(ge=0, lt=1)]
 
     @property
     def sees_honest_updates(self) -> bool:
+        """Whether the attackers make their updates from the honest clients'."""
         return self.name in ("ipm", "alie")
 
 
@@ -74,10 +83,14 @@ Attack = Annotated[NoAttack | AttackSettings, Field(discriminator="name")]
 
 
 class NoPrivacy(StrictModel):
+    """The choice `privacy=none`."""
+
     name: Literal["none"] = "none"
 
 
 class DpSgd(StrictModel):
+    """The settings of `privacy=dp_sgd`."""
+
     name: Literal["dp_sgd"]
     # The accountant's orders end at 63, and cannot show an ε much below this.
     epsilon: Annotated[float, Field(ge=0.2)]

@@ -12,6 +12,8 @@ from sarto_core.tasks import all_metrics, all_tasks
 
 
 class StrictModel(BaseModel):
+    """A pydantic model that cannot be changed, and refuses unknown keys and infinite numbers."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,

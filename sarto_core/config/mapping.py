@@ -17,7 +17,7 @@ _FORM = "Write it as  CLIENT: {COLUMN: {from: GLU, multiply: 18, missing: [-999]
 
 
 class ColumnRule(StrictModel):
-    """Applied in the order of its fields. Giving one, even empty, says that the column is right."""
+    """A column's mapping, applied in the order of its fields. An empty one confirms the column."""
 
     model_config = ConfigDict(serialize_by_alias=True)
     source: str | None = Field(default=None, alias="from")
@@ -47,14 +47,14 @@ DataMapping = dict[str, Rules]
 
 
 def read_mapping(value: Any, info: ValidationInfo) -> Any:
-    """A path becomes the file's content, unless the settings came in a message."""
+    """Replace a mapping's path by the file's content, unless the settings came in a message."""
     if not isinstance(value, str | Path) or info.mode == "json":
         return value
     return read_checked(value, "data.mapping", TypeAdapter(DataMapping).validate_python, _FORM)
 
 
 def read_own_part(path: str | Path, client: str) -> Rules:
-    """A site's rules, from the consortium's file or from one that lists only columns."""
+    """Return a site's rules, from the consortium's file or from one that lists only columns."""
     keys = {field.alias or name for name, field in ColumnRule.model_fields.items()}
 
     def check(content: Any) -> Rules:
@@ -67,18 +67,18 @@ def read_own_part(path: str | Path, client: str) -> Rules:
 
 
 def rules_for(mapping: Mapping[str, Rules] | None, client: str) -> Rules:
-    """The rules for every client, with the client's own on top."""
+    """Return the rules for every client, with the client's own on top."""
     return on_top(*((mapping or {}).get(name, {}) for name in (EVERY_CLIENT, client)))
 
 
 def source_name(name: str, rules: Rules) -> str:
-    """What the column `name` is called in the client's own file."""
+    """Return what the column `name` is called in the client's own file."""
     sources = {column_key(column): rule.source for column, rule in rules.items()}
     return sources.get(column_key(name)) or name
 
 
 def on_top(common: Rules, local: Rules) -> Rules:
-    """Where both have a rule for a column, each part that `own` gives takes the other's place."""
+    """Merge two sets of rules. Each part of a rule in `local` takes the place of the common one."""
     merged, spelled = dict(common), {column_key(name): name for name in common}
     for name, rule in local.items():
         given = {key: value for key, value in rule if value is not None}

@@ -8,6 +8,8 @@ from sarto_core.config.fields import Count, Items, Location, Reference, StrictMo
 
 
 class AnyModel(StrictModel):
+    """The settings that every model has."""
+
     weights: Location | None = None
     freeze: bool = False
     head: str | None = None
@@ -16,15 +18,21 @@ class AnyModel(StrictModel):
 
 
 class FixedModel(AnyModel):
+    """A built-in model with no settings of its own."""
+
     name: Literal["linear", "cnn", "cnn_bn", "resnet18", "text"]
 
 
 class Mlp(AnyModel):
+    """The settings of `model=mlp`."""
+
     name: Literal["mlp"]
     hidden: Items[Count]
 
 
 class Lstm(AnyModel):
+    """The settings of `model=lstm`."""
+
     name: Literal["lstm"]
     embedding: Count
     hidden: Count
@@ -32,6 +40,8 @@ class Lstm(AnyModel):
 
 
 class Timm(AnyModel):
+    """The settings of `model=timm`."""
+
     name: Literal["timm"]
     # Only timm's own names: "hf-hub:" and "local-dir:" would name any repository or folder.
     backbone: Annotated[str, Field(pattern=r"^[\w.-]+$")]
@@ -40,6 +50,8 @@ class Timm(AnyModel):
 
 
 class CustomModel(AnyModel):
+    """The settings of `model=custom`."""
+
     name: Literal["custom"]
     factory: Reference
 

@@ -44,6 +44,8 @@ class _Scaled(StrictModel):
 
 
 class NumberFeature(_Scaled):
+    """A column of numbers, which is standardised."""
+
     type: Literal["number"] = "number"
 
 
@@ -79,6 +81,7 @@ class CategoryFeature(StrictModel):
 
     @property
     def width(self) -> int:
+        """The number of inputs that it makes."""
         return len(self.categories)
 
 
@@ -89,6 +92,8 @@ Features = Annotated[dict[str, Feature], Field(min_length=1, max_length=MOST_COL
 
 
 class DeclaredSchema(StrictModel):
+    """The content of a file for `data.schema`."""
+
     format: int = FORMAT
     task: TaskName
     classes: Annotated[list[str], Field(max_length=MOST_CLASSES)] = Field(default_factory=list)
@@ -111,7 +116,7 @@ class DeclaredSchema(StrictModel):
 
 
 def read_declared(value: Any, info: ValidationInfo) -> Any:
-    """A path becomes the file's content, which then travels and is stored with the settings.
+    """Replace a schema's path by the file's content, which is then sent and stored with the settings.
 
     Settings that came in a message (as JSON) never make a client open a file.
     """
@@ -124,7 +129,7 @@ def read_declared(value: Any, info: ValidationInfo) -> Any:
 
 
 def read_checked(file: str | Path, key: str, check: Callable[[Any], T], fix: str) -> T:
-    """What `check` makes of the YAML file that the setting `key` names."""
+    """Return what `check` makes of the YAML file that the setting `key` names."""
     path = Path(file).expanduser()
     try:
         # All values stay text: YAML's own rules would turn the label `no` into False.

@@ -30,11 +30,15 @@ from sarto_core.config.models import Model
 
 
 class OneMachine(StrictModel):
+    """The settings of `engine=local`."""
+
     name: Literal["local"]
     workers: Count | Literal["auto"] = "auto"
 
 
 class Simulated(StrictModel):
+    """The settings of `engine=simulation`."""
+
     name: Literal["simulation"]
     workers: Count | Literal["auto"] = "auto"
     address: str | None = None
@@ -42,6 +46,8 @@ class Simulated(StrictModel):
 
 
 class Deployed(StrictModel):
+    """The settings of `engine=deployment`."""
+
     name: Literal["deployment"]
     dir: Location
     wait: Annotated[float, Field(ge=0)] = 60
@@ -59,18 +65,24 @@ class Algorithm(StrictModel):
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The settings by name."""
         return dict(self.model_extra or {})
 
     @property
     def last_epochs(self) -> int:
+        """The number of epochs of fine-tuning at the end."""
         return self.settings.get("last_pass", 0)
 
 
 class Preset(StrictModel):
+    """The name of the preset that the run's defaults came from."""
+
     name: str = "none"
 
 
 class Train(StrictModel):
+    """The settings of local training."""
+
     optimizer: Literal["sgd", "adam"]
     lr: Annotated[float, Field(ge=0)]
     momentum: Share
@@ -93,6 +105,8 @@ class Train(StrictModel):
 
 
 class Onboarding(StrictModel):
+    """The settings for clients that arrive in waves."""
+
     batches: Annotated[Items[Count | Literal["rest"]], Field(min_length=1)] | None = None
     """How many clients arrive in each batch."""
 
@@ -114,6 +128,8 @@ class OneClient(StrictModel):
 
 
 class Config(StrictModel):
+    """All the settings of one run."""
+
     seed: Annotated[int, Field(ge=0)]
     rounds: Count
     out: Location | None = None
@@ -143,7 +159,7 @@ class Config(StrictModel):
     clients: dict[str, OneClient] = Field(default_factory=dict)
 
     def for_client(self, name: str) -> Self:
-        """The configuration as one client runs it."""
+        """Return the configuration as one client runs it."""
         if not self.clients:
             return self
         client = self.clients.get(name) or OneClient(model=self.model)
@@ -153,6 +169,7 @@ class Config(StrictModel):
         return self.model_copy(update={"model": client.model, "data": data, "clients": {}})
 
     def with_cuts(self, cuts: str | None) -> Self:
+        """Return this configuration with other `split.cuts`."""
         return self.model_copy(update={"split": self.split.model_copy(update={"cuts": cuts})})
 
     def with_model(self, **settings: Any) -> Self:
@@ -162,10 +179,12 @@ class Config(StrictModel):
 
     @property
     def batch_count(self) -> int:
+        """The number of onboarding waves, which is 1 without onboarding."""
         return len(self.onboarding.batches or [0])
 
     @property
     def private(self) -> bool:
+        """Whether the run has differential privacy."""
         return not isinstance(self.privacy, NoPrivacy)
 
     @model_validator(mode="after")

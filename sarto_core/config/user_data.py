@@ -13,6 +13,8 @@ MOST_PIXELS_A_SIDE = 2048
 
 
 class UserData(StrictModel):
+    """The settings that all of a user's own images and samples have."""
+
     name: str
     path: Location | None = None
     limit: Count | None = None
@@ -32,6 +34,8 @@ class UserData(StrictModel):
 
 
 class ImagesData(UserData):
+    """The settings of `data=images`."""
+
     name: Literal["images"]
     size: Items[Count] = Field(default_factory=lambda: [32])
     """One side, or the height and the width."""
@@ -56,7 +60,7 @@ class ImagesData(UserData):
 
 
 class SampleData(UserData):
-    """Pairs of an input and a label. An input is numbers, tokens or a text."""
+    """The settings of samples, each an input (numbers, tokens or a text) with a label."""
 
     inputs: Literal["auto", "numbers", "tokens"] = "auto"
     shape: Items[Count] | None = None
@@ -65,12 +69,14 @@ class SampleData(UserData):
 
 
 class LeafData(SampleData):
+    """The settings of `data=leaf` and `data=sent140`."""
+
     name: Literal["leaf", "sent140"]
     min_rows: Count = 1
 
 
 class CustomData(SampleData):
-    """Without a factory, `path` is where `sarto.run` staged the datasets that it was given."""
+    """The settings of `data=custom`. Without a factory, `path` holds what `sarto.run` was given."""
 
     name: Literal["custom"]
     factory: Reference | None = None

@@ -22,7 +22,7 @@ MOST_PEERS = 100
 
 
 def common_cuts(summaries: Mapping[str, Summary], config: Config) -> str | None:
-    """Those of the client with the most rows or, with `init`, of the earlier run."""
+    """Return the cuts of the client with the most rows or, with `init`, those of the earlier run."""
     marks: dict[str, list[str]] = {}
     for name, summary in summaries.items():
         if summary.key_mark:
@@ -40,6 +40,8 @@ def common_cuts(summaries: Mapping[str, Summary], config: Config) -> str | None:
 
 
 class Agreement(NamedTuple):
+    """The schema of each client, and what the user should know about their data."""
+
     schemas: dict[str, Schema]
     """Unless the algorithm aligns rows, all clients have the same."""
     warnings: list[str]
@@ -95,7 +97,7 @@ def _agree(summaries: Mapping[str, Summary], config: Config) -> Agreement:
 
 
 def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
-    """For clients that have the same columns."""
+    """Return the schema of clients that have the same columns: merged, or that of `init`."""
     if not config.init:
         return merge_schema(summaries, config)
     if (earlier := _earlier(config.init).data_schema).peers:

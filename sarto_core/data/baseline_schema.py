@@ -21,7 +21,7 @@ from sarto_core.errors import UserError
 def baseline_schema(
     source: FederatedDataset, client: str, schema: Schema, config: Config
 ) -> Schema:
-    """The run's `schema`, with the client's own columns, scaling and class weights.
+    """Return the run's `schema`, with the client's own columns, scaling and class weights.
 
     The task, the classes and the metric stay the run's, so that scores can be compared.
     """
@@ -44,7 +44,7 @@ def baseline_schema(
 
 
 def in_layout_of(schema: Schema, local: Schema) -> Schema:
-    """`own` with the inputs of `schema` in their places, for a model that can take no others."""
+    """Return `local` with the inputs of `schema` in their places, for a model that takes no others."""
     if not (isinstance(schema.inputs, TableInputs) and isinstance(local.inputs, TableInputs)):
         return local
     known = {column_key(name): feature for name, feature in local.inputs.features.items()}

@@ -44,7 +44,7 @@ def cached(key: Any, make: Callable[[], Arrays], source: str | None = None) -> A
 
 @contextmanager
 def cache_entry(kind: str, settings: str, files: list[str]) -> Iterator[Path]:
-    """A private, locked folder for what `settings` make of `files` as they are now.
+    """Yield a private, locked folder for what `settings` make of `files` as they are now.
 
     What the same settings made of their earlier state is deleted.
     """
@@ -62,6 +62,7 @@ def cache_entry(kind: str, settings: str, files: list[str]) -> Iterator[Path]:
 
 @contextmanager
 def writing_to(folder: Path, variable: str = "SARTO_CACHE") -> Iterator[None]:
+    """Turn a failure to write in `folder` into a `UserError`."""
     try:
         yield
     except OSError as error:

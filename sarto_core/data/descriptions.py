@@ -28,7 +28,7 @@ class Leak(StrictModel):
 
 
 class Moments(StrictModel):
-    """Of the training rows that have a value."""
+    """The count, mean and standard deviation of the training rows that have a value."""
 
     count: Tally = 0
     mean: Annotated[float, Field(ge=-1e100, le=1e100)] = 0.0
@@ -54,6 +54,8 @@ class Anomalies(StrictModel):
 
 
 class ColumnFacts(Anomalies):
+    """What a client says of one column."""
+
     kind: Literal["number", "date", "boolean", "category", "empty"]
     moments: Moments = Moments()
     gaps: bool = False
@@ -71,6 +73,8 @@ class ColumnFacts(Anomalies):
 
 
 class TargetFacts(Anomalies):
+    """What a client says of its target."""
+
     name: Name
     values: Annotated[list[Name], Field(max_length=MOST_CLASSES)] | None = None
     """Its different values, if they may be classes."""
@@ -79,7 +83,7 @@ class TargetFacts(Anomalies):
 
 
 class TableFacts(StrictModel):
-    """With a declared schema there are only the kind and the differences."""
+    """What a client says of its table. With a declared schema it has only the differences."""
 
     kind: Literal["table"] = "table"
     target: TargetFacts | None = None

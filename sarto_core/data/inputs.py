@@ -20,7 +20,7 @@ Vocabulary = Annotated[int, Field(ge=2, le=MOST_TOKENS)]
 
 
 def as_array(value: Any, size: int = 0) -> np.ndarray:
-    """Of a tensor, a list or an array. A PIL image becomes channels × height × width, in 0 to 1.
+    """Make an array of a tensor or a list. A PIL image becomes channels × height × width, in 0 to 1.
 
     Where `size` numbers are wanted, an image gets the channels that make up so many.
     """
@@ -56,12 +56,13 @@ class _RowByRow(StrictModel):
 
 
 class ArrayInputs(_RowByRow):
-    """Numbers of any shape, which a model gets as they are."""
+    """An input of numbers in any shape, which a model gets as they are."""
 
     kind: Literal["array"] = "array"
     shape: tuple[Count, ...]
 
     def prepare(self, x: "Tensor") -> "Tensor":
+        """Turn stored rows into a model's input."""
         return x
 
     def row(self, value: Any) -> np.ndarray:
@@ -77,7 +78,7 @@ class ArrayInputs(_RowByRow):
 
 
 class TokenInputs(_RowByRow):
-    """Whole numbers below `vocabulary`. A shorter sequence is filled up with 0."""
+    """An input of whole numbers below `vocabulary`. A shorter sequence is padded with 0."""
 
     kind: Literal["tokens"] = "tokens"
     shape: tuple[Count, ...]
@@ -87,6 +88,7 @@ class TokenInputs(_RowByRow):
     tokens: ClassVar[bool] = True
 
     def prepare(self, x: "Tensor") -> "Tensor":
+        """Turn stored rows into a model's input."""
         return x.long()
 
     def row(self, value: Any) -> np.ndarray:
@@ -112,9 +114,11 @@ class TextInputs(_RowByRow):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of one row, as a model gets it."""
         return (self.length,)
 
     def prepare(self, x: "Tensor") -> "Tensor":
+        """Turn stored rows into a model's input."""
         return x.long()
 
     def row(self, value: Any) -> np.ndarray:
@@ -126,7 +130,7 @@ class TextInputs(_RowByRow):
 
 
 class ImageInputs(StrictModel):
-    """Stored as bytes, height × width × channels. A model gets `(pixel − mean) / std`."""
+    """An image, stored as bytes in height × width × channels. A model gets `(pixel − mean) / std`."""
 
     kind: Literal["image"] = "image"
     height: Count
@@ -140,14 +144,16 @@ class ImageInputs(StrictModel):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of one row, as a model gets it."""
         return (self.channels, self.height, self.width)
 
     def prepare(self, x: "Tensor") -> "Tensor":
+        """Turn stored rows into a model's input."""
         # Permuting leaves the memory channels-last, which is what fast convolutions want.
         return ((x.float() - self.mean) / self.std).permute(0, 3, 1, 2)
 
     def encode(self, data: Any) -> np.ndarray:
-        """New images, with the pixel values that the data set itself has."""
+        """Encode new images, with the pixel values that the data set itself has."""
         stored = (self.height, self.width, self.channels)
         layouts = {stored, (int(np.prod(stored)),), stored[:2] if self.channels == 1 else stored}
         if hasattr(data, "getbands") or isinstance(data, list | tuple):
@@ -182,6 +188,8 @@ Adjustment = Literal["unit", "level", "unused"]
 
 
 class TableTarget(StrictModel):
+    """The column that a table's models predict, and how its labels are read."""
+
     column: str
     positive: list[str] = Field(default_factory=list)
     """If there are any, these values are the second class, and all others the first."""
@@ -209,7 +217,9 @@ class TableInputs(StrictModel):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of one row, as a model gets it."""
         return (sum(feature.width for feature in self.features.values()),)
 
     def prepare(self, x: "Tensor") -> "Tensor":
+        """Turn stored rows into a model's input."""
         return x

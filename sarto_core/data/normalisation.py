@@ -25,28 +25,30 @@ _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 
 
 def tidy(text: str) -> str:
+    """Normalise a text's Unicode form and spacing, and drop invisible characters."""
     if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
     return " ".join(text.split())
 
 
 def text_key(text: str) -> str:
+    """Return a key that is equal for texts that differ only in case, spacing or Unicode form."""
     return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
 def folded(text: str) -> str:
-    """A tidy text as numbers and dates are parsed from it."""
+    """Return a tidy text as numbers and dates are parsed from it."""
     return (text if text.isascii() else unicodedata.normalize("NFKC", text)).lower()
 
 
 def label_key(label: str) -> str:
-    """Equal for labels that differ only in case, spacing, or as 1 does from 1.0."""
+    """Return a key that is equal for labels that differ only in case, spacing, or as 1 does from 1.0."""
     key = text_key(label)
     return f"{float(key) + 0.0:.15g}" if _DECIMAL.fullmatch(key) else key
 
 
 def cell_text(value: object) -> str:
-    """A cell of any type as text that has one reading. A fourth decimal rules out thousands."""
+    """Return a cell of any type as text that has one reading. A fourth decimal rules out thousands."""
     if isinstance(value, str):
         return tidy(value)
     if isinstance(value, float):
@@ -59,19 +61,21 @@ def cell_text(value: object) -> str:
 
 
 def column_key(name: str) -> str:
-    """Equal for `Heart Rate`, `heart_rate` and `HeartRate`, but not for `x1_1` and `x11`."""
+    """Return a key that is equal for `Heart Rate`, `heart_rate` and `HeartRate`, but not for `x1_1`
+    and `x11`.
+    """
     spaced = re.sub(r"[ _]+", " ", text_key(name))
     return re.sub(r"(?<!\d) | (?!\d)", "", spaced)
 
 
 def missing_keys(extra: Iterable[str] | None, *, categories: bool = False) -> frozenset[str]:
-    """Among `categories` that the user has declared, NA may be North America."""
+    """Return the keys of missing cells. Among declared `categories`, NA may be North America."""
     usual = MISSING - {"na", "nan", "nat", "null"} if categories else MISSING
     return usual | {label_key(marker) for marker in extra or ()}
 
 
 def has_twins(labels: Iterable[str]) -> bool:
-    """Two labels differ only as numbers may: 0420 and 420, or 3.1 and 3.10.
+    """Say whether two labels differ only as numbers may: 0420 and 420, or 3.1 and 3.10.
 
     Among whole numbers, 1 and 1.0 are one label that two programs wrote.
     """
@@ -82,14 +86,14 @@ def has_twins(labels: Iterable[str]) -> bool:
 
 
 def key_among(labels: Iterable[str], *, exact: bool = False) -> Callable[[str], str]:
-    """The key by which a cell is matched to these labels."""
+    """Return the key by which a cell is matched to these labels."""
     return text_key if exact or has_twins(labels) else label_key
 
 
 def find_labels(
     labels: Iterable[str], names: Sequence[str], aliases: Mapping[str, str], *, exact: bool = False
 ) -> list[int]:
-    """Each label's place among `names`, or −1. `aliases` are other words for some of them."""
+    """Return each label's place among `names`, or −1. `aliases` are other words for some of them."""
     key = key_among(names, exact=exact)
     places = {key(name): place for place, name in enumerate(names)}
     places = {key(word): places.get(key(name), -1) for word, name in aliases.items()} | places
@@ -97,7 +101,7 @@ def find_labels(
 
 
 def is_yes_and_no(labels: Iterable[str]) -> bool:
-    """Not where a letter may stand for something else: T, F and N are three categories."""
+    """Say whether labels mean yes and no. T, F and N do not: a letter may mean something else."""
     keys = set(map(label_key, labels))
     letters = {key[0] for key in keys if key.isalpha()}
     one_pair = letters <= {"t", "f"} or letters <= {"y", "n"}

@@ -11,7 +11,7 @@ from sarto_core.data.schema import Schema, Summary
 
 @dataclass(frozen=True)
 class Rows:
-    """`x` is compact (bytes, for images): `schema.inputs.prepare` makes a model's input of it.
+    """A set of encoded rows. `x` is compact: `schema.inputs.prepare` makes a model's input of it.
 
     `y` holds class numbers as int64, or standardised values as float32.
     """
@@ -28,6 +28,8 @@ class Rows:
 
 
 class Splits(NamedTuple):
+    """A client's training, validation and test rows."""
+
     train: Rows
     val: Rows
     test: Rows
@@ -40,14 +42,15 @@ class FederatedDataset(Protocol):
     """In name order."""
 
     def summary(self, client: str) -> Summary:
-        """What the client says at the roll call."""
+        """Return what the client says at the roll call."""
 
-    def rows(self, client: str, schema: Schema) -> Splits: ...
+    def rows(self, client: str, schema: Schema) -> Splits:
+        """Return a client's rows, encoded by `schema`."""
 
     def local_schema(self, client: str, schema: Schema) -> Schema:
-        """The run's schema with what is the client's alone, such as its decimal mark."""
+        """Return the run's schema with what is the client's alone, such as its decimal mark."""
         return schema
 
     def split_rule(self, client: str) -> SplitRule | None:
-        """What the client decided about its split, for a later run with `init`."""
+        """Return what the client decided about its split, for a later run with `init`."""
         return None

@@ -24,12 +24,16 @@ Inputs = Annotated[
 
 
 class RowCounts(StrictModel):
+    """The number of a client's rows in each split."""
+
     train: RowCount
     val: RowCount
     test: RowCount
 
 
 class Summary(StrictModel):
+    """What a client says of its rows at registration."""
+
     rows: RowCounts
     fingerprint: str
     """Changes when the client's rows do, so that a resume can tell."""
@@ -45,6 +49,8 @@ class Summary(StrictModel):
 
 
 class Schema(StrictModel):
+    """How rows are encoded for a run's models, and what those predict."""
+
     task: TaskName
     inputs: Inputs
     metric: MetricName
@@ -67,4 +73,5 @@ class Schema(StrictModel):
 
     @property
     def outputs(self) -> int:
+        """The number of a model's outputs for a row."""
         return task_of(self).outputs

@@ -24,6 +24,7 @@ from sarto_core.errors import UserError
 
 
 def open_dataset(config: Config) -> FederatedDataset:
+    """Open the data of all the clients of a simulation."""
     require_staged_data(config)
     if isinstance(config.data, TableData):
         from sarto_core.data.tables.source import TableSource
@@ -44,7 +45,7 @@ def open_site_dataset(
     local: Mapping[str, Any] | None = None,
     share_labels: bool = True,
 ) -> FederatedDataset:
-    """The one client `name`, whose rows are at `path`. `config.data.path` is never opened.
+    """Open the one client `name`, whose rows are at `path`. `config.data.path` is never opened.
 
     `secret` is the file of `sarto join --secret`, and `own` has that command's `data.*` settings.
     """

@@ -12,10 +12,12 @@ CLIENTS = "clients.json"
 
 
 def is_staged(path: str | None) -> bool:
+    """Say whether a path is a folder of data that came from Python."""
     return Path(path or "").name.startswith(PREFIX)
 
 
 def require_staged_data(config: Config) -> None:
+    """Raise `UserError` if the run's data came from Python, and is gone."""
     if is_staged(config.data.path) and not Path(str(config.data.path)).exists():
         raise UserError(
             "This run's data came from Python, and no copy of it was kept. Give it again, in "
@@ -24,7 +26,7 @@ def require_staged_data(config: Config) -> None:
 
 
 def staged_tables(config: Config) -> dict[str, Path] | None:
-    """Each client's file, where several DataFrames were staged: a name need not suit a file."""
+    """Return each client's file, where several DataFrames were staged: a name need not suit a file."""
     data, partition = config.data, config.partition
     assert isinstance(data, TableData)
     if not is_staged(config.data.path) or data.client_column or not isinstance(partition, Natural):

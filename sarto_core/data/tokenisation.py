@@ -14,7 +14,7 @@ _WORD = re.compile(r"[:;=]-?[()dp/]|\w+(?:'\w+)?|[^\w\s]")
 
 
 def hash_words(text: str, length: int, vocabulary: int) -> np.ndarray:
-    """The first `length` words and signs, as numbers from 1. The rest of the row is 0."""
+    """Return the first `length` words and signs, as numbers from 1. The rest of the row is 0."""
     folded = unicodedata.normalize("NFKC", html.unescape(text)).casefold().replace("’", "'")
     words = _WORD.findall(folded)[:length]
     tokens = np.zeros(length, dtype=np.int32)
@@ -25,7 +25,7 @@ def hash_words(text: str, length: int, vocabulary: int) -> np.ndarray:
 
 
 def number_characters(text: str, length: int, alphabet: str) -> np.ndarray:
-    """The last `length` characters, as places in `alphabet` from 1. Any other counts as its first."""
+    """Return the last `length` characters as places in `alphabet`, from 1. Others count as its first."""
     tokens, ending = np.zeros(length, dtype=np.int32), text[-length:].replace("’", "'")
     tokens[: len(ending)] = [1 + max(0, alphabet.find(character)) for character in ending]
     return tokens

@@ -74,7 +74,7 @@ class Gain(StrictModel):
 
 
 class Bin(StrictModel):
-    """Test rows of like probability: their mean probability, and the share that came true."""
+    """A group of test rows of like probability: its mean, and the share that came true."""
 
     rows: Annotated[int, Field(ge=1, le=10**12)]
     predicted: Probability
@@ -143,7 +143,7 @@ class ClientResult(StoredModel):
         return from_stored(value) if isinstance(value, dict) else value
 
     def as_results(self) -> dict[str, Any]:
-        """The part of `results.json` that is this client's."""
+        """Return the part of `results.json` that is this client's."""
         entry = {"rows": self.rows.model_dump(), "honest": True, **self.evaluation.model_dump()}
         return {
             "status": "finished",
@@ -155,8 +155,10 @@ class ClientResult(StoredModel):
         }
 
     def save(self, folder: Path) -> None:
+        """Write the result to a client's folder."""
         write_json(folder / RESULT_FILE, self.model_dump(mode="json"))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read the result in a client's folder."""
         return read_record(folder / RESULT_FILE, cls)

@@ -55,14 +55,17 @@ class Scale:
 
     @property
     def name(self) -> str:
+        """The metric's name for people."""
         return all_metrics()[self.metric].label
 
     @property
     def is_error(self) -> bool:
+        """Whether less is better."""
         return all_metrics()[self.metric].is_error
 
     @property
     def factor(self) -> int:
+        """What a score is multiplied by when it is shown."""
         return 1 if self.is_error else 100
 
     def plain(self, value: float | None) -> str:
@@ -158,7 +161,7 @@ class ResultSummary:
 
     @property
     def headline(self) -> str:
-        """`lead`, and a sentence on the other clients."""
+        """The sentence `lead`, and one on the other clients."""
         rest = [
             f"{count:,} {phrases[count > 1]}"
             for conclusion, phrases in _PHRASES.items()

@@ -15,21 +15,27 @@ _EPSILON, _DELTA = 4.0, 1e-5
 
 
 class Budget(NamedTuple):
+    """The ε and δ that a sketch may spend."""
+
     epsilon: float
     delta: float
 
 
 def sketch_classes(schema: Schema) -> int:
+    """Return the number of a sketch's classes. A numeric target is cut into bins."""
     return len(schema.classes) or len(TARGET_EDGES) + 1
 
 
 def sketch_sensitivity(config: Config) -> float:
-    """A row adds 1 to a count, a vector of norm 1 to a sum, and its squares, of norm at most 1."""
+    """Return the most that one row can change a sketch, in the L2 norm.
+
+    A row adds 1 to a count, a vector of norm 1 to a sum, and its squares, of norm at most 1.
+    """
     return math.sqrt(3) if config.algorithm.settings["features"] else 1.0
 
 
 def sketch_budget(config: Config) -> Budget | None:
-    """`None` for an exact sketch. Under DP-SGD it is a part of `privacy.epsilon`."""
+    """Return a sketch's budget, or `None` if it is exact. Under DP-SGD it is part of the run's."""
     asked, privacy = config.algorithm.settings["epsilon"], config.privacy
     if not isinstance(privacy, DpSgd):
         return (

@@ -9,6 +9,7 @@ from sarto_core.bundle import Weights
 
 
 def thinned(dense: Weights, density: float) -> Weights:
+    """Keep the largest entries of each matrix, as their places and values."""
     sparse: Weights = {}
     for name, tensor in dense.items():
         count = math.ceil(round(density * tensor.numel(), 9))
@@ -18,7 +19,7 @@ def thinned(dense: Weights, density: float) -> Weights:
 
 
 def spread(sparse: Weights, name: str, like: Tensor) -> Tensor:
-    """A place outside the matrix, which only a hostile client sends, counts as its edge."""
+    """Make a dense matrix of a sparse part. A place outside it, from an attacker, counts as its edge."""
     places = sparse[f"{name} places"].long().clamp(0, like.numel() - 1)
     flat = torch.zeros(like.numel(), dtype=like.dtype)
     return flat.index_add(0, places, sparse[f"{name} values"]).view(like.shape)

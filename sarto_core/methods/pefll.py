@@ -11,6 +11,7 @@ _POOLED, _HIDDEN = 64, 64
 
 
 def new_encoder(schema: Schema, outputs: int, seed: int) -> Weights:
+    """Make the encoder's starting weights."""
     random = torch.Generator().manual_seed(seed)
     return {
         "inputs": torch.randn(_HIDDEN, _POOLED, generator=random) / _POOLED,
@@ -20,7 +21,10 @@ def new_encoder(schema: Schema, outputs: int, seed: int) -> Weights:
 
 
 def embed(encoder: Weights, x: Tensor, y: Tensor) -> Tensor:
-    """Any model's inputs are first pooled to a few numbers. Tokens are not quantities, and count as 0."""
+    """Return the mean encoding of some rows.
+
+    Any model's inputs are first pooled to a few numbers. Tokens are not quantities, and count as 0.
+    """
     values = x.flatten(1).float() * x.is_floating_point()
     pooled = functional.adaptive_avg_pool1d(values[:, None], _POOLED)[:, 0]
     classes = encoder["targets"].shape[1]

@@ -31,7 +31,7 @@ _PLAIN_STARTS = "linear", "mlp", "cnn", "cnn_bn", "resnet18", "lstm"
 def build_model(
     model: Model, schema: Schema, seed: int, *, blank: bool = False, plain_attention: bool = True
 ) -> nn.Module:
-    """The same weights in every process, for the same seed.
+    """Build a model, with the same weights in every process for the same seed.
 
     A `blank` model is about to be given all of its weights, so none are read or downloaded.
     With `plain_attention`, a user's transformer predicts by the same steps as it trains.
@@ -91,11 +91,12 @@ def _architecture(model: Model, schema: Schema, *, download: bool) -> nn.Module:
 
 
 def trained_part(model: nn.Module) -> nn.Module:
+    """Return the part of a model that trains, which is all of it unless it has a frozen body."""
     return model.trained if isinstance(model, Frozen) else model
 
 
 def weights_of(model: nn.Module) -> Weights:
-    """A copy, on the CPU, of the parameters and buffers that train and travel."""
+    """Return a copy, on the CPU, of the parameters and buffers that train and travel."""
     part = trained_part(model)
     constants = constant_tensors(part)
     return {

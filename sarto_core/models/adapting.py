@@ -43,7 +43,7 @@ class Forward:
 
 
 def tensors_in(output: Any) -> dict[Hashable, Tensor]:
-    """The outputs that may be the logits, by their key or their position."""
+    """Return the outputs that may be the logits, by their key or their position."""
     if isinstance(output, Tensor):
         return {None: output}
     if isinstance(logits := getattr(output, "logits", None), Tensor):
@@ -58,7 +58,7 @@ def tensors_in(output: Any) -> dict[Hashable, Tensor]:
 
 
 def fitting(output: Any, rows: int, outputs: int) -> dict[Hashable, Tensor]:
-    """Those of a model's outputs that have the shape of its logits."""
+    """Return those of a model's outputs that have the shape of its logits."""
     shapes = {(rows, outputs), (rows,) if outputs == 1 else None}
     return {
         key: part

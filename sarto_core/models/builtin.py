@@ -12,6 +12,7 @@ from sarto_core.errors import UserError
 
 
 def mlp(shape: Sequence[int], hidden: Sequence[int], outputs: int) -> nn.Sequential:
+    """Build a multi-layer perceptron, or a linear model if there is no hidden layer."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(flatten=nn.Flatten())
     width = math.prod(shape)
     for number, units in enumerate(hidden, 1):
@@ -23,6 +24,7 @@ def mlp(shape: Sequence[int], hidden: Sequence[int], outputs: int) -> nn.Sequent
 
 
 def cnn(shape: Sequence[int], outputs: int, *, batch_norm: bool) -> nn.Sequential:
+    """Build a network of two convolutions and two dense layers."""
     channels, height, width = shape
     if min(height, width) < 16:
         raise UserError(
@@ -53,6 +55,8 @@ def _normed(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Seque
 
 
 class Residual(nn.Module):
+    """A basic block of a ResNet."""
+
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.first = _normed(inputs, outputs, 3, stride)
@@ -64,6 +68,7 @@ class Residual(nn.Module):
 
 
 def resnet18(channels: int, outputs: int) -> nn.Sequential:
+    """Build a ResNet-18 for small images."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(stem=_normed(channels, 64, 3), relu=nn.ReLU())
     previous = 64
     for number, width in enumerate((64, 128, 256, 512), 1):
@@ -81,7 +86,7 @@ _WIDTH = 16
 
 
 class BagOfTokens(nn.Module):
-    """`Σ embedding / √count` over a row's tokens. Token 0 is padding."""
+    """A layer that gives `Σ embedding / √count` over a row's tokens. Token 0 is padding."""
 
     def __init__(self, vocabulary: int) -> None:
         super().__init__()
@@ -96,6 +101,7 @@ class BagOfTokens(nn.Module):
 
 
 def text_model(schema: Schema) -> nn.Sequential:
+    """Build a classifier on a bag of tokens."""
     if not (vocabulary := getattr(schema.inputs, "vocabulary", None)):
         raise UserError("model=text needs texts or integer tokens. Choose model=mlp.")
     head = nn.Linear(_WIDTH, schema.outputs)
@@ -120,6 +126,7 @@ class LastState(nn.Module):
 
 
 def lstm(schema: Schema, embedding: int, hidden: int, layers: int) -> nn.Sequential:
+    """Build an LSTM over tokens, or over a sequence of vectors."""
     vocabulary, shape = getattr(schema.inputs, "vocabulary", None), schema.inputs.shape
     if not vocabulary and len(shape) != 2:
         raise UserError(

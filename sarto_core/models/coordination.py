@@ -20,7 +20,7 @@ WEIGHT, ON_OWN, ON_INPUTS = (f"{NAME}.{kind}" for kind in ("weight", "on_own", "
 
 
 class Coordination(nn.Module):
-    """It only holds the tensors, since a model's `forward` is given no peers."""
+    """A layer that only holds the tensors, since a model's `forward` is given no peers."""
 
     def __init__(self, schema: Schema, *, on_inputs: bool) -> None:
         super().__init__()
@@ -35,13 +35,17 @@ class Coordination(nn.Module):
 
 
 def with_ones(x: Tensor) -> Tensor:
+    """Flatten each row, and append a 1."""
     return nn.functional.pad(x.flatten(1), (0, 1), value=1.0)
 
 
 def coordinated(
     weights: Weights, outputs: Tensor, peers: Tensor, x: Tensor | None = None
 ) -> Tensor:
-    """`peers` is NaN where one is absent. `x` is needed if the model has `on_inputs`."""
+    """Add what the peers' embeddings contribute to a model's outputs.
+
+    `peers` is NaN where one is absent. `x` is needed if the model has `on_inputs`.
+    """
     news = peers - with_ones(outputs.detach()) @ weights[ON_OWN].T
     if x is not None:
         news = news - with_ones(x) @ weights[ON_INPUTS].T
@@ -49,6 +53,6 @@ def coordinated(
 
 
 def columns_of(peers: Mapping[str, int]) -> dict[str, slice]:
-    """Where each peer's embedding lies among all."""
+    """Return where each peer's embedding lies among all."""
     ends = torch.tensor(list(peers.values())).cumsum(0).tolist()
     return {name: slice(end - peers[name], end) for name, end in zip(peers, ends, strict=True)}

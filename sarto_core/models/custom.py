@@ -16,6 +16,7 @@ _HOW = "A factory takes nothing, or input_shape and outputs, and returns an nn.M
 
 
 def custom_model(reference: str, schema: Schema, *, plain_attention: bool) -> nn.Module:
+    """Call a user's factory, check its model, and adapt that to give one row of logits for each row."""
     factory = resolve(reference, "model.factory")
     offered = {"input_shape": tuple(schema.inputs.shape), "outputs": schema.outputs}
     try:

@@ -34,7 +34,7 @@ def mark_head(model: nn.Module, example: Tensor, first: str | None) -> None:
 
 
 def running_order(model: nn.Module, example: Tensor) -> list[str]:
-    """The names of the layers, in the order in which they are first called."""
+    """Return the names of the layers, in the order in which they are first called."""
     ran: dict[str, None] = {}
     with ExitStack() as stack, torch.no_grad():
         stack.callback(model.train, model.training)
@@ -56,18 +56,18 @@ def _head_layers(model: nn.Module) -> list[str]:
 
 
 def head_name(model: nn.Module) -> str:
-    """The name of the head's first layer."""
+    """Return the name of the head's first layer."""
     return _head_layers(model)[0]
 
 
 def output_layer(model: nn.Module) -> str:
-    """The name of the layer that makes the model's outputs."""
+    """Return the name of the layer that makes the model's outputs."""
     layers = _head_layers(model)
     return next((n for n in layers[::-1] if isinstance(model.get_submodule(n), _MAPS)), layers[0])
 
 
 def head_tensors(model: nn.Module) -> set[str]:
-    """The names of the head's parameters and buffers, also where the body has them too."""
+    """Return the names of the head's parameters and buffers, also where the body has them too."""
     held = {
         id(tensor)
         for layer in _head_layers(model)
@@ -89,7 +89,7 @@ def mark_constants(model: nn.Module, example: Tensor) -> None:
 
 
 def constant_tensors(model: nn.Module) -> set[str]:
-    """The names of the tensors that `mark_constants` found."""
+    """Return the names of the tensors that `mark_constants` found."""
     return {
         f"{name}.{attribute}".lstrip(".")
         for name, layer in model.named_modules(remove_duplicate=False)
@@ -98,12 +98,13 @@ def constant_tensors(model: nn.Module) -> set[str]:
 
 
 def frozen_tensors(model: nn.Module) -> set[str]:
-    """The names of the parameters that the model's author has frozen."""
+    """Return the names of the parameters that the model's author has frozen."""
     parameters = model.named_parameters(remove_duplicate=False)
     return {name for name, parameter in parameters if not parameter.requires_grad}
 
 
 def batchnorm_tensors(model: nn.Module) -> set[str]:
+    """Return the names of all BatchNorm parameters and buffers."""
     return {
         f"{name}.{attribute}"
         for name, layer in model.named_modules()
@@ -113,7 +114,7 @@ def batchnorm_tensors(model: nn.Module) -> set[str]:
 
 
 def with_features(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The model's outputs and its penultimate features, from one forward pass."""
+    """Return the model's outputs and its penultimate features, from one forward pass."""
     seen: list[Tensor] = []
     head = model.get_submodule(head_name(model))
     with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
@@ -123,7 +124,7 @@ def with_features(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def call_with(model: nn.Module, parameters: Mapping[str, Tensor], x: Tensor) -> Tensor:
-    """The model's outputs, with other tensors in place of some of its parameters."""
+    """Return the model's outputs, with other tensors in place of some of its parameters."""
     given = {id(model.get_parameter(name)): tensor for name, tensor in parameters.items()}
     # Torch's own tying swaps twice in a layer that is listed twice, and never swaps back.
     places = {
@@ -136,7 +137,7 @@ def call_with(model: nn.Module, parameters: Mapping[str, Tensor], x: Tensor) -> 
 
 
 def example_inputs(schema: Schema) -> Tensor:
-    """Two rows of the kind that a model gets."""
+    """Make two rows of the kind that a model gets."""
     rows = torch.ones(2, *schema.inputs.shape)
     return rows.long() if getattr(schema.inputs, "tokens", False) else rows
 
@@ -166,7 +167,7 @@ class Frozen(nn.Module):
 
     @property
     def trained(self) -> nn.Module:
-        """From features to outputs."""
+        """The layers from the features to the outputs."""
         return nn.Sequential(
             OrderedDict(part for part in self.named_children() if part[0] != "body")
         )

@@ -22,7 +22,7 @@ _PREFIXES = ("final/", "shared/", "module.", "body.", "backbone.")
 
 
 class ToBackbone(nn.Module):
-    """From the run's scaling and size of images to those that a backbone was trained on."""
+    """A layer that rescales and resizes the run's images to what a backbone was trained on."""
 
     def __init__(self, inputs: ImageInputs, side: int, trained_on: Mapping[str, Any]) -> None:
         super().__init__()
@@ -39,6 +39,7 @@ class ToBackbone(nn.Module):
 
 
 def timm_model(settings: Timm, schema: Schema, *, pretrained: bool) -> nn.Sequential:
+    """Build a timm backbone with a new head."""
     try:
         import timm
     except ImportError as error:
@@ -80,7 +81,7 @@ def timm_model(settings: Timm, schema: Schema, *, pretrained: bool) -> nn.Sequen
 
 
 def load_weights(model: nn.Module, path: Path) -> None:
-    """The file must have all of the body. A head for other classes is left out."""
+    """Load a file of weights, which must have all of the body. A head for other classes is left out."""
     stored = {_plain(name): tensor for name, tensor in _read(path).items()}
     wanted = model.state_dict()
     fitting = {

@@ -38,6 +38,7 @@ class Snapshot:
         ]
 
     def restore(self) -> None:
+        """Put the model back as it was when the snapshot was made."""
         for table, before in self._tables:
             table.clear()
             table.update(before)
@@ -47,7 +48,7 @@ class Snapshot:
 
 
 def same(first: Tensor, second: Tensor) -> bool:
-    """Whether two tensors are equal, where NaN equals NaN."""
+    """Say whether two tensors are equal, where NaN equals NaN."""
     return torch.equal(first, second) or (
         first.shape == second.shape
         and bool(((first == second) | (first.isnan() & second.isnan())).all())
@@ -75,7 +76,7 @@ def shake(model: nn.Module) -> None:
 
 
 def made_up_rows(model: nn.Module, schema: Schema) -> Tensor | None:
-    """A few unlike rows for which the model gives finite outputs, or `None` if none are found."""
+    """Make a few unlike rows for which the model gives finite outputs, or `None` if none are found."""
     for x in _candidates(schema):
         with suppress(Exception), undisturbed(model), torch.no_grad():
             if model.eval()(x.clone()).isfinite().all():
@@ -101,7 +102,7 @@ def _candidates(schema: Schema) -> Iterator[Tensor]:
 
 
 def generator_states() -> Hashable:
-    """A value that is equal after two seeded runs if they drew the same random numbers."""
+    """Return a value that is equal after two seeded runs if they drew the same random numbers."""
     _, words, place, *_ = np.random.get_state()
     return (
         torch.get_rng_state().numpy().tobytes(),
@@ -112,7 +113,7 @@ def generator_states() -> Hashable:
 
 
 def mixes_rows(model: nn.Module, x: Tensor, others: Tensor | None = None) -> bool:
-    """Whether a row's outputs depend on the rest of its batch, or on its place there.
+    """Say whether a row's outputs depend on the rest of its batch, or on its place there.
 
     Half of `x` at a time is replaced by `others`. Two runs are compared only if they drew the
     same random numbers, so dropout does not count.
@@ -145,13 +146,13 @@ def mixes_rows(model: nn.Module, x: Tensor, others: Tensor | None = None) -> boo
 
 
 def state_after(model: nn.Module, x: Tensor) -> dict[str, Tensor]:
-    """The parameters and buffers as a forward pass in training mode would leave them."""
+    """Return the parameters and buffers as a forward pass in training mode would leave them."""
     with undisturbed(model), torch.no_grad():
         model.train()(x.clone())
         return {name: t.clone() for name, t in model.state_dict().items() if not is_lazy(t)}
 
 
 def changed_by(model: nn.Module, x: Tensor) -> set[str]:
-    """The names of the tensors that a forward pass in training mode changes."""
+    """Return the names of the tensors that a forward pass in training mode changes."""
     after, before = state_after(model, x), model.state_dict()
     return {name for name in after if name not in before or not same(after[name], before[name])}

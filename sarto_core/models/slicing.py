@@ -28,19 +28,20 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 def kept(width: float, units: int) -> int:
+    """Return how many of a layer's units a model of this width keeps."""
     # Exactly: in floats, ⌈0.6 · 5⌉ can be 4.
     return math.ceil(Fraction(width).limit_denominator(10**6) * units)
 
 
 def corner(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """A view of the part of `tensor` that a narrower model has. An LSTM is cut within each gate."""
+    """Return a view of the part of `tensor` that a narrower model has. An LSTM is cut in each gate."""
     if _OF_GATES.search(name):
         tensor, shape = tensor.unflatten(0, (4, -1)), (4, shape[0] // 4, *shape[1:])
     return tensor[tuple(map(slice, shape))]
 
 
 def cut(weights: Mapping[str, Tensor], shapes: Shapes) -> Weights:
-    """Those of `weights` that `shapes` names, at those shapes."""
+    """Cut those of `weights` that `shapes` names to those shapes."""
     return {
         name: t if t.shape == shapes[name] else corner(name, t, shapes[name]).reshape(shapes[name])
         for name, t in weights.items()
@@ -49,11 +50,12 @@ def cut(weights: Mapping[str, Tensor], shapes: Shapes) -> Weights:
 
 
 def shapes_of(model: nn.Module) -> Shapes:
+    """Return the shape of each of a model's tensors."""
     return {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
 
 
 def input_gains(model: nn.Module) -> dict[str, float]:
-    """For each weight whose inputs were cut, how many times as many the whole model has."""
+    """Return, for each weight whose inputs were cut, how many times as many the whole model has."""
     whole = getattr(model, _WHOLE, shapes_of(model))
     tables = {id(layer.weight) for layer in model.modules() if isinstance(layer, nn.Embedding)}
     return {
@@ -64,7 +66,7 @@ def input_gains(model: nn.Module) -> dict[str, float]:
 
 
 def evened(model: nn.Module, weights: Weights, shapes: Sequence[Shapes]) -> Weights:
-    """Fresh `weights`, with each ring as large as a model of that ring's width would start.
+    """Rescale fresh `weights`, so that each ring is as large as a model of its width would start.
 
     A start is drawn for a layer's whole fan-in, so a narrow slice of it gives almost no signal.
     `shapes` are those of the widths, rising.
@@ -81,7 +83,7 @@ def evened(model: nn.Module, weights: Weights, shapes: Sequence[Shapes]) -> Weig
 
 
 def narrow(model: nn.Module, width: float, example: Tensor) -> nn.Module:
-    """Cuts `model` in place, to a share of the width that it had when whole.
+    """Cut `model` in place, to a share of the width that it had when whole.
 
     Layers on the meta device, which hold no memory, start afresh at their new size.
     """
@@ -116,7 +118,7 @@ def narrow(model: nn.Module, width: float, example: Tensor) -> nn.Module:
 
 
 def check_nested(model: nn.Module, width: float, example: Tensor) -> None:
-    """The narrow model must be the whole one with the other units silenced.
+    """Raise `UserError` unless the narrow model is the whole one with the other units silenced.
 
     A model that joins branches side by side, or flattens with its channels last, runs at any width,
     but its layers would then read the wrong units.

@@ -16,7 +16,7 @@ Header = TypeVar("Header", bound=BaseModel)
 
 
 class MessageType(StrEnum):
-    """Flower's message types, in the order in which a run uses them."""
+    """The types of Flower message, in the order in which a run uses them."""
 
     HELLO = "query.hello"
     REGISTER = "query.register"
@@ -30,7 +30,7 @@ class MessageType(StrEnum):
 
 
 class Setup(StrictModel):
-    """Sent with every message, so that a client needs no memory of earlier ones to answer."""
+    """The run's settings. They go with every message, so a client needs no memory of earlier ones."""
 
     start: str
     """Differs at each start or resume: a process must not reuse data that it read before."""
@@ -42,10 +42,13 @@ class Setup(StrictModel):
     """What they call the run that `init` names."""
 
     def with_cuts(self, cuts: str | None) -> "Setup":
+        """Return this setup with other `split.cuts`."""
         return self.model_copy(update={"config": self.config.with_cuts(cuts)})
 
 
 class Request(StrictModel):
+    """The header of a message to a client."""
+
     round: int = 0
     exchange: str = "train"
     state_version: int = 0
@@ -74,12 +77,16 @@ class Request(StrictModel):
 
 
 class Hello(StrictModel):
+    """A node's answer to the first message."""
+
     version: str
     nodes: int | None
     """How many nodes there are, where a simulation knows."""
 
 
 class ClientInfo(StrictModel):
+    """A client's answer at registration."""
+
     name: Annotated[str, Field(min_length=1, max_length=1000)]
     summary: Summary
     max_width: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -88,6 +95,8 @@ class ClientInfo(StrictModel):
 
 
 class TrainResult(StrictModel):
+    """The header of a reply to a training exchange."""
+
     state_version: int
     loss: float | None = None
     declined: str | None = None
@@ -116,12 +125,13 @@ class MalformedMessage(ValueError):
 
 
 def encode(payload: Bundle) -> ArrayRecord:
-    """One array for all tensors. Encode a broadcast once and use the record for every client."""
+    """Put all tensors in one array. Encode a broadcast once, and use the record for every client."""
     data = payload.to_bytes()
     return ArrayRecord({"bundle": Array("uint8", (len(data),), "safetensors", data)})
 
 
 def pack(header: BaseModel, payload: ArrayRecord | None = None, setup: str = "") -> RecordDict:
+    """Make a message's content."""
     content = RecordDict(
         {"header": ConfigRecord({"json": header.model_dump_json(), "setup": setup})}
     )
@@ -131,10 +141,12 @@ def pack(header: BaseModel, payload: ArrayRecord | None = None, setup: str = "")
 
 
 def pack_refusal(error: UserError) -> RecordDict:
+    """Make the content of a reply that refuses."""
     return RecordDict({"header": ConfigRecord({"refusal": str(error)})})
 
 
 def read_header(content: RecordDict, expected: type[Header]) -> Header:
+    """Parse a message's header. Raises `Refusal` or `MalformedMessage`."""
     if not isinstance(header := content.get("header"), ConfigRecord):
         header = ConfigRecord()
     if "refusal" in header:
@@ -146,10 +158,12 @@ def read_header(content: RecordDict, expected: type[Header]) -> Header:
 
 
 def read_setup(content: RecordDict) -> str:
+    """Return the JSON of a message's `Setup`."""
     return str(content["header"]["setup"])
 
 
 def read_payload(content: RecordDict) -> Bundle:
+    """Decode a message's bundle. Raises `MalformedMessage`."""
     if "payload" not in content:
         return Bundle()
     if not isinstance(payload := content["payload"], ArrayRecord):

@@ -146,6 +146,8 @@ _MATRIX = """{% for name, cells in rows %}{% set y = 2 + loop.index0 * step %}
 
 @dataclass(frozen=True)
 class Line:
+    """One curve of a line chart."""
+
     name: str
     points: Sequence[tuple[float, float]]
     colour: str | None = None
@@ -154,6 +156,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Interval:
+    """One row of an interval chart."""
+
     name: str
     value: float | None
     low: float | None
@@ -163,7 +167,7 @@ class Interval:
 
 
 def line_chart(lines: Sequence[Line], x_label: str, y_label: str, *, wide: bool = False) -> Markup:
-    """For half of the page's width (see `side_by_side`), or all of it."""
+    """Draw curves, at half of the page's width (see `side_by_side`) or all of it."""
     width, height = _WIDTH if wide else 450, 290
     xs, ys = ([point[side] for line in lines for point in line.points] for side in (0, 1))
     x = Axis(xs, 58, width - 18, whole=all(isinstance(value, int) for value in xs))
@@ -184,7 +188,7 @@ def line_chart(lines: Sequence[Line], x_label: str, y_label: str, *, wide: bool 
 def interval_chart(
     rows: Sequence[Interval], label: str, sides: tuple[str, str], legend: Mapping[str, str]
 ) -> Markup:
-    """A row for each estimate, about a line at zero whose two `sides` are named."""
+    """Draw a row for each estimate, about a line at zero whose two `sides` are named."""
     named = len(rows) <= MOST_NAMED
     step = 28 if named else 440 / len(rows)
     ends = sorted(v for row in rows for v in (row.value, row.low, row.high) if v is not None)
@@ -202,7 +206,7 @@ def interval_chart(
 def share_chart(
     counts: Mapping[str, Mapping[str, int]], colours: Mapping[str, str], about: str
 ) -> Markup:
-    """A bar for each name, divided by its counts of the parts that `colours` lists."""
+    """Draw a bar for each name, divided by its counts of the parts that `colours` lists."""
     named = len(counts) <= MOST_NAMED
     step, left = (24, _names_width(list(counts))) if named else (320 / len(counts), 0)
     bars = []
@@ -224,7 +228,7 @@ def grid_chart(
     ends: tuple[str, str],
     legend: Mapping[str, str],
 ) -> Markup:
-    """Each row has a name, a remark, and the colours of its marked columns."""
+    """Draw a grid. Each row has a name, a remark, and the colours of its marked columns."""
     named = len(rows) <= MOST_NAMED
     step, left = (20, _names_width([row[0] for row in rows])) if named else (360 / len(rows), 0)
     right, bottom = _WIDTH - 90, step * len(rows)
@@ -236,7 +240,7 @@ def grid_chart(
 def matrix_chart(
     names: Sequence[str], shares: Sequence[Sequence[float]], blocks: Sequence[int], about: str
 ) -> Markup:
-    """A square of shares, with a frame around each of the `blocks` along its diagonal."""
+    """Draw a square of shares, with a frame around each of the `blocks` along its diagonal."""
     named = len(names) <= MOST_NAMED
     step, left = min(44, 600 // len(names)), _names_width(names) if named else 2
     largest = max(map(max, shares)) or 1

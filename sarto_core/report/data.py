@@ -13,6 +13,7 @@ _LIST = "<ul>{% for item in items %}<li>{{ item }}</li>{% endfor %}</ul>"
 
 
 def label_mix(facts: Facts) -> Section | None:
+    """Show each client's shares of the classes."""
     classes = facts.schema.classes
     if facts.schema.per_client:  # each client has classes of its own
         classes = list(
@@ -55,12 +56,13 @@ def label_mix(facts: Facts) -> Section | None:
 
 
 def differences(facts: Facts) -> Section | None:
-    """How the clients' tables disagree, which a reader must know before any score."""
+    """Show how the clients' tables disagree, which a reader must know before any score."""
     items = facts.results.get("differences")
     return Section("differences", "Check the data first", _listed(items)) if items else None
 
 
 def notices(facts: Facts) -> Section | None:
+    """List the warnings, and the clients that missed rounds or have no result."""
     results = facts.results
     items = [f"No result from {name}: {why}" for name, why in results.get("skipped", {}).items()]
     items += [

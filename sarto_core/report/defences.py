@@ -18,11 +18,12 @@ _MOST_COLUMNS = 60
 
 
 def at_most(epsilon: float) -> str:
-    """A guarantee is rounded up."""
+    """Format an ε, rounded up because it is a guarantee."""
     return f"{math.ceil(round(epsilon * 100, 6)) / 100:,.2f}"
 
 
 def privacy(facts: Facts) -> Section | None:
+    """Show the privacy that each client spent."""
     if not facts.config.private:
         return None
     clients = facts.summary.clients
@@ -53,6 +54,7 @@ def privacy(facts: Facts) -> Section | None:
 
 
 def unused_updates(facts: Facts) -> Section | None:
+    """Show whose updates were dropped or left out, and in which rounds."""
     fates: dict[str, dict[int, str]] = {}
     for line in facts.history:
         for fate in _FATES:

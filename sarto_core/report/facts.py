@@ -17,6 +17,8 @@ from sarto_core.runs.folder import RunFolder, rounds_played
 
 @dataclass(frozen=True)
 class Facts:
+    """The results, settings and history that a report shows."""
+
     results: Mapping[str, Any]
     """As in `results.json`. A client's own report has only `metric` and `clients`."""
     config: Config
@@ -29,6 +31,7 @@ class Facts:
 
     @classmethod
     def of_run(cls, folder: RunFolder, results: Mapping[str, Any]) -> Self:
+        """Gather the facts of a whole run."""
         federation = Federation.load(folder)
         labels = {name: member.labels for name, member in federation.clients.items()}
         history = folder.history()[: rounds_played(results)]
@@ -36,6 +39,7 @@ class Facts:
 
     @classmethod
     def of_client(cls, folder: Path) -> Self:
+        """Gather the facts that one client's folder holds."""
         stored = ClientResult.load(folder)
         return cls(
             stored.as_results(),
@@ -58,14 +62,17 @@ class Facts:
 
     @cached_property
     def summary(self) -> ResultSummary:
+        """The clients' gains and conclusions."""
         return ResultSummary(self.results)
 
     @property
     def title(self) -> str:
+        """The page's heading."""
         return f"Is joining worth it for {self.client}?" if self.client else "Is joining worth it?"
 
     @property
     def subtitle(self) -> str:
+        """The line under the heading."""
         clients, config = self.results["clients"], self.config
         rows = sum(sum(client["rows"].values()) for client in clients.values())
         target = getattr(config.data, "target", None)

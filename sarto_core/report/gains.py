@@ -25,6 +25,7 @@ _OPENING = """<div class="verdict">
 
 
 def opening(facts: Facts) -> Section:
+    """State who gains over training alone."""
     summary, sentences, tally = facts.summary, [facts.summary.average], []
     if summary.compared and len(summary.clients) > 1:
         tally = [
@@ -53,6 +54,7 @@ def opening(facts: Facts) -> Section:
 
 
 def gain_by_client(facts: Facts) -> Section | None:
+    """Plot each client's gain with its interval."""
     summary, scale = facts.summary, facts.summary.scale
     if all(summary.conclusions[name] is Conclusion.KEPT for name in summary.gains):
         return None

@@ -18,6 +18,7 @@ _MAIN_SETTINGS = ("algorithm", "aggregator", "data", "model", "rounds", "seed", 
 
 
 def learning_curves(facts: Facts) -> Section | None:
+    """Plot the validation scores and the training loss by round."""
     charts = []
     for scale in map(Scale, dict.fromkeys([facts.results["metric"], "loss"])):
         lines = []
@@ -42,6 +43,7 @@ def learning_curves(facts: Facts) -> Section | None:
 
 
 def traffic(facts: Facts) -> Section:
+    """Say what left the clients, and how many bytes travelled."""
     unknown = AlgorithmFile.model_fields["server_holds"].default
     held = facts.algorithm.server_holds if facts.algorithm else unknown
     body = paragraph(
@@ -65,6 +67,7 @@ def traffic(facts: Facts) -> Section:
 
 
 def settings(facts: Facts) -> Section:
+    """List the run's settings."""
     stored = facts.config.model_dump(mode="json", exclude={"out"})
     listed = {key: ", ".join(_written(value)) for key, value in stored.items() if value is not None}
     main = [(key, listed.pop(key)) for key in _MAIN_SETTINGS]

@@ -11,6 +11,7 @@ from sarto_core.report.page import Section, note, paragraph, table
 
 
 def gains_of_batches(onboarding: Mapping[str, Any], scale: Scale) -> str:
+    """State the gains of newcomers and of earlier clients in a few sentences."""
     unit, sentences = "" if scale.is_error else " points", []
     pa, ri, unvetoed = (_gain(onboarding[key], scale) for key in ("pa", "ri", "ri_without_veto"))
     if onboarding["pa"] is not None:
@@ -26,6 +27,7 @@ def gains_of_batches(onboarding: Mapping[str, Any], scale: Scale) -> str:
 
 
 def by_batch(facts: Facts) -> Section | None:
+    """Show each wave's scores over time."""
     if not (onboarding := facts.results.get("details", {}).get("onboarding")):
         return None
     scale, batches = Scale(facts.results["metric"]), list(enumerate(onboarding["batches"], 1))

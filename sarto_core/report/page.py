@@ -85,6 +85,8 @@ _TABLE = """<div class="scroll"><table{% if words %} class="words"{% endif %}>
 
 @dataclass(frozen=True)
 class Section:
+    """One titled part of a page."""
+
     id: str
     title: str
     body: Markup
@@ -96,28 +98,33 @@ def render(template: str, **values: Any) -> Markup:
 
 
 def page(title: str, subtitle: str, sections: Iterable[Section]) -> str:
+    """Make a whole HTML page of some sections."""
     values = {"title": title, "subtitle": subtitle, "sections": sections, "version": __version__}
     return str(render(_PAGE, style=Markup(_STYLE), **values))
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[Any]], *, words: bool = False) -> Markup:
-    """The first column names the rows. The others hold numbers, or `words`."""
+    """Make a table whose first column names the rows. The others hold numbers, or `words`."""
     return render(_TABLE, titles=titles, rows=rows, words=words)
 
 
 def paragraph(text: str) -> Markup:
+    """Make a paragraph."""
     return render("<p>{{ text }}</p>", text=text)
 
 
 def note(text: str) -> Markup:
+    """Make a paragraph in small print."""
     return render('<p class="note">{{ text }}</p>', text=text)
 
 
 def folded(summary: str, body: Markup) -> Markup:
+    """Make a part that opens when its summary is clicked."""
     return render("<details><summary>{{ s }}</summary>{{ body }}</details>", s=summary, body=body)
 
 
 def side_by_side(*parts: Markup) -> Markup:
+    """Set parts next to each other."""
     each = '<div class="pair">{% for part in parts %}<div>{{ part }}</div>{% endfor %}</div>'
     return render(each, parts=parts)
 

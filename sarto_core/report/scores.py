@@ -15,6 +15,7 @@ _ROLES = {"alone": "alone", "global": "shared", "federated": "own", "final": "fi
 
 
 def by_client(facts: Facts) -> Section | None:
+    """Tabulate each client's test scores."""
     summary, scale = facts.summary, facts.summary.scale
     if not (roles := _roles(facts)):
         return None
@@ -46,6 +47,7 @@ def by_client(facts: Facts) -> Section | None:
 
 
 def by_model(facts: Facts) -> Section | None:
+    """Tabulate each model's mean score in every metric."""
     if not (roles := _roles(facts)):
         return None
     clients, rows = facts.summary.clients.values(), []
@@ -64,6 +66,7 @@ def by_model(facts: Facts) -> Section | None:
 
 
 def calibration(facts: Facts) -> Section | None:
+    """Plot predicted probabilities against the shares that came true."""
     clients, classes = facts.summary.clients.values(), facts.schema.classes
     bins = [point for client in clients for point in client.get("calibration", [])]
     if not bins or not classes:

@@ -27,6 +27,7 @@ class Registry(StrictModel):
 
     @property
     def address(self) -> str:
+        """The server's HOST:PORT."""
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
@@ -76,7 +77,7 @@ class DeploymentFolder:
 
 
 class Submission:
-    """Lock files by which a submitting command and its ServerApp each see that the other is alive."""
+    """The lock files by which a submitting command and its ServerApp each see the other is alive."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)

@@ -14,6 +14,8 @@ from sarto_core.storage import read_json, read_record, write_json
 
 
 class Member(StoredModel):
+    """What the server keeps about one client."""
+
     rows: RowCounts
     fingerprint: str
     labels: dict[str, int] | None = None
@@ -26,6 +28,8 @@ class Member(StoredModel):
 
 
 class Federation(StoredModel):
+    """A run's clients and schema, as stored in `federation.json`."""
+
     data_schema: Schema = stored_as("encoding")
     clients: dict[str, Member]
     skipped: dict[str, str]
@@ -37,18 +41,22 @@ class Federation(StoredModel):
     """What `split.cuts` is for every client."""
 
     def schema_of(self, client: str) -> Schema:
+        """Return a client's own schema, or else the common one."""
         return self.clients[client].data_schema or self.data_schema
 
     @property
     def waves(self) -> list[list[str]]:
+        """The names of the clients in each onboarding wave."""
         count = 1 + max(member.wave for member in self.clients.values())
         return [[n for n, m in self.clients.items() if m.wave == wave] for wave in range(count)]
 
     def save(self, folder: RunFolder) -> None:
+        """Write `federation.json`."""
         write_json(folder.federation_file, self.model_dump(mode="json"))
 
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
+        """Read `federation.json`."""
         return read_record(folder.federation_file, cls)
 
 
@@ -56,7 +64,7 @@ FILE = "sites.json"
 
 
 def name_at_sites(folder: RunFolder) -> str:
-    """Made at the first call. Names sort by time, and two runs never share one."""
+    """Return the name by which sites know a run, which the first call makes. Names sort by time."""
     if not (folder.path / FILE).exists():
         label = re.sub(r"^\d{8}-\d{6}-", "", folder.path.name.lower())
         label = re.sub(r"[^a-z0-9]+", "-", label)[:32].strip("-")
@@ -66,7 +74,7 @@ def name_at_sites(folder: RunFolder) -> str:
 
 
 def named_before(run: str | None) -> str | None:
-    """`None` also for a run that was trained on one machine, of which sites have nothing."""
+    """Return the sites' name for an earlier run, or `None` if it was not trained at sites."""
     if run is None or not (RunFolder(run).path / FILE).exists():
         return None
     return name_at_sites(RunFolder(run))

@@ -15,16 +15,20 @@ _FOLDER = "offers"
 
 
 class Waiting(StrictModel):
+    """The clients for which a run has model updates waiting."""
+
     run: str
     batches: int
     clients: list[str]
 
 
 def pending_clients(results: Mapping[str, Any]) -> list[str]:
+    """Return the clients that have yet to see a run's newest model update."""
     return results.get("details", {}).get("onboarding", {}).get("pending", [])
 
 
 def note_pending_updates(folder: RunFolder) -> None:
+    """Record in the deployment's folder whether a run has model updates waiting."""
     config = folder.config()
     if not isinstance(config.engine, Deployed) or not config.onboarding.batches:
         return
@@ -39,6 +43,7 @@ def note_pending_updates(folder: RunFolder) -> None:
 
 
 def pending_updates(federation: Path) -> list[Waiting]:
+    """List the runs of a deployment that have model updates waiting."""
     found = []
     for note in sorted((federation / _FOLDER).glob("*.json")):
         with suppress(FileNotFoundError):  # just delivered

@@ -204,6 +204,7 @@ class Task(ABC):
 
     @property
     def calibrates_on_training_rows(self) -> bool:
+        """Whether `calibrate` needs the model's outputs on the training rows too."""
         return False
 
     def calibrate(self, val: Labelled, train: Labelled, metric: str) -> Calibration:

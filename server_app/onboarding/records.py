@@ -22,6 +22,8 @@ ByClient = Mapping[str, float | None]
 
 
 class Wave(StoredModel):
+    """The record of one finished wave."""
+
     rounds: int
     arrivals: dict[str, Scores] = Field(default_factory=dict)
     evaluations: dict[str, FinalEvaluation] = stored_as("verdicts")
@@ -57,7 +59,7 @@ def record_first_wave(folder: RunFolder) -> None:
 
 
 def unanswered(waves: Sequence[Wave]) -> list[str]:
-    """The earlier clients who have yet to see the newest offer."""
+    """Return the earlier clients who have yet to see the newest offer."""
     earlier = (name for wave in waves[:-1] for name in wave.evaluations)
     return [name for name in earlier if name not in waves[-1].responses]
 
@@ -73,7 +75,7 @@ def latest_evaluations(waves: Sequence[Wave], federation: Federation) -> dict[st
 
 
 def describe(waves: Sequence[Wave], federation: Federation) -> dict[str, Any]:
-    """`details.onboarding`."""
+    """Make `details.onboarding` of the results."""
     metric = federation.data_schema.metric
 
     def tested(evaluations: Mapping[str, FinalEvaluation], role: Role) -> ByClient:

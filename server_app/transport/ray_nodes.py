@@ -21,7 +21,10 @@ _ANSWER_SECONDS = 120
 
 
 def stop_at_a_lost_worker(reasons: Iterable[str | None]) -> None:
-    """Flower returns a dead worker to its pool, where it fails most later messages at once."""
+    """Raise `WorkerLost` if any of these errors is Ray's own.
+
+    Flower returns a dead worker to its pool, where it fails most later messages at once.
+    """
     for reason in reasons:
         if found := _RAYS_OWN_ERROR.match(reason or ""):
             raise WorkerLost(
@@ -31,20 +34,23 @@ def stop_at_a_lost_worker(reasons: Iterable[str | None]) -> None:
 
 
 def spans_machines(config: Config) -> bool:
-    """Flower runs a simulation's ServerApp in the process that is connected to Ray."""
+    """Say whether the run is a simulation on a Ray cluster.
+
+    Flower runs a simulation's ServerApp in the process that is connected to Ray.
+    """
     ray = sys.modules.get("ray") if config.engine.name == "simulation" else None
     return ray is not None and ray.is_initialized() and len(ray.nodes()) > 1
 
 
 def working_nodes() -> list[dict[str, Any]]:
-    """Ray's records of the nodes on which clients can run."""
+    """Return Ray's records of the nodes on which clients can run."""
     import ray
 
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
 
 
 def require_shared_files(config: Config) -> None:
-    """Raises `UserError` unless each working node has sarto, the run folder and the run's inputs."""
+    """Raise `UserError` unless each working node has sarto, the run folder and the run's inputs."""
     # Only a new file tells the folder from a copy of it at the same path.
     with tempfile.NamedTemporaryFile(dir=config.out, prefix=".shared-") as token:
         faults = _ask_each_node(token.name, sorted(set(_inputs(config.model_dump(mode="json")))))
@@ -91,7 +97,7 @@ def _ask_each_node(token: str, inputs: list[str]) -> dict[str, str]:
             found = ""
         if found != version:
             return (
-                f"has {f'sarto {found}' if problem else 'no sarto'}, and this machine has {version}. "
+                f"has {f'sarto {found}' if found else 'no sarto'}, and this machine has {version}. "
                 "Start Ray on every node from the same environment, at the same path."
             )
         return None

@@ -132,7 +132,7 @@ class RemoteGrid(Grid):
         arrived.put((pending, send, matching[0] if matching else None))
 
     def get_nodes(self) -> Iterable[Any]:
-        """Flower's record of each node that is online. Every wait asks, so a run stops here."""
+        """Return Flower's record of each online node. Every wait asks, so a run stops here."""
         if not self._wanted():
             raise KeyboardInterrupt
         return self._grid.get_nodes()

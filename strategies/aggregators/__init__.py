@@ -25,6 +25,8 @@ _FAR_OFF = 3.0
 
 
 class Aggregate(NamedTuple):
+    """A rule's result, with the rows that it left out or found far off."""
+
     update: torch.Tensor
     left_out: Sequence[int] = ()
     far_off: Sequence[int] = ()
@@ -35,6 +37,7 @@ Aggregator = Callable[[Matrix, Sequence[int]], Aggregate]
 
 
 def aggregator_for(settings: Settings) -> Aggregator:
+    """Return the rule that the settings name."""
     if isinstance(settings, Mean):
         return lambda updates, rows: Aggregate(mean(updates, rows, settings.cap))
     return partial(_robust, settings)

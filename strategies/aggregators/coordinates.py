@@ -11,7 +11,7 @@ _NUMBERS_AT_ONCE = 1 << 17
 
 
 def mean(updates: Matrix, rows: Sequence[int], cap: int | None = None) -> torch.Tensor:
-    """No client counts for more than `cap` rows."""
+    """Return Σ nᵢxᵢ / Σ nᵢ, with no nᵢ above `cap`. Rows (0) and (4) with n = (1, 3) give 3."""
     weights = {row: min(count, cap or count) for row, count in enumerate(rows) if count}
     counts = np.array(list(weights.values()), dtype=np.float64)[:, None]
     blocks = Updates.of(updates).blocks(max(256, _NUMBERS_AT_ONCE // len(weights)), list(weights))
@@ -24,12 +24,12 @@ _COLUMNS_AT_ONCE = 2048
 
 
 def median(updates: Matrix) -> torch.Tensor:
-    """(0, 1, 2, 10) gives 1.5. `torch.median` would give 1."""
+    """Return each column's median. (0, 1, 2, 10) gives 1.5, where `torch.median` would give 1."""
     return trimmed_mean(updates, (len(updates) - 1) // 2)
 
 
 def trimmed_mean(updates: Matrix, f: int) -> torch.Tensor:
-    """The mean without the `f` least and the `f` greatest. (0, 1, 2, 10) with f = 1 gives 1.5."""
+    """Average without the `f` least and the `f` greatest. (0, 1, 2, 10) with f = 1 gives 1.5."""
     means = []
     for block in Updates.of(updates).blocks(16 * _COLUMNS_AT_ONCE):
         for first in range(0, block.shape[1], _COLUMNS_AT_ONCE):

@@ -28,6 +28,7 @@ def _one_thread() -> AbstractContextManager[object]:
 
 
 def gram(updates: Matrix) -> np.ndarray:
+    """Return the inner product of every pair of updates."""
     rows = Updates.of(updates)
 
     def of_span(span: tuple[int, slice]) -> np.ndarray:
@@ -46,22 +47,25 @@ def gram(updates: Matrix) -> np.ndarray:
 
 
 def squared_distances(updates: Matrix) -> np.ndarray:
+    """Return the squared distance between every pair of updates."""
     products = gram(updates)
     norms = products.diagonal()
     return (norms[:, None] + norms - 2 * products).clip(min=0)
 
 
 def krum_order(updates: Matrix, f: int) -> list[int]:
+    """Order the updates from best to worst by Krum's score."""
     return krum_ranking(squared_distances(updates), f)
 
 
 def krum_ranking(apart: np.ndarray, f: int) -> list[int]:
-    """Rows from best to worst, by summed squared distance to the `n − f − 2` nearest others."""
+    """Order rows from best to worst, by summed squared distance to the `n − f − 2` nearest others."""
     nearest = np.sort(apart, axis=1)[:, 1 : len(apart) - f - 1]
     return np.argsort(nearest.sum(axis=1), kind="stable").tolist()
 
 
 def distances_to(centre: torch.Tensor, updates: Matrix) -> np.ndarray:
+    """Return each update's distance from `centre`."""
     squares, first = np.zeros(len(updates)), 0
     with np.errstate(over="ignore"):
         for block in Updates.of(updates).blocks(_COLUMNS_AT_ONCE):
@@ -72,11 +76,12 @@ def distances_to(centre: torch.Tensor, updates: Matrix) -> np.ndarray:
 
 
 def mean_of(updates: Matrix, rows: list[int]) -> torch.Tensor:
+    """Return the plain mean of some of the updates."""
     return mean(updates, [int(row in rows) for row in range(len(updates))])
 
 
 def geometric_median(updates: Matrix) -> torch.Tensor:
-    """The point with the least summed distance to the rows, by smoothed Weiszfeld steps.
+    """Return the point with the least summed distance to the rows, by smoothed Weiszfeld steps.
 
     (0, 0), (1, 0), (0, 1) give (0.21132, 0.21132). The point is always `a @ updates`, so the
     steps work on `a` and never touch the long rows (Pillutla, Kakade and Harchaoui, 2022).
@@ -97,7 +102,7 @@ def geometric_median(updates: Matrix) -> torch.Tensor:
 
 
 def mix_neighbours(updates: Matrix, f: int) -> torch.Tensor:
-    """Each row becomes the mean of its `n − f` nearest, itself included (Allouah et al., 2023).
+    """Replace each row by the mean of its `n − f` nearest, itself included (Allouah et al., 2023).
 
     (0, 1, 2, 100) with f = 1 gives (1, 1, 1, 103/3).
     """
@@ -109,6 +114,7 @@ def mix_neighbours(updates: Matrix, f: int) -> torch.Tensor:
 
 
 def mix(shares: np.ndarray, updates: Matrix) -> torch.Tensor:
+    """Return the matrix product `shares @ updates`."""
     with _one_thread():
         blocks = Updates.of(updates).blocks(_COLUMNS_AT_ONCE)
         return torch.from_numpy(np.hstack([(shares @ b).astype(b.dtype) for b in blocks]))

@@ -24,6 +24,7 @@ class Updates:
 
     @classmethod
     def of(cls, updates: "Matrix") -> Self:
+        """Wrap a plain matrix, or return `updates` if it is wrapped already."""
         if isinstance(updates, cls):
             return updates
         assert isinstance(updates, torch.Tensor)
@@ -33,7 +34,7 @@ class Updates:
         return len(self._models)
 
     def spans(self, columns: int) -> list[tuple[int, slice]]:
-        """Each names a tensor, and at most `columns` of its numbers."""
+        """List spans, each of which names a tensor and at most `columns` of its numbers."""
         return [
             (tensor, slice(first, first + columns))
             for tensor, base in enumerate(self._base)
@@ -41,7 +42,7 @@ class Updates:
         ]
 
     def block(self, span: tuple[int, slice], rows: Sequence[int] | None = None) -> np.ndarray:
-        """The difference of two finite numbers can overflow. It is then the largest finite one."""
+        """Return the updates in one span. A difference that overflows becomes the largest finite number."""
         tensor, columns = span
         base, models = self._base[tensor][columns], self._models
         chosen = models if rows is None else [models[row] for row in rows]
@@ -54,6 +55,7 @@ class Updates:
         return block
 
     def blocks(self, columns: int, rows: Sequence[int] | None = None) -> Iterator[np.ndarray]:
+        """Yield the matrix in blocks of at most `columns` columns."""
         return (self.block(span, rows) for span in self.spans(columns))
 
 

@@ -28,6 +28,8 @@ log = logging.getLogger("sarto")
 
 
 class Cordial(FederatedStrategy):
+    """Passes embeddings between the clients, and holds no weights."""
+
     _drawn: tuple[int, Tensor, Tensor] | None = None
 
     def begin(self, initial: Weights) -> None:

@@ -28,6 +28,8 @@ _MOST_SHOWN = 100
 
 
 class Dapa(FederatedStrategy):
+    """Gives each client a mix of the others' models, weighted by how alike their sketches are."""
+
     def begin(self, initial: Weights) -> None:
         sketch_budget(self.config)
         warmup = self.settings.warmup

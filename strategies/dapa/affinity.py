@@ -27,7 +27,10 @@ class Mixtures(NamedTuple):
 
 
 def mixtures(sketches: Sequence[Weights], rows: np.ndarray, noise: float) -> Mixtures:
-    """`noise` is the standard deviation on each number. A sketch is held to what rows can give."""
+    """Estimate each client's class shares and feature distributions from its sketch.
+
+    `noise` is the standard deviation on each number. A sketch is held to what rows can give.
+    """
     counts, sums, squares = (
         np.stack([sketch[part].double().numpy() for sketch in sketches])
         for part in ("counts", "sums", "squares")
@@ -63,7 +66,7 @@ def _shrunk(
 
 
 def distances(clients: Mixtures, penalty: float) -> np.ndarray:
-    """The cost of moving one client's rows onto another's.
+    """Return the cost of moving one client's rows onto another's.
 
     Mass stays within its class where it can, and the rest is spread in proportion, at `penalty`
     more. That plan is the optimal one for two classes, and near it when the penalty is large.
@@ -87,13 +90,16 @@ def distances(clients: Mixtures, penalty: float) -> np.ndarray:
 
 
 def over_median(distance: np.ndarray, least: float) -> np.ndarray:
-    """Without a `least` divisor, clients that differ only by chance would seem far apart."""
+    """Divide distances by their median, or by `least` if that is larger.
+
+    Without a `least` divisor, clients that differ only by chance would seem far apart.
+    """
     apart = distance[distance > 0]
     return distance / max(least, np.median(apart)) if len(apart) else distance
 
 
 def find_domains(clients: Mixtures) -> np.ndarray:
-    """A label for each client, by how its classes look, whatever its mix of them.
+    """Return a label for each client, by how its classes look, whatever its mix of them.
 
     Two clients are alike if their class means depart from the federation's in the same direction.
     """
@@ -113,18 +119,21 @@ def find_domains(clients: Mixtures) -> np.ndarray:
 
 
 def find_clusters(distance: np.ndarray) -> np.ndarray:
-    """A label for each client: the cut with the best silhouette, if that is convincing."""
+    """Return a label for each client: the cut with the best silhouette, if that is convincing."""
     labels, silhouette = best_cut(distance)
     return labels * (silhouette > _CONVINCING)
 
 
 def affinities(distance: np.ndarray, rows: np.ndarray, tau: float) -> np.ndarray:
-    """aᵢⱼ ∝ nⱼ·exp(−Dᵢⱼ / τ), with rows that sum to 1."""
+    """Return aᵢⱼ ∝ nⱼ·exp(−Dᵢⱼ / τ), with rows that sum to 1."""
     return softmax(np.log(rows) - distance / tau, axis=1) if tau else np.eye(len(rows))
 
 
 def two_level(affinity: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """A client's own cluster counts by affinity. Any other counts as its mean, by its affinity mass."""
+    """Return each client's weights for the others' models.
+
+    A client's own cluster counts by affinity. Any other counts as its mean, by its affinity mass.
+    """
     same = labels[:, None] == labels
     mass = np.stack([affinity[:, labels == k].sum(axis=1) for k in range(labels.max() + 1)], axis=1)
     return np.where(same, affinity, mass[:, labels] * rows / (same * rows).sum(axis=1))

@@ -22,6 +22,8 @@ from strategies.fjord.results import latency, mean_scores
 
 
 class Fjord(FederatedStrategy):
+    """Averages each slice of a nested model over the clients that hold it."""
+
     unweighted: ClassVar[tuple[str, ...]] = ()
 
     def begin(self, initial: Weights) -> None:
@@ -59,19 +61,20 @@ class Fjord(FederatedStrategy):
             self._merge_statistics((yield Sum(sent, expect, "measure")))
 
     def trained_by(self, client: str, sent: Bundle) -> dict[str, Weights]:
-        """The groups that a client sends back."""
+        """Return the groups that a client sends back."""
         return sent.tensors
 
     def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
         return self._slices({name: self.width_of(name) for name in clients})
 
     def deliver_last(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
-        """A client that was only dealt a tier can run any width, and scores them all."""
+        """Give each client the widest slice that its device can run, so that it scores them all."""
         return self._slices(
             {name: self._widest(self.roster.max_widths.get(name, 1)) for name in clients}
         )
 
     def width_of(self, client: str) -> float:
+        """Return the width that a client trains."""
         tier = self.state.values["tiers"].get(client, 1)
         return self._widest(min(tier, self.roster.max_widths.get(client, 1)))
 

@@ -32,7 +32,7 @@ def mean_scores(
 
 @torch.no_grad()
 def latency(config: Config, schema: Schema, width: float) -> float:
-    """The seconds that this machine's processor takes to answer one row, at best."""
+    """Return the seconds that this machine's processor takes to answer one row, at best."""
     model = build_model(
         config.with_model(width=width).model, schema, config.seed, blank=True
     ).eval()

@@ -25,6 +25,8 @@ log = logging.getLogger("sarto")
 
 
 class PFedDsh(PFedHn):
+    """Trains a hypernetwork whose channels each wave of clients claims in turn."""
+
     def begin(self, initial: Weights) -> None:
         claimed = {link.layer: torch.zeros(link.channels, dtype=torch.bool) for link in self._links}
         self._check_replay()
@@ -39,7 +41,7 @@ class PFedDsh(PFedHn):
         self._open_mask(claimed)
 
     def welcome(self, newcomers: Sequence[str]) -> None:
-        """Freeze the batch before."""
+        """Freeze the channels and the classifiers of the wave before."""
         self._check_replay()
         tensors, batches, head = (
             self.state.tensors,

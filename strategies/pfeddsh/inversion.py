@@ -18,7 +18,9 @@ _STATISTICS, _VARIATION, _SIZE = 1.0, 0.3, 0.01
 def invert(
     model: nn.Module, weights: Weights, start: Tensor, labels: Tensor, limits: tuple[float, float]
 ) -> Tensor:
-    """`model` is in evaluation mode, and only lends its layout. Values stay within `limits`.
+    """Optimise images until a model takes them for `labels`.
+
+    `model` is in evaluation mode, and only lends its layout. Values stay within `limits`.
 
     An image is a sum of coarse and fine ones. Pixel by pixel, a few steps would give only speckle.
     """
@@ -62,5 +64,6 @@ def invert(
 
 
 def norms_of(model: nn.Module) -> list[nn.Module]:
+    """Return the BatchNorm layers that keep running statistics."""
     norms = (m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
     return [norm for norm in norms if norm.track_running_stats]

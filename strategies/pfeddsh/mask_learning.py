@@ -12,16 +12,18 @@ _CLAIMED_START = 0.1
 
 
 def soft_rounds(rounds: int) -> int:
-    """All but the last fifth."""
+    """Return the number of rounds in which gates are soft: all but the last fifth."""
     return rounds - math.ceil(rounds / 5)
 
 
 def first_logits(claimed: Tensor, claim: float, random: torch.Generator) -> Tensor:
+    """Draw the logits that a new wave's gates start from."""
     noise = _STEP * torch.randn(len(claimed), generator=random)
     return _penalised(torch.where(claimed, _CLAIMED_START, noise), claimed, claim)
 
 
 def gates_at(logits: Tensor, number: int, rounds: int) -> Tensor:
+    """Return the gates in round `number`."""
     if number > soft_rounds(rounds):
         return mask_of(logits).float()
     rise = (number - 1) / max(1, soft_rounds(rounds) - 1)
@@ -29,12 +31,15 @@ def gates_at(logits: Tensor, number: int, rounds: int) -> Tensor:
 
 
 def mask_of(logits: Tensor) -> Tensor:
-    """A layer always keeps a channel."""
+    """Return which channels are open. A layer always keeps one."""
     return (logits > 0) | (torch.arange(len(logits)) == logits.argmax())
 
 
 def stepped(logits: Tensor, gradient: Tensor, claimed: Tensor, claim: float) -> Tensor:
-    """The gates' gradient goes straight to the logits: through a steep sigmoid it would vanish."""
+    """Return the logits after one step.
+
+    The gates' gradient goes straight to the logits: through a steep sigmoid it would vanish.
+    """
     direction = (gradient / gradient.square().mean().sqrt()).nan_to_num(0, 0, 0)
     return _penalised(logits - _STEP * direction, claimed, claim)
 

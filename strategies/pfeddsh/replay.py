@@ -37,6 +37,8 @@ _REACH = 2
 
 
 class Subnetwork(NamedTuple):
+    """One client's model, cut down to its open channels."""
+
     weights: Weights
     """Of its open channels only."""
     shares: Tensor
@@ -45,6 +47,7 @@ class Subnetwork(NamedTuple):
 
 
 def check_replay(model: nn.Module, schema: Schema) -> None:
+    """Raise `UserError` unless the model and the data allow replay."""
     if not (schema.classes and isinstance(schema.inputs, ImageInputs)):
         raise UserError("Replay needs images with classes. Set algorithm.replay=false.")
     if not norms_of(model):
@@ -55,6 +58,8 @@ def check_replay(model: nn.Module, schema: Schema) -> None:
 
 
 class Replay:
+    """Makes synthetic images from the newest models, and tunes earlier clients' models on them."""
+
     def __init__(
         self, model: nn.Module, schema: Schema, settings: SimpleNamespace, seed: int
     ) -> None:
@@ -100,7 +105,7 @@ class Replay:
 
     @computing(1)
     def tune(self, client: str, student: Subnetwork) -> Weights:
-        """Its BatchNorm statistics stay those of its client's real rows."""
+        """Distil the others into one client's model, which keeps its own BatchNorm statistics."""
         said, rows = self._tally
         if client not in self._votes:
             said, rows = _summed([*self._votes.values(), self._vote(student)])
@@ -161,7 +166,7 @@ def _summed(votes: Iterable[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
 
 
 def contact_sheet(images: Weights, schema: Schema) -> dict[str, Any]:
-    """What `Replay.prepare` gave, as one PNG with a row for each class."""
+    """Return what `Replay.prepare` gave, as one PNG with a row for each class."""
     from PIL import Image
 
     rows = [

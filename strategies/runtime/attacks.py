@@ -12,7 +12,7 @@ from sarto_core.seeds import stream
 
 
 def attackers(config: Config, clients: Sequence[str]) -> list[str]:
-    """A seeded sample, in the order of `clients`. A larger fraction keeps a smaller one's."""
+    """Draw the attackers, in the order of `clients`. A larger fraction keeps a smaller one's."""
     if not isinstance(config.attack, AttackSettings):
         return []
     fraction = config.attack.fraction
@@ -32,7 +32,7 @@ def collude(
     sent: Mapping[str, Bundle],
     replies: Mapping[str, Bundle],
 ) -> dict[str, Bundle]:
-    """`replies`, with each hostile client's update made from the honest ones.
+    """Return `replies` with each attacker's update made from the honest ones.
 
     `ipm` (Xie, Koyejo and Gupta, 2020) is −2 × their mean, and `alie` (Baruch, Baruch and Goldberg,
     2019) their mean less 1.5 standard deviations.

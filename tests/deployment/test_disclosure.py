@@ -93,7 +93,14 @@ class Site:
     def join(self, *overrides):
         """The run's setup after the roll call, and its first model."""
         self.summary, sent = self.register(*overrides), setup(*overrides)
-        schema = merge_schema({"north": Summary.model_validate(self.summary)}, sent.config)
+        schema = merge_schema(
+            {
+                "north": Summary.model_validate(
+                    {k: v for k, v in self.summary.items() if k != "notes"}
+                )
+            },
+            sent.config,
+        )
         weights = weights_of(build_model(sent.config.model, schema, 0))
         return sent.model_copy(update={"data_schema": schema}), weights
 

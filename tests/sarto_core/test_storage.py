@@ -148,7 +148,7 @@ def test_a_few_files_are_flushed_one_by_one_and_many_at_once(tmp_path, monkeypat
     flushed, files = [], [tmp_path / str(number) for number in range(300)]
     monkeypatch.setattr(storage, "flush", flushed.append)
     files[0].touch()
-    storage.flush_all(tmp_path, files)
+    storage.flush_all(files)
     assert flushed == []
-    storage.flush_all(tmp_path, files[:2])
+    storage.flush_all(files[:2])
     assert flushed == [files[0], tmp_path]

@@ -14,16 +14,19 @@ from sarto_core.data.rows import Rows
 
 
 class Cordial(Solver):
+    """Trains the client's own model on its rows and its peers' embeddings of them."""
+
     exchanges = ("keys", "embed", "train")
 
     def keys(self, received: Bundle, state: Bundle) -> Bundle:
-        """Sorted, so that they do not show the order of the rows."""
+        """Send the keys of the client's rows, sorted so that they do not show the rows' order."""
         splits = self.client.rows._asdict()
         return Bundle(
             {"keys": {s: torch.from_numpy(rows.keys[by_rank(rows)]) for s, rows in splits.items()}}
         )
 
     def embed(self, received: Bundle, state: Bundle) -> Bundle:
+        """Send the embeddings of the rows that the server asks for."""
         weights, found = self._own(state), {}
         for split, ranks in received.tensors["asked"].items():
             rows = getattr(self.client.rows, split)
@@ -48,7 +51,7 @@ class Cordial(Solver):
         return {"with peers": self._own(state)}
 
     def prepare(self, received: Bundle) -> None:
-        """Where the message has the peers' embeddings of held-out rows, score those rows with them."""
+        """Have held-out rows scored with the peers' embeddings, where the message has them."""
         trainer = self.client.trainer
         held_out = [
             (getattr(self.client.rows, split), self._embeddings(received, split))

@@ -23,7 +23,7 @@ from sarto_core.models.coordination import WEIGHT
 
 
 class KeyedRows(NamedTuple):
-    """Encoded new rows, and the key of each."""
+    """A table's encoded rows, and the key of each."""
 
     x: Any
     keys: Tensor

@@ -30,6 +30,8 @@ _DELAY, _OWN_STEP, _PEER_STEP = 10, (10, 0.6), (20, 0.7)
 
 @dataclass(frozen=True)
 class Round:
+    """The rows, the peers' embeddings and the minibatches of one round."""
+
     client: Client
     rows: Tensor
     """Numbers of the training rows that the round uses."""
@@ -41,7 +43,7 @@ class Round:
 
 
 def deep(turn: Round, work: Pass, state: Bundle) -> Pass:
-    """The loss with the peers plus the loss without, so that the model also answers alone."""
+    """Describe a pass on the loss with the peers plus that without, so the model also answers alone."""
     client, device = turn.client, turn.client.trainer.device
     start = work.start if client.schema.classes else _expecting(turn, work.start, state)
     fixed = {name: start[name].to(device) for name in (ON_OWN, ON_INPUTS) if name in start}
@@ -73,8 +75,11 @@ def deep(turn: Round, work: Pass, state: Bundle) -> Pass:
 
 
 def linear(turn: Round, work: Pass, state: Bundle) -> Pass:
-    """Ŷ = MX + Λ(Z − CX). C enters Λ's gradient twice, so it is estimated on each half of the batch,
-    and a row is left out of its own estimate. Inputs are whitened by preconditioning M's gradient."""
+    """Describe a pass of the paper's linear variant.
+
+    Ŷ = MX + Λ(Z − CX). C enters Λ's gradient twice, so it is estimated on each half of the batch,
+    and a row is left out of its own estimate. Inputs are whitened by preconditioning M's gradient.
+    """
     client, device = turn.client, turn.client.trainer.device
     if "whitening" not in state.tensors:
         x = with_ones(client.trainer.inputs(client.rows.train.x).cpu()).double()
@@ -110,7 +115,7 @@ def linear(turn: Round, work: Pass, state: Bundle) -> Pass:
 def innovations(
     x: Tensor, z: Tensor, inverse: Tensor, firsts: Sequence[Tensor], seconds: Sequence[Tensor]
 ) -> Tensor:
-    """Z − CX for each batch of `firsts`: with C from its other rows, and from that of `seconds`."""
+    """Return Z − CX for each batch of `firsts`: with C from its other rows, and from `seconds`."""
     x, z = functional.pad(x, (0, 0, 0, 1)), functional.pad(z, (0, 0, 0, 1), value=torch.nan)
     one, two = (pad_sequence(list(half), True, -1) for half in (firsts, seconds))
     white, current, other = x[one] @ inverse, z[one], z[two]

@@ -29,6 +29,7 @@ _READERS = {
 
 
 def export(model: FinalModel, to: Path) -> Path:
+    """Write a model's export to a new folder, and return that."""
     if missing := [name for name in ("onnx", "onnxscript") if find_spec(name) is None]:
         raise UserError(f"Exporting needs {missing[0]}. Install it: pip install 'sarto[export]'")
     if to.exists() and (not to.is_dir() or any(to.iterdir())):

@@ -81,6 +81,7 @@ def readme(model: FinalModel, outputs: list[GraphOutput]) -> str:
 
 
 def graph_inputs(schema: Schema) -> dict[str, list]:
+    """Return the names of the graph's inputs, each with its shape or its columns."""
     inputs = schema.inputs
     if isinstance(inputs, ImageInputs):
         return {"images": [inputs.height, inputs.width, inputs.channels]}

@@ -20,6 +20,8 @@ ONNX_TYPES = {float: TensorProto.DOUBLE, int: TensorProto.INT64, str: TensorProt
 
 
 class Nodes:
+    """Builds an ONNX graph: each call adds a node, and returns the name of its output."""
+
     def __init__(self) -> None:
         self.graph = GraphProto()
         self._numbers = count()

@@ -22,6 +22,7 @@ HERE = Path(__file__).resolve().parent
 
 
 def predict(rows: Any, folder: Path = HERE) -> pd.DataFrame:
+    """Predict each of `rows` with the model in `folder`."""
     about = json.loads((folder / "model.json").read_bytes())
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(os.fspath(folder / "model.onnx"))

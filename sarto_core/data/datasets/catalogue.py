@@ -12,6 +12,8 @@ from sarto_core.data.datasets.download import Remote
 
 @dataclass(frozen=True)
 class Layout:
+    """One way in which a data set's files may be laid out, and its reader."""
+
     patterns: tuple[str, ...]
     """File names to look for, in the order in which `read` takes them. All must be there."""
     read: Callable[[Sequence[Path]], formats.Decoded]
@@ -19,6 +21,8 @@ class Layout:
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A public data set."""
+
     remotes: tuple[Remote, ...]
     layouts: tuple[Layout, ...]
     """The first is that of the remote files."""

@@ -12,12 +12,15 @@ _FIX = "Try again, or fetch the data yourself and name its folder with data.path
 
 @dataclass(frozen=True)
 class Remote:
+    """A file to download."""
+
     url: str
     md5: str | None
     """The publisher's checksum. Without one, the server must state a SHA-256, as a hub does."""
 
     @property
     def name(self) -> str:
+        """The file's name."""
         return self.url.rpartition("/")[2]
 
 

@@ -24,6 +24,7 @@ class Decoded:
 
 
 def read_digits(_: Sequence[Path]) -> Decoded:
+    """Read the digits that ship with scikit-learn."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -31,7 +32,7 @@ def read_digits(_: Sequence[Path]) -> Decoded:
 
 
 def read_idx(files: Sequence[Path], classes: Sequence[str]) -> Decoded:
-    """`files` are the training images and labels, then the test images and labels."""
+    """Read MNIST's format: the training images and labels, then the test images and labels."""
     arrays = [_idx_array(file) for file in files]
     images, labels = np.concatenate(arrays[::2]), np.concatenate(arrays[1::2])
     return Decoded(images[..., None], labels, list(classes))
@@ -46,7 +47,7 @@ def _idx_array(path: Path) -> np.ndarray:
 
 
 def read_cifar(files: Sequence[Path], label_bytes: int, names_file: str) -> Decoded:
-    """The binary archive: each record is its labels, the finest last, then three colour planes."""
+    """Read CIFAR's binary archive: a record is its labels, the finest last, then three colour planes."""
     with tarfile.open(files[0]) as archive:
         members = {
             Path(member.name).name: content.read()
@@ -61,7 +62,7 @@ def read_cifar(files: Sequence[Path], label_bytes: int, names_file: str) -> Deco
 
 
 def read_tiny_imagenet(files: Sequence[Path]) -> Decoded:
-    """The published zip. Its test images have no labels, so its validation images follow."""
+    """Read the published zip. Its test images have no labels, so its validation images follow."""
     root = "tiny-imagenet-200"
     with zipfile.ZipFile(files[0]) as archive:
         classes = sorted(archive.read(f"{root}/wnids.txt").decode().split())
@@ -80,7 +81,7 @@ def read_tiny_imagenet(files: Sequence[Path]) -> Decoded:
 def read_parquet(
     files: Sequence[Path], image: str, label: str, mode: str, owner: str | None = None
 ) -> Decoded:
-    """The Hugging Face layout: encoded images in a struct, and class names in the metadata."""
+    """Read the Hugging Face layout: encoded images in a struct, and class names in the metadata."""
     import pyarrow
     import pyarrow.parquet
 

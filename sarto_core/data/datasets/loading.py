@@ -30,7 +30,7 @@ _UNREADABLE = (
 
 
 def load_pool(name: str, benchmark: Benchmark, path: str | None) -> tuple[Decoded, str]:
-    """The pool, and a checksum of the files that it came from."""
+    """Return the pool, and a checksum of the files that it came from."""
     home = cache_folder() / name
     try:
         home.mkdir(parents=True, exist_ok=True)

@@ -26,7 +26,7 @@ _FEWEST_CHARACTERS = 2000
 
 
 def read_speeches(files: Sequence[Path]) -> Decoded:
-    """A row for each speech, in order, with `character_id` and `text`."""
+    """Read a table with a row for each speech, in order, with `character_id` and `text`."""
     import pandas as pd
 
     speeches = pd.read_parquet(files[0], columns=["character_id", "text"]).dropna()
@@ -34,7 +34,7 @@ def read_speeches(files: Sequence[Path]) -> Decoded:
 
 
 def read_windows(files: Sequence[Path]) -> Decoded:
-    """LEAF's rows, in order: `character_id`, a window `x`, and the next character `y`."""
+    """Read LEAF's rows, in order: `character_id`, a window `x`, and the next character `y`."""
     import pandas as pd
 
     texts: dict[str, list[str]] = {}
@@ -85,6 +85,8 @@ class _Windows:
 
 
 class ShakespeareSource(PublishedSource):
+    """The plays, with a client for each role."""
+
     def __init__(self, config: Config, data: ShakespeareData) -> None:
         if not isinstance(config.partition, Natural) or config.split.by != "order":
             raise UserError(
@@ -110,7 +112,7 @@ class ShakespeareSource(PublishedSource):
         super().__init__(config, Pool(inputs, self._windows, y, list(ALPHABET), owners), checksum)
 
     def row_numbers(self, client: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Without the held-out windows that reach back into the text of an earlier split."""
+        """Return each split's rows, without windows that reach back into an earlier split's text."""
         train, val, test = super().row_numbers(client)
         return train, self._clear_of(train, val), self._clear_of(np.append(train, val), test)
 

@@ -28,7 +28,7 @@ class _Mapped:
 
 
 class PublishedSource(PoolSource):
-    """Its classes are published, and its files have a checksum."""
+    """A data set whose classes are published, and whose files have a checksum."""
 
     never_changes = True
 
@@ -48,6 +48,8 @@ class PublishedSource(PoolSource):
 
 
 class BenchmarkSource(PublishedSource):
+    """A public data set of images."""
+
     def __init__(self, config: Config) -> None:
         name, group = config.data.name, config.split.group_column
         benchmark = BENCHMARKS[name]

@@ -83,7 +83,10 @@ class _Views(FederatedDataset):
 
 
 class LinearSource(_Views):
-    """Yᵢ = AᵢXᵢ + Σⱼ Λᵢⱼ(Zⱼ − E[Zⱼ | Xᵢ]) + noise, where Zⱼ = AⱼXⱼ and the expectation is linear."""
+    """The data of Cordial's linear experiment.
+
+    Yᵢ = AᵢXᵢ + Σⱼ Λᵢⱼ(Zⱼ − E[Zⱼ | Xᵢ]) + noise, where Zⱼ = AⱼXⱼ and the expectation is linear.
+    """
 
     def __init__(self, config: Config, data: LinearViews) -> None:
         super().__init__(config, data)
@@ -122,8 +125,11 @@ class LinearSource(_Views):
 
 
 class DigitSource(_Views):
-    """Training rows draw on `data.pool` images of each digit. The other images are halved between
-    validation and test."""
+    """The data of Cordial's experiments on digits.
+
+    Training rows draw on `data.pool` images of each digit. The other images are halved between
+    validation and test.
+    """
 
     def __init__(self, config: Config, data: DigitViews) -> None:
         super().__init__(config, data)

@@ -26,6 +26,8 @@ _SHAPE = "Put each image in CLIENT/CLASS/, or say what the folders are in data.l
 
 @dataclass(frozen=True)
 class Listing:
+    """A list of image files, with what is known of each."""
+
     files: list[str]
     labels: np.ndarray
     owners: np.ndarray | None = None
@@ -36,7 +38,7 @@ class Listing:
 
 
 def image_names(root: Path) -> list[str]:
-    """The paths below `root`, in name order. Hidden files, notes and tables are not images."""
+    """Return the paths below `root`, in name order. Hidden files, notes and tables are not images."""
     names = in_name_order(_walk(root, "", frozenset()))
     if not names:
         raise UserError(f"There are no images in {root}. Check the path.")
@@ -44,7 +46,10 @@ def image_names(root: Path) -> list[str]:
 
 
 def list_folders(root: Path, layout: str, *, one_client: bool, rowwise: bool = False) -> Listing:
-    """If `rowwise`, an image that lies above the others' folders is left out, and the log says so."""
+    """List the images under `root`.
+
+    If `rowwise`, an image that lies above the others' folders is left out, and the log says so.
+    """
     names = image_names(root)
     if rowwise:
         usual = Counter(name.count("/") for name in names).most_common(1)[0][0]

@@ -32,6 +32,8 @@ _SEVERAL = "Several labels for an image are not supported"
 
 
 class Manifest:
+    """A table that lists images."""
+
     def __init__(self, path: Path, data: ImagesData, *, rowwise: bool = False) -> None:
         """If `rowwise`, a row with a wrong cell is left out, and the warnings say so."""
         self._path, self._data = path, data
@@ -46,7 +48,7 @@ class Manifest:
             raise UserError(f"{path} lists no images. It needs a row for each, below its header.")
 
     def files(self) -> list[str]:
-        """Each row's file. A path is taken from the manifest's folder, and may use backslashes."""
+        """Return each row's file. A path is taken from the manifest's folder, and may use backslashes."""
         name = self._name("data.path_column", self._data.path_column, needed=True)
         cells = self._table[name].astype(object).fillna("").tolist()
         files = [self._locate(str(cell)) for cell in cells]
@@ -56,7 +58,7 @@ class Manifest:
         return files
 
     def labels(self, task: str) -> tuple[np.ndarray, np.ndarray]:
-        """The labels of the rows that have one, and those rows' places."""
+        """Return the labels of the rows that have one, and those rows' places."""
         name = self._name("data.target", self._data.target, needed=True)
         column = read_target(column_of(self._table, name, MISSING), task, cell_style(self._table))
         places = np.flatnonzero(is_filled(column))
@@ -74,6 +76,7 @@ class Manifest:
         return np.array(names)[codes], places
 
     def listing(self, split: Split) -> Listing:
+        """List the images with their labels, clients and groups."""
         while True:
             try:
                 return self._listing(split)
@@ -169,7 +172,7 @@ class Manifest:
 
 
 def join_listings(listings: Sequence[Listing], names: Sequence[str]) -> Listing:
-    """Of several manifests. One that names no clients is a client itself."""
+    """Join the listings of several manifests. One that names no clients is a client itself."""
     columns: dict[str, list[np.ndarray]] = {
         "owners": [],
         "groups": [],

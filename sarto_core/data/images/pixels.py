@@ -21,7 +21,7 @@ class BadImage(ValueError):
 def read_pixels(
     source: str | Path | Image.Image, height: int, width: int, channels: int, fit: str, bits: int
 ) -> np.ndarray:
-    """Bytes, as height × width × channels: upright, opaque and of the given size."""
+    """Read an image as bytes, height × width × channels: upright, opaque and of the given size."""
     try:
         if isinstance(source, Image.Image):
             image = _eight_bits(ImageOps.exif_transpose(source), bits)
@@ -43,7 +43,7 @@ def read_pixels(
 
 
 def unit_pixels(image: Image.Image, channels: int | None = None) -> np.ndarray:
-    """Numbers from 0 to 1, as channels × height × width.
+    """Return an image as numbers from 0 to 1, channels × height × width.
 
     A palette and CMYK become RGB, and other modes keep their bands. An image is brought to another
     number of `channels` only if it loses no colour by that.

@@ -30,6 +30,7 @@ _MANIFEST_KEYS = ("path_column", "target", "client_column", "encoding", "sheet")
 
 
 def decode(file: str | Path, inputs: ImageInputs) -> np.ndarray:
+    """Read an image file as a model's stored input, or raise `UserError`."""
     try:
         return read_pixels(
             file, inputs.height, inputs.width, inputs.channels, inputs.fit, inputs.bits
@@ -89,6 +90,8 @@ class _Cached:
 
 
 class ImageSource(PoolSource):
+    """A user's image files, in folders or listed by manifests."""
+
     def __init__(self, config: Config, site: str | None = None) -> None:
         data = config.data
         assert isinstance(data, ImagesData)

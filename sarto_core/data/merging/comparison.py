@@ -24,6 +24,8 @@ _LEAKS = {
 
 
 class Compared(NamedTuple):
+    """What a comparison of one column found, and how its clients are brought into line."""
+
     differences: list[Difference]
     aliases: dict[str, str]
     apart: dict[str, Adjustment]
@@ -37,7 +39,7 @@ def compare_column(
     *,
     across: bool,
 ) -> Compared:
-    """`kind` is the feature's type. Rows that were dealt to clients are not compared `across`."""
+    """Compare a column of type `kind`. Synthetic clients are not compared `across` each other."""
     found = Compared([], {}, {})
     if kind == "category" and across:
         words = {
@@ -69,7 +71,7 @@ def compare_targets(
     *,
     across: bool,
 ) -> Compared:
-    """Of a quantity, as of any column of numbers. Of classes, the words and the slips."""
+    """Compare the targets: a quantity as any column of numbers, and classes by words and typos."""
     name = str(data.target)
     if is_regression(by_client, data):
         as_columns = {
@@ -120,7 +122,9 @@ def compare_targets(
 def find_leaking(
     name: str, by_client: Mapping[str, ColumnFacts], rows: Mapping[str, int]
 ) -> Difference | None:
-    """It is a mistake if a client is sure, or if several that hold most of the rows suspect it.
+    """Report a column that gives the target away.
+
+    It is a mistake if a client is sure, or if several that hold most of the rows suspect it.
 
     Among very many clients, some column may decide the target at one of them by nature.
     """
@@ -141,7 +145,7 @@ def find_leaking(
 
 
 def ask_about_subjects(name: str, by_client: Mapping[str, ColumnFacts]) -> Difference | None:
-    """For a column that may name patients or other subjects, with several rows each."""
+    """Ask the user about a column that may name patients or other subjects, with several rows each."""
     if not (
         clients := [
             client for client, facts in by_client.items() if facts.warning_kind == "repeats"

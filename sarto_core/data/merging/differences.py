@@ -14,6 +14,8 @@ _MOST_SHOWN = 8
 
 @dataclass(frozen=True)
 class Difference:
+    """One way in which clients' tables disagree."""
+
     column: str
     text: str
     """The clients, the column, the evidence and the fix."""
@@ -24,7 +26,7 @@ class Difference:
 
 
 def draft_mapping(differences: Sequence[Difference]) -> str:
-    """YAML for `data.mapping`, or nothing."""
+    """Write YAML for `data.mapping` that would mend the differences, or nothing."""
     draft: dict[str, dict[str, dict[str, Any]]] = {}
     for difference in differences:
         for client, rule in difference.rules.items():

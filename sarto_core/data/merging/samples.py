@@ -22,6 +22,8 @@ from sarto_core.tasks import task_for
 
 
 class PoolFacts(StrictModel):
+    """What a client says of its images or samples."""
+
     kind: str
     inputs: Annotated[PoolInputs, Field(discriminator="kind")]
     classes: Annotated[list[Name], Field(max_length=MOST_CLASSES)]
@@ -31,6 +33,7 @@ class PoolFacts(StrictModel):
 
 
 def pool_schema(summaries: Mapping[str, Summary], config: Config, robust: bool) -> Schema:
+    """Merge the summaries of clients that hold images or samples into a schema."""
     facts = {name: _facts(name, summary) for name, summary in summaries.items()}
     widest = max(facts, key=lambda name: getattr(facts[name].inputs, "vocabulary", 0))
     inputs = facts[widest].inputs
@@ -74,7 +77,7 @@ def pool_schema(summaries: Mapping[str, Summary], config: Config, robust: bool) 
 
 
 def check_fit(summaries: Mapping[str, Summary], schema: Schema) -> None:
-    """Today's clients against the schema of the run that `init` names."""
+    """Raise `UserError` unless the clients fit the schema of the run that `init` names."""
     for name, summary in summaries.items():
         held = _facts(name, summary)
         require_fit(held.inputs, bool(held.classes), schema)
@@ -82,6 +85,7 @@ def check_fit(summaries: Mapping[str, Summary], schema: Schema) -> None:
 
 
 def require_fit(inputs: PoolInputs, classified: bool, schema: Schema) -> None:
+    """Raise `UserError` unless rows of this kind fit the schema."""
     if not fits(inputs, schema.inputs) or classified != bool(schema.classes):
         raise UserError(
             f"The run's model is for {schema.task} on {_about(schema.inputs)}, and these rows "
@@ -90,6 +94,7 @@ def require_fit(inputs: PoolInputs, classified: bool, schema: Schema) -> None:
 
 
 def fits(inputs: PoolInputs, agreed: Inputs) -> bool:
+    """Say whether a client's inputs can be given to a model of the `agreed` ones."""
     if isinstance(inputs, TokenInputs) and isinstance(agreed, TokenInputs):
         return inputs.shape == agreed.shape and inputs.vocabulary <= agreed.vocabulary
     return inputs == agreed

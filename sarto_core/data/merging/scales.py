@@ -37,6 +37,8 @@ _FACTORS = (
 
 
 class Scales(NamedTuple):
+    """The clients that must scale a column by their own rows, and the reasons."""
+
     apart: dict[str, Adjustment]
     differences: list[Difference]
 
@@ -52,7 +54,7 @@ class _Spread(NamedTuple):
 def compare_scales(
     name: str, by_client: Mapping[str, ColumnFacts], earlier: Moments | None = None
 ) -> Scales:
-    """`earlier` is the scale of an earlier run, with which all clients are then compared."""
+    """Compare the clients' scales of a column with each other's, or with an `earlier` run's."""
     held = {client: facts for client, facts in by_client.items() if facts.moments.count}
     found = Scales({}, _written_units(name, held))
     varied = {c: f.moments for c, f in held.items() if f.moments.count >= _FEWEST_ROWS}
@@ -82,7 +84,7 @@ def compare_scales(
 def find_anomalies(
     name: str, by_client: Mapping[str, Anomalies], pooled: Moments
 ) -> list[Difference]:
-    """Codes for a missing value, and wild cells. `pooled` is of the values that are neither."""
+    """Report codes for a missing value, and outliers. `pooled` is of the values that are neither."""
 
     def is_code(value: float) -> bool:
         return value < -700 or not pooled.count or abs(value - pooled.mean) > 3 * pooled.std

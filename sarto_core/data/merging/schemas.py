@@ -21,6 +21,7 @@ _SMALLEST_CLASS, _LARGE_CLASS = 3, 20
 
 
 def merge_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
+    """Merge the clients' summaries into a new schema."""
     if isinstance(config.data, TableData):
         schema = _tables(summaries, config).schema()
     else:
@@ -29,7 +30,7 @@ def merge_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
 
 
 def reuse_schema(earlier: Schema, summaries: Mapping[str, Summary], config: Config) -> Schema:
-    """An earlier run's encoding, for today's rows and settings."""
+    """Return an earlier run's encoding, for today's rows and settings."""
     data, target = config.data, earlier.target
     if isinstance(data, TableData) != (target is not None):
         raise UserError(
@@ -58,7 +59,7 @@ def reuse_schema(earlier: Schema, summaries: Mapping[str, Summary], config: Conf
 def differences_among(
     summaries: Mapping[str, Summary], config: Config, earlier: Schema | None = None
 ) -> list[Difference]:
-    """How the clients' tables may truly differ. Raises `UserError` for what can only be a mistake."""
+    """List how the clients' tables may truly differ. Raises `UserError` for a sure mistake."""
     if not isinstance(config.data, TableData):
         return []
     found = _tables(
@@ -69,7 +70,7 @@ def differences_among(
 
 
 def warnings_about(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[str]:
-    """What the clients noticed, and then what shows only when their summaries are side by side."""
+    """List the clients' warnings, then those that show only when their summaries are compared."""
     found = list(dict.fromkeys(text for summary in summaries.values() for text in summary.warnings))
     if not isinstance(config.data, TableData):
         return found
@@ -92,7 +93,7 @@ def warnings_about(summaries: Mapping[str, Summary], schema: Schema, config: Con
 
 
 def class_counts(summary: Summary, schema: Schema) -> dict[str, int] | None:
-    """A client's training rows for each of the schema's classes that it has, if it shares them."""
+    """Count a client's training rows in each of the schema's classes, if it shares them."""
     if summary.labels is None or not schema.classes:
         return None
     counts: Counter[int] = Counter()
@@ -118,13 +119,13 @@ def choose_metric(config: Config, schema: Schema, default: str) -> str:
 
 
 def balanced_weights(counts: Sequence[float]) -> list[float]:
-    """`rows / (classes · rows of the class)` over the federation, so that a row weighs 1 on average."""
+    """Weight each class by `rows / (classes · rows of the class)`, so a row weighs 1 on average."""
     held = sum(count > 0 for count in counts)
     return [sum(counts) / (held * count) if count else 1.0 for count in counts]
 
 
 def class_weights(counts: Sequence[float], schema: Schema, config: Config) -> list[float] | None:
-    """The weights that `train.class_weight` gives to classes of these sizes."""
+    """Return the weights that `train.class_weight` gives to classes of these sizes."""
     if config.train.class_weight == "balanced":
         return balanced_weights(counts)
     if config.train.class_weight == "auto" and schema.target is not None and is_rare(counts):

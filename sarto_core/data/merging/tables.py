@@ -103,7 +103,7 @@ class Tables:
         }
 
     def schema(self) -> Schema:
-        """With a default metric and no class weights."""
+        """Merge the tables into a schema with a default metric and no class weights."""
         data = self._data
         if data.declared:
             features = data.declared.features
@@ -127,7 +127,7 @@ class Tables:
         return self.adjusted(schema)
 
     def adjusted(self, schema: Schema) -> Schema:
-        """`schema` with today's other words, and with the clients that stand apart today."""
+        """Return `schema` with today's other words, and with the clients that stand apart today."""
         inputs, target = schema.inputs, schema.target
         assert isinstance(inputs, TableInputs) and target
         features, apart = (
@@ -153,7 +153,7 @@ class Tables:
         )
 
     def differences(self) -> list[Difference]:
-        """What is wrong with the target and with the columns that a model would use, or may be."""
+        """Return what is wrong with the target and with the columns that a model would use, or may be."""
         found = [
             Difference("", text) for facts in self._facts.values() for text in facts.differences
         ]
@@ -193,6 +193,7 @@ class Tables:
                 )
 
     def warnings(self, schema: Schema) -> list[str]:
+        """List what a user should know about the columns and the target."""
         assert isinstance(schema.inputs, TableInputs)
         used = {column_key(name) for name in schema.inputs.features}
         found = []
@@ -242,7 +243,7 @@ class Tables:
         find_columns(for_all, known, "The data", "data.mapping names")
 
     def features(self) -> dict[str, Feature]:
-        """The model's inputs, by column."""
+        """Return the model's inputs, by column."""
         if self._data.declared:
             return self._data.declared.features
         if features := {
@@ -359,7 +360,7 @@ _ROWS_FOR_CYCLES = 200
 def scaled_feature(
     kind: str, by_client: Mapping[str, ColumnFacts], robust: bool, apart: Collection[str] = ()
 ) -> tuple[Feature, str | None]:
-    """The clients that stand `apart` do not count in the scale."""
+    """Make a column's numeric feature. The clients that stand `apart` do not count in its scale."""
     filled = [
         facts for name, facts in by_client.items() if facts.kind != "empty" and name not in apart
     ]
@@ -382,6 +383,7 @@ def scaled_feature(
 def category_feature(
     by_client: Mapping[str, ColumnFacts], aliases: Mapping[str, str]
 ) -> tuple[Feature | None, str | None]:
+    """Make a column's categorical feature, if it can be one, and a remark on it."""
     exact, usual = (
         any(f.exact for f in by_client.values()),
         {label_key(k): v for k, v in aliases.items()},

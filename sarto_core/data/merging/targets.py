@@ -28,7 +28,7 @@ _RARE = 0.3
 def merge_spellings(
     counted: Iterable[tuple[str, int]], *, exact: bool | None = None
 ) -> dict[str, int]:
-    """The counts of labels that mean the same are added, under the commonest spelling.
+    """Add up the counts of labels that mean the same, under the commonest spelling.
 
     Unless `exact` says, 0420 and 420 are one label only if they are not both among `counted`.
     """
@@ -48,6 +48,7 @@ def merge_spellings(
 
 
 def in_label_order(labels: Iterable[str]) -> list[str]:
+    """Sort labels: as numbers if they all are, and otherwise by name."""
     by_key = {text_key(label): label for label in labels}
     try:
         return [by_key[key] for key in sorted(sorted(by_key), key=float)]
@@ -56,7 +57,7 @@ def in_label_order(labels: Iterable[str]) -> list[str]:
 
 
 def pool_moments(parts: Sequence[Moments], robust: bool) -> Moments:
-    """Those of all the parts' rows together or, if `robust`, what no minority of parts can move."""
+    """Pool the moments of all the parts' rows. If `robust`, no minority of parts can move them."""
     if robust and (held := [part for part in parts if part.count]):
         mean = median(part.mean for part in held)
         std = median(math.hypot(part.std, part.mean - mean) for part in held)
@@ -72,13 +73,13 @@ def pool_moments(parts: Sequence[Moments], robust: bool) -> Moments:
 
 
 def is_rare(counts: Sequence[float]) -> bool:
-    """The rarest class has under 30% of an equal share: with two classes, under 15% of the rows."""
+    """Say whether the rarest class has under 30% of an equal share: of two, under 15% of the rows."""
     held = [count for count in counts if count]
     return len(held) > 1 and min(held) < _RARE * sum(held) / len(held)
 
 
 def class_numbers(labels: Iterable[str], schema: Schema) -> list[int]:
-    """Each label's place in `schema.classes`, or −1."""
+    """Return each label's place in `schema.classes`, or −1."""
     aliases = schema.target.aliases if schema.target else {}
     if schema.target and schema.target.positive:
         usual = {label_key(word): name for word, name in aliases.items()}
@@ -91,7 +92,7 @@ def class_numbers(labels: Iterable[str], schema: Schema) -> list[int]:
 
 
 def is_regression(targets: Mapping[str, TargetFacts], data: TableData) -> bool:
-    """Whether the target is a quantity: numbers everywhere, and too many to be classes."""
+    """Say whether the target is a quantity: numbers everywhere, and too many to be classes."""
     if data.positive or not all(facts.moments for facts in targets.values()):
         return False
     labels = {label_key(value) for facts in targets.values() for value in facts.values or ()}
@@ -108,7 +109,7 @@ def merge_targets(
     aliases: Mapping[str, str],
     apart: Collection[str],
 ) -> dict[str, Any]:
-    """The fields of the schema that describe the target. `counts` are training rows by label."""
+    """Return the fields of the schema that describe the target. `counts` are training rows by label."""
     exact, other_words = any(facts.exact for facts in targets.values()), set(map(text_key, aliases))
     spellings = [(value, 1) for facts in targets.values() for value in facts.values or ()]
     rows = merge_spellings(((aliases.get(n, n), count) for n, count in counts), exact=exact)

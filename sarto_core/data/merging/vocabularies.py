@@ -31,6 +31,8 @@ class Vocabulary(NamedTuple):
 
 
 class WordComparison(NamedTuple):
+    """What a comparison of the clients' words found."""
+
     aliases: dict[str, str]
     """Words that can only mean one that other clients use."""
     differences: list[Difference]
@@ -39,7 +41,7 @@ class WordComparison(NamedTuple):
 def compare_words(
     name: str, by_client: Mapping[str, Vocabulary], *, target: bool = False
 ) -> WordComparison:
-    """Finds the clients that say the same things in other words than most do."""
+    """Find the clients that say the same things in other words than most do."""
     key, found = (
         key_among(word for one in by_client.values() for word in one.words),
         WordComparison({}, []),
@@ -90,7 +92,7 @@ def compare_words(
 def find_slips(
     name: str, by_client: Mapping[str, Collection[str]], counts: Mapping[str, int] | None
 ) -> WordComparison:
-    """Finds the classes that are a slip of the keyboard. `counts` are training rows, if all tell."""
+    """Find the classes that are typos. `counts` are training rows, if all clients share them."""
     holders = Counter(word for words in by_client.values() for word in words)
     found, key = WordComparison({}, []), key_among(holders)
     if len(holders) > _MOST_WORDS:

@@ -38,7 +38,7 @@ class SplitRule(StrictModel):
 
 
 class Marks(NamedTuple):
-    """For each of a client's rows, what its side may follow from."""
+    """The properties of a client's rows from which their splits may follow."""
 
     content: np.ndarray
     units: np.ndarray
@@ -56,12 +56,12 @@ class Marks(NamedTuple):
         return cls(positions, positions, labelled, groups, dates)
 
     def take(self, rows: np.ndarray) -> "Marks":
-        """The marks of some rows."""
+        """Return the marks of some rows."""
         return Marks._make(None if mark is None else mark[rows] for mark in self)
 
 
 def tells_apart(content: np.ndarray, labels: np.ndarray, *, varied: bool = True) -> bool:
-    """Whether rows of equal content are copies. `varied` says that chance would seldom make them."""
+    """Say whether rows of equal content are copies. If `varied`, chance would seldom make them."""
     patterns = len(np.unique(content))
     if patterns < 0.9 * len(np.unique(mix(content) ^ labels)):
         return False
@@ -69,7 +69,7 @@ def tells_apart(content: np.ndarray, labels: np.ndarray, *, varied: bool = True)
 
 
 def numbered_copies(content: np.ndarray, labels: np.ndarray, client: str) -> np.ndarray:
-    """A unit for each row: its content, its label, and how many rows like it came before."""
+    """Return a unit for each row: its content, its label, and how many rows like it came before."""
     alike = mix(content ^ hash_texts([client])) ^ labels
     order = np.argsort(alike, kind="stable")
     before = np.empty(len(alike), dtype=np.uint64)
@@ -80,7 +80,7 @@ def numbered_copies(content: np.ndarray, labels: np.ndarray, client: str) -> np.
 def split_by_content(
     marks: Marks, split: Split, seed: int, client: str, rule: SplitRule, *, rowwise: bool = False
 ) -> tuple[np.ndarray, SplitRule]:
-    """Each row's side, and `rule` with what this split adds to it.
+    """Return each row's side, and `rule` with what this split adds to it.
 
     If `rowwise`, a side that is drawn at random depends on no other row.
     """
@@ -145,7 +145,7 @@ def _in_order(
 
 
 def moved_rows(client: str) -> UserError:
-    """The refusal of `init` where a row's side follows its position, and positions have changed."""
+    """Make the error for `init` where rows are split by position, and their positions have changed."""
     return UserError(
         f"init: the earlier run split its rows by position, and those of {printable(client)} have "
         "since been sorted, changed or deleted, so it would be tested on rows that it trained on. "
@@ -154,7 +154,7 @@ def moved_rows(client: str) -> UserError:
 
 
 def repeated(units: np.ndarray) -> np.ndarray | None:
-    """The units as `Rows.groups`, or `None` if every row is its own."""
+    """Return the units as `Rows.groups`, or `None` if every row is its own."""
     distinct, numbers = np.unique(units, return_inverse=True)
     return numbers if len(distinct) < len(units) else None
 
@@ -172,7 +172,7 @@ def _sum(hashes: np.ndarray) -> int:
 
 
 def mix(values: np.ndarray) -> np.ndarray:
-    """The finaliser of SplitMix64: every bit of a result depends on every bit of its value."""
+    """Hash integers by SplitMix64's finaliser, in which every bit of a result depends on all others."""
     mixed = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
@@ -180,14 +180,14 @@ def mix(values: np.ndarray) -> np.ndarray:
 
 
 def hash_texts(texts: Iterable[str]) -> np.ndarray:
-    """A hash for each text."""
+    """Return a hash for each text."""
     encoded = (text.encode(errors="surrogatepass") for text in texts)
     digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in encoded)
     return np.frombuffer(digests, "<u8").astype(np.uint64)
 
 
 def hash_numbers(values: np.ndarray) -> np.ndarray:
-    """Equal for numbers that agree in single precision, and 0 for both 0 and NaN."""
+    """Hash numbers by their value in single precision. Both 0 and NaN give 0."""
     with np.errstate(over="ignore"):
         single = np.where(np.isnan(values), 0, values).astype(np.float32) + np.float32(0)
     return single.view(np.uint32).astype(np.uint64)

@@ -16,29 +16,31 @@ from sarto_core.storage import read_json
 
 
 class EarlierRows(NamedTuple):
+    """What is known of a client's rows in the earlier run."""
+
     fingerprint: str
     counts: list[int]
     """Of training, validation and test rows, or empty if they were not kept."""
 
 
 class EarlierSplit:
-    """`init` is a whole run's folder or, at a real site, the site's own folder of that run."""
+    """Reads the splits of `init`: a run's folder or, at a real site, the site's folder of that run."""
 
     def __init__(self, config: Config) -> None:
         self._folder = RunFolder(config.init) if config.init else None
 
     def rule(self, client: str) -> SplitRule | None:
-        """`None` for a client that was not there."""
+        """Return a client's earlier rule, or `None` if it was not there."""
         stored = self._own(client, "verdict.json").get("split")
         return SplitRule.model_validate(stored) if stored else None
 
     @cached_property
     def any_rule(self) -> SplitRule | None:
-        """For clients that share one table, and so what was decided about its columns."""
+        """The rule of any client, for those that share a table and so what was decided of its columns."""
         return next(filter(None, map(self.rule, self._members)), None)
 
     def rows(self, client: str) -> EarlierRows | None:
-        """What is known of the rows that the client had."""
+        """Return what is known of the rows that the client had."""
         record = self._members.get(client) or (
             self._own(client, "verdict.json") | self._own(client, "roll_call.json")
         )

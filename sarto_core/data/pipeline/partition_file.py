@@ -16,7 +16,7 @@ COLUMNS = ("index", "client", "split")
 
 
 def read_partition(path: Path, pool_size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each listed row's number in the pool, its client, and its split, in the pool's order."""
+    """Return each listed row's number in the pool, its client, and its split, in the pool's order."""
     table = read_table(path, expect=COLUMNS)
     names = find_columns(COLUMNS, table.columns, str(path), "partition=file needs")
     if table.empty:

@@ -18,7 +18,7 @@ _FEWEST_ROWS = 10
 def partition_labels(
     labels: np.ndarray, partition: SyntheticPartition, seed: int
 ) -> dict[str, np.ndarray]:
-    """Row numbers for each client: disjoint, none empty, and together all the rows."""
+    """Return row numbers for each client: disjoint, none empty, and together all the rows."""
     clients = partition.clients
     if clients > len(labels):
         raise UserError(
@@ -44,7 +44,7 @@ def partition_labels(
 
 
 def by_owner(owners: np.ndarray, clients: int | None, seed: int) -> dict[str, np.ndarray]:
-    """Row numbers for each owner, or for a seeded sample of `clients` owners."""
+    """Return row numbers for each owner, or for a seeded sample of `clients` owners."""
     numbers: dict[str, int] = {}
     codes = np.fromiter((numbers.setdefault(name, len(numbers)) for name in owners.tolist()), int)
     rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
@@ -53,6 +53,7 @@ def by_owner(owners: np.ndarray, clients: int | None, seed: int) -> dict[str, np
 
 
 def sample_clients(names: list[str], clients: int | None, seed: int) -> list[str]:
+    """Return all the names in order, or a seeded sample of `clients` of them."""
     ordered = in_name_order(names)
     if clients is None:
         return ordered
@@ -66,7 +67,7 @@ def sample_clients(names: list[str], clients: int | None, seed: int) -> list[str
 
 
 def keep_groups_whole(parts: dict[str, np.ndarray], groups: np.ndarray) -> dict[str, np.ndarray]:
-    """A group goes where its first row was dealt, or one client would train on another's test group."""
+    """Move each group to the client of its first row, so that none trains on another's test group."""
     places = np.concatenate(list(parts.values()))
     owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts.values()])
     order = np.argsort(places)

@@ -23,7 +23,7 @@ def assign_splits(
     dates: np.ndarray | None = None,
     groups: np.ndarray | None = None,
 ) -> np.ndarray:
-    """TRAIN, VAL or TEST for each row.
+    """Return TRAIN, VAL or TEST for each row.
 
     `dates` holds the column that `split.by` names, if it names one, and `groups` that of
     `split.group`. With groups the shares count groups, and a group's place is its first row's.

@@ -19,6 +19,7 @@ _FORMS = "a torch dataset of (input, label) pairs, or a pair of arrays (x, y)"
 
 
 def custom_pool(data: CustomData, site: str | None = None, *, rowwise: bool = False) -> Pool:
+    """Open the samples that a user's factory returns, or that `sarto.run` staged."""
     if data.factory is None:
         if data.path is None or not is_stored(Path(data.path)):
             raise UserError(
@@ -38,7 +39,7 @@ def custom_pool(data: CustomData, site: str | None = None, *, rowwise: bool = Fa
 
 
 def samples_of(given: Any) -> Iterator[Sample]:
-    """Of one dataset, or of a mapping of client names to datasets."""
+    """Yield the samples of one dataset, or of a mapping of client names to datasets."""
     if not isinstance(given, Mapping) or _is_split(given):
         yield from _of_client(given, "", "The dataset")
         return

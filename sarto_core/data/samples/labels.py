@@ -17,7 +17,7 @@ from sarto_core.tasks import takes_numbers, task_for
 def merge_labels(
     labels: np.ndarray, data: UserData, *, rowwise: bool = False
 ) -> tuple[np.ndarray, list[str]]:
-    """`Pool.y` and `Pool.classes`. Integers and texts are classes, and so are few whole floats.
+    """Return `Pool.y` and `Pool.classes`. Integers, texts and a few whole floats are classes.
 
     If `rowwise`, each label is read by the settings alone, and one that does not fit is −1 or NaN.
     """
@@ -70,13 +70,14 @@ def _number(text: str) -> float:
 
 
 def find_classes(labels: Iterable[str], classes: Sequence[str]) -> list[int]:
-    """Each label's place, or −1. Case and spacing count only where two classes differ just so."""
+    """Return each label's class, or −1. Case and spacing count only where two classes differ so."""
     exact, keys = {name: n for n, name in enumerate(classes)}, Counter(map(label_key, classes))
     loose = {key: n for name, n in exact.items() if keys[key := label_key(name)] == 1}
     return [exact.get(label, loose.get(label_key(label), -1)) for label in labels]
 
 
 def class_places(labels: Sequence[str], classes: Sequence[str], whose: str) -> np.ndarray:
+    """Return each label's class, or raise `UserError` for one that is not among them."""
     if -1 in (places := find_classes(labels, classes)):
         hint = suggest(label := labels[places.index(-1)], classes)
         raise UserError(printable(f"The label {label!r} is not a class that {whose}. {hint}"))

@@ -27,6 +27,7 @@ _TEXT_FIELD = 4
 
 
 def leaf_pool(data: LeafData, *, rowwise: bool = False) -> Pool:
+    """Open LEAF's files as a pool, through the cache."""
     files = _find(data)
     settings = data.model_dump_json(include={"path", "inputs", "shape", "length", "vocabulary"})
     with cache_entry(
@@ -80,6 +81,7 @@ def _json_in(folder: Path) -> list[Path]:
 
 
 def read_leaf(file: Path, side: int = NO_SPLIT) -> Iterator[Sample]:
+    """Yield the samples of one of LEAF's files."""
     content = _parse(file)
     users = content.get("user_data") if isinstance(content, dict) else None
     if not isinstance(users, dict):

@@ -22,14 +22,17 @@ SPLITS_BY_NAME = {"train": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "
 class Stored(Protocol):
     """The pool's inputs, by their numbers."""
 
-    def read(self, numbers: np.ndarray) -> np.ndarray: ...
+    def read(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the inputs of some rows."""
 
     def marks(self, numbers: np.ndarray) -> np.ndarray:
-        """For each row, a number that changes when the row does."""
+        """Return, for each row, a number that changes when the row does."""
 
 
 @dataclass(frozen=True)
 class Pool:
+    """All the samples of a data set, before they are partitioned."""
+
     inputs: PoolInputs
     x: Stored
     y: np.ndarray
@@ -62,7 +65,7 @@ class RowFile:
         self._size = math.prod(shape) * self._dtype.itemsize
 
     def read(self, numbers: np.ndarray) -> np.ndarray:
-        """A row that was never written is zeros."""
+        """Read some rows. One that was never written is zeros."""
         content = np.zeros((len(numbers), self._size), dtype=np.uint8)
         starts = np.flatnonzero(np.diff(numbers, prepend=-2) != 1).tolist()
         for start, end in zip(starts, [*starts[1:], len(numbers)], strict=False):
@@ -72,12 +75,14 @@ class RowFile:
         return content.view(self._dtype).reshape(len(numbers), *self._shape)
 
     def write(self, number: int, row: np.ndarray) -> None:
+        """Write one row."""
         content, place = row.astype(self._dtype, copy=False).tobytes(), number * self._size
         while content:
             count = os.pwrite(self._descriptor, content, place)
             content, place = content[count:], place + count
 
     def flush(self) -> None:
+        """Wait until the rows are on the disk."""
         os.fsync(self._descriptor)
 
 
@@ -97,5 +102,5 @@ class RowView:
 
 
 def mark_of(row: np.ndarray) -> int:
-    """A hash of 64 bits that is never 0."""
+    """Return a hash of 64 bits that is never 0."""
     return int.from_bytes(hashlib.blake2b(row.tobytes(), digest_size=8).digest()) | 1

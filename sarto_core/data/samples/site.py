@@ -21,7 +21,7 @@ log = logging.getLogger("sarto")
 
 
 class SitePool(FederatedDataset):
-    """Its errors go to a server, and a file's name may be a patient's. So the cause stays here.
+    """A real site's pool. A file's name may be a patient's, so its errors tell the server no cause.
 
     Under privacy the settings alone say what a row must be, and one that is not is left out.
     """

@@ -41,7 +41,7 @@ MOST_BYTES_HELD = 64 << 20
 
 
 class PoolSource(FederatedDataset):
-    """With `site`, the whole pool is that one client's."""
+    """The clients of a pool. With `site`, the whole pool is that one client's."""
 
     never_changes = False
     """Such a pool is split by position, which holds the shares exactly."""
@@ -61,6 +61,7 @@ class PoolSource(FederatedDataset):
 
     @property
     def pool(self) -> Pool:
+        """The pool that it partitions."""
         return self._pool
 
     def summary(self, client: str) -> Summary:
@@ -101,7 +102,7 @@ class PoolSource(FederatedDataset):
         )
 
     def row_numbers(self, client: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The client's training, validation and test rows, as numbers in the pool."""
+        """Return the client's training, validation and test rows, as numbers in the pool."""
         rows, row_splits = self._parts[client], self._split_of(client)[0]
         return rows[row_splits == TRAIN], rows[row_splits == VAL], rows[row_splits == TEST]
 

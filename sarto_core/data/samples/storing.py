@@ -25,6 +25,8 @@ _WORDS, _HASHES = 40, 1 << 13
 
 
 class Sample(NamedTuple):
+    """One input with its label, its client and its split."""
+
     x: Any
     y: Any
     owner: str
@@ -46,6 +48,7 @@ class _Written:
 
 
 def is_stored(folder: Path) -> bool:
+    """Say whether a folder holds samples that were written in full."""
     return (folder / "samples.json").exists()
 
 
@@ -57,7 +60,7 @@ def store_samples(
     *,
     rowwise: bool = False,
 ) -> None:
-    """`variable` is the environment variable that would move `folder`.
+    """Write samples to `folder`. `variable` is the environment variable that would move it.
 
     If `rowwise`, a sample that does not fit is left out, and the log says so.
     """
@@ -102,6 +105,7 @@ def store_samples(
 
 
 def open_samples(folder: Path, data: SampleData, *, rowwise: bool = False) -> Pool:
+    """Open a folder that `store_samples` wrote."""
     about = read_json(folder / "samples.json")
     inputs: SampleInputs = TypeAdapter(SampleInputs).validate_python(about["inputs"])
     rows = RowFile(folder / "rows", inputs.shape, "f4" if inputs.kind == "array" else "i4")

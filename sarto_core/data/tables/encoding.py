@@ -36,12 +36,12 @@ MOST_NUMBERS = 1 << 31
 
 
 def read_new_table(path: Path, data: TableData, inputs: TableInputs) -> pd.DataFrame:
-    """The table in a file of new rows, whose header has the client's own names for the features."""
+    """Read a file of new rows, whose header has the client's own names for the features."""
     return read_table(path, data, expect=[source_name(n, inputs.rules) for n in inputs.features])
 
 
 def encode_table(data: Any, inputs: TableInputs) -> np.ndarray:
-    """New rows as a model's inputs, read as the client's own file was."""
+    """Encode new rows as a model's inputs, read as the client's own file was."""
     table, styles = _as_in_training(data, inputs)
     columns = [
         column_of(table, name, missing_keys(inputs.missing, categories=feature.type == "category"))
@@ -53,7 +53,7 @@ def encode_table(data: Any, inputs: TableInputs) -> np.ndarray:
 
 
 def encode_target(data: Any, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
-    """`y` for the rows that have a target, as `Rows.y` holds it, and a mask of those rows."""
+    """Return `y` for the rows that have a target, as `Rows.y` holds it, and a mask of those rows."""
     assert schema.target and isinstance(schema.inputs, TableInputs)
     table, styles = _as_in_training(data, schema.inputs)
     missing = missing_keys(schema.inputs.missing) - set(map(label_key, schema.classes))
@@ -64,7 +64,7 @@ def encode_target(data: Any, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_target(column: Column, task: str, style: CellStyle, reader: int = 2) -> Column:
-    """As numbers where it can be, but classes such as 007 and 3.10 keep their spelling."""
+    """Read a target as numbers where it can be. Classes such as 007 and 3.10 keep their spelling."""
     if takes_numbers(task):
         column = column.read_as("number", style)
         if (wrong := all_tasks()[task].impossible(column.values)).any() and not column.rowwise:
@@ -103,7 +103,7 @@ def _spelling_matters(target: Column, task: str, style: CellStyle, reader: int) 
 def encode_features(
     columns: Sequence[Column], inputs: TableInputs, styles: Sequence[CellStyle] = ()
 ) -> np.ndarray:
-    """`columns` are in the order of the features."""
+    """Encode columns, given in the order of the features, as a model's inputs."""
     rows, (width,) = len(columns[0].rows), inputs.shape
     if rows * width > MOST_NUMBERS:
         raise UserError(
@@ -132,7 +132,7 @@ def encode_features(
 
 
 def encode_labels(column: Column, schema: Schema) -> np.ndarray:
-    """`column` has no missing cell."""
+    """Encode a target column that has no missing cell."""
     if not schema.classes:
         return task_of(schema).encode(column.floats("number"))
     labels, codes = column.labels

@@ -42,7 +42,7 @@ _BITS_THAT_TELL_APART = 12
 
 @dataclass(frozen=True)
 class Identity:
-    """Of a whole table, whether one client has it or many. `earlier` is the rule of `init`."""
+    """The hashes and groups of a whole table's rows. `earlier` is the split rule of `init`."""
 
     table: Table
     config: Config
@@ -97,7 +97,7 @@ class Identity:
     def marks(
         self, places: np.ndarray, client: str, earlier: SplitRule | None
     ) -> tuple[Marks, SplitRule]:
-        """What the sides of these rows follow from, and the rule for it."""
+        """Return what the sides of these rows follow from, and the rule for it."""
         labelled = is_filled(self.table.roles["target"].take(places))
         if not isinstance(self.config.partition, Natural):
             units, rule = self._partitioned_units
@@ -182,7 +182,7 @@ class Identity:
 
 
 def hash_cells(column: Column) -> np.ndarray:
-    """A hash of each cell's meaning. It is 0 for 0, for no, and for a missing cell."""
+    """Return a hash of each cell's meaning. It is 0 for 0, for no, and for a missing cell."""
     if column.codes is None:
         return hash_numbers(column.values)
     keys = [label_key(label) for label in column.values]

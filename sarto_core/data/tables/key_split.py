@@ -19,6 +19,8 @@ from sarto_core.errors import UserError
 
 
 class Aligned(NamedTuple):
+    """A client's rows that have keys, with their splits."""
+
     places: np.ndarray
     """In the order of their keys, whatever that of the file."""
     row_splits: np.ndarray
@@ -27,7 +29,7 @@ class Aligned(NamedTuple):
 
 
 def align(table: Table, places: np.ndarray, config: Config, secret: Secret) -> Aligned:
-    """`places` are a client's rows that have a target."""
+    """Order and split a client's rows by their keys. `places` are those that have a target."""
     split = config.split
     keys = keys_of([column.take(places) for column in table.keys])
     order = sorted(range(len(keys)), key=keys.__getitem__)

@@ -25,7 +25,7 @@ _MILLISECONDS_A_DAY = 86_400_000
 
 
 def key_columns(frame: pd.DataFrame, names: Sequence[str]) -> list[Column]:
-    """Each cell in one spelling: 007 as 7, a date as its moment, a word in lower case."""
+    """Return each cell in one spelling: 007 as 7, a date as its moment, a word in lower case."""
     origin, columns = frame.attrs.get("origin", "The table"), []
     for name in find_columns(names, frame.columns, origin, "data.key names"):
         column, style = column_of(frame, name, MISSING - {"na"}, as_text=True), cell_style(frame)
@@ -56,7 +56,7 @@ def _spelled(cell: str, value: float, *, dated: bool) -> str:
 
 
 def keys_of(columns: Sequence[Column]) -> list[Key]:
-    """Refuses a row with no key, and two with the same."""
+    """Return each row's key. Raises `UserError` for a row with none, or two with the same."""
     parts = []
     for column in columns:
         if (blank := ~is_filled(column)).any():
@@ -98,7 +98,7 @@ class Secret:
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
-        """However the file was saved, the same words are the same secret."""
+        """Read a secret's file. However it was saved, the same words are the same secret."""
         fix = "Make one with `openssl rand -hex 32 > secret.txt`, and give a copy to each site."
         try:
             with Path(path).open("rb") as file:
@@ -115,19 +115,21 @@ class Secret:
 
     @property
     def mark(self) -> str:
+        """A short value that is equal at sites with the same secret, and does not reveal it."""
         return self._derived("mark")[:8].hex()
 
     def hashes(self, keys: Sequence[Any]) -> np.ndarray:
-        """HMAC-SHA-256, cut to 64 bits."""
+        """Hash keys by HMAC-SHA-256, cut to 64 bits."""
         secret = self._derived("keys")
         cut = (hmac.digest(secret, json.dumps(key).encode(), "sha256")[:8] for key in keys)
         return np.frombuffer(b"".join(cut), "<i8").astype(np.int64)
 
     def seal(self, value: Any, context: str) -> str:
+        """Encrypt a value so that only the sites can read it."""
         return self._cipher().encrypt(json.dumps(value).encode(), [context.encode()]).hex()
 
     def unseal(self, sealed: str, context: str) -> Any:
-        """`None` if it was sealed under another secret, or in another context."""
+        """Decrypt a value, or return `None` if it was sealed under another secret or context."""
         from cryptography.exceptions import InvalidTag
 
         try:

@@ -23,7 +23,7 @@ _UNUSED = 1e200
 def local_schema(
     schema: Schema, share: Share, data: TableData, client: str, *, private: bool
 ) -> Schema:
-    """It never leaves the client, and is stored with the client's model.
+    """Make a client's copy of the schema, which stays with its model and never leaves it.
 
     A `private` client takes no scale from its rows: one row would then move all the others.
     """

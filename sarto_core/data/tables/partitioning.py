@@ -34,6 +34,8 @@ MOST_CLIENTS = 100_000
 
 @dataclass(frozen=True)
 class Share:
+    """One client's rows of a table, with their splits."""
+
     table: Table
     places: np.ndarray
     """The client's rows that have a target, as places in the table."""
@@ -54,7 +56,7 @@ def share_of(
     listed: np.ndarray | None = None,
     secret: Secret | None = None,
 ) -> Share:
-    """`earlier` is the client's rule in the run of `init`, and `listed` a partition file's sides."""
+    """Split a client's rows. `earlier` is its rule under `init`; a partition file gives `listed`."""
     table, config = identity.table, identity.config
     split, labelled = config.split, is_filled(table.roles["target"].take(places))
     if table.keys:
@@ -116,7 +118,7 @@ def share_of(
 def partition_table(
     identity: Identity, earlier: EarlierSplit, secret: Secret | None = None
 ) -> dict[str, Share]:
-    """The share of each client of a table that several have."""
+    """Return the share of each client of a table that several have."""
     table, config = identity.table, identity.config
     target, owners, groups = table.roles["target"], None, None
     if isinstance(config.partition, Rotation):
@@ -147,7 +149,7 @@ def partition_table(
 
 
 def keep_a_sample(shares: dict[str, Share], config: Config) -> dict[str, Share]:
-    """`data.limit` rows in all. They are drawn after the split, so a row keeps its side.
+    """Keep `data.limit` rows in all. They are drawn after the split, so a row keeps its side.
 
     Of rows with keys, all clients keep the same.
     """
@@ -170,7 +172,7 @@ def keep_a_sample(shares: dict[str, Share], config: Config) -> dict[str, Share]:
 
 
 def fingerprint(share: Share) -> str:
-    """Of the cells' meaning: saving the same table in another way does not change it."""
+    """Hash what a client's cells mean: saving the same table in another way does not change it."""
     total = hashlib.sha256(share.row_splits.tobytes())
     if share.hashes is not None:
         total.update(share.hashes.tobytes())

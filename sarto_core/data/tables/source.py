@@ -52,7 +52,7 @@ _LARGEST_ENCODED_WHOLE = 1 << 23
 
 
 class TableSource(FederatedDataset):
-    """With a file for each client, a file is read only when its client is asked for."""
+    """The clients of one table or of several. A client's own file is read only when it is needed."""
 
     may_refuse_rows = True
     """Whether what the rows hold may stop a run. At a site under DP, stopping would disclose it."""
@@ -137,7 +137,7 @@ class TableSource(FederatedDataset):
         return self._encoded[client][1]
 
     def row_numbers(self, client: str) -> tuple[np.ndarray, ...]:
-        """The client's training, validation and test rows, counted from 0 as in a partition file."""
+        """Return the client's training, validation and test rows, counted from 0 as in a partition file."""
         share = self._share(client)
         return tuple(share.places[share.row_splits == side] for side in (TRAIN, VAL, TEST))
 

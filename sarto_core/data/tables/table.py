@@ -30,7 +30,7 @@ _SMALLEST_CACHED = 1 << 18
 
 @dataclass(frozen=True)
 class Table:
-    """`roles` has `target` and, where the settings name them, `client`, `group`, `moment` and keys."""
+    """A table's features, and its `roles`: `target`, and any `client`, `group`, `moment` and keys."""
 
     features: dict[str, Column]
     roles: dict[str, Column]
@@ -46,6 +46,7 @@ class Table:
 
     @property
     def keys(self) -> list[Column]:
+        """The columns of `data.key`."""
         return [column for role, column in self.roles.items() if role.startswith("key ")]
 
 
@@ -76,7 +77,7 @@ def load_table(path: Path, data: TableData, split: Split, client: str = "") -> T
 
 
 def join_tables(tables: Sequence[Table]) -> Table:
-    """The rows of all, one file after another. A column that a file lacks is empty there."""
+    """Return the rows of all, one file after another. A column that a file lacks is empty there."""
     if len(tables) == 1:
         return tables[0]
     sizes = [len(table) for table in tables]

@@ -10,7 +10,7 @@ from sarto_core.names import name_some, printable
 
 
 def ranks_in(keys: Tensor, wanted: Tensor) -> Tensor:
-    """The place of each of `wanted` among the sorted `keys`, or −1."""
+    """Return the place of each of `wanted` among the sorted `keys`, or −1."""
     if not len(keys):
         return torch.full_like(wanted, -1)
     # NumPy's search goes on from its last find, which is several times as fast for sorted rows.
@@ -20,7 +20,7 @@ def ranks_in(keys: Tensor, wanted: Tensor) -> Tensor:
 
 
 def matched(embeddings: Tensor, keys: Tensor, wanted: Tensor) -> Tensor:
-    """The embedding of each of `wanted`, with NaN for a row that is not among the sorted `keys`."""
+    """Return the embedding of each of `wanted`, or NaN if it is not among the sorted `keys`."""
     absent = torch.full((1, embeddings.shape[1]), torch.nan)
     return torch.from_numpy(torch.cat([embeddings, absent]).numpy().take(ranks_in(keys, wanted), 0))
 
@@ -28,7 +28,7 @@ def matched(embeddings: Tensor, keys: Tensor, wanted: Tensor) -> Tensor:
 def join_embeddings(
     sizes: Mapping[str, int], found: Mapping[str, tuple[Tensor, Tensor]], wanted: Tensor
 ) -> Tensor:
-    """Every peer's embeddings of `wanted`. `found` has those that came, with their sorted keys."""
+    """Join all peers' embeddings of `wanted`. `found` has those that came, with their sorted keys."""
     parts = [
         matched(*found.get(name, (torch.empty(0, size), wanted[:0])), wanted)
         for name, size in sizes.items()
@@ -37,7 +37,7 @@ def join_embeddings(
 
 
 def absence_warnings(sizes: Mapping[str, int], embeddings: Tensor) -> list[str]:
-    """What to tell the user of the peers that `join_embeddings` lacks."""
+    """Return what to tell the user of the peers that `join_embeddings` lacks."""
     rows, parts = len(embeddings), embeddings.split(list(sizes.values()), dim=1)
     gaps = {name: int(part[:, 0].isnan().sum()) for name, part in zip(sizes, parts, strict=True)}
     said = [
@@ -51,4 +51,5 @@ def absence_warnings(sizes: Mapping[str, int], embeddings: Tensor) -> list[str]:
 
 
 def is_sorted(keys: Tensor) -> bool:
+    """Say whether keys rise strictly."""
     return bool((keys[1:] > keys[:-1]).all())

@@ -27,6 +27,7 @@ class Link(NamedTuple):
 
 
 def links_of(model: nn.Module) -> list[Link]:
+    """List a model's gated layers, each with the layer that reads it."""
     links, layer, norms, channels = [], None, [], 0
     for name, module in _leaves(model, ""):
         if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.num_features == channels:
@@ -64,12 +65,12 @@ def _cannot_gate(name: str, module: nn.Module) -> UserError:
 
 
 def along(dim: int, values: Tensor, like: Tensor) -> Tensor:
-    """`values`, shaped to multiply `like` along `dim`."""
+    """Shape `values` to multiply `like` along `dim`."""
     return values.view([-1 if other == dim else 1 for other in range(like.dim())])
 
 
 def factors(links: Sequence[Link], gates: Weights, weights: Weights) -> dict[str, list[Tensor]]:
-    """For each tensor that the gates touch, those of its rows and of its columns."""
+    """Return, for each tensor that the gates touch, those of its rows and of its columns."""
     found: dict[str, list[Tensor]] = {}
     for link in links:
         gate, reader = gates[link.layer], f"{link.reader}.weight"
@@ -82,20 +83,20 @@ def factors(links: Sequence[Link], gates: Weights, weights: Weights) -> dict[str
 
 
 def within(links: Sequence[Link], channels: Weights, weights: Weights) -> Weights:
-    """Which entries lie between the given channels. Tensors that gates do not touch are left out."""
+    """Mark the entries between the given channels. Tensors that gates do not touch are left out."""
     found = factors(links, channels, weights)
     return {name: (mask[0] > 0) & (mask[-1] > 0) for name, mask in found.items()}
 
 
 def frozen(links: Sequence[Link], claimed: Weights, weights: Weights) -> Weights:
-    """The entries that earlier batches depend on. Each of their clients has its own classifier."""
+    """Mark the entries that earlier waves depend on. Each of their clients has its own classifier."""
     held = within(links, claimed, weights)
     del held[f"{links[-1].reader}.weight"]
     return held
 
 
 def crossing(links: Sequence[Link], claimed: Weights, weights: Weights) -> Weights:
-    """The weights from a free channel to a claimed one, or to an output."""
+    """Return the weights from a free channel to a claimed one, or to an output."""
     found = {}
     for link in links:
         weight = weights[name := f"{link.reader}.weight"]
@@ -107,7 +108,7 @@ def crossing(links: Sequence[Link], claimed: Weights, weights: Weights) -> Weigh
 
 
 def folded(links: Sequence[Link], gates: Weights, weights: Weights) -> Weights:
-    """An ordinary model that answers as the gated one. All that belongs to a shut channel is 0."""
+    """Return an ordinary model that answers as the gated one, with zeros for each shut channel."""
     model = dict(weights)
     for name, along_axes in factors(links, gates, weights).items():
         for factor in along_axes:
@@ -116,7 +117,7 @@ def folded(links: Sequence[Link], gates: Weights, weights: Weights) -> Weights:
 
 
 def packed(weights: Weights, masks: Mapping[str, Tensor]) -> Weights:
-    """The smaller model of only the entries in `masks`, which come from `within`."""
+    """Return the smaller model of only the entries in `masks`, which come from `within`."""
     small = dict(weights)
     for name in masks.keys() & weights.keys():
         mask, tensor = masks[name], weights[name]
@@ -131,7 +132,7 @@ def packed(weights: Weights, masks: Mapping[str, Tensor]) -> Weights:
 
 
 def unpacked(small: Weights, masks: Mapping[str, Tensor], like: Weights) -> Weights:
-    """The inverse of `packed`, with 0 elsewhere."""
+    """Undo `packed`, with 0 elsewhere."""
     return small | {
         n: torch.zeros_like(like[n]).masked_scatter(m, small[n]) for n, m in masks.items()
     }

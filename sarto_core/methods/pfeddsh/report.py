@@ -9,6 +9,7 @@ _IMAGES = """<img src="data:image/png;base64,{{ png }}" alt="Synthetic images, a
 
 
 def capacity(facts: Facts) -> Section | None:
+    """Plot the share of the channels that each wave claimed, used and reused."""
     if not (shares := facts.results.get("details", {}).get("capacity")):
         return None
     names = {
@@ -26,6 +27,7 @@ def capacity(facts: Facts) -> Section | None:
 
 
 def synthetic_images(facts: Facts) -> Section | None:
+    """Show the images that the server made for replay."""
     if not (images := facts.results.get("details", {}).get("synthetic")):
         return None
     body = render(_IMAGES, png=images["png"]) + note(

@@ -13,16 +13,17 @@ _STATISTICS = ".running_mean", ".running_var", ".num_batches_tracked"
 
 
 def label(width: float) -> str:
-    """As in the results: 0.2, 1.0."""
+    """Write a width as the results do: 0.2, 1.0."""
     return str(float(width))
 
 
 def statistics_at(width: float) -> str:
+    """Return the name of the group that holds one width's BatchNorm statistics."""
     return f"statistics {label(width)}"
 
 
 def parted(tensors: Mapping[str, T]) -> tuple[dict[str, T], dict[str, T]]:
-    """The weights, and the statistics."""
+    """Separate a model's weights from its BatchNorm statistics."""
     statistics = {name: t for name, t in tensors.items() if name.endswith(_STATISTICS)}
     return {name: t for name, t in tensors.items() if name not in statistics}, statistics
 

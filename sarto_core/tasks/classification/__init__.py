@@ -59,12 +59,18 @@ class Classification(Task):
         return random.integers(self.outputs, size=len(y))
 
     def convert_outputs(self, outputs: np.ndarray, to: Self) -> np.ndarray:
-        """Training with class weights multiplies each class's odds by its weight."""
+        """Restate logits as a model trained under other class weights would give them.
+
+        Training with class weights multiplies each class's odds by its weight.
+        """
         ours, theirs = self.target.class_weights, to.target.class_weights
         return outputs if ours == theirs else outputs + np.log(theirs or 1.0) - np.log(ours or 1.0)
 
     def torch_loss(self, device: "torch.device") -> TorchLoss:
-        """Torch's own mean divides by the batch's weights, which cancels them in a batch of one class."""
+        """Return the weighted cross-entropy of each row.
+
+        Torch's own mean divides by the batch's weights, which cancels them in a batch of one class.
+        """
         import torch
 
         weights = self.target.class_weights
@@ -113,8 +119,11 @@ class Classification(Task):
         return self._row_weights(y) * wrong + _TIE_BREAK * self.row_losses(outputs, y)
 
     def stopping_metric(self, metric: str) -> str:
-        """A score that hangs on a rare class, or on a threshold not yet chosen, would pick a lucky
-        early pass. That weak `alone` would then show as a gain."""
+        """Name the metric that picks the best pass: the loss, where the run's metric is noisy.
+
+        A score that hangs on a rare class, or on a threshold not yet chosen, would pick a lucky
+        early pass. That weak `alone` would then show as a gain.
+        """
         return "loss" if self.outputs == 2 and metric != "accuracy" else metric
 
     @property
@@ -128,7 +137,7 @@ class Classification(Task):
         return fit_calibration(val, train, weights, balanced=metric not in ("accuracy", "loss"))
 
     def forecasts(self, model: Predictions, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The event is the second of two classes or, among more, the predicted one."""
+        """Return the probability and outcome of an event: the second of two classes, or the predicted one."""
         event = np.ones_like(y) if self.outputs == 2 else predicted_classes(model)
         return np.exp(log_probabilities(model)[np.arange(len(y)), event]), event == y
 

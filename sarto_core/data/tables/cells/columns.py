@@ -69,7 +69,7 @@ class _Parsed(NamedTuple):
 
 
 class BadCell(UserError):
-    """`discreet` is the message without the cell's content, for a site to send to its server."""
+    """A wrong cell. `discreet` is the message without its content, for a site to send to its server."""
 
     discreet = ""
     rows: Sequence[int] = ()
@@ -78,7 +78,7 @@ class BadCell(UserError):
 
 @dataclass(frozen=True)
 class Column:
-    """`values` are the column's distinct cells, and `codes` gives each row's place among them.
+    """A table's column. `values` are its distinct cells, and `codes` gives each row's place in them.
 
     Once a column is read as numbers or dates, it has no codes: `values` has a float for each row.
     """
@@ -100,6 +100,7 @@ class Column:
     """How the cells were written, once they are read as numbers or dates."""
 
     def take(self, places: np.ndarray) -> Self:
+        """Return the column of some of its rows."""
         if self.codes is None:
             return replace(self, rows=self.rows[places], values=self.values[places])
         used, codes = np.unique(self.codes[places], return_inverse=True)
@@ -114,7 +115,7 @@ class Column:
         return [_spell(value, self.kind) for value in distinct.tolist()], codes
 
     def identities(self) -> tuple[list[str], np.ndarray]:
-        """As `labels`, but names that differ only in case or spacing go by their first spelling."""
+        """Return `labels`, with names that differ only in case or spacing under their first spelling."""
         labels, codes = self.labels
         numbers: dict[str, int] = {}
         label_codes = np.array(
@@ -125,7 +126,7 @@ class Column:
         ], label_codes[codes]
 
     def without(self, missing: frozenset[str]) -> Self:
-        """The column with the labels blanked whose keys are `missing`."""
+        """Return the column with the labels blanked whose keys are `missing`."""
         if self.codes is None:
             return self
         labels = ["" if _is_missing(text, missing, numeric=False) else text for text in self.values]
@@ -133,13 +134,14 @@ class Column:
         return replace(self, values=distinct, codes=merged[self.codes])
 
     def where(self, place: int) -> str:
+        """Name a cell's file, row and column, for a message."""
         origin, row = self.origin, self.rows[place]
         if self.files:
             origin, row = self.files[row // FILE_STRIDE], row % FILE_STRIDE
         return f"{origin}, row {row}"
 
     def format_error(self, wrong: np.ndarray, problem: str) -> BadCell:
-        """About the first of the rows that are `wrong`."""
+        """Make the error for the first of the rows that are `wrong`."""
         place, (labels, codes) = int(wrong.argmax()), self.labels
         where = printable(f"{self.where(place)}, column {self.name}")
         error = BadCell(f"{where}: {labels[codes[place]][:60]!r} {problem}.")
@@ -148,7 +150,7 @@ class Column:
         return error
 
     def floats(self, kind: Kind, style: CellStyle = PLAIN) -> np.ndarray:
-        """Each row as a number, days or 0 and 1, with NaN where it is missing."""
+        """Return each row as a number, days or 0 and 1, with NaN where it is missing."""
         if self.codes is None and kind == self.kind:
             return self.values
         parsed, codes = self._parse(kind, style), self.labels[1]
@@ -166,6 +168,7 @@ class Column:
         return np.where(parsed.twofold, np.nan, parsed.values)[codes]
 
     def read_as(self, kind: Kind, style: CellStyle = PLAIN) -> Self:
+        """Parse the cells as a column of this kind."""
         if kind in ("category", "boolean"):
             labels, codes = self.labels
             return replace(self, values=np.array(labels, dtype=object), codes=codes, kind=kind)
@@ -175,7 +178,7 @@ class Column:
         return replace(self, values=values, codes=None, kind=kind, style=found)
 
     def recognise(self, style: CellStyle = PLAIN, reader: int = 2) -> Kind:
-        """A few stray cells do not make categories of numbers: `read_as` will name the first.
+        """Infer the column's type. A few stray cells do not make categories of numbers.
 
         `reader` is `data.reader`. The first knew no codes among numbers, and no units.
         """
@@ -271,21 +274,21 @@ class Column:
 
 
 def is_filled(column: Column) -> np.ndarray:
-    """Which rows have a value."""
+    """Return which rows have a value."""
     if column.codes is None:
         return np.isfinite(column.values)
     return (column.values != "")[column.codes]
 
 
 def cell_style(table: pd.DataFrame) -> CellStyle:
-    """How the reader found a table's numbers and dates to be written."""
+    """Return how the reader found a table's numbers and dates to be written."""
     return table.attrs.get("style", PLAIN)
 
 
 def column_of(
     table: pd.DataFrame, name: Hashable, missing: frozenset[str], *, as_text: bool = False
 ) -> Column:
-    """A column of text or of any native type. `missing` holds the keys of cells that are missing."""
+    """Make a `Column` of text or of any native type. `missing` holds the keys of missing cells."""
     cells, origin = table[name], table.attrs.get("origin", "The table")
     kind, values = cells.dtype.kind, None
     column = partial(

@@ -29,6 +29,8 @@ _YEARS_AHEAD = 15
 
 
 class Dates(NamedTuple):
+    """The result of parsing texts as dates."""
+
     days: np.ndarray
     """NaN where a text is no date."""
     twofold: np.ndarray
@@ -47,7 +49,7 @@ def parse_dates(
     *,
     rowwise: bool = False,
 ) -> Dates:
-    """Reads lower-case texts. `01/02/2024` goes by how the others are written, or else by `order`.
+    """Parse lower-case texts. `01/02/2024` goes by how the others are written, or else by `order`.
 
     Without `last_year`, the century of `55` follows from the other years and the column's `name`.
     If `rowwise`, no text affects how another is read.
@@ -95,7 +97,7 @@ def parse_dates(
 
 
 def days_of(moments: pd.Series) -> np.ndarray:
-    """Counted in microseconds, since nanoseconds reach only from the year 1677 to 2262."""
+    """Return days since 1970, by way of microseconds: nanoseconds reach only from 1677 to 2262."""
     stamps = pd.to_datetime(moments, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
     return (stamps - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 

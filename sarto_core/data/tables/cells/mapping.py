@@ -26,7 +26,7 @@ from sarto_core.names import printable
 
 
 def mapped_file(frame: pd.DataFrame, data: TableData, client: str) -> pd.DataFrame:
-    """A file's table under the mapping. With a client column, each row gets its own client's rules."""
+    """Apply the mapping to a file's table. With a client column, each row gets its client's rules."""
     if not data.mapping:
         return frame
     rows = {client: np.full(len(frame), True)}
@@ -55,7 +55,7 @@ def mapped(
     missing: list[str] | None,
     styles: Mapping[str, CellStyle] | None = None,
 ) -> pd.DataFrame:
-    """`frame` under `rules`. A rule whose column is not there has nothing to do."""
+    """Apply `rules` to a table. A rule whose column is not there is skipped."""
     names = {column_key(str(name)): name for name in frame.columns}
     made, gone = {}, set()
     for name, rule in rules.items():

@@ -37,6 +37,8 @@ _DRESSED = re.compile(
 
 
 class Numbers(NamedTuple):
+    """The result of parsing texts as numbers."""
+
     values: np.ndarray
     """NaN where a text is no number. A laboratory's `<80` counts as its limit."""
     twofold: np.ndarray
@@ -48,7 +50,7 @@ class Numbers(NamedTuple):
 
 
 def parse_numbers(texts: Sequence[str], decimal: str, *, rowwise: bool = False) -> Numbers:
-    """Reads lower-case texts. `1,234` goes by how the others are written, or else by `decimal`.
+    """Parse lower-case texts. `1,234` goes by how the others are written, or else by `decimal`.
 
     If `rowwise`, no text affects how another is read.
     """
@@ -62,12 +64,12 @@ def parse_numbers(texts: Sequence[str], decimal: str, *, rowwise: bool = False) 
 
 
 def marks_shown(texts: Sequence[str]) -> list[str]:
-    """The decimal marks, of `point` and `comma`, without which some text is no number."""
+    """Return the decimal marks, of `point` and `comma`, without which some text is no number."""
     return _marks_shown(*_both_ways(texts)[:2])
 
 
 def other_units(units: np.ndarray, usual: str) -> np.ndarray:
-    """Which units are at odds with a column's. A bare number is in the column's own unit."""
+    """Return which units are at odds with a column's. A bare number is in the column's own unit."""
     loose = not usual and np.isin(units, ["%", *CURRENCIES])
     return (units != "") & (units != usual) & ~np.asarray(loose)
 

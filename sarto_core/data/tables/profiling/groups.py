@@ -43,19 +43,19 @@ class Grouping(NamedTuple):
 
 
 def names_something(name: str) -> bool:
-    """Whether a column's name says that its values are labels for rows or subjects."""
+    """Say whether a column's name says that its values are labels for rows or subjects."""
     words = _words(name)
     return any(p.fullmatch(words) for p in (_OF_A_PERSON, _MAYBE_OF_A_PERSON, _OF_SOMETHING))
 
 
 def person_by_name(columns: Iterable[Column]) -> Column | None:
-    """For private runs, where the rows themselves may not decide how they are split."""
+    """Find a column of subjects by its name alone, since under privacy rows may not decide a split."""
     named = [column for column in columns if _OF_A_PERSON.fullmatch(_words(column.name))]
     return min(named, key=lambda column: _words(column.name), default=None)
 
 
 def find_grouping(columns: Iterable[Column], owners: np.ndarray) -> Grouping:
-    """`owners` numbers each row's client: two sites may each have a patient 1."""
+    """Find the column of subjects. `owners` numbers each row's client: two may each have a patient 1."""
     ranked, private = [], set()
     for column in columns:
         if not (names_something(column.name) or _serial(column)) or not _holds_labels(column):
@@ -79,7 +79,7 @@ def find_grouping(columns: Iterable[Column], owners: np.ndarray) -> Grouping:
 
 
 def looks_like_subjects(column: Column, owners: np.ndarray) -> bool:
-    """Whether a column that was not recognised holds many codes with a few rows each."""
+    """Say whether a column that was not recognised holds many codes with a few rows each."""
     if not _holds_labels(column) or not (names_something(column.name) or _serial(column)):
         return False
     levels, rows = _levels(column, owners)
@@ -87,7 +87,7 @@ def looks_like_subjects(column: Column, owners: np.ndarray) -> bool:
 
 
 def fixes_the_target(column: Column, owners: np.ndarray, outcome: TargetColumn) -> bool:
-    """Whether a column has many values, and the rows of each mostly share their target."""
+    """Say whether a column has many values, and the rows of each mostly share their target."""
     if not _holds_labels(column):
         return False
     distinct, filled = len(column.labels[0]), np.flatnonzero(is_filled(column))

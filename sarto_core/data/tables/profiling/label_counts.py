@@ -56,7 +56,7 @@ def without_label_counts(summary: Summary, table: Table, *, pinned: bool) -> Sum
 
 
 def even_moments(values: Iterable[float], rows: int) -> dict[str, Any]:
-    """The moments that `rows` rows would have if each of the distinct `values` were equally common."""
+    """Return the moments of `rows` rows in which each of the distinct `values` is equally common."""
     distinct = np.unique([value for value in values if np.isfinite(value)])
     if not len(distinct):
         return {}

@@ -22,7 +22,7 @@ class TargetColumn(NamedTuple):
 
     @classmethod
     def of(cls, target: Column, data: TableData) -> Self:
-        """`target` has no missing cell."""
+        """Prepare a target that has no missing cell for comparison with other columns."""
         if target.codes is None and not data.positive:
             distinct, codes = np.unique(target.values, return_inverse=True)
             few = len(distinct) <= min(MOST_NUMBERED_CLASSES, len(codes) / 4) or takes_classes(
@@ -36,11 +36,11 @@ class TargetColumn(NamedTuple):
         return cls(np.unique(keys, return_inverse=True)[1][codes], None)
 
     def take(self, places: np.ndarray) -> "TargetColumn":
-        """The outcome of some rows."""
+        """Return the target of some rows."""
         return TargetColumn(*(None if array is None else array[places] for array in self))
 
     def disagreement(self, order: np.ndarray, pairs: np.ndarray) -> float:
-        """How much the chosen pairs of neighbours in `order` differ, where 1 is as much as any."""
+        """Return how much the chosen pairs of neighbours in `order` differ, where 1 is as much as any."""
         if self.classes is not None:
             ordered = self.classes[order]
             gaps, usual = (
@@ -54,7 +54,7 @@ class TargetColumn(NamedTuple):
 
 
 def find_leak(column: Column, outcome: TargetColumn) -> Leak | None:
-    """The strongest sign that the column is known only once the target is."""
+    """Return the strongest sign that the column is known only once the target is."""
     filled = is_filled(column)
     if filled.sum() < _FEWEST_ROWS:
         return None

@@ -12,7 +12,7 @@ FAR, VERY_FAR = 3, 30
 
 
 def wild_cells(values: np.ndarray, reach: float = FAR) -> np.ndarray:
-    """Which values lie more than `reach` times the range of the bulk beyond it, after a gap.
+    """Return which values lie more than `reach` times the range of the bulk beyond it, after a gap.
 
     A long tail, as of incomes or rainfall, has no such gap.
     """
@@ -41,7 +41,7 @@ def wild_cells(values: np.ndarray, reach: float = FAR) -> np.ndarray:
 
 
 def find_codes(values: np.ndarray) -> tuple[list[float], list[float]]:
-    """Values such as -999 that stand apart from all others, and those that are only too common."""
+    """Find values such as -999 that stand apart from all others, and those that are only too common."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     apart, common = _nines(distinct, counts)
     return apart[:10], [*common, *_short_codes(distinct, counts)][:10]

@@ -69,7 +69,7 @@ class Describer:
     pooled: np.ndarray | None = None
 
     def facts(self, share: Share, client: str) -> TableFacts:
-        """All that the client says about its table."""
+        """Return all that the client says about its table."""
         table, train = share.table, np.flatnonzero(share.row_splits == TRAIN)
         rules = {column_key(n): rule for n, rule in rules_for(self.data.mapping, client).items()}
         too_few = self.pooled is not None and len(train) < ROWS_TO_SHOW_A_LEAK
@@ -147,7 +147,7 @@ class Describer:
 
 
 def count_labels(column: Column, *, exact: bool = False) -> dict[str, int]:
-    """Rows for each label, under its commonest spelling."""
+    """Count rows for each label, under its commonest spelling."""
     labels, codes = column.labels
     counts = np.bincount(codes, minlength=len(labels)).tolist()
     counted = [(label, n) for label, n in zip(labels, counts, strict=True) if label and n]
@@ -155,7 +155,7 @@ def count_labels(column: Column, *, exact: bool = False) -> dict[str, int]:
 
 
 def scale_of(values: np.ndarray, reach: float = FAR) -> Moments:
-    """The moments of the values that are neither missing nor wild."""
+    """Return the moments of the values that are neither missing nor wild."""
     values = values[np.isfinite(values) & ~wild_cells(values, reach)]
     if not len(values):
         return Moments()
@@ -285,7 +285,7 @@ _ROWS_TO_JUDGE = 20
 
 
 def against_declared(facts: TableFacts, data: TableData, client: str) -> list[str]:
-    """What may be a true difference, in words. Raises `UserError` for what can only be a mistake."""
+    """List what may truly differ from a declared schema. Raises `UserError` for a sure mistake."""
     assert data.declared and facts.target
     columns, found = {column_key(name): column for name, column in facts.columns.items()}, []
     if not data.declared.classes:

@@ -21,7 +21,7 @@ LONGEST_CELL = 1 << 24
 
 
 def split_rows(content: bytes, encoding: str | None, origin: str) -> tuple[Iterator[Row], str]:
-    """The rows, and the separator between their cells."""
+    """Return the rows, and the separator between their cells."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     text, fits = decode(content, encoding)
     if not fits:
@@ -52,7 +52,7 @@ def decode(content: bytes, encoding: str | None) -> tuple[str, bool]:
 
 
 def regularity(sample: list[str], separator: str) -> tuple[float, bool]:
-    """The share of rows with the commonest number of cells, and whether the first is among them."""
+    """Return the share of rows with the commonest number of cells, and whether the first is one."""
     lines = (line.strip() if separator == " " else line for line in sample)
     try:
         widths = [len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]

@@ -14,6 +14,7 @@ _NOT_A_TABLE = re.compile(r"^([.]|~[$]|(readme|licen[cs]e|notes)\.txt$)", re.I)
 
 
 def find_files(place: str) -> list[Path]:
+    """List the tables that a file, a folder or a pattern stands for."""
     path = Path(place)
     if path.is_file():
         return [path]
@@ -34,7 +35,7 @@ def find_files(place: str) -> list[Path]:
 
 
 def name_clients(files: Sequence[Path]) -> dict[str, Path]:
-    """By each file's name without its extension or, if those are all alike, by its folder's."""
+    """Name each file's client after the file or, if all files are named alike, after its folder."""
     names = [_EXTENSION.sub("", f.name) if _EXTENSION.search(f.name) else f.stem for f in files]
     if len(files) > 1 and len({file.name for file in files}) == 1:
         names = [file.parent.name for file in files]

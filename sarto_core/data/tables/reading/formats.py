@@ -30,7 +30,7 @@ _DAMAGED_WORKBOOK = (LookupError, SyntaxError, TypeError, ValueError)
 def read_table(
     path: str | Path, data: TableData | None = None, *, expect: Collection[str] = ()
 ) -> pd.DataFrame:
-    """The table in a file, indexed by the row numbers that an editor shows.
+    """Return the table in a file, indexed by the row numbers that an editor shows.
 
     Cells are text, or Parquet's own types. `data` holds the settings that say how files are
     written (`columns`, `encoding`, `sheet`, `decimal`, `dates`). Its `target`, and the names in
@@ -40,6 +40,7 @@ def read_table(
 
 
 def read_file(path: Path) -> bytes:
+    """Read a file that is within the size limit, or raise `UserError`."""
     try:
         _check_size(path.stat().st_size, str(path))
         return path.read_bytes()
@@ -50,6 +51,7 @@ def read_file(path: Path) -> bytes:
 def parse_table(
     content: bytes, origin: str, data: TableData, expect: Collection[str] = ()
 ) -> pd.DataFrame:
+    """Parse a file's bytes as `read_table` does."""
     hints: dict[str, Any] = {"columns": data.columns, "target": data.target, "expect": expect}
     separator = ","
     try:
@@ -72,7 +74,7 @@ def parse_table(
 
 
 def marks_in(table: pd.DataFrame) -> list[str]:
-    """The decimal marks that a table's first rows show."""
+    """Return the decimal marks that a table's first rows show."""
     return marks_shown(_first_cells(table))
 
 

@@ -28,7 +28,7 @@ class NoSuchColumn(UserError):
 
 
 def find_columns(wanted: Iterable[str], names: Iterable[str], where: str, why: str) -> list[str]:
-    """Each of `wanted`, as `names` spells it. `why` says who asks, as in "data.target names"."""
+    """Return each of `wanted`, as `names` spells it. `why` says who asks, as in "data.target names"."""
     by_key = {column_key(name): name for name in names}
     found = []
     for name in wanted:
@@ -50,7 +50,7 @@ def arrange(
     expect: Collection[str],
     ragged: bool = False,
 ) -> pd.DataFrame:
-    """Cells as text, indexed by row number. `ragged` rows may leave out empty cells at their end."""
+    """Make a table of text, indexed by row number. `ragged` rows may lack empty cells at their end."""
     rows = (row for row in rows if any(map(str.strip, row[1])) and row[1][0][:3] != "```")
     sample = list(islice(rows, _SAMPLE_ROWS))
     if not sample:
@@ -88,6 +88,7 @@ def arrange(
 
 
 def check_width(columns: int, origin: str) -> None:
+    """Raise `UserError` for a table with too many columns."""
     if columns > MOST_COLUMNS:
         raise UserError(
             f"{origin} has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. Remove some."
@@ -95,6 +96,7 @@ def check_width(columns: int, origin: str) -> None:
 
 
 def check_names(names: Sequence[str], origin: str) -> None:
+    """Raise `UserError` if two columns have the same name."""
     first: dict[str, int] = {}
     for number, name in enumerate(names, 1):
         if (earlier := first.setdefault(column_key(name), number)) != number:
@@ -109,7 +111,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def header_row(sample: list[list[str]], known: set[str]) -> int:
-    """The row with the most known names. Failing that, the first that is as full as the data."""
+    """Return the row with the most known names. Failing that, the first that is as full as the data."""
     # A table's top left corner is often blank.
     sizes = [_filled(cells) + (not cells[0].strip()) for cells in sample]
     matches = [len(known & set(map(column_key, cells))) for cells in sample]
