@@ -7,12 +7,15 @@ SIDE_BY_SIDE ?= -n 2 --dist loadfile --no-loadscope-reorder
 # Else each of the hundreds of processes that the tests start would compile sarto again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint install
+.PHONY: demo test test-all quick lint install
 
 demo: $(VENV)/.sarto  ## Train Ditto on scikit-learn's digits
 	$(BIN)/sarto run
 
-test: install  ## Every test
+test: install  ## The tests that are not marked exhaustive
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not exhaustive"
+
+test-all: install  ## Every test
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE)
 
 quick: install  ## The tests that are not marked slow

@@ -22,6 +22,7 @@ from client_app.solvers.base import Solver
 from client_app.vectorised.scheduler import is_scheduled
 from sarto_core import __version__
 from sarto_core.bundle import Bundle
+from sarto_core.data.merging import statistics
 from sarto_core.devices import computing, find_device
 from sarto_core.evaluation.results import FinalEvaluation, Gaps, UpdateResponse, Validation
 from sarto_core.protocol.messages import (
@@ -29,6 +30,7 @@ from sarto_core.protocol.messages import (
     MessageType,
     Query,
     Request,
+    Statistics,
     read_header,
     read_payload,
 )
@@ -50,7 +52,16 @@ def hello(message: Message, context: Context) -> Message:
 def _register(site: Site, message: Message, context: Context) -> Reply:
     find_device(site.config.device)
     info = site.client_info(context)
+    if statistics.are_summed(site.config):
+        info = info.model_copy(update={"summary": statistics.rounded(info.summary)})
     return Reply(info, rows=info.summary.rows.model_dump())
+
+
+def _statistics(site: Site, message: Message, context: Context) -> Reply:
+    info, asked = site.client_info(context), read_payload(message.content).values["columns"]
+    columns = [statistics.SummedColumn(**column) for column in asked]
+    terms = Bundle({"columns": {"terms": statistics.terms_of(info.name, info.summary, columns)}})
+    return Reply(Statistics(), terms, {"used": info.summary.rows.train})
 
 
 def _train(site: Site, message: Message, context: Context) -> Reply:
@@ -122,6 +133,7 @@ def _route(kind: MessageType, handle: Handler) -> None:
 
 
 _route(MessageType.REGISTER, _register)
+_route(MessageType.STATISTICS, _statistics)
 _route(MessageType.TRAIN, _train)
 _route(MessageType.VALIDATE, _evaluation(Validation, selection.validate, "val"))
 _route(MessageType.COMPARE, _evaluation(Gaps, selection.compare, "val"))

@@ -28,12 +28,18 @@ _DRAFT_HEADING = """\
 """
 
 
-def summarise(config: Config) -> dict[str, Summary]:
-    """Collect the summaries of a deployment's sites, or of data that this process can read."""
-    if config.engine.name == "deployment":
-        from sarto.engines.deployment import register_clients
+def check(config: Config) -> dict[str, Any]:
+    """Make the report on a deployment's sites, or on data that this process can read."""
+    if config.engine.name != "deployment":
+        return review(summarise(config), config)
+    from sarto.engines.deployment import register_clients
 
-        return register_clients(config)
+    summaries, schema = register_clients(config)
+    return review(summaries, config, schema)
+
+
+def summarise(config: Config) -> dict[str, Summary]:
+    """Summarise each simulated client's rows."""
     source = open_dataset(config)
     summaries = {name: source.summary(name) for name in source.names}
     if not config.split.cuts and (cuts := common_cuts(summaries, config)):
@@ -41,10 +47,12 @@ def summarise(config: Config) -> dict[str, Summary]:
     return summaries
 
 
-def review(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
+def review(
+    summaries: Mapping[str, Summary], config: Config, summed: Schema | None = None
+) -> dict[str, Any]:
     """Return the report that `sarto check --json` prints. Raises what a run would raise."""
     schemas, warnings, differences = agree_schemas(summaries, config)
-    schema = next(iter(schemas.values()))
+    schema = summed or next(iter(schemas.values()))
     features = getattr(schema.inputs, "features", {})
     return {
         "format": FORMAT,

@@ -1,4 +1,4 @@
-"""Onboarding works on a draft beside the run, which takes the run's place only once it is finished."""
+"""Onboarding works on a staging copy beside the run, which replaces the run once it is finished."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ _PURPOSE, _BATCHES = "draft.json", "onboarding.batches"
 
 
 class StagingCopy:
-    """An interrupted draft is taken up again by the same settings, while the run is the same."""
+    """A copy of a run to train in. An interrupted one is resumed by the same settings."""
 
     def __init__(self, run: RunFolder, settings: Mapping[str, Any], free: Collection[str]) -> None:
         results = run.results()
@@ -85,7 +85,7 @@ class StagingCopy:
                 copy_file(file, path / file.relative_to(self._run.path))
         except OSError as error:
             raise UserError(
-                f"Cannot make the draft {path} ({error.strerror}). Move the run to a folder that "
+                f"Cannot make the staging copy {path} ({error.strerror}). Move the run to a folder that "
                 "you can write to."
             ) from error
         if not self._batches:
@@ -95,7 +95,7 @@ class StagingCopy:
     def _commit(self) -> None:
         """All is copied before anything is replaced, and the results come last.
 
-        The draft stays whole until then, so after a power cut this can be done again.
+        The copy stays whole until then, so after a power cut this can be done again.
         """
         copy, run = self._folder, self._run
         incoming = run.path / ".incoming"
@@ -113,7 +113,7 @@ class StagingCopy:
             _move_all(moves, incoming, run.path)
         except OSError as error:
             raise RunError(
-                f"Cannot move the finished draft into {run.path} ({error.strerror}). "
+                f"Cannot move the finished copy into {run.path} ({error.strerror}). "
                 f"Keep {copy.path}, and repeat the command."
             ) from error
         finally:

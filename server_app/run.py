@@ -18,6 +18,7 @@ from server_app.checkpoints import Checkpoints, Totals
 from server_app.clients.admission import fill_registry, with_members
 from server_app.clients.registration import Clients
 from server_app.clients.remote import RemoteClients
+from server_app.clients.statistics import summed_schema
 from server_app.initial_model import reproducible_frozen, starting_weights
 from server_app.onboarding.waves import Waves
 from server_app.results import heading, write_results
@@ -63,6 +64,8 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
     else:
         found, setup = clients.register_first(setup)
         federation = schedule.form(found, setup.config)
+        schema = summed_schema(clients, setup, found, federation)
+        federation = federation.model_copy(update={"data_schema": schema})
         for warning in federation.warnings:
             log.warning("%s", warning)
 

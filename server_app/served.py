@@ -19,7 +19,9 @@ from sarto_core.runs.deployment import Submission, refuse_server_paths
 from sarto_core.runs.folder import RunFolder
 from sarto_core.runs.pending_updates import note_pending_updates
 from sarto_core.waiting import is_locked
+from server_app.clients.admission import form_federation
 from server_app.clients.remote import RemoteClients
+from server_app.clients.statistics import summed_schema
 from server_app.predicting import ask_sites
 from server_app.run import run_server
 from server_app.transport.remote_grid import RemoteGrid
@@ -87,8 +89,11 @@ def _leave_answer(
 def _register(grid: Grid, config: Config) -> dict[str, Any]:
     assert isinstance(config.engine, Deployed)
     setup = Setup(start=uuid.uuid4().hex, config=config)
-    found, _ = RemoteClients(grid, config.engine).register_first(setup)
-    return {"summaries": {n: s.model_dump(mode="json") for n, s in found.summaries.items()}}
+    clients = RemoteClients(grid, config.engine)
+    found, setup = clients.register_first(setup)
+    schema = summed_schema(clients, setup, found, form_federation(found, setup.config))
+    summaries = {name: summary.model_dump(mode="json") for name, summary in found.summaries.items()}
+    return {"summaries": summaries, "schema": schema.model_dump(mode="json")}
 
 
 def _predict(grid: Grid, config: Config, run: str, client: str, file: str) -> dict[str, Any]:

@@ -25,7 +25,10 @@ from tests.manual.shell import ParsedOnly, treat
 from tests.processes import ROOT, command
 
 MANUAL = pages("README.md", "docs/**/*.md")
-EXCERPTED = {"docs/own-method.md": ROOT / "examples/fedproto/fedproto"}
+EXCERPTED = {
+    "docs/own-method.md": ROOT / "examples/fedproto/fedproto",
+    "docs/learners-and-tasks.md": ROOT / "examples/least_squares/least_squares",
+}
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from sarto_core.bundle import Bundle
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.errors import UserError
 from sarto_core.evaluation.results import FinalEvaluation, Gaps, UpdateResponse, Validation
-from sarto_core.protocol.messages import ClientInfo, Hello, Query, TrainResult
+from sarto_core.protocol.messages import ClientInfo, Hello, Query, Statistics, TrainResult
 from sarto_core.releases import Kind, Release
 
 
@@ -61,6 +61,7 @@ HEADERS: dict[type[BaseModel], Fields] = {
             **dict.fromkeys(("key_mark", "cuts"), ("train val test", Kind.SPLIT_POINTS)),
         },
     },
+    Statistics: {},
     TrainResult: {
         **dict.fromkeys(("state_version", "declined", "stateless"), _CONTROL),
         **dict.fromkeys(("loss", "numbers"), ("train", Kind.SCORES, Kind.DIAGNOSTICS)),
@@ -76,6 +77,10 @@ HEADERS: dict[type[BaseModel], Fields] = {
     },
     Query: dict.fromkeys(("name", "file"), _CONTROL),
 }
+PAYLOADS: dict[tuple[type[BaseModel], str], frozenset[Kind]] = {
+    (Statistics, "columns"): frozenset({Kind.COLUMN_STATISTICS})
+}
+"""The tensors that are not a method's."""
 REVEALED = {"labels": Kind.LABEL_COUNTS, "scores": Kind.SCORES}
 """The kind that each key of an algorithm's `reveals` stands for."""
 
@@ -112,7 +117,7 @@ def payload_releases(reply: Reply, algorithm: AlgorithmFile) -> Iterator[Release
             )
     for place, parts in ("tensors", payload.tensors), ("values", payload.values):
         for name, data in parts.items():
-            kinds = _declared_kinds(name, algorithm)
+            kinds = PAYLOADS.get((type(reply.header), name)) or _declared_kinds(name, algorithm)
             rows = 1 if kinds & {Kind.ROW_KEYS, Kind.ROW_OUTPUTS} else reply.rows.get("used")
             yield Release((place, name), data, kinds, rows)
 

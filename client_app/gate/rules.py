@@ -74,6 +74,8 @@ class Rules:
             if self.simulated:  # one operator has all the rows, and needs these to check them
                 allowed |= {Kind.SPLIT_POINTS, Kind.COLUMN_STATISTICS}
             return release if release.kinds <= allowed else None
+        if Kind.COLUMN_STATISTICS in release.kinds:
+            return None
         if not self.algorithm.private:
             raise UserError(
                 f"algorithm={known_as(self.algorithm.name)} sends {release.path[-1]}, and its file "

@@ -1,4 +1,4 @@
-"""What a client may say at the roll call of a private run."""
+"""What a client may say at registration of a private run."""
 
 import hashlib
 import json
@@ -30,7 +30,7 @@ _MADE_FROM_ROWS = (
 
 
 class Registration(StrictModel):
-    """A real site's record of a run's roll call."""
+    """A real site's record of its registration for a run."""
 
     fingerprint: str
     """Of the rows that the run reads. Under privacy it stays at the site."""

@@ -99,7 +99,7 @@ class Site:
     ) -> Client:
         """Make a node's client, with other `model.*` settings or its own schema if they are given."""
         schema = data_schema or self._setup.data_schema
-        assert schema is not None, "the roll call comes first"
+        assert schema is not None, "registration comes first"
         name = self.name(context)
         schema = self.source.local_schema(name, schema)
         config, (folder, earlier) = self.config.for_client(name), self.folders(name)
@@ -147,5 +147,5 @@ class Site:
 
 @lru_cache(maxsize=1)
 def _source(setup: str) -> FederatedDataset:
-    """Kept apart from the site, so that data read for the roll call serves the rounds too."""
+    """Kept apart from the site, so that data read for registration serves the rounds too."""
     return open_dataset(Setup.model_validate_json(setup).config)

@@ -20,11 +20,11 @@ def load_state(folder: Path, request: Request) -> Bundle:
 
 
 def save_state(folder: Path, request: Request, state: Bundle, *, durable: bool) -> None:
-    """Write this turn's version, and delete those that the server can no longer ask for."""
+    """Write this exchange's version, and delete those that the server can no longer ask for."""
     folder.mkdir(parents=True, exist_ok=True)
     state.save(state_file(folder, request.state_version), durable=durable)
-    turns = request.state_version, request.accepted, request.settled, request.saved
-    kept = {state_file(folder, turn) for turn in turns}
+    versions = request.state_version, request.accepted, request.settled, request.saved
+    kept = {state_file(folder, version) for version in versions}
     for path in folder.iterdir():
         if path not in kept and (path.name.startswith("state-") or path.suffix == ".partial"):
             path.unlink(missing_ok=True)

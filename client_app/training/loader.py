@@ -28,7 +28,7 @@ class BatchLoader:
         self, schema: Schema, train: Train, device: torch.device, body: nn.Module | None
     ) -> None:
         self._schema, self._train, self._device, self._body = schema, train, device, body
-        self.resident = None if device.type == "cpu" else DeviceCache(device)
+        self.device_cache = None if device.type == "cpu" else DeviceCache(device)
 
     def inputs(
         self, stored: np.ndarray, places: Tensor | slice, random: torch.Generator | None = None
@@ -70,7 +70,7 @@ class BatchLoader:
         return minibatches(rows.x.shape, steps, self._train.batch_size, fetch, random)
 
     def _take(self, stored: np.ndarray, places: Tensor | slice) -> Tensor:
-        if self.resident and (held := self.resident.copy_of(stored)) is not None:
+        if self.device_cache and (held := self.device_cache.copy_of(stored)) is not None:
             return held[places if isinstance(places, slice) else sent_to(self._device, places)]
         taken = stored[places if isinstance(places, slice) else places.numpy()]
         return sent_to(self._device, torch.from_numpy(np.require(taken, requirements="W")))

@@ -27,7 +27,7 @@ log = logging.getLogger("sarto")
 _MOST_CLIENTS = 80
 _MOST_PARAMETERS = 1 << 25
 _wait: ContextVar[Callable[[TrainingJob], Trained | None] | None] = ContextVar("wait", default=None)
-"""In a gathered handler. It gives `None` for a pass that the client must train by itself."""
+"""In a scheduled handler. It gives `None` for a pass that the client must train by itself."""
 
 
 @lru_cache(maxsize=1)

@@ -23,4 +23,4 @@ refuses:
   model.width: algorithm.widths gives the widths
   model.freeze: a frozen body has one width
   model.local_batchnorm: it keeps BatchNorm statistics for each width instead
-  onboarding: it deals its tiers, and measures its statistics, once for all clients
+  onboarding: it assigns its tiers, and measures its statistics, once for all clients

@@ -1,3 +1,3 @@
 name: iid
-about: Equal shares, dealt at random
+about: Equal shares, drawn at random
 clients: 10

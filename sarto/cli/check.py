@@ -35,12 +35,12 @@ def check(
 
     from rich.console import Console
 
-    from sarto.check import print_report, review, summarise, write_draft
+    from sarto.check import check, print_report, write_draft
     from sarto.monitor.progress import show_notices
     from sarto_core.names import printable
 
     with show_notices(shown=True):
-        report = review(summarise(checked), checked)
+        report = check(checked)
     if draft:
         write_draft(report, draft)
     if as_json:

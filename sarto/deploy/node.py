@@ -1,6 +1,6 @@
 """A site's node: dials the server, and answers its messages with the installed ClientApp.
 
-It is one resident process that listens on no port. It never asks for the run's app bundle, so no
+It is one long-lived process that listens on no port. It never asks for the run's app bundle, so no
 code of the server's reaches the site.
 """
 

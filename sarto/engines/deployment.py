@@ -14,7 +14,7 @@ from sarto.engines.submitted import recording, wait_for_end
 from sarto.flower import launch
 from sarto_core.config import Config
 from sarto_core.config.types import Deployed
-from sarto_core.data.schema import Summary
+from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import RunError
 from sarto_core.runs.deployment import DeploymentFolder, Submission, refuse_server_paths
 from sarto_core.runs.folder import RunFolder
@@ -28,10 +28,11 @@ def prepare(config: Config) -> Launch:
     return partial(_launch, served=_served(config))
 
 
-def register_clients(config: Config) -> dict[str, Summary]:
-    """Return what each site says of its rows, in name order. Nothing is trained."""
-    summaries = _ask(config, check="roll call")["summaries"]
-    return {name: Summary.model_validate(summary) for name, summary in summaries.items()}
+def register_clients(config: Config) -> tuple[dict[str, Summary], Schema]:
+    """Return what each site says of its rows, and the schema that they give. Nothing is trained."""
+    answer = _ask(config, check="data")
+    summaries = {name: Summary.model_validate(said) for name, said in answer["summaries"].items()}
+    return summaries, Schema.model_validate(answer["schema"])
 
 
 def ask_sites(run: RunFolder, client: str, file: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`engine=local`: the ServerApp in this process, and the ClientApp in resident workers."""
+"""`engine=local`: the ServerApp in this process, and the ClientApp in long-lived workers."""
 
 from contextlib import ExitStack
 from functools import partial

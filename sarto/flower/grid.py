@@ -51,7 +51,7 @@ def answer_all(*requests: tuple[Message, Context]) -> list[tuple[Message, Contex
 
 
 class LocalGrid(Grid):
-    """Hands each parcel of messages to the next idle worker. With none, it answers them itself."""
+    """Hands each group of messages to the next idle worker. With none, it answers them itself."""
 
     run_id = 1
 
@@ -127,7 +127,7 @@ class LocalGrid(Grid):
             worker.send(requests)
 
     def _next(self) -> list[tuple[Message, Context]]:
-        """The first parcel that has not expired, for nodes that are not still at work."""
+        """The first group that has not expired, for nodes that are not still at work."""
         while self._queue and _expired(self._queue[0][-1]):
             self._queue.popleft()
         at_work = set().union(*self._busy.values())
@@ -154,7 +154,7 @@ class LocalGrid(Grid):
 
 
 def _group_messages(messages: list[Message], workers: int) -> list[list[Message]]:
-    """Dealt like cards: the heaviest come first, so every parcel gets its share of them."""
+    """Group messages round-robin. The largest clients come first, so each group gets some."""
     ours = len(messages) > 1 and "header" in messages[0].content
     most = most_together(read_setup(messages[0].content)) if ours else 1
     count = min(len(messages), workers * math.ceil(len(messages) / (workers * most)))

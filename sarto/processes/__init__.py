@@ -1,1 +1,1 @@
-"""Child processes that end with their parent: resident workers and supervised daemons."""
+"""Child processes that end with their parent: long-lived workers and supervised daemons."""

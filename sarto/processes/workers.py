@@ -1,4 +1,4 @@
-"""Resident worker processes. They end when their parent does, however it ends.
+"""Long-lived worker processes. They end when their parent does, however it ends.
 
 They are new interpreters, not forks of the caller, which may hold threads or a GPU, and they never
 import the caller's script, which may have no `__main__` guard.

@@ -200,7 +200,7 @@ class Split(StrictModel):
     follows: Literal["content", "position"] = "content"
     """What a row's side follows from. Public data sets never change, and always go by position."""
     cuts: Sealed | None = None
-    """With `data.key`, where validation and test rows begin. The roll call fills it in."""
+    """With `data.key`, where validation and test rows begin. Registration fills it in."""
 
     @property
     def group_column(self) -> str | None:

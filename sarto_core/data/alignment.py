@@ -1,4 +1,4 @@
-"""What the roll call settles where rows have keys: one split, and a schema for each client."""
+"""What registration decides where rows have keys: one split, and a schema for each client."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

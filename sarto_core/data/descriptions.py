@@ -1,4 +1,4 @@
-"""What a client says about its table at the roll call. The server trusts none of it."""
+"""What a client says about its table at registration. The server trusts none of it."""
 
 from typing import Annotated, Literal
 

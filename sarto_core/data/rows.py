@@ -42,7 +42,7 @@ class FederatedDataset(Protocol):
     """In name order."""
 
     def summary(self, client: str) -> Summary:
-        """Return what the client says at the roll call."""
+        """Return what the client says at registration."""
 
     def rows(self, client: str, schema: Schema) -> Splits:
         """Return a client's rows, encoded by `schema`."""

@@ -1,4 +1,4 @@
-"""What clients say at the roll call, and the one encoding that the server makes of it."""
+"""What clients say at registration, and the one encoding that the server makes of it."""
 
 from typing import Annotated, Any
 

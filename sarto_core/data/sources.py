@@ -59,7 +59,9 @@ def open_site_dataset(
             f"data={config.data.name} is not a site's own data. Choose data=table or images."
         )
     if not isinstance(config.partition, Natural):
-        raise UserError("A site's rows are its own, and cannot be dealt. Leave partition out.")
+        raise UserError(
+            "A site's rows are its own, and cannot be partitioned. Leave partition out."
+        )
     if config.data.limit:
         raise UserError("data.limit samples all clients' rows together. Leave it out.")
     data = config.data.model_copy(update={"path": str(path)})

@@ -20,6 +20,7 @@ class MessageType(StrEnum):
 
     HELLO = "query.hello"
     REGISTER = "query.register"
+    STATISTICS = "query.statistics"
     PREVIEW = "evaluate.preview"
     TRAIN = "train"
     VALIDATE = "evaluate"
@@ -54,7 +55,7 @@ class Request(StrictModel):
     state_version: int = 0
     """Counts the run's training exchanges. A client's state has the number of the one that made it."""
     accepted: int = 0
-    """The last turn whose reply the server accepted: the client starts from that state."""
+    """The last version whose reply the server accepted: the client starts from that state."""
     saved: int = 0
     """`accepted` as of the last checkpoint: the client keeps that state too."""
     settled: int = 0
@@ -73,7 +74,7 @@ class Request(StrictModel):
     attackers: list[str] = Field(default_factory=list)
     """In a study of attacks, the clients that are to misbehave."""
     priors: dict[str, float] = Field(default_factory=dict)
-    """For the verdict: the federation's typical gap for each candidate model."""
+    """For the final evaluation: the federation's typical gap for each candidate model."""
 
 
 class Hello(StrictModel):
@@ -94,6 +95,10 @@ class ClientInfo(StrictModel):
     """Warnings that follow from the site's flags, and say nothing of its rows."""
 
 
+class Statistics(StrictModel):
+    """The header of a reply that holds a client's term of the schema's statistics."""
+
+
 class TrainResult(StrictModel):
     """The header of a reply to a training exchange."""
 
@@ -102,7 +107,7 @@ class TrainResult(StrictModel):
     declined: str | None = None
     """Why the reply holds no update. It still counts toward the quorum."""
     diverged: bool = False
-    """Every model that the client trained this turn diverged."""
+    """Every model that the client trained in this exchange diverged."""
     numbers: dict[str, float] = Field(default_factory=dict)
     stateless: bool = False
     """The client has never had anything to remember, so it stored no version of its state."""

@@ -57,7 +57,7 @@ def reconnect_waves(
             raise UserError(
                 f"The rows of {name_some(changed)} are not those that they trained on. Restore them, "
                 "or give data.path only the new clients' files. With data.limit or a partition that "
-                "deals rows, more clients change everyone's: hold some back at the start instead."
+                "assigns rows, more clients change everyone's: hold some back at the start instead."
             )
     admission.refuse_changes(changed)
     if admitting:

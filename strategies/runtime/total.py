@@ -61,10 +61,11 @@ class _Subtotal:
 class Total:
     """The weighted sum of the valid replies. It is false if there were none."""
 
-    def __init__(self, aggregation: Aggregation) -> None:
+    def __init__(self, aggregation: Aggregation | None = None) -> None:
         self.clients: list[str] = []
         """Those whose replies are in it."""
-        self._aggregation = aggregation
+        self._frozen = aggregation.frozen if aggregation else ()
+        self._robust = aggregation if aggregation and aggregation.is_robust else None
         self._subtotals: dict[str, dict[object, _Subtotal]] = {}
 
     def __bool__(self) -> bool:
@@ -76,7 +77,7 @@ class Total:
         """Add one client's screened terms. A robust aggregator needs each client's kept apart."""
         self.clients.append(client)
         for group, tensors in terms.tensors.items():
-            key = client if self._aggregation.is_robust else id(sent.get(group))
+            key = client if self._robust else id(sent.get(group))
             subtotals = self._subtotals.setdefault(group, {})
             if key not in subtotals:
                 subtotals[key] = _Subtotal(example[group], sent.get(group, {}))
@@ -111,7 +112,7 @@ class Total:
             for subtotal in self._subtotals[group].values()
             if among is None or subtotal.clients[0] in among
         ]
-        first, frozen = subtotals[0], self._aggregation.frozen
+        first, frozen = subtotals[0], self._frozen
         base, updates = part(first.starts()), []
         moving = [name for name in first.sums if name not in frozen or name not in first.sent]
         for subtotal in subtotals:
@@ -120,9 +121,9 @@ class Total:
                 start = part(subtotal.starts())
                 update = {n: update[n] + subtotal.weight * (start[n] - base[n]) for n in moving}
             updates.append({name: update[name] for name in moving})
-        if self._aggregation.is_robust:
+        if self._robust:
             by_client = {s.clients[0]: u for s, u in zip(subtotals, updates, strict=True)}
-            update = self._aggregation.robust_update(by_client, base)
+            update = self._robust.robust_update(by_client, base)
         else:
             weight = sum(subtotal.weight for subtotal in subtotals)
             update = {n: reduce(torch.add, (u[n] for u in updates)) / weight for n in moving}

@@ -49,11 +49,13 @@ def assert_same(deployed, local):
 
 
 @pytest.mark.parametrize("algorithm", ON_DIGITS)
+@pytest.mark.exhaustive
 def test_it_equals_a_local_run(algorithm, started, train):
     assert_same(finished(*started[algorithm]), train(*settings(algorithm, 2)).results)
 
 
 @pytest.mark.parametrize("algorithm", ["dapa", "fjord"])
+@pytest.mark.exhaustive
 def test_it_resumes_to_the_same_models(algorithm, fed, train):
     process, folder = fed.run(f"{algorithm}-resumed", *settings(algorithm, 4))
     await_round(process, folder)

@@ -155,6 +155,7 @@ def test_private_runs_add_up_to_the_sites_limit(fed):
     assert "in its own report" in (folders["first"].path / "report.html").read_text()
 
 
+@pytest.mark.exhaustive
 def test_a_model_of_550_mb_makes_the_round_trip_exactly(fed):
     if psutil.virtual_memory().available < 12e9:
         pytest.skip("needs 12 GB of free memory")
@@ -169,6 +170,7 @@ def test_a_model_of_550_mb_makes_the_round_trip_exactly(fed):
         shutil.rmtree(large)
 
 
+@pytest.mark.exhaustive
 def test_flowers_own_supernode_can_stand_in(tmp_path, train):
     with federation(tmp_path, ["0"]) as fed:
         fed.site("0").mkdir(parents=True)

@@ -43,6 +43,7 @@ def build():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_cluster_gives_the_local_digests_though_a_worker_is_killed_in_mid_round(train, tmp_path):
     if not has_namespaces():
         pytest.skip("needs network and mount namespaces, bridges and veth")

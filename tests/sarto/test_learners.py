@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 from io import StringIO
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,14 @@ from sklearn.linear_model import LinearRegression
 
 import sarto
 from sarto_core.errors import RunError, UserError
+from tests.processes import ROOT
 
-FOLDER = Path(__file__).parents[1] / "least_squares"
-LEAST_SQUARES = f"algorithm={FOLDER}/least_squares.yaml", "data.target=y", "rounds=20"
+FOLDER = ROOT / "tests/row_count"
+LEAST_SQUARES = (
+    f"algorithm={ROOT}/examples/least_squares/least_squares.yaml",
+    "data.target=y",
+    "rounds=20",
+)
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from client_app.passes import Pass
 from client_app.scored_model import ScoredModel
 from client_app.solvers.base import ExtraResults, SiteTable, Solver, Work
 from client_app.solvers.cordial.peers import EMBEDDING_FILE, add_peers, by_rank, peer_contributions
-from client_app.solvers.cordial.rules import Round, deep, linear
+from client_app.solvers.cordial.rules import RoundData, deep, linear
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.data.rows import Rows
 
@@ -39,10 +39,10 @@ class Cordial(Solver):
         numbers = torch.from_numpy(by_rank(client.rows.train)[batch["ranks"].numpy()])
         steps: list[Tensor] = [drawn for step in batch["steps"] if len(drawn := step[step >= 0])]
         if steps:
-            turn = Round(client, numbers, batch["peers"], steps, self.settings)
+            data = RoundData(client, numbers, batch["peers"], steps, self.settings)
             rule = linear if self.settings.variant == "linear" else deep
             work = Pass(self._own(state), optimizer=state.tensors.get("optimizer"))
-            trained = yield rule(turn, work, state)
+            trained = yield rule(data, work, state)
             if not trained.diverged:
                 state.tensors |= {"own": trained.weights, "optimizer": trained.optimizer}
         return self.embed(received, state)

@@ -29,7 +29,7 @@ _DELAY, _OWN_STEP, _PEER_STEP = 10, (10, 0.6), (20, 0.7)
 
 
 @dataclass(frozen=True)
-class Round:
+class RoundData:
     """The rows, the peers' embeddings and the minibatches of one round."""
 
     client: Client
@@ -42,12 +42,12 @@ class Round:
     settings: SimpleNamespace
 
 
-def deep(turn: Round, work: Pass, state: Bundle) -> Pass:
+def deep(data: RoundData, work: Pass, state: Bundle) -> Pass:
     """Describe a pass on the loss with the peers plus that without, so the model also answers alone."""
-    client, device = turn.client, turn.client.trainer.device
-    start = work.start if client.schema.classes else _expecting(turn, work.start, state)
+    client, device = data.client, data.client.trainer.device
+    start = work.start if client.schema.classes else _expecting(data, work.start, state)
     fixed = {name: start[name].to(device) for name in (ON_OWN, ON_INPUTS) if name in start}
-    peers, sizes = turn.peers.to(device), torch.tensor(list(client.schema.peers.values()))
+    peers, sizes = data.peers.to(device), torch.tensor(list(client.schema.peers.values()))
     owners = torch.repeat_interleave(sizes).to(device)
     squares = [part.square().nanmean() for part in peers.split(sizes.tolist(), dim=1)]
     spreads = torch.stack(squares).sqrt()[owners]
@@ -58,9 +58,9 @@ def deep(turn: Round, work: Pass, state: Bundle) -> Pass:
             torch.rand(len(batch.y), len(sizes) + 2, device=device),
         )
         # Some rows lose peers, each at a rate of its own, so that any number can be absent later.
-        gone = draws[:, owners] < draws[:, -1:] * (draws[:, -2:-1] < turn.settings.drop)
-        seen, present = outputs, peers[turn.steps[batch.step]].masked_fill(gone, torch.nan)
-        if noise := turn.settings.noise:
+        gone = draws[:, owners] < draws[:, -1:] * (draws[:, -2:-1] < data.settings.drop)
+        seen, present = outputs, peers[data.steps[batch.step]].masked_fill(gone, torch.nan)
+        if noise := data.settings.noise:
             # A network that knows its training rows by heart would leave Λ nothing to learn.
             seen = outputs + noise * outputs.square().mean().add(1e-12).sqrt() * torch.randn_like(
                 outputs
@@ -70,27 +70,27 @@ def deep(turn: Round, work: Pass, state: Bundle) -> Pass:
         joint = coordinated(weights, seen, present, batch.x if ON_INPUTS in fixed else None)
         return (batch.task_loss(outputs, batch.y) + batch.task_loss(joint, batch.y)) / 2
 
-    batches, paces = [turn.rows[step] for step in turn.steps], {WEIGHT: turn.settings.pace}
+    batches, paces = [data.rows[step] for step in data.steps], {WEIGHT: data.settings.pace}
     return replace(work, start=start, loss=loss, batches=batches, paces=paces)
 
 
-def linear(turn: Round, work: Pass, state: Bundle) -> Pass:
+def linear(data: RoundData, work: Pass, state: Bundle) -> Pass:
     """Describe a pass of the paper's linear variant.
 
     Ŷ = MX + Λ(Z − CX). C enters Λ's gradient twice, so it is estimated on each half of the batch,
     and a row is left out of its own estimate. Inputs are whitened by preconditioning M's gradient.
     """
-    client, device = turn.client, turn.client.trainer.device
+    client, device = data.client, data.client.trainer.device
     if "whitening" not in state.tensors:
         x = with_ones(client.trainer.inputs(client.rows.train.x).cpu()).double()
         inverse = torch.linalg.pinv(x.T @ x / len(x), rtol=_RIDGE, hermitian=True)
         state.tensors["whitening"] = {"inverse": inverse.float()}
     inverse = state.tensors["whitening"]["inverse"].to(device)
     done = state.values.get("steps", 0)
-    state.values["steps"] = done + len(turn.steps)
-    firsts, seconds = zip(*(step.tensor_split(2) for step in turn.steps), strict=True)
-    x = with_ones(client.trainer.inputs(client.rows.train.x[turn.rows.numpy()]))
-    first, second = innovations(x, turn.peers.to(device), inverse, firsts, seconds)
+    state.values["steps"] = done + len(data.steps)
+    firsts, seconds = zip(*(step.tensor_split(2) for step in data.steps), strict=True)
+    x = with_ones(client.trainer.inputs(client.rows.train.x[data.rows.numpy()]))
+    first, second = innovations(x, data.peers.to(device), inverse, firsts, seconds)
     x = x[pad_sequence(list(firsts), True)]
     t = _DELAY + done + torch.arange(len(x), device=device)[:, None, None]
     own_size, peer_size = (a / t**b for a, b in (_OWN_STEP, _PEER_STEP))
@@ -108,7 +108,7 @@ def linear(turn: Round, work: Pass, state: Bundle) -> Pass:
         update = errors.T @ slopes[batch.step, :rows] / rows
         return (update * (weights - weights.detach())).sum() + errors.square().mean()
 
-    start, batches = _expecting(turn, work.start, state), [turn.rows[step] for step in firsts]
+    start, batches = _expecting(data, work.start, state), [data.rows[step] for step in firsts]
     return replace(work, start=start, loss=loss, batches=batches)
 
 
@@ -127,9 +127,9 @@ def innovations(
     return (current - torch.stack([first, second])).nan_to_num(0)
 
 
-def _expecting(turn: Round, weights: Weights, state: Bundle) -> Weights:
+def _expecting(data: RoundData, weights: Weights, state: Bundle) -> Weights:
     """`weights`, with the least-squares fit of each peer's embedding to what the client knows."""
-    trainer, x = turn.client.trainer, turn.client.rows.train.x[turn.rows.numpy()]
+    trainer, x = data.client.trainer, data.client.rows.train.x[data.rows.numpy()]
     name = ON_INPUTS if ON_INPUTS in weights else ON_OWN
     known = (
         trainer.inputs(x).cpu()
@@ -137,8 +137,8 @@ def _expecting(turn: Round, weights: Weights, state: Bundle) -> Weights:
         else torch.from_numpy(trainer.outputs(weights, x))
     )
     known, fits, sums = with_ones(known).double(), [], state.tensors.setdefault("sums", {})
-    for slot, columns in enumerate(columns_of(turn.client.schema.peers).values()):
-        z = turn.peers[:, columns].double()
+    for slot, columns in enumerate(columns_of(data.client.schema.peers).values()):
+        z = data.peers[:, columns].double()
         seen, z = known[present := z[:, 0].isfinite()], z[present]
         both = sums[str(slot)] = _MEMORY * sums.get(str(slot), 0) + seen.T @ torch.cat(
             [seen, z], dim=1

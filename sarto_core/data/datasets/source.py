@@ -1,4 +1,4 @@
-"""A public data set, dealt to simulated clients."""
+"""A public data set, partitioned among simulated clients."""
 
 import hashlib
 from dataclasses import dataclass

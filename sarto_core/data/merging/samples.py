@@ -1,4 +1,4 @@
-"""What the clients of a pool say at the roll call, and the schema that the server makes of it."""
+"""What the clients of a pool say at registration, and the schema that the server makes of it."""
 
 from collections.abc import Mapping
 from typing import Annotated

@@ -92,6 +92,12 @@ def warnings_about(summaries: Mapping[str, Summary], schema: Schema, config: Con
     return found
 
 
+def apart_in_target(summaries: Mapping[str, Summary], config: Config) -> list[str]:
+    """Return the clients whose numeric target does not count in the common scale."""
+    is_table = isinstance(config.data, TableData)
+    return list(_tables(summaries, config).target.apart) if is_table else []
+
+
 def class_counts(summary: Summary, schema: Schema) -> dict[str, int] | None:
     """Count a client's training rows in each of the schema's classes, if it shares them."""
     if summary.labels is None or not schema.classes:
@@ -158,7 +164,7 @@ def _class_sizes(summaries: Mapping[str, Summary], schema: Schema, config: Confi
 
 
 def _distrusts(config: Config) -> bool:
-    """A robust aggregator is chosen where some clients may lie, also at the roll call."""
+    """A robust aggregator is chosen where some clients may lie, also at registration."""
     return config.aggregator.name != "mean"
 
 

@@ -84,7 +84,7 @@ class Tables:
     ) -> None:
         """If `robust`, clients count equally and by medians, so that a liar cannot set a scale.
 
-        Clients that were `synthetic` their rows differ by design. `earlier` is the schema of `init`.
+        Clients that are `synthetic` differ by design. `earlier` is the schema of `init`.
         """
         self._across, self._earlier = not synthetic, earlier
         before = getattr(earlier and earlier.inputs, "features", {})
@@ -115,7 +115,7 @@ class Tables:
                 for summary in self._summaries.values()
                 for pair in (summary.labels or {}).items()
             ]
-            _, aliases, apart = self._target
+            _, aliases, apart = self.target
             fields = merge_targets(self._targets, counts, data, self._robust, aliases, apart)
             features = self.features()
         schema = Schema(
@@ -141,7 +141,7 @@ class Tables:
                 features[name] = feature.model_copy(update={"aliases": feature.aliases | aliases})
             for client, adjustment in adjustments.items():
                 apart.setdefault(client, {})[name] = adjustment
-        _, aliases, adjustments = self._target
+        _, aliases, adjustments = self.target
         scaled = sorted({*target.apart, *(c for c, how in adjustments.items() if how != "unused")})
         return schema.model_copy(
             update={
@@ -157,7 +157,7 @@ class Tables:
         found = [
             Difference("", text) for facts in self._facts.values() for text in facts.differences
         ]
-        found += self._target.differences
+        found += self.target.differences
         for name, settled in self._settled.items():
             if not self._earlier or column_key(name) in self._used_before:
                 found += settled.compared.differences
@@ -200,7 +200,7 @@ class Tables:
         if len(self._facts) == 1 and not self._data.key:
             found.append(
                 "There is one client only. Give a file for each, or name the column that tells "
-                "them apart in data.client_column, or deal the rows with partition=iid."
+                "them apart in data.client_column, or partition the rows with partition=iid."
             )
         if gaps := {
             name: facts.unlabelled for name, facts in self._facts.items() if facts.unlabelled
@@ -262,7 +262,8 @@ class Tables:
         return {name: facts.target for name, facts in self._facts.items() if facts.target}
 
     @cached_property
-    def _target(self) -> Compared:
+    def target(self) -> Compared:
+        """What a comparison of the clients' targets finds."""
         if not self._targets:
             return Compared([], {}, {})
         return compare_targets(

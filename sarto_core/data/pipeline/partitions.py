@@ -1,4 +1,4 @@
-"""Deals a pool of rows to clients."""
+"""The synthetic partitions, and the grouping of rows by their owners."""
 
 from typing import assert_never
 
@@ -101,7 +101,7 @@ def _few_classes(
     clients, each, classes = partition.clients, partition.per_client, len(by_class)
     if not -(-classes // clients) <= each <= classes:
         raise UserError(
-            f"partition.per_client={each} cannot deal {classes} classes to {clients} clients. "
+            f"partition.per_client={each} cannot give {classes} classes to {clients} clients. "
             f"Choose from {-(-classes // clients)} to {classes}."
         )
     holders: list[list[int]] = [[] for _ in by_class]

@@ -1,4 +1,4 @@
-"""A pool of rows, dealt to clients and split within each."""
+"""A pool of rows, partitioned among clients and split within each."""
 
 import hashlib
 import json

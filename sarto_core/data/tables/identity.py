@@ -114,7 +114,7 @@ class Identity:
 
     @cached_property
     def _partitioned_units(self) -> tuple[np.ndarray, SplitRule]:
-        """Of all rows at once, so that a row keeps its side whoever it is dealt to."""
+        """Of all rows at once, so that a row keeps its side whichever client gets it."""
         earlier = self.earlier and SplitRule(**self.earlier.model_dump(include=_ABOUT_THE_TABLE))
         return self._units(np.arange(len(self.table)), "", earlier)
 
@@ -124,7 +124,7 @@ class Identity:
         group, named, rule = self.grouping.column, self.config.split.group_column, earlier
         if rule is None:
             together = self._has_copies(places)
-            # A number that each row has to itself may be dealt anew by the next export.
+            # A number that each row has to itself may be assigned anew by the next export.
             grouped = (
                 group and not named and (self.config.private or not together or self._recur(places))
             )

@@ -1,7 +1,7 @@
 """Splits rows that have keys, so that a row is on the same side at every client.
 
 At random, its side follows from its key and the seed. In order, it follows from two cuts: each
-client offers its own at the roll call, sealed, and all then use those of the largest.
+client offers its own at registration, sealed, and all then use those of the largest.
 """
 
 from bisect import bisect_right

@@ -56,7 +56,9 @@ class SiteSource(TableSource):
         data = config.data.model_copy(update={"client_column": None, "limit": None})
         assert isinstance(data, TableData) and isinstance(config.data, TableData)
         if not isinstance(config.partition, Natural):
-            raise UserError("A site's rows are its own, and cannot be dealt. Leave partition out.")
+            raise UserError(
+                "A site's rows are its own, and cannot be partitioned. Leave partition out."
+            )
         if config.data.limit:
             raise UserError("data.limit samples all clients' rows together. Leave it out.")
         if data.key and config.private:

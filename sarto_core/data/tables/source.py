@@ -1,4 +1,4 @@
-"""Tables as clients: a file for each, a column that names them, or rows dealt by a partition."""
+"""Tables as clients: a file for each, a column that names them, or a synthetic partition."""
 
 import hashlib
 from collections.abc import Collection, Mapping
@@ -180,7 +180,7 @@ class TableSource(FederatedDataset):
         return data
 
     def _find_clients(self) -> dict[str, Path]:
-        """The clients' own files. If they have none, their shares are dealt here."""
+        """The clients' own files. If they have none, their shares are partitioned here."""
         config, data = self._config, self._data
         if data.path is None:
             raise UserError("data.path needs a value: a file, a folder or a pattern of files.")
@@ -190,7 +190,7 @@ class TableSource(FederatedDataset):
             if len(named) == 1 and (config.partition.clients or 1) > 1:
                 raise UserError(
                     f"{files[0]} is one client. Name the column that tells clients apart in "
-                    "data.client_column, or deal its rows with partition=iid or dirichlet."
+                    "data.client_column, or partition its rows with partition=iid or dirichlet."
                 )
             kept = partitions.sample_clients(list(named), config.partition.clients, config.seed)
             return {name: named[name] for name in kept}
@@ -274,7 +274,11 @@ def _check_mapped_clients(data: TableData, names: Collection[str]) -> None:
     known = {EVERY_CLIENT, *(map(text_key, names) if data.client_column else names)}
     for name in data.mapping or ():
         if (text_key(name) if data.client_column else name) not in known:
-            hint = suggest(name, names) if names else 'Dealt rows take only the rules for "*".'
+            hint = (
+                suggest(name, names)
+                if names
+                else 'A synthetic partition takes only the rules for "*".'
+            )
             raise UserError(printable(f"data.mapping: there is no client {name!r}. {hint}"))
 
 

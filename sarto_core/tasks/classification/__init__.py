@@ -137,7 +137,7 @@ class Classification(Task):
         return fit_calibration(val, train, weights, balanced=metric not in ("accuracy", "loss"))
 
     def forecasts(self, model: Predictions, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the probability and outcome of an event: the second of two classes, or the predicted one."""
+        """Forecast an event: the second of two classes or, among more, the predicted one."""
         event = np.ones_like(y) if self.outputs == 2 else predicted_classes(model)
         return np.exp(log_probabilities(model)[np.arange(len(y)), event]), event == y
 

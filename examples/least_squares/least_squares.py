@@ -1,4 +1,4 @@
-"""Least squares in NumPy, as a user would add it: a learner, a sum, and a stop at convergence."""
+"""Least squares in NumPy: a learner, a sum, and a stop at convergence."""
 
 import numpy as np
 
@@ -66,24 +66,3 @@ class Client(Solver):
 
     def candidates(self, received, state):
         return {"shared": received.tensors["shared"]}
-
-
-class CountRows(FederatedStrategy):
-    def round(self, number, cohort):
-        expect = dict.fromkeys(cohort, {"count": {"rows": np.zeros((), int)}})  # noqa: RUF024
-        total = yield Sum(self.deliver(cohort), expect, unweighted=["count"])
-        self.state.values["rows"] = int(total.sum("count")["rows"])
-        self.record.converged = True
-
-    def details(self):
-        return {"rows": self.state.values["rows"]}
-
-
-class SendCount(Solver):
-    def train(self, received, state):
-        return Bundle({"count": {"rows": np.array(len(self.client.rows.train))}})
-
-
-class SendAnotherGroup(SendCount):
-    def train(self, received, state):
-        return Bundle({"rows": {"x": np.array(self.client.rows.train.x)}})
