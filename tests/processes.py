@@ -52,6 +52,16 @@ def loopback_only():
     return prefix if allowed else []
 
 
+def copy_checkout(to):
+    """Without what a developer's own runs and tools have left in it."""
+    unwanted = shutil.ignore_patterns(".venv", ".git", ".*_cache", ".hypothesis", "__pycache__")
+
+    def ignore(folder, names):
+        return unwanted(folder, names) | ({"runs"} if Path(folder) == ROOT else set())
+
+    return shutil.copytree(ROOT, to, ignore=ignore)
+
+
 def heed_ctrl_c():
     """For `preexec_fn`: a shell's background job ignores Ctrl-C, and so would its children."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)

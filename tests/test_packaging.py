@@ -8,7 +8,7 @@ import sysconfig
 
 import pytest
 
-from tests.processes import ROOT
+from tests.processes import copy_checkout
 
 pytestmark = pytest.mark.slow
 
@@ -19,11 +19,7 @@ def test_an_installed_copy_runs_from_another_folder(route, workers, tmp_path):
         clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         return subprocess.check_output(command, cwd=cwd, env=clean, text=True)
 
-    clone = shutil.copytree(
-        ROOT,
-        tmp_path / "clone",
-        ignore=shutil.ignore_patterns(".venv", ".git", "runs", ".*_cache", "__pycache__"),
-    )
+    clone = copy_checkout(tmp_path / "clone")
     call(sys.executable, "-m", "venv", "--without-pip", "env")
     python = tmp_path / "env" / "bin" / "python"
     packages = call(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()

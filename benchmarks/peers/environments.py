@@ -36,13 +36,13 @@ _OFFLINE = {
 def python_of(peer: str) -> Path:
     """Installs the peer on first use, beside the torch that sarto has."""
     folder, wanted = cache_folder() / "peers" / peer, [PINS[peer], *_our_torch()]
-    python, result = folder / "bin" / "python", folder / "installed.txt"
-    if not result.exists() or result.read_text().split() != wanted:
+    python, record = folder / "bin" / "python", folder / "installed.txt"
+    if not record.exists() or record.read_text().split() != wanted:
         print(f"Installing {' '.join(wanted)} in {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         install = [python, "-I", "-m", "pip", "install", "--quiet", "--no-compile", *wanted]
         subprocess.run(install, check=True)
-        result.write_text("\n".join(wanted))
+        record.write_text("\n".join(wanted))
     return python
 
 

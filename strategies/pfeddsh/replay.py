@@ -152,9 +152,7 @@ class Replay:
         """Each image shifted by a few pixels, and one in four mixed with another."""
         reach = _REACH
         shifts = torch.randint(-reach, reach + 1, (len(x), 2), generator=self._random).tolist()
-        x = torch.stack(
-            [image.registrations(shift, (1, 2)) for image, shift in zip(x, shifts, strict=True)]
-        )
+        x = torch.stack([image.roll(shift, (1, 2)) for image, shift in zip(x, shifts, strict=True)])
         share = (2 * torch.rand(len(x), 1, 1, 1, generator=self._random) - 1.5).clamp(min=0)
         mixed = x.lerp(x[torch.randperm(len(x), generator=self._random)], share)
         return mixed.contiguous(memory_format=torch.channels_last)

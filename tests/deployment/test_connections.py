@@ -123,6 +123,7 @@ def test_an_algorithm_of_ones_own_runs_where_it_is_allowed(fed, train):
     assert not re.search(r"\d\.\d", json.dumps(sent[1:])), "a score has left"
 
 
+@pytest.mark.exhaustive
 def test_a_narrow_site_holds_and_sends_only_its_slice_and_exports_a_smaller_one(fed):
     fed.join("0", "--max-width", "0.5")
     process, folder = fed.run("nested", *ALONE, "algorithm=fjord")
@@ -192,6 +193,7 @@ def test_flowers_own_supernode_can_stand_in(tmp_path, train):
     assert digests(folder.results()) == digests(train(*ALONE).results)
 
 
+@pytest.mark.exhaustive
 def test_tls_is_off_only_where_both_sides_ask(tmp_path):
     with federation(tmp_path, ["0"]) as fed:
         client = fed.join("0", "--insecure")

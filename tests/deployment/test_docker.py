@@ -105,6 +105,7 @@ def containers(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_trial_federation_comes_up_and_trains(containers, train):
     trial = containers(DOCKER / "compose.yaml")
     trial.up()

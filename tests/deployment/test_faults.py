@@ -78,6 +78,7 @@ def test_no_kill_changes_the_models(fed, train):
     assert digests(folder.results()) == digests(train(*settings).results)
 
 
+@pytest.mark.exhaustive
 def test_a_cut_network_heals(fed, train):
     if not fed.network.prefix or not shutil.which("nft"):
         pytest.skip("needs a network namespace and nft")
@@ -98,6 +99,7 @@ def test_a_cut_network_heals(fed, train):
     assert digests(folder.results()) == digests(train(*settings).results)
 
 
+@pytest.mark.exhaustive
 def test_clients_stop_return_and_arrive(fed, train, monkeypatch):
     process, folder = fed.run("come-and-go", *ENDLESS)
     await_round(process, folder)
@@ -131,6 +133,7 @@ def test_clients_stop_return_and_arrive(fed, train, monkeypatch):
     assert "unknown or revoked" in fed.clients["3"].ends_with(2)
 
 
+@pytest.mark.exhaustive
 def test_a_straggler_and_a_dead_client_hold_nobody_up(fed):
     process, folder = fed.run("straggler", *ENDLESS, "deadline=10", "quorum=0.3")
     await_round(process, folder)

@@ -61,6 +61,7 @@ def test_a_site_has_its_report_and_a_log_of_all_that_left(fed, finished):
     # A table is scored every second round.
     kinds = [
         "query.register",
+        "query.statistics",
         *["train", "train", "evaluate"] * 2,
         "evaluate.compare",
         "evaluate.final",
@@ -119,6 +120,7 @@ def test_join_check_reads_the_file_and_leaves_a_running_site_connected(fed, fini
     assert name in fed.online()
 
 
+@pytest.mark.exhaustive
 def test_plain_flwr_run_goes_on_from_each_sites_own_model(fed, finished):
     # With a learning rate of 0, `local` ends with the model that it started from.
     overrides = f"init={finished.path} algorithm=local train.lr=0 rounds=1 out={fed.root}/again"

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.slow
 HELD = {"north": ("cat", "dog"), "south": ("dog", "fox")}
 
 
+@pytest.mark.exhaustive
 def test_sites_with_different_classes_get_the_models_of_a_local_run(tmp_path, train):
     random, scans = np.random.default_rng(0), tmp_path / "scans"
     for site, classes in HELD.items():

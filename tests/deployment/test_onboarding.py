@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
 SETTINGS = "algorithm=pefll", "partition.clients=3", "data.limit=600", "eval_every=0", "rounds=1"
 
 
+@pytest.mark.exhaustive
 def test_an_earlier_site_picks_up_its_offer_when_it_next_connects(tmp_path):
     with federation(tmp_path, "01") as fed:
         fed.join("0")

@@ -1,6 +1,5 @@
 """Flower's own runtime, through the real `flwr` command, with no way off this machine."""
 
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from server_app.app import app as server
 from tests.processes import (
     ROOT,
     SARTO,
+    copy_checkout,
     digests,
     environment,
     loopback_only,
@@ -62,9 +62,7 @@ def strangers_answers(mark):
 
 def test_flwr_run_gives_the_digests_of_the_local_engine(train, tmp_path):
     home, out, log = Path(tempfile.mkdtemp(dir="/tmp")), tmp_path / "by flwr", tmp_path / "flwr.log"
-    app = shutil.copytree(
-        ROOT, tmp_path / "app", ignore=shutil.ignore_patterns(".venv", ".git", "*_cache", "runs")
-    )
+    app = copy_checkout(tmp_path / "app")
     ports = {
         "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": launch.free_port(),
         "FLWR_LOCAL_CONTROL_API_PORT": launch.free_port(),
@@ -89,6 +87,7 @@ def test_a_count_of_clients_that_is_not_flowers_is_refused(tmp_path):
     assert not (tmp_path / "refused").exists()
 
 
+@pytest.mark.exhaustive
 def test_the_simulation_engine_is_killed_resumed_and_leaves_nothing_behind(train, tmp_path):
     """With a method of the user's own, which Ray's processes must find too."""
     own = ROOT / "examples" / "fedproto"
