@@ -37,6 +37,6 @@ def show(what: str, times: list[float]) -> None:
 with tempfile.TemporaryDirectory() as folder:
     for arguments in (["run"], ["run", "train.lrr=1"], ["--help"]):
         show(f"sarto {' '.join(arguments)}", [seconds(*arguments, cwd=folder) for _ in range(3)])
-    show("start to first round", [seconds_to_first_round(Path(folder, own)) for own in "abc"])
+    show("start to first round", [seconds_to_first_round(Path(folder, name)) for name in "abc"])
     summary = json.loads(next(Path(folder).glob("runs/*/results.json")).read_text())["summary"]
-    print(", ".join(f"{role} {own['accuracy']['mean']:.3f}" for role, own in summary.items()))
+    print(", ".join(f"{role} {row['accuracy']['mean']:.3f}" for role, row in summary.items()))

@@ -60,7 +60,7 @@ def measure(clients: int, folder: Path) -> float:
     first, last = min(number for number in seen if number >= WARM_UP), max(seen)
     seconds = (seen[last][0] - seen[first][0]) / (last - first)
     along = [seen[min(n for n in seen if n >= last * share)][1] for share in (0.1, 0.5, 1)]
-    memory = " | ".join(f"{own:,.0f}" for own in (*along, peak))
+    memory = " | ".join(f"{size:,.0f}" for size in (*along, peak))
     print(
         f"| {clients:,} | {seconds:.3f} | {memory} | {time.monotonic() - began:.0f} |", flush=True
     )

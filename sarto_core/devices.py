@@ -62,7 +62,10 @@ def computing(threads: int | str) -> Iterator[None]:
 
 @cache
 def _keep_freed_memory() -> None:
-    """Stop glibc from returning each step's gradients to the kernel, to fault them in again."""
+    """Stop glibc from returning each step's gradients to the kernel, to fault them in again.
+
+    Without this, a round of 139 small tabular clients takes 1.2 to 1.6 times as long.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)

@@ -10,9 +10,9 @@ import sarto
 
 
 def main(folder: str, algorithm: str, *settings: str) -> None:
-    own = [f"algorithm={algorithm}", *([f"algorithm.lam={LAM}"] if algorithm == "ditto" else [])]
+    method = [f"algorithm={algorithm}", *([f"algorithm.lam={LAM}"] if algorithm == "ditto" else [])]
     with tempfile.TemporaryDirectory(dir=folder) as out:
-        run = sarto.run(*own, *settings, out=out, progress=False)
+        run = sarto.run(*method, *settings, out=out, progress=False)
         scores = run.results["summary"]["federated"]
         score = scores["rmse" if "rmse" in scores else "accuracy"]["mean"]
         report(folder, [record["seconds"] for record in run.history], score)

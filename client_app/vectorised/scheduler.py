@@ -1,7 +1,8 @@
 """Answers several clients' messages in one process, so that their passes meet.
 
-Each handler runs as a coroutine, unchanged. When it asks for a pass it waits until all the others
-have asked or finished, and then the passes are trained in stacks.
+Each handler runs in a greenlet, unchanged. When it asks for a pass it waits until all the others
+have asked or finished, and then the passes are trained in stacks. For many small clients, that
+takes a round below the time of their bare steps made one by one (see `docs/speed.md`).
 """
 
 import logging
