@@ -51,8 +51,8 @@ def aggregation() -> None:
 
     for name, flowers in (("krum", Krum(num_malicious_nodes=25)), ("median", FedMedian())):
         rule = aggregator_for(compose({"aggregator": name}).aggregator)
-        theirs = seconds(replies, lambda given, own=flowers: own.aggregate_train(1, given))
-        ours = seconds(lambda: models, lambda given, own=rule: own(Updates(given, base), [1] * 100))
+        theirs = seconds(replies, lambda given, strategy=flowers: strategy.aggregate_train(1, given))
+        ours = seconds(lambda: models, lambda given, aggregate=rule: aggregate(Updates(given, base), [1] * 100))
         print(
             f"{name}: Flower {theirs:.2f} s, sarto {ours:.2f} s, {theirs / ours:.1f} times as fast"
         )
@@ -74,8 +74,8 @@ def private_step(model: str, batch: int, steps: int) -> None:
     with computing(1):
         plain, private = (
             seconds(
-                lambda own=way: own,
-                lambda own: trainer.run(Pass(trainer.initial), rows, 0.01, 0, own),
+                lambda way=way: way,
+                lambda mechanism: trainer.run(Pass(trainer.initial), rows, 0.01, 0, mechanism),
             )
             for way in (None, Mechanism(noise=1, rate=batch / len(rows), clip=1))
         )

@@ -130,12 +130,12 @@ def size() -> None:
     for_gpus = ("nvidia", "cuda", "triton")
     on_cpu = {
         name: sum(
-            size for path, size in own.items() if not (".so" in path.name and "cuda" in path.name)
+            size for path, size in by_path.items() if not (".so" in path.name and "cuda" in path.name)
         )
-        for name, own in files.items()
+        for name, by_path in files.items()
         if not name.startswith(for_gpus)
     }
-    total = sum(sum(own.values()) for own in files.values())
+    total = sum(sum(by_path.values()) for by_path in files.values())
     print(f"{total / MB:.0f} MB in {len(files)} packages, with torch {metadata.version('torch')}")
     print(f"{sum(on_cpu.values()) / MB:.0f} MB without CUDA's packages and libraries, of which")
     for name in sorted(on_cpu, key=lambda name: -on_cpu[name])[:8]:

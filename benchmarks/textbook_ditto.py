@@ -74,10 +74,10 @@ def textbook(folder: str) -> tuple[list[float], float]:
     personal, total, times = [copy.deepcopy(shared) for _ in train], sum(map(len, train)), []
     for _ in range(run.config.rounds):
         began, updates = time.perf_counter(), []
-        for data, own in zip(train, personal, strict=True):
+        for data, personal_model in zip(train, personal, strict=True):
             local = copy.deepcopy(shared)
             epoch(local, data, run, None)
-            epoch(own, data, run, shared)
+            epoch(personal_model, data, run, shared)
             updates.append((len(data) / total, local.state_dict()))
         mean = {key: sum(n * update[key] for n, update in updates) for key in shared.state_dict()}
         shared.load_state_dict(mean)
@@ -88,7 +88,7 @@ def textbook(folder: str) -> tuple[list[float], float]:
             m(d.tensors[0].to(device)).argmax(1).cpu() == d.tensors[1]
             for m, d in zip(personal, test, strict=True)
         ]
-    return times, statistics.fmean(own.float().mean().item() for own in right if len(own))
+    return times, statistics.fmean(hits.float().mean().item() for hits in right if len(hits))
 
 
 def main() -> None:

@@ -70,7 +70,7 @@ class RayCluster:
             *(f"--node-ip-address={host}", "--num-gpus=0", "--object-store-memory=1000000000"),
             f"--temp-dir={self.home / str(port)}",
         ]
-        own = environment(
+        variables = environment(
             RAY_USAGE_STATS_ENABLED="0",
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1",
             PYTHONUNBUFFERED="1",
@@ -78,7 +78,7 @@ class RayCluster:
             **variables or {},
         )
         life, log = self._stack.enter_context(ExitStack()), self.home / f"{host}.log"
-        node = life.enter_context(supervised(command, own, log))
+        node = life.enter_context(supervised(command, variables, log))
         self._nodes[host] = life, node
         # One at a time: Ray gives a node 30 s to start, however busy the machine is.
         wait_until(

@@ -90,7 +90,7 @@ def in_a_thread(stack):
 def treat_block(language, text, page, variables):
     if name := file_name(text):
         Path(name).write_text(text)
-        assert name in prose(page) + "".join(own for kind, own in blocks(page) if kind == "sh")
+        assert name in prose(page) + "".join(block for kind, block in blocks(page) if kind == "sh")
     elif language == "sh":
         for words in commands(text):
             treat(words)
@@ -168,5 +168,5 @@ def test_every_page_can_be_reached_from_the_readme():
     while waiting:
         if (page := waiting.pop()) not in reached and page.suffix == ".md" and page.is_file():
             reached.add(page)
-            waiting += [(page.parent / own.partition("#")[0]).resolve() for own in links(page)]
+            waiting += [(page.parent / link.partition("#")[0]).resolve() for link in links(page)]
     assert {ROOT / page for page in MANUAL} <= reached

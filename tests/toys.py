@@ -159,7 +159,7 @@ class Toy(FederatedDataset):
     def shared(self):
         return self.strategy.state.tensors["shared"]
 
-    def own(self, name):
+    def model_of(self, name):
         received = self.strategy.deliver([name])[name]
         received = with_local_norms(self.clients[name], received, self.states[name])
         return next(
@@ -183,8 +183,8 @@ def planted(groups, each=3, count=90):
     """Clients whose groups give the same blobs other labels. Client i is in group i mod `groups`."""
     clients = {}
     for number in range(groups * each):
-        own = blobs(count, number, classes=4)
-        clients[str(number)] = Rows(own.x, (own.y + number % groups) % 4)
+        rows = blobs(count, number, classes=4)
+        clients[str(number)] = Rows(rows.x, (rows.y + number % groups) % 4)
     return clients
 
 

@@ -25,26 +25,26 @@ stations = {
     for file in sorted(Path(folder).glob("PRSA_Data_*"))
 }
 sensors = pd.concat(
-    [own.drop(columns=TARGET).add_prefix(f"{name} ") for name, own in stations.items()], axis=1
+    [frame.drop(columns=TARGET).add_prefix(f"{name} ") for name, frame in stations.items()], axis=1
 )
 
 
 def train(tables: dict[str, pd.DataFrame], *more: str) -> dict[str, dict]:
     with TemporaryDirectory() as scratch:
-        data = {name: own.reset_index() for name, own in tables.items()}
+        data = {name: frame.reset_index() for name, frame in tables.items()}
         run = sarto.run(*SETTINGS, *more, data=data, out=Path(scratch, "run"))
         return {name: client["test"] for name, client in run.results["clients"].items()}
 
 
 cordial = train(stations, "algorithm=cordial")
 central = train(
-    {name: sensors.join(own[TARGET]) for name, own in stations.items()}, "algorithm=local"
+    {name: sensors.join(frame[TARGET]) for name, frame in stations.items()}, "algorithm=local"
 )
 table = pd.DataFrame(
     {
-        name: {model: own[model]["rmse"] for model in ("alone", "federated", "final")}
+        name: {model: scores[model]["rmse"] for model in ("alone", "federated", "final")}
         | {"central": central[name]["final"]["rmse"]}
-        for name, own in cordial.items()
+        for name, scores in cordial.items()
     }
 ).T
 print(table.round(2), table.mean().round(2), sep="\n")

@@ -18,12 +18,12 @@ sketches = [
     {
         part: torch.from_numpy(random.normal(exact, NOISE))
         for part, exact in (
-            ("counts", own),
-            ("sums", own[:, None] * means),
-            ("squares", own[:, None] * (means**2 + 0.04)),
+            ("counts", per_class),
+            ("sums", per_class[:, None] * means),
+            ("squares", per_class[:, None] * (means**2 + 0.04)),
         )
     }
-    for own in counts
+    for per_class in counts
 ]
 rows, began = counts.sum(axis=1), time.perf_counter()
 mixtures = affinity.mixtures(sketches, rows, NOISE)

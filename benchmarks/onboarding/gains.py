@@ -25,10 +25,10 @@ for cell, run in compared.runs.items():
 print("| | on arrival | PA | RI | RI without veto | MB | server, s | of that, replay |")
 for method, results in by_method.items():
     gains, seconds = [r["details"]["onboarding"] for r in results], [r["seconds"] for r in results]
-    arrivals = [batch["arrival"] for own in gains for batch in own["batches"][1:]]
+    arrivals = [batch["arrival"] for gain in gains for batch in gain["batches"][1:]]
     cells = (
         f"{100 * fmean(arrivals):.1f}",
-        *(spread([own[key] for own in gains]) for key in ("pa", "ri", "ri_without_veto")),
+        *(spread([gain[key] for gain in gains]) for key in ("pa", "ri", "ri_without_veto")),
         f"{fmean(sum(r['traffic'].values()) for r in results) / 1e6:,.0f}",
         f"{fmean(own['server'] for own in seconds):.1f}",
         f"{fmean(sum(own['closing']) for own in seconds):.1f}",

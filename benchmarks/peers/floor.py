@@ -62,11 +62,11 @@ def share(folder: str, algorithm: str, core: int, cores: int, barrier) -> list[f
     seconds = []
     with computing(1):
         for cohort in task.cohorts:
-            own = batches(task, cohort)[core::cores]
+            share = batches(task, cohort)[core::cores]
             barrier.wait()
             began = time.perf_counter()
             for pulled in (False, True) if algorithm == "ditto" else (False,):
-                for x, y in own:
+                for x, y in share:
                     step(x, y, pulled)
             seconds.append(time.perf_counter() - began)
     return seconds

@@ -51,8 +51,8 @@ class GivenCohorts(FedAvg):
     def configure_train(self, server_round, arrays, config, grid):
         messages = list(super().configure_train(server_round, arrays, config, grid))
         for message, number in zip(messages, self._cohorts[server_round - 1], strict=True):
-            own = ConfigRecord({"client": number})
-            message.content = RecordDict({"arrays": arrays, "config": own})
+            numbered = ConfigRecord({"client": number})
+            message.content = RecordDict({"arrays": arrays, "config": numbered})
         return messages
 
     def aggregate_train(self, server_round, replies):

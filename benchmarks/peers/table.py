@@ -39,8 +39,8 @@ def _lines(results: Sequence[dict]) -> Iterator[list[str]]:
     floor = min((round_time(r) for r in results if r["system"] == "floor"), default=None)
     peer = min((round_time(r) for r in results if r["system"] in PINS), default=None)
     for system in ALGORITHMS:
-        own = [result for result in results if result["system"] == system]
-        for result in own if system == "sarto" else sorted(own, key=round_time)[:1]:
+        of_system = [result for result in results if result["system"] == system]
+        for result in of_system if system == "sarto" else sorted(of_system, key=round_time)[:1]:
             seconds = round_time(result)
             yield [
                 *(result["workload"], result["algorithm"], system, result["way"] or "defaults"),

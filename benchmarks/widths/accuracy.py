@@ -37,7 +37,7 @@ for method, results in by_method.items():
         run["details"].get("widths") or {"0.2": run["summary"]["federated"]["accuracy"]["mean"]}
         for run in results
     ]
-    means = [fmean(own[width] for own in widths) for width in widths[0]]
+    means = [fmean(by_width[width] for by_width in widths) for width in widths[0]]
     tier = fmean(
         run["clients"][name]["test"]["federated"]["accuracy"]
         for run in results

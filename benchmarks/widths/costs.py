@@ -64,8 +64,8 @@ def measure(width: float) -> tuple[int, float, float]:
 if __name__ == "__main__":
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         costs = {width: pool.apply(measure, (width,)) for width in (1.0, 0.6, 0.2)}
-    for width, own in costs.items():
-        shares = [f"{part / whole:.1%}" for part, whole in zip(own, costs[1.0], strict=True)]
+    for width, cost in costs.items():
+        shares = [f"{part / whole:.1%}" for part, whole in zip(cost, costs[1.0], strict=True)]
         print(
             f"width {width}: {own[0] / 1e6:.2f} MB sent ({shares[0]}), {1000 * own[1]:.0f} ms a step "
             f"({shares[1]}), {own[2]:.0f} MB above the idle process ({shares[2]})"

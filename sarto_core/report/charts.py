@@ -122,9 +122,9 @@ _GRID = """<rect x="{{ left }}" width="{{ right - left }}" height="{{ bottom }}"
 <text x="{{ right + 10 }}" y="{{ y + 14 }}">{{ remark }}</text>
 {% elif remark %}<rect x="{{ right + 4 }}" y="{{ y }}" width="3" height="{{ step + 0.2 }}"/>
 {% if loop.first %}<text x="{{ right + 12 }}" y="14">{{ remark }}s</text>{% endif %}{% endif %}
-{% for colour, own in cells.items() | groupby(1) %}
+{% for colour, group in cells.items() | groupby(1) %}
 <path stroke="{{ colour }}" stroke-width="{{ step - 2 if named else step + 0.1 }}" d="
-{%- for column, _ in own %}M{{ left + column * width }} {{ y + step / 2 }}h{{ width - 1 }}{% endfor %}"/>
+{%- for column, _ in group %}M{{ left + column * width }} {{ y + step / 2 }}h{{ width - 1 }}{% endfor %}"/>
 {% endfor %}</g>
 {% endfor %}
 <text x="{{ left }}" y="{{ bottom + 16 }}">{{ ends[0] }}</text>

@@ -112,7 +112,7 @@ def test_alone_as_the_final_model_is_used_with_its_own_scaling(task, train, tmp_
     assert scores.pop("rows") == client["rows"]["test"]
     assert without_loss(scores) == pytest.approx(without_loss(client["test"]["alone"]), rel=1e-5)
     if task == "numbers":  # both losses are squared errors over the same variance
-        ratios = [own["loss"] / own["rmse"] ** 2 for own in client["test"].values()]
+        ratios = [tested["loss"] / tested["rmse"] ** 2 for tested in client["test"].values()]
         assert ratios == pytest.approx([ratios[0]] * 4, rel=1e-4)
         exported = runpy.run_path(str(run.export("a", tmp_path / "export") / "predict.py"))
         predicted = run.predict("a", rows)["prediction"]

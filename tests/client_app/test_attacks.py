@@ -60,7 +60,7 @@ def test_an_attackers_personal_model_trains_on_its_true_labels():
         toy = Toy(
             clients, small_net(), "algorithm.lam=0", f"attack={attack}", encoding=schema(4, 3)
         )
-        return [digest(toy.play().own(name)) for name in clients]
+        return [digest(toy.play().model_of(name)) for name in clients]
 
     assert personal("label_poison") == personal("none")
 

@@ -40,12 +40,12 @@ def true_gradients(model, x, y):
     """A row for each row of `x`, each from a fresh copy of the model."""
     gradients = []
     for row, label in zip(x, y, strict=True):
-        own = copy.deepcopy(model)
-        for parameter, original in zip(own.parameters(), model.parameters(), strict=True):
+        clone = copy.deepcopy(model)
+        for parameter, original in zip(clone.parameters(), model.parameters(), strict=True):
             for hook in (original._backward_hooks or {}).values():
                 parameter.register_hook(hook)
-        functional.cross_entropy(own(row[None]), label[None]).backward()
-        parts = (0 * p if p.grad is None else p.grad.to_dense() for p in own.parameters())
+        functional.cross_entropy(clone(row[None]), label[None]).backward()
+        parts = (0 * p if p.grad is None else p.grad.to_dense() for p in clone.parameters())
         gradients.append(torch.cat([part.detach().flatten() for part in parts]))
     return torch.stack(gradients)
 

@@ -75,7 +75,7 @@ def test_each_rows_gradient_is_clipped_also_through_channels_last_convolutions(s
         flat(loop.initial) - flat(trained.weights), expected, atol=1e-3, rtol=0
     )
     plain = trainer(model, "train.steps=1", encoding=PICTURES, device=device)
-    after, fresh = (own.run(Pass(own.initial), held, 1.0, 0).weights for own in (loop, plain))
+    after, fresh = (sgd.run(Pass(sgd.initial), held, 1.0, 0).weights for sgd in (loop, plain))
     torch.testing.assert_close(after, fresh)
 
 
@@ -138,17 +138,17 @@ def test_at_its_budget_a_client_declines_and_its_personal_model_trains_on(tmp_pa
     toy = federation(tmp_path, "algorithm.lam=0.1").play(4)
     assert not toy.strategy.record.declined
     assert (toy.strategy.record.loss, toy.strategy.record.numbers) == (None, {})
-    shared, own = digest(toy.shared), digest(toy.own("a"))
+    shared, personal = digest(toy.shared), digest(toy.model_of("a"))
     toy.play()
     assert toy.strategy.record.declined == {"a": "its privacy budget is spent"}
-    assert (digest(toy.shared) == shared, digest(toy.own("a")) == own) == (True, False)
+    assert (digest(toy.shared) == shared, digest(toy.model_of("a")) == personal) == (True, False)
     assert toy.clients["a"].ledger.spent(1e-5).epsilon == pytest.approx(3, abs=0.03)
 
 
 def test_a_personal_model_gets_no_noise(tmp_path):
     private = federation(tmp_path, "algorithm.lam=0").play(2)
     plain = federation(tmp_path, "algorithm.lam=0", "privacy=none").play(2)
-    assert digest(private.own("a")) == digest(plain.own("a"))
+    assert digest(private.model_of("a")) == digest(plain.model_of("a"))
 
 
 def test_runs_from_one_folder_add_up_and_a_sites_limit_holds(tmp_path):

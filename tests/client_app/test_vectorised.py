@@ -63,8 +63,8 @@ def test_each_client_takes_its_own_number_of_steps_on_its_own_mean(device):
     "options",
     [
         lambda _: {},
-        lambda own: {"correct": pull(0.7, own)},
-        lambda own: {"correct": shift(own), "moves": {"3.weight", "3.bias"}},
+        lambda weights: {"correct": pull(0.7, weights)},
+        lambda weights: {"correct": shift(weights), "moves": {"3.weight", "3.bias"}},
         lambda _: {"paces": {"1.weight": 3}},
     ],
     ids=["plain", "pull", "shift", "paces"],

@@ -57,7 +57,7 @@ def test_it_gives_the_models_and_live_predictions_of_a_local_run(fed, train, mon
 
 def test_the_server_has_only_hashes_that_it_could_not_make(fed):
     held = load_file(fed.folder_of_run.path / "checkpoint.safetensors").values()
-    hashes = {key for own in held if own.dtype == np.int64 for key in own.tolist()}
+    hashes = {key for array in held if array.dtype == np.int64 for key in array.tolist()}
     key = [((True, "2024-01-01T05:00:00"),)]
     assert len(hashes) == 600
     assert Secret.read(fed.root / "secret").hashes(key)[0] in hashes

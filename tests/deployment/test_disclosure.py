@@ -201,8 +201,8 @@ def test_scores_and_the_choice_stay_at_home_unless_the_site_shares_them(tmp_path
     site = Site(tmp_path / "site")
     evaluation = site.play(*private)[-2]["header"]
     assert {key for key, value in evaluation.items() if value} == {"privacy"}
-    own = ClientResult.load(site.folder / "runs" / "first")
-    assert own.evaluation.test["final"]["accuracy"] is not None
+    at_site = ClientResult.load(site.folder / "runs" / "first")
+    assert at_site.evaluation.test["final"]["accuracy"] is not None
     assert (site.folder / "runs" / "first" / "report.html").exists()
     shared = Site(tmp_path / "open", share_scores=True).play(*private)[-2]["header"]
     assert shared["chosen"]
@@ -332,7 +332,7 @@ def test_no_question_at_the_roll_call_gives_the_size_of_a_class(tmp_path, labels
         rows = [f"P{n},{n % 2},{'ab'[n // 2 % 2]},{labels[n % every == 1]}" for n in range(120)]
         site = Site(tmp_path / str(every), rows, share_labels=False)
         held_out = "split.val=0", "split.test=0"
-        answers = [site.register(*own, *held_out, "data.ignore=name") for own in questions]
+        answers = [site.register(*question, *held_out, "data.ignore=name") for question in questions]
         said.append([answer | {"fingerprint": None} for answer in answers])
     assert said[0] == said[1]
     assert said[0][0]["rows"]["train"] == said[0][6]["rows"]["train"] == 120

@@ -32,12 +32,12 @@ class Containers:
         bridge.call("ip link add name bridge0 type bridge; ip link set bridge0 up")
         self._networks = {}
         for number, name in enumerate(self.services, 1):
-            own = self._networks[name] = Network(stack, [*bridge.prefix, "unshare", "-n"])
+            namespace = self._networks[name] = Network(stack, [*bridge.prefix, "unshare", "-n"])
             bridge.call(
                 f"ip link add name port{number} type veth peer name eth0 netns {own.pid}; "
                 f"ip link set port{number} master bridge0 up"
             )
-            own.call(
+            namespace.call(
                 f"ip link set lo up; ip address add 10.0.0.{number}/24 dev eth0; ip link set eth0 up"
             )
         hosts = [f"10.0.0.{number} {name}\n" for number, name in enumerate(self.services, 1)]
@@ -123,10 +123,10 @@ def test_a_written_compose_file_trains_the_users_clients(containers, tmp_path, t
             tmp_path / "data" / f"{name}.csv", index=False
         )
     folder = initialise(tmp_path / "fed", "fl.example.org", 8443, ["north", "St Mary's"])
-    own = containers(folder.compose_file)
-    own.up()
+    started = containers(folder.compose_file)
+    started.up()
     local = train("data=table", f"data.path={tmp_path / 'data'}", "data.target=y", "rounds=2")
-    assert digests(own.train("rounds=2")) == digests(local.results)
+    assert digests(started.train("rounds=2")) == digests(local.results)
 
 
 def resolved(*files):

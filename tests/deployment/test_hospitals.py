@@ -75,7 +75,7 @@ def test_a_site_has_its_report_and_a_log_of_all_that_left(fed, finished):
 def test_a_client_only_dials_out_and_the_control_port_is_on_loopback(fed, finished):
     def sockets(process, state):
         """From the process's own table, which covers its network namespace."""
-        own = {
+        opened = {
             link.readlink().name
             for link in Path(f"/proc/{process.pid}/fd").glob("*")
             if link.exists()
@@ -85,7 +85,7 @@ def test_a_client_only_dials_out_and_the_control_port_is_on_loopback(fed, finish
             for table in ("tcp", "tcp6")
             for line in Path(f"/proc/{process.pid}/net/{table}").read_text().splitlines()[1:]
         ]
-        return [row[1:3] for row in rows if row[3] == state and f"socket:[{row[9]}]" in own]
+        return [row[1:3] for row in rows if row[3] == state and f"socket:[{row[9]}]" in opened]
 
     if sys.platform != "linux":
         pytest.skip("reads /proc")

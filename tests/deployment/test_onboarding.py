@@ -29,7 +29,7 @@ def test_an_earlier_site_picks_up_its_offer_when_it_next_connects(tmp_path):
         said = fed.sarto("onboard", "run", "train.lr=0.3").ends_with(0)
         assert "An offered model waits for 1." in said
         assert folder.results()["clients"]["1"] == before["clients"]["1"]
-        assert not any(own["header"].get("scores") for own in fed.sent("2"))
+        assert not any(entry["header"].get("scores") for entry in fed.sent("2"))
 
         fed.join("1")
         wait_until(lambda: not list(fed.folder.path.glob("offers/*.json")), "the delivery", 600)
@@ -42,5 +42,5 @@ def test_an_earlier_site_picks_up_its_offer_when_it_next_connects(tmp_path):
             == digests(after)["1"]
             != digests(before)["1"]
         )
-        kinds = [own["kind"] for own in fed.sent("1")]
+        kinds = [entry["kind"] for entry in fed.sent("1")]
         assert "train" not in kinds[kinds.index("evaluate.final") :]

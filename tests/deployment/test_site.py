@@ -168,12 +168,12 @@ def test_its_flags_decide_the_device_the_threads_and_the_width(site):
 
 
 def test_a_site_that_names_its_target_gives_no_other_column_away(site):
-    own = site_data_flags(str(site.file), None, ["data.target=y", "data.ignore=name"])["table"]
-    summary = site.register(setup(*TABLE), table=own).summary
+    local = site_data_flags(str(site.file), None, ["data.target=y", "data.ignore=name"])["table"]
+    summary = site.register(setup(*TABLE), table=local).summary
     assert list(summary.description["columns"]) == ["x"]
     for trick in (["data.target=name"], ["data.target=y", "data.columns=y,a,b"]):
         with pytest.raises(Refusal, match="by its own settings"):
-            site.register(setup("data=table", *trick), table=own)
+            site.register(setup("data=table", *trick), table=local)
     assert "Patient" not in site.log
     with pytest.raises(UserError, match="rounds is not a site's to set"):
         site_data_flags(str(site.file), None, ["rounds=3"])
@@ -251,8 +251,8 @@ def test_a_latecomer_whose_columns_do_not_fit_says_so(site):
 def test_a_site_gives_its_own_part_of_the_mapping(site, tmp_path, text):
     (tmp_path / "own.yaml").write_text(text)
     (tmp_path / "all.yaml").write_text('"*": {dose: {multiply: 100}}')
-    own = site_data_flags(str(site.file), None, [f"data.mapping={tmp_path}/own.yaml"], "north")
-    summary = site.register(setup(*TABLE, f"data.mapping={tmp_path}/all.yaml"), **own).summary
+    local = site_data_flags(str(site.file), None, [f"data.mapping={tmp_path}/own.yaml"], "north")
+    summary = site.register(setup(*TABLE, f"data.mapping={tmp_path}/all.yaml"), **local).summary
     columns = summary.description["columns"]
     assert "x" not in columns
     assert 200 < columns["dose"]["moments"]["mean"] < 400
@@ -269,6 +269,6 @@ def test_a_site_gives_its_own_part_of_the_mapping(site, tmp_path, text):
 )
 def test_a_servers_mapping_gets_past_no_flag(site, tmp_path, rule, flags, message):
     (tmp_path / "all.yaml").write_text(f"north: {{{rule}}}")
-    own = site_data_flags(str(site.file), None, ["data.target=y", "data.ignore=name"])
+    local = site_data_flags(str(site.file), None, ["data.target=y", "data.ignore=name"])
     with pytest.raises(Refusal, match=message):
-        site.register(setup(*TABLE, f"data.mapping={tmp_path}/all.yaml"), **own, **flags)
+        site.register(setup(*TABLE, f"data.mapping={tmp_path}/all.yaml"), **local, **flags)

@@ -10,7 +10,7 @@ _FENCED = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```$", re.M)
 
 
 def pages(*patterns):
-    return sorted(str(page.relative_to(ROOT)) for own in patterns for page in ROOT.glob(own))
+    return sorted(str(page.relative_to(ROOT)) for pattern in patterns for page in ROOT.glob(pattern))
 
 
 def blocks(page):
@@ -30,7 +30,7 @@ def commands(script):
         words = shlex.split(line, comments=True)
         for joins, command in groupby(words, lambda word: word in ("&&", "|", "&")):
             if not joins:
-                yield next(list(own) for _, own in groupby(command, lambda word: word == ">"))
+                yield next(list(part) for _, part in groupby(command, lambda word: word == ">"))
 
 
 def prose(page):

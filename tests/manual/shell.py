@@ -53,11 +53,11 @@ def sarto(*arguments):
     if "RUN" in arguments:  # a run of the reader's own
         return
     name, settings = arguments[0], parse_overrides(options.get("overrides") or ())
-    if any(own.startswith("benchmarks/") for own in arguments):
+    if any(argument.startswith("benchmarks/") for argument in arguments):
         arguments += ("seed=0",)
     elif name in ("run", "compare", "onboard"):
         arguments += tuple(smaller(name, settings))
-    arguments = [ROOT / own if own.startswith("benchmarks/") else own for own in arguments]
+    arguments = [ROOT / argument if argument.startswith("benchmarks/") else argument for argument in arguments]
     with suppress(ParsedOnly):
         assert command(*arguments) or name in ("serve", "join")
 
@@ -83,10 +83,10 @@ def python(script, *arguments):
         return
     compile((ROOT / script).read_text(), script, "exec")
     sources = "".join(file.read_text() for file in (ROOT / script).parent.glob("*.py"))
-    for word in (own.partition("=")[0] if own[0] == "-" else own for own in arguments):
+    for word in (argument.partition("=")[0] if argument[0] == "-" else argument for argument in arguments):
         if re.fullmatch(r"(--)?[a-z][\w-]*", word):
             assert word in sources or (ROOT / f"conf/data/{word}.yaml").exists(), word
-    compose(parse_overrides([own for own in arguments if re.match(r"[\w.]+=", own)]))
+    compose(parse_overrides([argument for argument in arguments if re.match(r"[\w.]+=", argument)]))
 
 
 def pip(verb, *arguments):
@@ -121,5 +121,5 @@ def docker(tool, flag, file, verb, *rest):
         treat(words)
 
 
-PROGRAMS = {own.__name__: own for own in (sarto, python, pip, make, flwr, ray, docker)}
+PROGRAMS = {program.__name__: program for program in (sarto, python, pip, make, flwr, ray, docker)}
 PROGRAMS["python3"] = python

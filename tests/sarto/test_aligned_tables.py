@@ -73,7 +73,7 @@ def test_with_rows_missing_a_key_is_on_the_same_side_everywhere(split, on):
     for first, second, whole in zip(air, road, sea, strict=True):
         assert set(first.keys) | set(second.keys) <= set(whole.keys)
     if "random" not in split:
-        assert [len(own) for own in air] == [360 - 100, 90, 150]
+        assert [len(frame) for frame in air] == [360 - 100, 90, 150]
         assert run.results["clients"]["air"]["peers"]["road"]["rows"] == 120
     assert run.results["clients"]["air"]["gain"]["low"] > 0.2
 
@@ -86,7 +86,7 @@ def test_a_repeated_key_is_refused_by_name(on):
 
 
 def test_tables_with_no_key_in_common_are_refused(on):
-    tables = {name: own[50 * n : 50 * (n + 1)] for n, (name, own) in enumerate(sides().items())}
+    tables = {name: frame[50 * n : 50 * (n + 1)] for n, (name, frame) in enumerate(sides().items())}
     with pytest.raises(UserError, match="No two clients have a training row with the same key"):
         on(tables)
 

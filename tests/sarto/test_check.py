@@ -25,7 +25,7 @@ def test_the_command_prints_json_and_writes_a_draft(sites):
     report = json.loads(done.stdout)
     assert (report["task"], report["classes"]) == ("classification", ["a", "b"])
     assert report["features"] == {"dose": "number", "sex": "category"}
-    assert {name: own["rows"] for name, own in report["clients"].items()} == {
+    assert {name: client["rows"] for name, client in report["clients"].items()} == {
         "north": 40,
         "[bold]south": 30,
     }

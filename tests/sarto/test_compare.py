@@ -143,7 +143,7 @@ def test_a_sweep_picks_on_validation_rows_goes_past_failures_and_is_not_run_twic
             expected
         )
     tests = [client["test"] for results in alone for client in results["clients"].values()]
-    worse = [own["global"]["accuracy"] < own["alone"]["accuracy"] for own in tests]
+    worse = [scores["global"]["accuracy"] < scores["alone"]["accuracy"] for scores in tests]
     assert table.loc["fedavg", "worse_than_alone"] == pytest.approx(statistics.fmean(worse))
     assert table.loc["fedavg", "bytes"] == sum(alone[0]["traffic"].values())
     # One file for each rate and seed, which both algorithms' cells link to.

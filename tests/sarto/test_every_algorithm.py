@@ -18,8 +18,8 @@ _REPEATABLE = {"epsilon": "null", "tiers": "[1,1,1,1,1]"}
 
 
 def settings(algorithm, rounds):
-    own = AlgorithmFile.named(algorithm).defaults
-    same = [f"algorithm.{key}={value}" for key, value in _REPEATABLE.items() if key in own]
+    defaults = AlgorithmFile.named(algorithm).defaults
+    same = [f"algorithm.{key}={value}" for key, value in _REPEATABLE.items() if key in defaults]
     small = "partition.clients=3", "data.limit=300", "eval_every=2", "model.hidden=20"
     if AlgorithmFile.named(algorithm).aligned:
         same += "data=cordial_linear", "model=mlp", "algorithm.variant=deep", "train.steps=5"

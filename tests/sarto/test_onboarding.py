@@ -86,12 +86,12 @@ def test_an_offer_is_taken_only_where_validation_rows_prefer_it(train):
     taken = gains["batches"][1]["taken"]
     assert 0 < len(taken) < 7
     assert gains["ri"] > gains["ri_without_veto"]
-    for name, own in before.items():
+    for name, earlier in before.items():
         if name not in taken:
-            assert after[name] == own
+            assert after[name] == earlier
             continue
         assert after[name]["digest"] == after["9"]["digest"]
-        assert after[name]["val"]["federated"]["accuracy"] >= own["val"]["federated"]["accuracy"]
+        assert after[name]["val"]["federated"]["accuracy"] >= earlier["val"]["federated"]["accuracy"]
         final = digest(run.model(name).state_dict())
         assert (final == after[name]["digest"]) == (after[name]["chosen"] == "federated")
         assert after[name]["gain"]["value"] == pytest.approx(
@@ -124,7 +124,7 @@ def test_a_schedule_resumes_from_any_step(owner, step, calls, train, tmp_path, m
     resumed = sarto.resume(tmp_path / "stopped", progress=False)
     assert resumed.results["clients"] == unbroken.results["clients"]
     assert resumed.results["details"] == unbroken.results["details"]
-    assert [(own["round"], own["batch"]) for own in resumed.history] == [
+    assert [(entry["round"], entry["batch"]) for entry in resumed.history] == [
         (1, 0), (2, 0), (3, 1), (4, 1), (5, 2), (6, 2),
     ]  # fmt: skip
 

@@ -38,7 +38,7 @@ def test_lambda_draws_features_together_and_at_zero_it_is_local():
         return Toy(clients, small_net(), *overrides, "train.lr=0.2", encoding=schema(4, 3)).play(8)
 
     free, drawn = played(FEDPROTO, "algorithm.lam=0"), played(FEDPROTO, "algorithm.lam=5")
-    assert digest(free.own("a")) == digest(played("algorithm=local").own("a"))
+    assert digest(free.model_of("a")) == digest(played("algorithm=local").model_of("a"))
     distances = [toy.strategy.record.numbers["prototype_distance"] for toy in (drawn, free)]
     assert distances[0] < distances[1]
 

@@ -61,8 +61,8 @@ def test_settings_are_told_from_rows():
 
 def test_dataframes_train_as_their_files_do_and_leave_nothing(train, tmp_path, scratch):
     frames = {"north": frame(0), "south": frame(1)}
-    for name, own in frames.items():
-        own.to_csv(tmp_path / f"{name}.csv", index=False)
+    for name, table in frames.items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
     files = train(*QUICK, "data=table", f"data.path={tmp_path}/*.csv", "data.target=y")
     assert (
         train(*QUICK, "data.target=y", data=frames).results["clients"] == files.results["clients"]

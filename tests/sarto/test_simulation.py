@@ -90,7 +90,7 @@ def test_a_count_of_clients_that_is_not_flowers_is_refused(tmp_path):
 @pytest.mark.exhaustive
 def test_the_simulation_engine_is_killed_resumed_and_leaves_nothing_behind(train, tmp_path):
     """With a method of the user's own, which Ray's processes must find too."""
-    own = ROOT / "examples" / "fedproto"
+    example = ROOT / "examples" / "fedproto"
     folder, same = RunFolder(tmp_path / "run"), (*SAME, "partition.clients=3", "rounds=20")
     command = [
         *loopback_only(),
@@ -103,7 +103,7 @@ def test_the_simulation_engine_is_killed_resumed_and_leaves_nothing_behind(train
         f"out={folder.path}",
     ]
     marking = environment(SARTO_TEST_MARK=str(tmp_path))
-    with subprocess.Popen(command, cwd=own, env=marking) as process:
+    with subprocess.Popen(command, cwd=example, env=marking) as process:
         wait_until(lambda: folder.history() or process.poll() is not None, "a round", 400)
         homes = {daemon.info["environ"].get("RAY_TMPDIR") for daemon in marked(tmp_path)} - {None}
         try:

@@ -113,10 +113,10 @@ def test_frozen_parameters_stay_under_weight_decay_and_a_client_that_moves_them(
     )
     toy.play(3, tamper)
     for name in "abc":
-        own = toy.own(name)
-        rows, columns = own["2.weight"].shape
-        assert torch.equal(own["2.weight"], model[2].weight[:rows, :columns])
-        assert not torch.equal(own["1.weight"], model[1].weight[:rows])
+        personal = toy.model_of(name)
+        rows, columns = personal["2.weight"].shape
+        assert torch.equal(personal["2.weight"], model[2].weight[:rows, :columns])
+        assert not torch.equal(personal["1.weight"], model[1].weight[:rows])
 
 
 @pytest.mark.parametrize("privacy", ["none", "dp_sgd"])
@@ -161,7 +161,7 @@ class HeldNorm(nn.Sequential):
 
 def test_a_batchnorm_that_the_model_holds_still_keeps_its_statistics():
     loop = trainer(HeldNorm(nn.BatchNorm1d(4), nn.Linear(4, 3)), encoding=schema_of(NUMBERS))
-    rows = Rows(*(own.numpy() for own in rows_of(NUMBERS, 20)))
+    rows = Rows(*(tensor.numpy() for tensor in rows_of(NUMBERS, 20)))
     assert not loop.run(Pass(loop.initial), rows, 0.1, 0).weights["0.running_mean"].any()
 
 
@@ -171,7 +171,7 @@ def test_a_buffer_that_forward_replaces_does_not_pass_from_one_client_to_the_nex
         return n.head(x)
 
     loop = trainer(Net(step, seen=torch.zeros(())), encoding=schema_of(NUMBERS))
-    rows = Rows(*(own.numpy() for own in rows_of(NUMBERS, 20)))
+    rows = Rows(*(tensor.numpy() for tensor in rows_of(NUMBERS, 20)))
     assert [loop.run(Pass(loop.initial), rows, 0.1, 0).weights["seen"] for _ in "ab"] == [20, 20]
 
 

@@ -59,7 +59,7 @@ def on_table(folder, *overrides):
         "b": patients(300, 1),
         "well": patients(40, 2).assign(state=WELL),
     }
-    pd.concat([own.assign(site=name) for name, own in sites.items()]).to_csv(
+    pd.concat([frame.assign(site=name) for name, frame in sites.items()]).to_csv(
         folder / "all.csv", index=False
     )
     data = ("data=table", f"data.path={folder / 'all.csv'}", "data.client_column=site")

@@ -30,7 +30,7 @@ def stacks(monkeypatch):
 
 def losses(run):
     clients = run.results["clients"].items()
-    return {(n, role): own["loss"] for n, c in clients for role, own in c["test"].items()}
+    return {(n, role): scores["loss"] for n, c in clients for role, scores in c["test"].items()}
 
 
 @pytest.mark.slow
@@ -45,9 +45,9 @@ def test_stacked_clients_agree_with_separate_ones(algorithm, train, stacks, devi
 
 
 def test_a_stacked_run_gives_the_same_bits_after_a_resume(train, stacks, device):
-    own = *settings("ditto", 4), "threads=auto", "train.schedule=constant", f"device={device}"
-    unbroken = train(*own).results["clients"]
-    resumed = sarto.resume(train(*own, "rounds=2").path, rounds=4, progress=False)
+    overrides = *settings("ditto", 4), "threads=auto", "train.schedule=constant", f"device={device}"
+    unbroken = train(*overrides).results["clients"]
+    resumed = sarto.resume(train(*overrides, "rounds=2").path, rounds=4, progress=False)
     assert stacks
     assert resumed.results["clients"] == unbroken
 
@@ -90,9 +90,9 @@ def test_on_cuda_rows_are_sent_once_and_no_step_waits(threads, extra, train, sta
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(SgdLoop, "run", lambda s, own, *rest: run(s, without_waiting(own), *rest))
+    monkeypatch.setattr(SgdLoop, "run", lambda s, work, *rest: run(s, without_waiting(work), *rest))
     monkeypatch.setattr(
-        device_cache.DeviceCache, "copy_of", lambda *own: copies.append(copy_of(*own)) or copies[-1]
+        device_cache.DeviceCache, "copy_of", lambda *args: copies.append(copy_of(*args)) or copies[-1]
     )
     done = train(*settings("ditto", 3), "device=cuda", f"threads={threads}", *extra)
     assert not any(record["dropped"] for record in done.history)

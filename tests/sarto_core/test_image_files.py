@@ -180,7 +180,7 @@ def test_a_patients_images_stay_with_one_client_and_on_one_side(sites, partition
             assert len(rows)
             for row in rows:  # the manifest lists four folders of eight images
                 places.setdefault((row // 16, row % 8), set()).add((name, side))
-    assert [len(own) for own in places.values()] == [1] * 16
+    assert [len(place) for place in places.values()] == [1] * 16
 
 
 def test_folders_may_hold_groups_or_a_split_of_their_own(tmp_path):

@@ -42,7 +42,7 @@ def test_finding_two_positives_among_many_rows_proves_nothing():
 
 def test_errors_have_the_paired_t_interval_in_the_targets_units():
     ours, theirs, y = np.random.default_rng(0).normal(size=(3, 30))
-    models = [Predictions(own[:, None]) for own in (ours, theirs)]
+    models = [Predictions(outputs[:, None]) for outputs in (ours, theirs)]
     gain = gain_between(*models, y, schema("mae", 0, target_std=7.0))
     paired = stats.ttest_rel(7 * abs(theirs - y), 7 * abs(ours - y))
     assert (gain.low, gain.high) == pytest.approx(tuple(paired.confidence_interval()))
@@ -79,7 +79,7 @@ def test_calibration_bins_never_hold_fewer_than_ten_rows():
     y = np.array([1] * 6 + [0] * 4 + [1] + [0] * 9)
     margins = logit(np.repeat([0.8, 0.2], 10))
     bins = calibration_bins(model(margins), y, schema("accuracy"))
-    found = [[own.rows, own.predicted, own.observed] for own in bins]
+    found = [[entry.rows, entry.predicted, entry.observed] for entry in bins]
     np.testing.assert_allclose(found, [[10, 0.2, 0.1], [10, 0.8, 0.6]])
     assert calibration_bins(model(margins[:9]), y[:9], schema("accuracy")) == []
 

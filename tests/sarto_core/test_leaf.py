@@ -58,8 +58,8 @@ def test_a_split_by_user_is_made_afresh(tmp_path):
         write(tmp_path / side / "0.json", {side: ([[0.5]] * 20, [0, 1] * 10)})
     config = settings("data=leaf", f"data.path={tmp_path}")
     report = review(summarise(config), config)
-    assert [own["rows"] for own in report["clients"].values()] == [20, 20]
-    assert all(0 < own["test"] < own["train"] for own in report["clients"].values())
+    assert [client["rows"] for client in report["clients"].values()] == [20, 20]
+    assert all(0 < client["test"] < client["train"] for client in report["clients"].values())
     assert "split afresh" in report["warnings"][0]
 
 
@@ -131,5 +131,5 @@ def test_real_femnist_shards_are_read(real_data):
     folder = real_data / "leaf_json_sample" / "femnist"
     rows, schema = rows_of("data=leaf", f"data.path={folder}", "data.shape=1,28,28")
     assert (len(rows), schema.inputs.shape) == (5, (1, 28, 28))
-    assert sum(len(own.train) + len(own.val) for own in rows.values()) == 653
-    assert sum(len(own.test) for own in rows.values()) == 76
+    assert sum(len(splits.train) + len(splits.val) for splits in rows.values()) == 653
+    assert sum(len(splits.test) for splits in rows.values()) == 76

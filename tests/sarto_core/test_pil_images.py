@@ -58,7 +58,7 @@ def test_each_mode_is_scaled_to_0_to_1(image, bands):
 
 @pytest.mark.parametrize("bands", [[0.2], [0.2, 1], [0.2] * 3, [0.2, 0.2, 0.2, 1]])
 def test_images_of_mixed_modes_get_the_models_channels(bands):
-    images = [own for own in GREYS if (own.mode, len(bands)) != ("CMYK", 4)]
+    images = [grey for grey in GREYS if (grey.mode, len(bands)) != ("CMYK", 4)]
     rows = ArrayInputs(shape=(len(bands), 2, 3)).encode(images)
     np.testing.assert_allclose(rows[:, :, 0, 0], [bands] * len(images), atol=1e-6)
 

@@ -16,7 +16,7 @@ def conclusions_of(*clients, metric="accuracy"):
 
 
 @pytest.mark.parametrize(
-    ("own", "outcome"),
+    ("result", "outcome"),
     [
         (client(0.05, 0.04), Conclusion.BETTER),
         (client(0.25, 0.2), Conclusion.BETTER),
@@ -29,8 +29,8 @@ def conclusions_of(*clients, metric="accuracy"):
         (client(0.05, 0.01, test={}), Conclusion.UNKNOWN),
     ],
 )
-def test_only_an_interval_clear_of_zero_is_a_gain_or_a_loss(own, outcome):
-    assert conclusions_of(own).conclusions == {0: outcome}
+def test_only_an_interval_clear_of_zero_is_a_gain_or_a_loss(result, outcome):
+    assert conclusions_of(result).conclusions == {0: outcome}
 
 
 def test_an_errors_interval_is_judged_against_the_error():

@@ -29,9 +29,9 @@ def test_a_site_that_gives_no_answer_is_named_with_the_cause(content, kind, said
     def exchange(grid, messages, deadline):
         contents = pack(Query(name="embed", file="today.csv")), content
         return [
-            Message(own, reply_to=message)
-            for own, message in zip(contents, messages, strict=True)
-            if own is not None
+            Message(answer, reply_to=message)
+            for answer, message in zip(contents, messages, strict=True)
+            if answer is not None
         ]
 
     claim_task_identity()

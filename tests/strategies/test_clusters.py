@@ -23,7 +23,7 @@ def test_four_planted_groups_are_found_by_name_whatever_the_order_of_replies(met
     )
     assert sorted(forward.strategy.details()["clusters"]) == groups_of(12, 4)
     assert forward.strategy.details() == backward.strategy.details()
-    assert digest(forward.own("1")) == digest(backward.own("5")) != digest(forward.own("2"))
+    assert digest(forward.model_of("1")) == digest(backward.model_of("5")) != digest(forward.model_of("2"))
 
 
 @pytest.mark.parametrize("method", ["algorithm=cfl", "algorithm=ifca"])
@@ -43,7 +43,7 @@ def test_cfl_keeps_like_clients_together():
 def test_ifca_with_one_model_is_fedavg():
     ifca = classes("algorithm=ifca", "algorithm.k=1").play(3)
     fedavg = classes("algorithm=fedavg").play(3).shared
-    torch.testing.assert_close(ifca.own("a"), fedavg, atol=1e-6, rtol=0)
+    torch.testing.assert_close(ifca.model_of("a"), fedavg, atol=1e-6, rtol=0)
 
 
 def test_ifca_drops_a_reply_for_a_model_that_does_not_exist():

@@ -50,8 +50,8 @@ def test_the_covariance_leaves_a_row_out_and_comes_again_from_a_second_batch():
 @pytest.mark.parametrize("distribution", ["gaussian", "laplacian"])
 def test_the_made_up_targets_need_all_inputs_and_then_leave_only_the_noise(distribution):
     def fit(*more):
-        own = "data.inputs=2", f"data.distribution={distribution}"
-        train = open_dataset(settings(*LINEAR, *own, *more)).rows("0", None).train
+        overrides = "data.inputs=2", f"data.distribution={distribution}"
+        train = open_dataset(settings(*LINEAR, *overrides, *more)).rows("0", None).train
         return np.linalg.lstsq(train.x, train.y)[1].mean() / len(train), kurtosis(train.x).mean()
 
     (alone, tails), (central, _) = fit(), fit("data.central=true")
@@ -95,7 +95,7 @@ def test_no_message_holds_a_weight_a_gradient_an_input_or_a_label(variant, train
 
     def tensors(bundles: list[Bundle]):
         assert not any(bundle.values for bundle in bundles)
-        return [(g, n, t) for b in bundles for g, own in b.tensors.items() for n, t in own.items()]
+        return [(g, n, t) for b in bundles for g, named in b.tensors.items() for n, t in named.items()]
 
     sent, received = tensors([bundle for bundle, _ in ups]), tensors(downs)
     assert {group for group, _, _ in sent} == {"keys", "embeddings"}
@@ -104,7 +104,7 @@ def test_no_message_holds_a_weight_a_gradient_an_input_or_a_label(variant, train
     assert len(embeddings) > 200 and embeddings <= outputs
     assert all(t.unique().tolist() == t.tolist() for group, _, t in sent if group == "keys")
     floats = [t.numpy() for _, _, t in received if t.is_floating_point()]
-    assert {bytes(row) for own in floats for row in own} <= embeddings
+    assert {bytes(row) for array in floats for row in array} <= embeddings
     assert all(t.dtype == torch.int32 for _, _, t in received if not t.is_floating_point())
 
     def numbers(value):
@@ -160,6 +160,6 @@ def test_what_it_cannot_do_is_refused(settings, message, train):
 
 @pytest.mark.parametrize("algorithm", ["local", "ditto", "fjord", "dapa", "pefll"])
 def test_other_methods_train_on_targets_of_several_values(algorithm, train):
-    own = "data.limit=400", "train.steps=5", "model=mlp", "model.hidden=10", "rounds=4"
-    run = train(*LINEAR, f"algorithm={algorithm}", *own)
+    overrides = "data.limit=400", "train.steps=5", "model=mlp", "model.hidden=10", "rounds=4"
+    run = train(*LINEAR, f"algorithm={algorithm}", *overrides)
     assert list(run.predict("0", np.zeros((1, 8)))) == ["prediction", "prediction_2"]

@@ -94,7 +94,7 @@ def test_another_cluster_counts_as_its_mean_by_its_affinity_mass():
 def test_a_huge_temperature_gives_fedavg(body, device):
     dapa = classes(*EXACT, "algorithm.tau=1e12", f"algorithm.body={body}", device=device).play(3)
     torch.testing.assert_close(
-        dapa.own("b"), classes("algorithm=fedavg", device=device).play(3).shared
+        dapa.model_of("b"), classes("algorithm=fedavg", device=device).play(3).shared
     )
 
 
@@ -102,7 +102,7 @@ def test_a_huge_temperature_gives_fedavg(body, device):
 def test_a_tiny_temperature_gives_local_training(tau):
     whole = "train.batch_size=64"  # the two draw their batches from different streams
     dapa = classes(*EXACT, f"algorithm.tau={tau}", "algorithm.body=affinity", whole).play(3)
-    torch.testing.assert_close(dapa.own("b"), classes("algorithm=local", whole).play(3).own("b"))
+    torch.testing.assert_close(dapa.model_of("b"), classes("algorithm=local", whole).play(3).model_of("b"))
 
 
 @pytest.mark.parametrize(("epsilon", "noise"), [(1, 4.05), (2, 2.15), (4, 1.16), (8, 0.64)])
@@ -151,14 +151,14 @@ def test_planted_groups_are_found_through_the_noise(sampling, tmp_path):
     toy = Toy(clients, model, *overrides, "train.steps=2", encoding=schema(4, 4), folder=tmp_path)
     details = toy.play(14).strategy.details()
     assert sorted(details["clusters"]) == groups_of(12, 4)
-    assert details["affinity"]["clients"] == [name for own in details["clusters"] for name in own]
+    assert details["affinity"]["clients"] == [name for cluster in details["clusters"] for name in cluster]
     assert np.sum(details["affinity"]["weights"], axis=1) == pytest.approx([1] * 12, abs=1e-3)
-    mate, other = ((flat(toy.own("0")) - flat(toy.own(name))).norm() for name in "41")
+    mate, other = ((flat(toy.model_of("0")) - flat(toy.model_of(name))).norm() for name in "41")
     assert mate < other / 2
 
 
 def test_a_shared_body_leaves_only_the_head_to_affinity():
-    a, b = map(classes(*EXACT, "algorithm.body=shared").play(2).own, "ab")
+    a, b = map(classes(*EXACT, "algorithm.body=shared").play(2).model_of, "ab")
     assert [name for name in a if not torch.equal(a[name], b[name])] == ["3.weight", "3.bias"]
 
 
@@ -179,8 +179,8 @@ def test_a_hostile_sketch_breaks_nothing(number):
         return result, reply
 
     toy = Toy(planted(2), small_net(classes=4), *EXACT, encoding=schema(4, 4)).play(2, tamper=spoil)
-    assert all(is_finite(toy.own(name)) for name in toy.names)
-    assert not any({"1", "2"} <= set(own) for own in toy.strategy.details()["clusters"])
+    assert all(is_finite(toy.model_of(name)) for name in toy.names)
+    assert not any({"1", "2"} <= set(cluster) for cluster in toy.strategy.details()["clusters"])
 
 
 def test_a_table_with_a_numeric_target_is_clustered_and_reported(train):

@@ -13,14 +13,14 @@ def test_personal_models_settle_between_their_own_optimum_and_the_shared_one(opt
     toy = Toy(clients, one_weight(), "algorithm.lam=1", "train.lr=0.3", *optimizer, device=device)
     toy.play(60)
     assert value(toy.shared) == pytest.approx(2, abs=1e-4)
-    assert [value(toy.own(name)) for name in "ab"] == pytest.approx([1, 3], abs=1e-4)
+    assert [value(toy.model_of(name)) for name in "ab"] == pytest.approx([1, 3], abs=1e-4)
 
 
 @pytest.mark.parametrize("steps", [1, 2])
 def test_the_pull_is_toward_the_model_as_received_and_comes_before_the_step(steps, device):
     overrides = "algorithm.lam=1", "train.lr=0.5", f"train.steps={steps}"
     toy = Toy({"a": quadratic(1)}, one_weight(), *overrides, device=device).play()
-    assert value(toy.own("a")) == pytest.approx(0.5)
+    assert value(toy.model_of("a")) == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(
@@ -29,10 +29,10 @@ def test_the_pull_is_toward_the_model_as_received_and_comes_before_the_step(step
 def test_lambda_zero_is_local_training(optimizer):
     ditto = classes("algorithm.lam=0", "clients_per_round=2", optimizer).play(4)
     local = classes("algorithm=local", "clients_per_round=2", optimizer).play(4)
-    assert [digest(ditto.own(name)) for name in THREE] == [
-        digest(local.own(name)) for name in THREE
+    assert [digest(ditto.model_of(name)) for name in THREE] == [
+        digest(local.model_of(name)) for name in THREE
     ]
-    assert digest(ditto.own("a")) != digest(ditto.own("b"))
+    assert digest(ditto.model_of("a")) != digest(ditto.model_of("b"))
 
 
 @pytest.mark.parametrize("lam", ["0", "0.5", "auto"])
@@ -48,14 +48,14 @@ def test_optimiser_state_is_kept_on_the_personal_track_only():
     # ½(v − 1)², η = 0.5, momentum 0.5. Both go to 0.5; then 0.75 afresh, and 1 with the momentum.
     overrides = "algorithm.lam=0", "train.lr=0.5", "train.momentum=0.5"
     toy = Toy({"a": quadratic(1)}, one_weight(), *overrides).play(2)
-    assert (value(toy.shared), value(toy.own("a"))) == pytest.approx((0.75, 1.0))
+    assert (value(toy.shared), value(toy.model_of("a"))) == pytest.approx((0.75, 1.0))
 
 
 def test_lambda_zero_survives_an_infinite_shared_model():
     toy = Toy({"a": quadratic(1)}, one_weight(), "algorithm.lam=0", "train.lr=0.5")
     toy.shared["1.weight"] = torch.full((1, 1), torch.inf)
     toy.play()
-    assert value(toy.own("a")) == pytest.approx(0.5)
+    assert value(toy.model_of("a")) == pytest.approx(0.5)
     assert toy.strategy.record.declined == {"a": "its training diverged"}
 
 

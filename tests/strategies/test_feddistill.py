@@ -32,7 +32,7 @@ def test_a_teacher_is_the_mean_of_the_other_clients_that_have_the_class():
 def test_a_class_that_nobody_else_has_adds_no_loss(device):
     def like_local(clients):
         distilled, local = (
-            classes(f"algorithm={name}", clients=clients, device=device).play(3).own("a")
+            classes(f"algorithm={name}", clients=clients, device=device).play(3).model_of("a")
             for name in ("feddistill", "local")
         )
         return digest(distilled) == digest(local)
@@ -43,8 +43,8 @@ def test_a_class_that_nobody_else_has_adds_no_loss(device):
 
 @pytest.mark.slow
 def test_clients_may_differ_in_architecture_also_when_resumed_and_run_again(train, tmp_path):
-    own = "clients.0.model=linear", "clients.1.model.hidden=[7,5]"
-    run = train("algorithm=feddistill", "partition.clients=3", "data.limit=300", *own)
+    overrides = "clients.0.model=linear", "clients.1.model.hidden=[7,5]"
+    run = train("algorithm=feddistill", "partition.clients=3", "data.limit=300", *overrides)
     run = sarto.resume(run.path, rounds=4, progress=False)
     again = sarto.run(config=run.path / "config.yaml", out=tmp_path / "again", progress=False)
     for each in run, again:

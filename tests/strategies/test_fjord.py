@@ -33,7 +33,7 @@ def filled(values):
     def tamper(name, result, reply):
         groups = reply.tensors.items()
         return result, Bundle(
-            {g: {n: torch.full_like(t, values[name]) for n, t in own.items()} for g, own in groups}
+            {g: {n: torch.full_like(t, values[name]) for n, t in group.items()} for g, group in groups}
         )
 
     return tamper
@@ -130,7 +130,7 @@ def test_with_one_width_it_is_fedavg(algorithm):
     equal = {"clients": {"a": blobs(20, 1), "b": blobs(20, 2)}}
     nested = classes(f"algorithm={algorithm}", "algorithm.widths=[1]", **equal).play(2)
     fedavg = classes("algorithm=fedavg", **equal).play(2).shared
-    torch.testing.assert_close(nested.own("a"), fedavg, atol=1e-6, rtol=0)
+    torch.testing.assert_close(nested.model_of("a"), fedavg, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("distill", [True, False])
@@ -159,7 +159,7 @@ def test_heterofl_trains_and_predicts_with_activations_scaled_by_one_over_the_wi
     nn.functional.cross_entropy(outputs, torch.from_numpy(held.y)).backward()
     expected = {name: (p - p.grad).detach() for name, p in model.named_parameters()}
     torch.testing.assert_close(toy.strategy.state.tensors["weights"], expected)
-    torch.testing.assert_close(toy.own("a")["3.weight"], 2 * expected["3.weight"][:, :4])
+    torch.testing.assert_close(toy.model_of("a")["3.weight"], 2 * expected["3.weight"][:, :4])
 
 
 @pytest.mark.parametrize(
@@ -212,8 +212,8 @@ def test_a_run_scores_every_width_and_gives_each_client_dense_slices(train):
     assert details["parameters"]["0.2"] == 65 * 40 + 41 * 10
     assert run.results["traffic"]["up_bytes"] == 3 * 4 * sum(details["parameters"].values())
     for width, (name,) in details["tiers"].items():
-        own, units = run.results["clients"][name], round(200 * float(width))
-        assert own["widths"][width] == own["test"]["federated"]
+        client, units = run.results["clients"][name], round(200 * float(width))
+        assert client["widths"][width] == client["test"]["federated"]
         alone = Bundle.load(run.path / "clients" / name / "alone.safetensors").tensors["best"]
         assert len(alone["fc1.bias"]) == run.model(name).fc1.out_features == units
     (wide,), (middle,) = details["tiers"]["1.0"], details["tiers"]["0.4"]

@@ -55,7 +55,7 @@ def test_no_head_is_in_any_message(algorithm, device):
         toy.strategy.state,
     ):
         assert [list(group) for group in bundle.tensors.values()] == [["1.weight", "1.bias"]]
-    a, b = toy.own("a"), toy.own("b")
+    a, b = toy.model_of("a"), toy.model_of("b")
     assert torch.equal(a["1.weight"], b["1.weight"])
     assert not torch.equal(a["3.weight"], b["3.weight"])
 
@@ -63,7 +63,7 @@ def test_no_head_is_in_any_message(algorithm, device):
 def test_fedper_with_one_client_is_fedavg():
     one = {"clients": {"a": classes().held["a"]}}
     fedper, fedavg = (classes(f"algorithm={name}", **one).play(3) for name in ("fedper", "fedavg"))
-    torch.testing.assert_close(fedper.own("a"), fedavg.shared)
+    torch.testing.assert_close(fedper.model_of("a"), fedavg.shared)
 
 
 def test_each_of_fedreps_phases_leaves_the_other_part_bit_identical(device):

@@ -47,15 +47,15 @@ def dsh(*overrides, **options):
 def test_the_mean_of_the_generated_models_moves_as_in_fedavg():
     clients = {"a": quadratic(0), "b": quadratic(4, count=3)}
     toy = Toy(clients, one_weight(), "algorithm=pfedhn", "train.lr=0.5").play()
-    a, b = value(toy.own("a")), value(toy.own("b"))
+    a, b = value(toy.model_of("a")), value(toy.model_of("b"))
     assert (a + 3 * b) / 4 == pytest.approx(1.5)  # the changes are 0 and 2
     assert a < 1.5 < b
     toy.play(60)
-    assert (value(toy.own("a")), value(toy.own("b"))) == pytest.approx((0, 4), abs=0.02)
+    assert (value(toy.model_of("a")), value(toy.model_of("b"))) == pytest.approx((0, 4), abs=0.02)
 
 
 def test_at_rate_zero_it_is_fedavg(device):
-    generated = classes("algorithm=pfedhn", "algorithm.rate=0", device=device).play(3).own("b")
+    generated = classes("algorithm=pfedhn", "algorithm.rate=0", device=device).play(3).model_of("b")
     torch.testing.assert_close(generated, classes("algorithm=fedavg", device=device).play(3).shared)
 
 
@@ -87,7 +87,7 @@ def test_a_newcomer_starts_near_the_clients_that_it_resembles(algorithm):
     if toy.strategy.dispatcher.exchange:
         toy.play()
     for name in "cd":
-        assert toy.clients[name].score(toy.own(name), held[name])["accuracy"] > 0.9
+        assert toy.clients[name].score(toy.model_of(name), held[name])["accuracy"] > 0.9
 
 
 def test_pefll_trains_its_encoder_and_sends_only_a_mean_of_it():
@@ -105,14 +105,14 @@ def test_without_replay_earlier_logits_are_bit_identical_after_any_later_batch(o
     toy = dsh(*optimizer.split(), device=device).play(5)
 
     def logits(names):
-        return [toy.clients[n].outputs(toy.own(n), FIVE["a"]).tobytes() for n in names]
+        return [toy.clients[n].outputs(toy.model_of(n), FIVE["a"]).tobytes() for n in names]
 
-    first, model = logits("ab"), digest(toy.own("a"))
+    first, model = logits("ab"), digest(toy.model_of("a"))
     admit(toy, "ab", "cd").play(5).strategy.close_batch()
     second = logits("cd")
     assert logits("ab") == first != second
     admit(toy, "abcd", "e").play(5).strategy.close_batch()
-    assert (logits("abcd"), digest(toy.own("a"))) == (first + second, model)
+    assert (logits("abcd"), digest(toy.model_of("a"))) == (first + second, model)
 
 
 def test_a_newcomer_leaves_frozen_entries_alone_under_momentum_and_weight_decay():
@@ -127,13 +127,13 @@ def test_a_newcomer_leaves_frozen_entries_alone_under_momentum_and_weight_decay(
 def test_a_hostile_newcomer_cannot_move_an_earlier_model():
     def spoil(name, result, reply):
         reply.tensors = {
-            g: {n: t + 10**6 for n, t in own.items()} for g, own in reply.tensors.items()
+            g: {n: t + 10**6 for n, t in group.items()} for g, group in reply.tensors.items()
         }
         return result, reply
 
     toy = dsh().play(5)
-    before = digest(toy.own("b"))
-    assert digest(admit(toy, "ab", "c").play(2, tamper=spoil).own("b")) == before
+    before = digest(toy.model_of("b"))
+    assert digest(admit(toy, "ab", "c").play(2, tamper=spoil).model_of("b")) == before
 
 
 def test_capacity_is_claimed_by_shares_and_then_reused_with_a_warning(caplog):
@@ -146,7 +146,7 @@ def test_capacity_is_claimed_by_shares_and_then_reused_with_a_warning(caplog):
     assert first == {"used": 0.75, "reused": 0, "claimed": 0.75}
     assert (second["claimed"], second["used"] - second["reused"]) == (1, 0.25)
     assert third["used"] == third["reused"] > 0.5
-    assert toy.clients["d"].score(toy.own("d"), FIVE["d"])["accuracy"] > 0.6
+    assert toy.clients["d"].score(toy.model_of("d"), FIVE["d"])["accuracy"] > 0.6
 
 
 def test_the_channels_that_help_most_are_the_ones_claimed():
@@ -174,8 +174,8 @@ def test_folded_and_packed_models_answer_as_the_gated_one():
     small, dense = gates.packed(weights, entries), gates.folded(links, mask, weights)
     assert small["fc.weight"].shape == (mask["fc"].sum(), 4 * mask["conv2"].sum())
     assert digest(gates.unpacked(small, entries, weights)) == digest(dense)
-    for own in small, dense:
-        torch.testing.assert_close(torch.func.functional_call(model, own, x), expected)
+    for state in small, dense:
+        torch.testing.assert_close(torch.func.functional_call(model, state, x), expected)
 
 
 def test_a_model_that_cannot_be_gated_is_refused_by_its_layer():
@@ -220,7 +220,7 @@ def test_replay_teaches_earlier_clients_more_than_noise_does_and_shows_its_image
     taken = run.results["details"]["onboarding"]["batches"][1]["taken"]
     assert taken
     for name in taken:
-        before, after = (own.results["clients"][name]["test"]["federated"] for own in (first, run))
+        before, after = (result.results["clients"][name]["test"]["federated"] for result in (first, run))
         assert after["loss"] < 0.9 * before["loss"]
     images = run.results["details"]["synthetic"]
     assert Image.open(io.BytesIO(base64.b64decode(images["png"]))).width == 300

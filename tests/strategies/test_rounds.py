@@ -115,14 +115,14 @@ def test_every_solver_trains_on_33_5_and_1_rows_with_batchnorm(algorithm, device
     ).play(2)
     assert toy.strategy.record.dropped == toy.strategy.record.declined == {}
     for name in clients:
-        assert is_finite(toy.own(name))
-        assert not torch.equal(toy.own(name)["4.weight"], model[4].weight)
+        assert is_finite(toy.model_of(name))
+        assert not torch.equal(toy.model_of(name)["4.weight"], model[4].weight)
 
 
 def test_a_learning_rate_of_zero_moves_nothing():
     model = small_net()
     toy = Toy({"a": blobs(9), "b": blobs(5)}, model, "train.lr=0", encoding=schema(4, 3)).play(2)
-    assert digest(toy.shared) == digest(toy.own("a")) == digest(model.state_dict())
+    assert digest(toy.shared) == digest(toy.model_of("a")) == digest(model.state_dict())
 
 
 def test_cohorts_are_seeded_and_vary_by_round():

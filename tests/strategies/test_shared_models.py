@@ -76,10 +76,10 @@ def test_scaffold_settles_at_the_true_optimum(algorithm, settles, device):
 
 def test_the_servers_control_variate_is_the_mean_over_all_clients_when_few_are_sampled():
     toy = classes("algorithm=scaffold", "clients_per_round=1", "train.batch_size=8").play(2)
-    own = {name: toy.states[name].tensors.get("control") for name in THREE}
-    assert None in own.values()
+    controls = {name: toy.states[name].tensors.get("control") for name in THREE}
+    assert None in controls.values()
     for name, control in toy.strategy.state.tensors["control"].items():
-        expected = sum(len(THREE[n]) * c[name] for n, c in own.items() if c) / 98
+        expected = sum(len(THREE[n]) * c[name] for n, c in controls.items() if c) / 98
         torch.testing.assert_close(control, expected)
 
 
@@ -113,8 +113,8 @@ def test_local_batchnorm_stays_at_home_and_is_kept_between_rounds(algorithm):
     groups += [group for reply in sent_by(toy, 3).values() for group in reply.tensors.values()]
     assert not [name for group in groups for name in group if name.startswith("2.")]
     assert toy.strategy.record.dropped == {}
-    assert toy.own("a")["2.num_batches_tracked"] == 3 * 3
-    assert not torch.equal(toy.own("a")["2.weight"], toy.own("b")["2.weight"])
+    assert toy.model_of("a")["2.num_batches_tracked"] == 3 * 3
+    assert not torch.equal(toy.model_of("a")["2.weight"], toy.model_of("b")["2.weight"])
 
 
 @pytest.mark.slow
@@ -140,14 +140,14 @@ def test_apfl_with_alpha_fixed_at_zero_is_fedavg():
     apfl = classes("algorithm=apfl", "algorithm.alpha=0", "algorithm.alpha_lr=0", model=model).play(
         3
     )
-    assert digest(apfl.own("b")) == digest(classes("algorithm=fedavg", model=model).play(3).shared)
+    assert digest(apfl.model_of("b")) == digest(classes("algorithm=fedavg", model=model).play(3).shared)
 
 
 def test_apfl_predicts_with_the_batchnorm_statistics_that_the_mix_had_in_training():
     toy = classes("algorithm=apfl", model=small_net(nn.BatchNorm1d(8))).play(2)
-    own = toy.states["a"].tensors["own"]
-    assert torch.equal(toy.own("a")["2.running_mean"], own["2.running_mean"])
-    assert not torch.equal(toy.own("a")["2.weight"], own["2.weight"])
+    personal = toy.states["a"].tensors["own"]
+    assert torch.equal(toy.model_of("a")["2.running_mean"], personal["2.running_mean"])
+    assert not torch.equal(toy.model_of("a")["2.weight"], personal["2.weight"])
 
 
 def test_a_private_pass_cannot_stop_by_the_clock(tmp_path):
@@ -162,7 +162,7 @@ def test_apfl_steps_v_and_alpha_by_the_loss_of_their_mix(device):
     overrides = "algorithm=apfl", "algorithm.alpha_lr=0.4", "train.lr=1", "train.steps=2"
     toy = Toy({"a": quadratic(1)}, one_weight(), *overrides, device=device).play()
     assert toy.states["a"].values["alpha"] == pytest.approx(0.65)
-    assert value(toy.own("a")) == pytest.approx(0.65 * 0.875 + 0.35)
+    assert value(toy.model_of("a")) == pytest.approx(0.65 * 0.875 + 0.35)
 
 
 def test_apfls_alpha_stays_within_0_and_1():

@@ -31,13 +31,13 @@ def test_the_entries_that_moved_most_become_personal_up_to_the_limit_and_never_l
     assert personal.sum() == 8
     assert moved[personal].min() > moved[~personal].max()
     assert torch.equal(sent[personal], start[personal])
-    assert torch.equal(toy.own("a")["1.weight"][personal], state["own"]["1.weight"][personal])
+    assert torch.equal(toy.model_of("a")["1.weight"][personal], state["own"]["1.weight"][personal])
     assert toy.play(9).states["a"].tensors["personal"]["1.weight"].sum() == 25  # 80% of 32
 
 
 def test_fedselect_with_nothing_personal_is_fedavg():
-    own = classes("algorithm=fedselect", "algorithm.most=0").play(4).own("a")
-    torch.testing.assert_close(own, classes("algorithm=fedavg").play(4).shared)
+    personal = classes("algorithm=fedselect", "algorithm.most=0").play(4).model_of("a")
+    torch.testing.assert_close(personal, classes("algorithm=fedavg").play(4).shared)
 
 
 def test_fedweit_steps_the_base_the_mask_the_part_and_the_attention(device):
@@ -54,7 +54,7 @@ def test_fedweit_steps_the_base_the_mask_the_part_and_the_attention(device):
     step = 0.1 * (2 * s - 1)
     base, mask = 2 - step * s, 3 - step * 2 * s * (1 - s)
     expected = base / (1 + np.exp(-mask)) - step + (-step * 0.5) * 0.5
-    assert value(toy.play().own("a")) == pytest.approx(expected)
+    assert value(toy.play().model_of("a")) == pytest.approx(expected)
 
 
 def test_a_fedweit_part_is_sparse_and_goes_to_a_few_others():
@@ -77,8 +77,8 @@ def test_a_sparse_part_keeps_the_largest_entries_and_survives_hostile_places():
 def test_fedweit_learns_a_numeric_target(train):
     x = np.random.default_rng(0).normal(size=(4, 120, 3))
     sites = {
-        str(n): pd.DataFrame(own, columns=list("uvw")).assign(y=own.sum(axis=1))
-        for n, own in enumerate(x)
+        str(n): pd.DataFrame(inputs, columns=list("uvw")).assign(y=inputs.sum(axis=1))
+        for n, inputs in enumerate(x)
     }
     run = train("algorithm=fedweit", "data.target=y", "model=mlp", "rounds=10", data=sites)
     assert not any(record["declined"] for record in run.history)

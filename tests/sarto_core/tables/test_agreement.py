@@ -39,7 +39,7 @@ def test_an_encoding_worked_out_by_hand(save, agreed):
 
 def test_scales_are_those_of_the_pooled_training_rows(patients, save, agreed):
     found = agreed(save(a=patients(40), b=patients(90, 1)), "data.target=income")
-    train = [own.train for own in found.rows.values()]
+    train = [rows.train for rows in found.rows.values()]
     for values in (
         np.concatenate([r.x[:, 0] for r in train]),
         np.concatenate([r.y for r in train]),

@@ -30,7 +30,7 @@ def read(cells, name="x"):
 def read_file(path):
     table = read_table(path)
     columns = [column_of(table, name, MISSING) for name in table]
-    return [own.read_as(own.recognise(cell_style(table)), cell_style(table)) for own in columns]
+    return [column.read_as(column.recognise(cell_style(table)), cell_style(table)) for column in columns]
 
 
 def dates(column):
@@ -93,8 +93,8 @@ def test_a_rare_code_is_not_taken_for_its_common_twin(save, agreed):
 )
 def test_classes_that_differ_stay_classes(save, agreed, a, b, classes):
     tables = {
-        n: pd.DataFrame({"x": np.sin(range(60)), "outcome": own * (60 // len(own))})
-        for n, own in (("a", a), ("b", b))
+        n: pd.DataFrame({"x": np.sin(range(60)), "outcome": classes * (60 // len(classes))})
+        for n, classes in (("a", a), ("b", b))
     }
     found = agreed(save(**tables))
     assert found.schema.classes == classes
@@ -120,7 +120,7 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path):
     book.save(tmp_path / "a.xlsx")
     (tmp_path / "a.csv").write_text("share,code\n12%,0420\n7.15%,420\n")
     for name in ("a.xlsx", "a.csv"):
-        assert [own.values.tolist() for own in read_file(tmp_path / name)] == [
+        assert [column.values.tolist() for column in read_file(tmp_path / name)] == [
             [12, 7.15],
             ["0420", "420"],
         ]
@@ -139,7 +139,7 @@ def test_parquet_decimals_and_far_dates_keep_their_values(tmp_path):
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
     dose, _, day, moment = read_file(tmp_path / "a.parquet")
     assert dose.values.tolist() == [1.25, 2]
-    expected = [(own - datetime.date(1970, 1, 1)).days for own in far]
+    expected = [(day - datetime.date(1970, 1, 1)).days for day in far]
     assert day.values.tolist() == moment.values.tolist() == expected
 
 

@@ -84,7 +84,7 @@ def test_a_limit_keeps_that_many_rows_on_their_sides(patients, save, agreed):
 def test_one_file_can_be_dealt(patients, save, agreed, tmp_path):
     folder = save(a=patients(200))
     skewed = agreed(folder, "partition=classes", "partition.clients=2", "partition.per_client=1")
-    assert sorted(list(own["labels"]) for own in skewed.report["clients"].values()) == [
+    assert sorted(list(client["labels"]) for client in skewed.report["clients"].values()) == [
         ["no"],
         ["yes"],
     ]

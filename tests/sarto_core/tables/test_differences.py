@@ -84,7 +84,7 @@ def test_classes_that_are_numbered_from_one_at_one_client(clinic, save, agreed):
 
 @pytest.mark.parametrize("labels", [("pq", "qr", "pr"), ("01", "23"), ("pq", "pq", "rs", "rs")])
 def test_clients_may_truly_hold_other_classes(clinic, save, agreed, labels):
-    tables = [recoded("outcome", dict(zip(("ill", "well"), own, strict=True))) for own in labels]
+    tables = [recoded("outcome", dict(zip(("ill", "well"), pair, strict=True))) for pair in labels]
     folder = save(**{f"s{n}": change(clinic(n)) for n, change in enumerate(tables)})
     assert agreed(folder).schema.classes == sorted(set("".join(labels)))
 
@@ -100,8 +100,8 @@ def test_clients_may_truly_hold_other_classes(clinic, save, agreed, labels):
 )
 def test_words_that_have_one_reading_give_the_clean_rows(three, agreed, change):
     found, clean = (agreed(folder, "split.by=order") for folder in (three(change), three()))
-    for own in (found, clean):
-        own.pairs = [sorted(zip(x, y, strict=True)) for x, y in own.content]
+    for reading in (found, clean):
+        reading.pairs = [sorted(zip(x, y, strict=True)) for x, y in reading.content]
     assert found.pairs == clean.pairs
     assert " at c" in found.warnings
 
@@ -153,8 +153,8 @@ def test_a_client_that_stands_apart_is_named_and_moves_no_other(
     assert yaml.safe_load(found.report["mapping"]) == {"c": {"glucose": draft}}
     without = agreed(save(a=clinic(0), b=clinic(1)))
     assert found.schema.inputs.features["glucose"] == without.schema.inputs.features["glucose"]
-    own = found.rows["c"].train.x[:, 1]
-    assert (own.mean(), own.std()) == pytest.approx((0, int("multiply" in draft)), abs=1e-5)
+    scaled = found.rows["c"].train.x[:, 1]
+    assert (scaled.mean(), scaled.std()) == pytest.approx((0, int("multiply" in draft)), abs=1e-5)
 
 
 def test_patients_who_are_older_at_one_client_are_no_disagreement(three, agreed):
@@ -174,7 +174,7 @@ def test_one_wild_cell_moves_no_scale(three, agreed):
     found, empty = (
         agreed(three(first_cell("glucose", value)), "split.by=order") for value in (1.2e7, np.nan)
     )
-    wild, clean = (own.schema.inputs.features["glucose"] for own in (found, empty))
+    wild, clean = (reading.schema.inputs.features["glucose"] for reading in (found, empty))
     assert (wild.mean, wild.std) == pytest.approx((clean.mean, clean.std))
     assert "glucose has values far from all the others at c" in found.warnings
 

@@ -50,12 +50,12 @@ def read(tmp_path):
     (tmp_path / "schema.yaml").write_text(SCHEMA)
     private = "privacy=dp_sgd", "data=table", "data.target=y", f"data.schema={tmp_path}/schema.yaml"
 
-    def read(lines, *overrides, name="own.csv", **own):
+    def read(lines, *overrides, name="own.csv", **local):
         """Each row that is used, as its inputs, its class and its side."""
         if lines is not None:
             (tmp_path / name).write_bytes("\n".join(lines).encode(errors="surrogateescape"))
         config = compose(parse_overrides([*private, *overrides]))
-        source = open_site_dataset(config, "north", tmp_path / name, local=own)
+        source = open_site_dataset(config, "north", tmp_path / name, local=local)
         source.summary("north")
         splits = source.rows("north", Tables({}, config.data).schema())
         return Counter((*row, n) for n, s in enumerate(splits) for row in np.c_[s.x, s.y].tolist())

@@ -77,9 +77,9 @@ def test_copies_stay_together_at_every_client(patients, save, agreed):
     table = pd.concat([patients(80)] * 3).assign(id=range(240))
     found = agreed(save(a=table, b=table[::-1]))
     row_splits = [
-        side_of(found.source, own.id, name) for name, own in (("a", table), ("b", table[::-1]))
+        side_of(found.source, rows.id, name) for name, rows in (("a", table), ("b", table[::-1]))
     ]
-    assert len({(row % 80, side) for own in row_splits for row, side in own.items()}) == 80
+    assert len({(row % 80, side) for split in row_splits for row, side in split.items()}) == 80
     assert len(set(found.rows["a"].test.groups)) * 3 == len(found.rows["a"].test)
 
 
