@@ -214,7 +214,9 @@ def main(fitted: list[tuple[int, int, int]], held_out: list[tuple[int, int, int]
     fits = {formula.name: formula.fit(known, look) for formula in FORMULAS}
 
     def predict(point: Point) -> dict[str, float]:
-        return {formula.name: formula.predict(point, fits[formula.name], look) for formula in FORMULAS}
+        return {
+            formula.name: formula.predict(point, fits[formula.name], look) for formula in FORMULAS
+        }
 
     heading(f"Coefficients. Flower's look at one message takes {look * 1e6:.2f} µs.", "of", "are")
     for formula in FORMULAS:

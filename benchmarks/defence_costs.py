@@ -51,8 +51,12 @@ def aggregation() -> None:
 
     for name, flowers in (("krum", Krum(num_malicious_nodes=25)), ("median", FedMedian())):
         rule = aggregator_for(compose({"aggregator": name}).aggregator)
-        theirs = seconds(replies, lambda given, strategy=flowers: strategy.aggregate_train(1, given))
-        ours = seconds(lambda: models, lambda given, aggregate=rule: aggregate(Updates(given, base), [1] * 100))
+        theirs = seconds(
+            replies, lambda given, strategy=flowers: strategy.aggregate_train(1, given)
+        )
+        ours = seconds(
+            lambda: models, lambda given, aggregate=rule: aggregate(Updates(given, base), [1] * 100)
+        )
         print(
             f"{name}: Flower {theirs:.2f} s, sarto {ours:.2f} s, {theirs / ours:.1f} times as fast"
         )

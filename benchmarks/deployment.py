@@ -130,7 +130,9 @@ def size() -> None:
     for_gpus = ("nvidia", "cuda", "triton")
     on_cpu = {
         name: sum(
-            size for path, size in by_path.items() if not (".so" in path.name and "cuda" in path.name)
+            size
+            for path, size in by_path.items()
+            if not (".so" in path.name and "cuda" in path.name)
         )
         for name, by_path in files.items()
         if not name.startswith(for_gpus)

@@ -66,10 +66,15 @@ def scores(run, metric):
     """A row for each client, and a column for each model."""
     schema, source = Federation.load(RunFolder(run.path)).data_schema, open_dataset(run.config)
     rows = {name: source.rows(name, schema) for name in run.results["clients"]}
-    pooled = fit([splits.train for splits in rows.values()], [splits.val for splits in rows.values()], schema)
+    pooled = fit(
+        [splits.train for splits in rows.values()], [splits.val for splits in rows.values()], schema
+    )
     return pd.DataFrame(
         {
-            **{role: by_metric[metric] for role, by_metric in run.results["clients"][name]["test"].items()},
+            **{
+                role: by_metric[metric]
+                for role, by_metric in run.results["clients"][name]["test"].items()
+            },
             "sklearn each": measure(fit([train], [val], schema), test, metric, schema),
             "sklearn pooled": measure(pooled, test, metric, schema),
         }
@@ -147,7 +152,9 @@ def air():
         settings = ["data=table", f"data.path={folder}", "data.target=PM2.5", "split.by=order"]
         seconds, memory = watch([*settings, f"out={folder}/run", *options.set], folder / "cache")
         summary = json.loads((folder / "run" / "results.json").read_text())["summary"]
-        rmse = ", ".join(f"{role} {by_metric['rmse']['mean']:.2f}" for role, by_metric in summary.items())
+        rmse = ", ".join(
+            f"{role} {by_metric['rmse']['mean']:.2f}" for role, by_metric in summary.items()
+        )
         print(
             f"air: {rows:,} rows, {seconds:.0f} s, {memory / 1e9:.2f} GB; RMSE {rmse}", flush=True
         )

@@ -23,7 +23,9 @@ def test_the_walk_from_csv_files_to_an_exported_model_runs_as_written(tmp_path):
         check=False,
     )
     assert done.returncode == 0, done.stderr
-    ours, exported = (pd.read_csv(folder / f"{prefix}predictions.csv") for prefix in ("", "exported_"))
+    ours, exported = (
+        pd.read_csv(folder / f"{prefix}predictions.csv") for prefix in ("", "exported_")
+    )
     pd.testing.assert_frame_equal(ours, exported, atol=1e-5)
     truth = pd.read_csv(folder / "new_patients.csv").readmitted == "yes"
     flagged = ours.prediction == "yes"

@@ -332,7 +332,9 @@ def test_no_question_at_the_roll_call_gives_the_size_of_a_class(tmp_path, labels
         rows = [f"P{n},{n % 2},{'ab'[n // 2 % 2]},{labels[n % every == 1]}" for n in range(120)]
         site = Site(tmp_path / str(every), rows, share_labels=False)
         held_out = "split.val=0", "split.test=0"
-        answers = [site.register(*question, *held_out, "data.ignore=name") for question in questions]
+        answers = [
+            site.register(*question, *held_out, "data.ignore=name") for question in questions
+        ]
         said.append([answer | {"fingerprint": None} for answer in answers])
     assert said[0] == said[1]
     assert said[0][0]["rows"]["train"] == said[0][6]["rows"]["train"] == 120

@@ -66,7 +66,9 @@ def a_kit_to_come():
 
 def declared_schema():
     sites()
-    (schema,) = [block for _, block in blocks("docs/your-data.md") if file_name(block) == "schema.yaml"]
+    (schema,) = [
+        block for _, block in blocks("docs/your-data.md") if file_name(block) == "schema.yaml"
+    ]
     Path("schema.yaml").write_text(schema)
 
 

@@ -10,7 +10,9 @@ _FENCED = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```$", re.M)
 
 
 def pages(*patterns):
-    return sorted(str(page.relative_to(ROOT)) for pattern in patterns for page in ROOT.glob(pattern))
+    return sorted(
+        str(page.relative_to(ROOT)) for pattern in patterns for page in ROOT.glob(pattern)
+    )
 
 
 def blocks(page):

@@ -57,7 +57,10 @@ def sarto(*arguments):
         arguments += ("seed=0",)
     elif name in ("run", "compare", "onboard"):
         arguments += tuple(smaller(name, settings))
-    arguments = [ROOT / argument if argument.startswith("benchmarks/") else argument for argument in arguments]
+    arguments = [
+        ROOT / argument if argument.startswith("benchmarks/") else argument
+        for argument in arguments
+    ]
     with suppress(ParsedOnly):
         assert command(*arguments) or name in ("serve", "join")
 
@@ -83,7 +86,9 @@ def python(script, *arguments):
         return
     compile((ROOT / script).read_text(), script, "exec")
     sources = "".join(file.read_text() for file in (ROOT / script).parent.glob("*.py"))
-    for word in (argument.partition("=")[0] if argument[0] == "-" else argument for argument in arguments):
+    for word in (
+        argument.partition("=")[0] if argument[0] == "-" else argument for argument in arguments
+    ):
         if re.fullmatch(r"(--)?[a-z][\w-]*", word):
             assert word in sources or (ROOT / f"conf/data/{word}.yaml").exists(), word
     compose(parse_overrides([argument for argument in arguments if re.match(r"[\w.]+=", argument)]))

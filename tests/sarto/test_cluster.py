@@ -164,7 +164,11 @@ def test_a_cluster_that_cannot_take_the_run_is_refused(settings, nodes, message)
 
 
 def test_a_clients_own_exception_is_not_a_lost_worker():
-    app_error = "<class 'ray.exceptions.RayTaskError(ClientAppException)'>:<'ray::ClientAppActor.run()'>"
+    app_error = (
+        "<class 'ray.exceptions.RayTaskError(ClientAppException)'>:<'ray::ClientAppActor.run()'>"
+    )
     stop_at_a_lost_worker([app_error, None])
     with pytest.raises(RunError, match="ActorDiedError"):
-        stop_at_a_lost_worker([app_error, "<class 'ray.exceptions.ActorDiedError'>:<'The actor died'>"])
+        stop_at_a_lost_worker(
+            [app_error, "<class 'ray.exceptions.ActorDiedError'>:<'The actor died'>"]
+        )

@@ -91,7 +91,9 @@ def test_an_offer_is_taken_only_where_validation_rows_prefer_it(train):
             assert after[name] == earlier
             continue
         assert after[name]["digest"] == after["9"]["digest"]
-        assert after[name]["val"]["federated"]["accuracy"] >= earlier["val"]["federated"]["accuracy"]
+        assert (
+            after[name]["val"]["federated"]["accuracy"] >= earlier["val"]["federated"]["accuracy"]
+        )
         final = digest(run.model(name).state_dict())
         assert (final == after[name]["digest"]) == (after[name]["chosen"] == "federated")
         assert after[name]["gain"]["value"] == pytest.approx(

@@ -71,7 +71,8 @@ def relabel(monkeypatch, change):
 def test_test_labels_steer_nothing(train, monkeypatch):
     honest = train(*FEW)
     relabel(
-        monkeypatch, lambda _, splits: splits._replace(test=Rows(splits.test.x, splits.test.y[::-1].copy()))
+        monkeypatch,
+        lambda _, splits: splits._replace(test=Rows(splits.test.x, splits.test.y[::-1].copy())),
     )
     shuffled = train(*FEW)
     for name, client in honest.results["clients"].items():
@@ -85,7 +86,10 @@ def test_test_labels_steer_nothing(train, monkeypatch):
 
 @pytest.mark.slow
 def test_clients_with_opposite_labels_need_their_own_models(train, monkeypatch):
-    relabel(monkeypatch, lambda name, splits: splits._make(Rows(r.x, (r.y + int(name)) % 2) for r in splits))
+    relabel(
+        monkeypatch,
+        lambda name, splits: splits._make(Rows(r.x, (r.y + int(name)) % 2) for r in splits),
+    )
     results = train("partition=iid", "partition.clients=2", rounds=8).results
     assert results["summary"]["federated"]["accuracy"]["worst_decile"] > 0.88
     assert results["summary"]["global"]["accuracy"]["mean"] == pytest.approx(0.5, abs=0.1)

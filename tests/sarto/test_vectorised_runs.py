@@ -92,7 +92,9 @@ def test_on_cuda_rows_are_sent_once_and_no_step_waits(threads, extra, train, sta
 
     monkeypatch.setattr(SgdLoop, "run", lambda s, work, *rest: run(s, without_waiting(work), *rest))
     monkeypatch.setattr(
-        device_cache.DeviceCache, "copy_of", lambda *args: copies.append(copy_of(*args)) or copies[-1]
+        device_cache.DeviceCache,
+        "copy_of",
+        lambda *args: copies.append(copy_of(*args)) or copies[-1],
     )
     done = train(*settings("ditto", 3), "device=cuda", f"threads={threads}", *extra)
     assert not any(record["dropped"] for record in done.history)

@@ -34,7 +34,8 @@ def texts(overrides, client):
     splits = open_dataset(settings(*overrides)).rows(client, None)
     spell = np.array(list(ALPHABET))
     return [
-        ["".join(spell[[*(x - 1), y]]) for x, y in zip(part.x, part.y, strict=True)] for part in splits
+        ["".join(spell[[*(x - 1), y]]) for x, y in zip(part.x, part.y, strict=True)]
+        for part in splits
     ]
 
 

@@ -23,7 +23,11 @@ def test_four_planted_groups_are_found_by_name_whatever_the_order_of_replies(met
     )
     assert sorted(forward.strategy.details()["clusters"]) == groups_of(12, 4)
     assert forward.strategy.details() == backward.strategy.details()
-    assert digest(forward.model_of("1")) == digest(backward.model_of("5")) != digest(forward.model_of("2"))
+    assert (
+        digest(forward.model_of("1"))
+        == digest(backward.model_of("5"))
+        != digest(forward.model_of("2"))
+    )
 
 
 @pytest.mark.parametrize("method", ["algorithm=cfl", "algorithm=ifca"])

@@ -95,7 +95,9 @@ def test_no_message_holds_a_weight_a_gradient_an_input_or_a_label(variant, train
 
     def tensors(bundles: list[Bundle]):
         assert not any(bundle.values for bundle in bundles)
-        return [(g, n, t) for b in bundles for g, named in b.tensors.items() for n, t in named.items()]
+        return [
+            (g, n, t) for b in bundles for g, named in b.tensors.items() for n, t in named.items()
+        ]
 
     sent, received = tensors([bundle for bundle, _ in ups]), tensors(downs)
     assert {group for group, _, _ in sent} == {"keys", "embeddings"}

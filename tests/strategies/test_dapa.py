@@ -102,7 +102,9 @@ def test_a_huge_temperature_gives_fedavg(body, device):
 def test_a_tiny_temperature_gives_local_training(tau):
     whole = "train.batch_size=64"  # the two draw their batches from different streams
     dapa = classes(*EXACT, f"algorithm.tau={tau}", "algorithm.body=affinity", whole).play(3)
-    torch.testing.assert_close(dapa.model_of("b"), classes("algorithm=local", whole).play(3).model_of("b"))
+    torch.testing.assert_close(
+        dapa.model_of("b"), classes("algorithm=local", whole).play(3).model_of("b")
+    )
 
 
 @pytest.mark.parametrize(("epsilon", "noise"), [(1, 4.05), (2, 2.15), (4, 1.16), (8, 0.64)])
@@ -151,7 +153,9 @@ def test_planted_groups_are_found_through_the_noise(sampling, tmp_path):
     toy = Toy(clients, model, *overrides, "train.steps=2", encoding=schema(4, 4), folder=tmp_path)
     details = toy.play(14).strategy.details()
     assert sorted(details["clusters"]) == groups_of(12, 4)
-    assert details["affinity"]["clients"] == [name for cluster in details["clusters"] for name in cluster]
+    assert details["affinity"]["clients"] == [
+        name for cluster in details["clusters"] for name in cluster
+    ]
     assert np.sum(details["affinity"]["weights"], axis=1) == pytest.approx([1] * 12, abs=1e-3)
     mate, other = ((flat(toy.model_of("0")) - flat(toy.model_of(name))).norm() for name in "41")
     assert mate < other / 2

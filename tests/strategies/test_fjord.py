@@ -33,7 +33,10 @@ def filled(values):
     def tamper(name, result, reply):
         groups = reply.tensors.items()
         return result, Bundle(
-            {g: {n: torch.full_like(t, values[name]) for n, t in group.items()} for g, group in groups}
+            {
+                g: {n: torch.full_like(t, values[name]) for n, t in group.items()}
+                for g, group in groups
+            }
         )
 
     return tamper

@@ -220,7 +220,9 @@ def test_replay_teaches_earlier_clients_more_than_noise_does_and_shows_its_image
     taken = run.results["details"]["onboarding"]["batches"][1]["taken"]
     assert taken
     for name in taken:
-        before, after = (result.results["clients"][name]["test"]["federated"] for result in (first, run))
+        before, after = (
+            result.results["clients"][name]["test"]["federated"] for result in (first, run)
+        )
         assert after["loss"] < 0.9 * before["loss"]
     images = run.results["details"]["synthetic"]
     assert Image.open(io.BytesIO(base64.b64decode(images["png"]))).width == 300

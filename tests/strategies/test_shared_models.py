@@ -140,7 +140,9 @@ def test_apfl_with_alpha_fixed_at_zero_is_fedavg():
     apfl = classes("algorithm=apfl", "algorithm.alpha=0", "algorithm.alpha_lr=0", model=model).play(
         3
     )
-    assert digest(apfl.model_of("b")) == digest(classes("algorithm=fedavg", model=model).play(3).shared)
+    assert digest(apfl.model_of("b")) == digest(
+        classes("algorithm=fedavg", model=model).play(3).shared
+    )
 
 
 def test_apfl_predicts_with_the_batchnorm_statistics_that_the_mix_had_in_training():

@@ -75,7 +75,9 @@ def agreed(defaults):
             schema=schema,
             rows=rows,
             warnings=" ".join(report["warnings"]),
-            content=[(part.x.tolist(), part.y.tolist()) for splits in rows.values() for part in splits],
+            content=[
+                (part.x.tolist(), part.y.tolist()) for splits in rows.values() for part in splits
+            ],
             fingerprints=[summary.fingerprint for summary in summaries.values()],
         )
 

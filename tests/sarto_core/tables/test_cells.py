@@ -30,7 +30,9 @@ def read(cells, name="x"):
 def read_file(path):
     table = read_table(path)
     columns = [column_of(table, name, MISSING) for name in table]
-    return [column.read_as(column.recognise(cell_style(table)), cell_style(table)) for column in columns]
+    return [
+        column.read_as(column.recognise(cell_style(table)), cell_style(table)) for column in columns
+    ]
 
 
 def dates(column):

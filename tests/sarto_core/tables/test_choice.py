@@ -19,4 +19,6 @@ def test_a_wrecked_shared_model_does_not_draw_a_personal_one_after_it():
     toy.strategy.state.tensors["shared"] = {
         k: torch.full_like(w, 1e30) for k, w in toy.shared.items()
     }
-    assert value(toy.play(2).model_of("a")) == pytest.approx(0.75)  # two plain steps from 0 toward 1
+    assert value(toy.play(2).model_of("a")) == pytest.approx(
+        0.75
+    )  # two plain steps from 0 toward 1
