@@ -30,7 +30,7 @@ for method, results in by_method.items():
         f"{100 * fmean(arrivals):.1f}",
         *(spread([gain[key] for gain in gains]) for key in ("pa", "ri", "ri_without_veto")),
         f"{fmean(sum(r['traffic'].values()) for r in results) / 1e6:,.0f}",
-        f"{fmean(own['server'] for own in seconds):.1f}",
-        f"{fmean(sum(own['closing']) for own in seconds):.1f}",
+        f"{fmean(spent['server'] for spent in seconds):.1f}",
+        f"{fmean(sum(spent['closing']) for spent in seconds):.1f}",
     )
     print(f"| {method} | {' | '.join(cells)} |")

@@ -67,6 +67,6 @@ if __name__ == "__main__":
     for width, cost in costs.items():
         shares = [f"{part / whole:.1%}" for part, whole in zip(cost, costs[1.0], strict=True)]
         print(
-            f"width {width}: {own[0] / 1e6:.2f} MB sent ({shares[0]}), {1000 * own[1]:.0f} ms a step "
-            f"({shares[1]}), {own[2]:.0f} MB above the idle process ({shares[2]})"
+            f"width {width}: {cost[0] / 1e6:.2f} MB sent ({shares[0]}), {1000 * cost[1]:.0f} ms a step "
+            f"({shares[1]}), {cost[2]:.0f} MB above the idle process ({shares[2]})"
         )

@@ -34,7 +34,7 @@ class Containers:
         for number, name in enumerate(self.services, 1):
             namespace = self._networks[name] = Network(stack, [*bridge.prefix, "unshare", "-n"])
             bridge.call(
-                f"ip link add name port{number} type veth peer name eth0 netns {own.pid}; "
+                f"ip link add name port{number} type veth peer name eth0 netns {namespace.pid}; "
                 f"ip link set port{number} master bridge0 up"
             )
             namespace.call(

@@ -127,5 +127,5 @@ def test_the_simulation_engine_is_killed_resumed_and_leaves_nothing_behind(train
     assert not marked(tmp_path)
     assert (
         folder.results()["clients"]
-        == train(*same, f"algorithm={own}/fedproto.yaml").results["clients"]
+        == train(*same, f"algorithm={example}/fedproto.yaml").results["clients"]
     )
