@@ -67,7 +67,9 @@ def test_a_site_has_its_report_and_a_log_of_all_that_left(fed, finished):
         "evaluate.final",
     ]
     assert [record["kind"] for record in sent] == kinds
-    numbers = sum(sum(record["tensors"].values()) for record in sent)
+    # The run's traffic counts training messages only, and the log has the statistics too.
+    assert sent[1]["tensors"] == {"columns": 4 * 13}
+    numbers = sum(sum(record["tensors"].values()) for record in sent[2:])
     assert 4 * numbers * len(NAMES) == finished.results()["traffic"]["up_bytes"]
     assert sent[-1]["header"]["digest"] == digests(finished.results())[NAMES[2]]
 
