@@ -9,6 +9,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -95,7 +96,7 @@ def digest(weights: Mapping[str, TensorOrArray]) -> str:
     total = hashlib.sha256()
     for name in sorted(weights):
         tensor = _contiguous(weights[name])
-        total.update(f"{name} torch.{_type_name(tensor)} {list(tensor.shape)}\n".encode())
+        total.update(f"{name} torch.{_type_name(tensor.dtype)} {list(tensor.shape)}\n".encode())
         total.update(_raw_bytes(tensor).data)
     return total.hexdigest()
 
@@ -119,8 +120,9 @@ def _contiguous(tensor: TensorOrArray) -> TensorOrArray:
     return tensor.cpu().contiguous()
 
 
-def _type_name(tensor: TensorOrArray) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+@cache  # NumPy takes longer to name a type than to copy a small tensor
+def _type_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _raw_bytes(tensor: TensorOrArray) -> np.ndarray:
@@ -135,7 +137,7 @@ def _spec(tensor: TensorOrArray) -> TensorSpec:
     """Unlike `safetensors.torch.save`, a spec takes tied tensors with no copy, and arrays too."""
     address = tensor.ctypes.data if isinstance(tensor, _NUMPY) else tensor.data_ptr()
     return TensorSpec(
-        dtype=_type_name(tensor), shape=tensor.shape, data_ptr=address, data_len=tensor.nbytes
+        dtype=_type_name(tensor.dtype), shape=tensor.shape, data_ptr=address, data_len=tensor.nbytes
     )
 
 

@@ -39,7 +39,8 @@ def as_requested(client: Client, request: Request, content: RecordDict, reply: B
     """Return `reply` as it is sent: without frozen parameters and, for a `Sum`, weighted."""
     if request.weights is None and not request.frozen:
         return reply
-    sent = read_payload(content)  # again, because a solver may have changed what it received
+    # Read again, because a solver may have changed what it received.
+    sent = read_payload(content, read_only=True)
     if request.weights is not None:
         return weigh(reply.tensors, sent.tensors, request.weights, request.frozen)
     return omit(reply, select(with_frozen(client, request, sent), request.frozen))

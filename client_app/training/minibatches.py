@@ -35,8 +35,8 @@ def minibatches(
     epochs = (torch.randperm(shape[0], generator=random).tensor_split(per_epoch) for _ in count())
     remaining = islice(chain.from_iterable(epochs), steps)
     while batches := list(islice(remaining, at_once)):
-        (x, y), sizes = fetch(torch.cat(batches)), [len(batch) for batch in batches]
-        yield from zip(x.split(sizes), y.split(sizes), strict=True)
+        (x, y), sizes = fetch(torch.cat(batches)), [batch.numel() for batch in batches]
+        yield from zip(x.split_with_sizes(sizes), y.split_with_sizes(sizes), strict=True)
 
 
 def augment(images: Tensor, kind: str, random: torch.Generator) -> Tensor:

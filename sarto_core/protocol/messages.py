@@ -1,6 +1,7 @@
 """What travels between the server and a client: a typed JSON header, and at most one bundle."""
 
 from enum import StrEnum
+from functools import lru_cache
 from typing import Annotated, TypeVar
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
@@ -167,13 +168,23 @@ def read_setup(content: RecordDict) -> str:
     return str(content["header"]["setup"])
 
 
-def read_payload(content: RecordDict) -> Bundle:
-    """Decode a message's bundle. Raises `MalformedMessage`."""
+def read_payload(content: RecordDict, *, read_only: bool = False) -> Bundle:
+    """Decode a message's bundle. Raises `MalformedMessage`.
+
+    The clients of one process mostly get the same payload, so those that only read a small one
+    share it.
+    """
     if "payload" not in content:
         return Bundle()
     if not isinstance(payload := content["payload"], ArrayRecord):
         raise MalformedMessage("tensors that cannot be read")
     try:
-        return Bundle.from_bytes(payload["bundle"].data)
+        data = payload["bundle"].data
+        shared = read_only and len(data) <= _SMALL_PAYLOAD
+        return _decode_shared(data) if shared else Bundle.from_bytes(data)
     except (KeyError, UserError) as error:
         raise MalformedMessage("tensors that cannot be read") from error
+
+
+_SMALL_PAYLOAD = 2**17  # bytes; above this, hashing a payload takes about as long as decoding it
+_decode_shared = lru_cache(maxsize=1)(Bundle.from_bytes)

@@ -11,6 +11,7 @@ Groups = Mapping[str, Mapping[str, Any]]
 """Tensors or arrays, by group and name."""
 
 
+@np.errstate(over="raise", invalid="ignore")
 def weigh(
     reply: Groups, sent: Groups, weights: Mapping[str, int], frozen: Collection[str]
 ) -> Bundle:
@@ -48,13 +49,17 @@ def _term(array: np.ndarray, start: np.ndarray | None, weight: int) -> np.ndarra
         if start is not None:
             return array
         return np.packbits(array) if array.dtype == bool else array.astype(np.int64) * weight
-
-    def product(overflow: Any) -> np.ndarray:
-        with np.errstate(over=overflow, invalid="ignore"):
-            update = array if start is None else np.subtract(array, start, dtype=array.dtype)
-            return update * array.dtype.type(weight)
-
     try:
-        return product("raise")
+        return _weighted_update(array, start, weight)
     except FloatingPointError:  # a finite reply must give a finite term
-        return np.where(np.isfinite(array), np.nan_to_num(product("ignore")), array)
+        with np.errstate(over="ignore"):
+            term = _weighted_update(array, start, weight)
+        return np.where(np.isfinite(array), np.nan_to_num(term), array)
+
+
+def _weighted_update(array: np.ndarray, start: np.ndarray | None, weight: int) -> np.ndarray:
+    if start is None:
+        return array * array.dtype.type(weight)
+    update = np.subtract(array, start, dtype=array.dtype)
+    update *= array.dtype.type(weight)
+    return update
