@@ -18,6 +18,7 @@ from sarto_core.names import printable
 
 _BUCKETS = 1024
 _FEWEST_PATTERNS = 20
+_MOST_PRIVATE_COPIES = 100
 
 
 class SplitRule(StrictModel):
@@ -29,6 +30,8 @@ class SplitRule(StrictModel):
     """Of a table, the column that was recognised as naming groups."""
     copies_together: bool = True
     """Not where rows are alike by chance, as with a few columns of yes and no."""
+    most_copies: int | None = None
+    """How many copies of a row stay together. Any more are taken to be alike by chance."""
     moved: dict[int, int] | None = None
     """The side of each narrow range of hashes that was moved so that no side be empty."""
     until: tuple[float, float] | None = None
@@ -68,13 +71,28 @@ def tells_apart(content: np.ndarray, labels: np.ndarray, *, varied: bool = True)
     return patterns >= 0.8 * len(content) or (patterns >= _FEWEST_PATTERNS and varied)
 
 
-def numbered_copies(content: np.ndarray, labels: np.ndarray, client: str) -> np.ndarray:
-    """Return a unit for each row: its content, its label, and how many rows like it came before."""
+def most_copies(*, private: bool) -> int | None:
+    """Return the limit for `SplitRule.most_copies`.
+
+    Under privacy the rows may not be asked whether they are alike by chance. With no limit, a very
+    common row could then be missing from training altogether.
+    """
+    return _MOST_PRIVATE_COPIES if private else None
+
+
+def row_units(content: np.ndarray, labels: np.ndarray, client: str, rule: SplitRule) -> np.ndarray:
+    """Return each row's unit: its content or, for a copy that is spread, its label and number too.
+
+    Either way, taking a row out of the data takes one such row from one side, and moves no other.
+    """
+    together = rule.most_copies if rule.copies_together else 0
+    if together is None:
+        return content
     alike = mix(content ^ hash_texts([client])) ^ labels
     order = np.argsort(alike, kind="stable")
     before = np.empty(len(alike), dtype=np.uint64)
     before[order] = np.arange(len(alike)) - np.searchsorted(alike[order], alike[order])
-    return mix(alike) + before
+    return np.where(before < together, content, mix(alike) + before)
 
 
 def split_by_content(

@@ -21,9 +21,10 @@ from sarto_core.data.pipeline.content_split import (
     SplitRule,
     hash_numbers,
     hash_texts,
+    most_copies,
     moved_rows,
-    numbered_copies,
     repeated,
+    row_units,
     tells_apart,
 )
 from sarto_core.data.pipeline.earlier_split import EarlierSplit
@@ -143,9 +144,11 @@ class PoolSource(FederatedDataset):
         else:
             labels = hash_numbers(pool.y[rows])
         together = self._config.private or tells_apart(content, labels)
-        rule = self._earlier.rule(client) or SplitRule(copies_together=together)
+        rule = self._earlier.rule(client) or SplitRule(
+            copies_together=together, most_copies=most_copies(private=self._config.private)
+        )
         groups = None if pool.groups is None else hash_texts(map(str.casefold, pool.groups[rows]))
-        units = content if rule.copies_together else numbered_copies(content, labels, client)
+        units = row_units(content, labels, client, rule)
         dates = None if pool.dates is None else pool.dates[rows]
         labelled = np.full(len(rows), True)
         return Marks(content, units if groups is None else groups, labelled, groups, dates), rule

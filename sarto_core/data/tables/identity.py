@@ -18,7 +18,8 @@ from sarto_core.data.pipeline.content_split import (
     hash_numbers,
     hash_texts,
     mix,
-    numbered_copies,
+    most_copies,
+    row_units,
     tells_apart,
 )
 from sarto_core.data.tables.cells.columns import Column, is_filled
@@ -35,7 +36,7 @@ _ROW_NUMBER = re.compile(
     r"(?i)|unnamed: ?\d+|index|idx|#|(row|line)[\W_]*(no|nr|num|number)?|n[or]\.?"
 )
 _NUMBER = re.compile(r"-?\d{1,7}(\.\d+)?")
-_ABOUT_THE_TABLE = {"columns", "group", "copies_together"}
+_ABOUT_THE_TABLE = {"columns", "group", "copies_together", "most_copies"}
 _MANY_VALUES = 20
 _BITS_THAT_TELL_APART = 12
 
@@ -132,11 +133,11 @@ class Identity:
                 columns=[column.name for column in self._columns],
                 group=group.name if group and grouped else None,
                 copies_together=together,
+                most_copies=most_copies(private=self.config.private),
             )
         if self.groups is not None and (rule.group or named):
             return self.groups[places], rule
-        content, labels = self.content[places], self.labels[places]
-        return content if rule.copies_together else numbered_copies(content, labels, client), rule
+        return row_units(self.content[places], self.labels[places], client, rule), rule
 
     @cached_property
     def _columns(self) -> list[Column]:

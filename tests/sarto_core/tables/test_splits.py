@@ -5,9 +5,19 @@ import pandas as pd
 import pytest
 
 import sarto
-from sarto_core.data.pipeline.content_split import hash_numbers, hash_texts, mix
+from sarto_core.data.pipeline.content_split import (
+    Marks,
+    SplitRule,
+    hash_numbers,
+    hash_texts,
+    mix,
+    most_copies,
+    row_units,
+    split_by_content,
+)
 from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
+from tests.toys import settings
 
 TABLE = ("data=table", "data.target=outcome", "algorithm=fedavg", "rounds=1", "baseline=false")
 
@@ -81,6 +91,21 @@ def test_copies_stay_together_at_every_client(patients, save, agreed):
     ]
     assert len({(row % 80, side) for split in row_splits for row, side in split.items()}) == 80
     assert len(set(found.rows["a"].test.groups)) * 3 == len(found.rows["a"].test)
+
+
+@pytest.mark.parametrize("value", range(8))
+def test_under_privacy_a_very_common_row_trains_and_one_less_moves_no_other(value):
+    def sizes(count):
+        content, labels = np.full(count, value, np.uint64), np.zeros(count, np.uint64)
+        rule = SplitRule(most_copies=most_copies(private=True))
+        marks = Marks(content, row_units(content, labels, "a", rule), np.full(count, True))
+        row_splits, _ = split_by_content(marks, settings().split, 0, "a", rule, rowwise=True)
+        return np.bincount(row_splits, minlength=3)
+
+    assert sorted(sizes(100)) == [0, 0, 100]
+    assert sizes(4000) / 4000 == pytest.approx([0.6, 0.15, 0.25], abs=0.05)
+    for count in (100, 101, 4000):
+        assert sorted(sizes(count) - sizes(count - 1)) == [0, 0, 1]
 
 
 def test_rows_that_are_alike_by_chance_are_spread_over_the_sides(save, agreed):
