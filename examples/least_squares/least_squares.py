@@ -50,7 +50,8 @@ class Server(FederatedStrategy):
             self.deliver(cohort), dict.fromkeys(cohort, expect), unweighted=["newton"]
         )
         sums = total.sum("newton")
-        step = np.linalg.solve(sums["hessian"], sums["gradient"])
+        # A category's columns add up to the intercept's, so the Hessian may have no inverse.
+        step = np.linalg.lstsq(sums["hessian"], sums["gradient"], rcond=1e-12)[0]
         self.state.tensors["shared"] = {"beta": beta - step}
         self.record.converged = bool(np.abs(step).max() < 1e-9)
 

@@ -85,3 +85,19 @@ def test_the_gate_refuses_what_is_not_declared_in_a_simulation_too(
     file.write_text(file.read_text().replace(old, new))
     with pytest.raises(RunError, match=f"a refused: .*{said}"):
         train(f"algorithm={file}", "data.target=y", data=sites)
+
+
+def test_a_category_does_not_slow_the_steps_and_an_unknown_one_is_named(train, sites, caplog):
+    towns = {
+        name: rows.assign(town=np.where(rows.u > 0, "Bern", "Chur")) for name, rows in sites.items()
+    }
+    run = train(*LEAST_SQUARES, "baseline=false", data=towns)
+    assert run.results["rounds"] == 2
+    new = towns["a"][:4].assign(u=0.0, v=0.0, town=["bern", None, "Bern.", "Bern."])
+    caplog.clear()
+    predicted = run.predict("a", new).prediction
+    assert predicted[0] != predicted[1] == predicted[2]
+    assert caplog.messages == [
+        "Warning: Column town holds 'Bern.', for which the model has no category. "
+        "Such cells count as missing: 2."
+    ]

@@ -1,5 +1,6 @@
 """From columns to the arrays that a model trains on."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -29,9 +30,10 @@ from sarto_core.data.tables.cells.mapping import mapped
 from sarto_core.data.tables.reading.formats import marks_in, read_table
 from sarto_core.data.tables.reading.layout import check_names, find_columns
 from sarto_core.errors import UserError
-from sarto_core.names import name_some
+from sarto_core.names import name_some, printable
 from sarto_core.tasks import all_tasks, takes_classes, takes_numbers, task_of
 
+log = logging.getLogger("sarto")
 MOST_NUMBERS = 1 << 31
 
 
@@ -49,7 +51,20 @@ def encode_table(data: Any, inputs: TableInputs) -> np.ndarray:
             _find(table, inputs.features), inputs.features.values(), strict=True
         )
     ]
+    for column, feature in zip(columns, inputs.features.values(), strict=True):
+        if isinstance(feature, CategoryFeature):
+            _warn_of_unknown(column, feature)
     return encode_features(columns, inputs, [styles[name] for name in inputs.features])
+
+
+def _warn_of_unknown(column: Column, feature: CategoryFeature) -> None:
+    """A slip in a category's name would otherwise change a prediction in silence."""
+    labels, codes = column.labels
+    found = find_labels(labels, feature.categories, feature.aliases, exact=feature.exact)
+    if len(unknown := codes[is_filled(column) & (np.array(found, int)[codes] < 0)]):
+        words = name_some([repr(labels[code]) for code in np.unique(unknown)], 3)
+        text = f"Column {column.name} holds {words}, for which the model has no category."
+        log.warning("Warning: %s Such cells count as missing: %d.", printable(text), len(unknown))
 
 
 def encode_target(data: Any, schema: Schema) -> tuple[np.ndarray, np.ndarray]:

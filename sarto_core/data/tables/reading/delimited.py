@@ -44,11 +44,13 @@ def split_rows(content: bytes, encoding: str | None, origin: str) -> tuple[Itera
 
 def decode(content: bytes, encoding: str | None) -> tuple[str, bool]:
     """Return the text, and whether it is in the named encoding, in Unicode or in Windows-1252."""
+    if not content:  # the library would log that it cannot be decoded
+        return "", True
     wanted = [encoding] if encoding else [json.detect_encoding(content), "cp1252"]
     text = UnicodeDammit(content, user_encodings=wanted)
     meant = map(text.find_codec, filter(None, [text.detector.sniffed_encoding, *wanted]))
     fits = text.original_encoding in meant and not text.contains_replacement_characters
-    return text.unicode_markup or "", fits or not content
+    return text.unicode_markup or "", fits
 
 
 def regularity(sample: list[str], separator: str) -> tuple[float, bool]:
