@@ -167,6 +167,13 @@ def test_a_measurement_that_foretells_the_target_names_no_patient(save, agreed):
     assert agreed(save(a=table, b=table)).warnings == ""
 
 
+def test_a_measurement_whose_high_values_are_rare_and_noisy_names_no_patient(save, agreed):
+    random = np.random.default_rng(0)
+    dust = random.lognormal(4, 0.8, 4000).round()
+    table = pd.DataFrame({"dust": dust, "outcome": dust * random.uniform(0.3, 1, 4000)})
+    assert agreed(save(a=table)).report["features"] == {"dust": "number"}
+
+
 def test_a_split_by_date_still_tests_on_the_newest_visits(save, agreed):
     table = visits().assign(day=lambda t: t.index % 10)
     found = agreed(save(a=table), "split.by=day")

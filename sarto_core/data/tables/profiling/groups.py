@@ -103,9 +103,17 @@ def fixes_the_target(column: Column, owners: np.ndarray, outcome: TargetColumn) 
     same = np.diff(codes[order]) == 0
     if same.sum() < 30:
         return False
-    # Neighbours in value are compared, so that a measurement that foretells the target passes.
-    within, between = (outcome.disagreement(filled[order], pairs) for pairs in (same, ~same))
-    each = len(filled) / ((~same).sum() + 1)
+    # A row is compared with the next of its value, and with one of the next value, so that a
+    # measurement that foretells the target passes. Both start from the same rows, since the target
+    # may scatter more at rare values.
+    known, firsts = outcome.take(filled[order]), np.flatnonzero(same)
+    _, starts, value, sizes = np.unique(
+        codes[order], return_index=True, return_inverse=True, return_counts=True
+    )
+    following = (value[firsts] + 1) % len(starts)
+    others = starts[following] + firsts % sizes[following]
+    within, between = (known.disagreement(firsts, seconds) for seconds in (firsts + 1, others))
+    each = len(filled) / len(starts)
     small_groups = (
         distinct >= _FEWEST_UNNAMED and 3 <= each <= _MOST_ROWS_EACH and same.sum() >= 150
     )

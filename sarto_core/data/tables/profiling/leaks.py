@@ -39,18 +39,16 @@ class TargetColumn(NamedTuple):
         """Return the target of some rows."""
         return TargetColumn(*(None if array is None else array[places] for array in self))
 
-    def disagreement(self, order: np.ndarray, pairs: np.ndarray) -> float:
-        """Return how much the chosen pairs of neighbours in `order` differ, where 1 is as much as any."""
+    def disagreement(self, firsts: np.ndarray, seconds: np.ndarray) -> float:
+        """Return how much the targets of these pairs of rows differ, where 1 is as much as any."""
         if self.classes is not None:
-            ordered = self.classes[order]
-            gaps, usual = (
-                np.diff(ordered) != 0,
-                1 - ((np.bincount(ordered) / len(ordered)) ** 2).sum(),
-            )
+            gaps = self.classes[firsts] != self.classes[seconds]
+            usual = 1 - ((np.bincount(self.classes) / len(self.classes)) ** 2).sum()
         else:
             assert self.numbers is not None
-            gaps, usual = np.diff(self.numbers[order]) ** 2, 2 * self.numbers[order].var()
-        return float(gaps[pairs].mean() / usual) if usual > 0 and pairs.any() else 0.0
+            gaps = (self.numbers[firsts] - self.numbers[seconds]) ** 2
+            usual = 2 * self.numbers.var()
+        return float(gaps.mean() / usual) if usual > 0 else 0.0
 
 
 def find_leak(column: Column, outcome: TargetColumn) -> Leak | None:
