@@ -57,11 +57,17 @@ def encode_table(data: Any, inputs: TableInputs) -> np.ndarray:
     return encode_features(columns, inputs, [styles[name] for name in inputs.features])
 
 
+def _category_places(column: Column, feature: CategoryFeature) -> np.ndarray:
+    """Each cell's place among the feature's categories, or −1."""
+    labels, codes = column.labels
+    found = find_labels(labels, feature.categories, feature.aliases, exact=feature.exact)
+    return np.array(found, int)[codes]
+
+
 def _warn_of_unknown(column: Column, feature: CategoryFeature) -> None:
     """A slip in a category's name would otherwise change a prediction in silence."""
     labels, codes = column.labels
-    found = find_labels(labels, feature.categories, feature.aliases, exact=feature.exact)
-    if len(unknown := codes[is_filled(column) & (np.array(found, int)[codes] < 0)]):
+    if len(unknown := codes[is_filled(column) & (_category_places(column, feature) < 0)]):
         words = name_some([repr(labels[code]) for code in np.unique(unknown)], 3)
         text = f"Column {column.name} holds {words}, for which the model has no category."
         log.warning("Warning: %s Such cells count as missing: %d.", printable(text), len(unknown))
@@ -130,9 +136,7 @@ def encode_features(
     for column, feature, style in zip(columns, inputs.features.values(), styles, strict=True):
         block, start = x[:, start : start + feature.width], start + feature.width
         if isinstance(feature, CategoryFeature):
-            labels, codes = column.labels
-            found = find_labels(labels, feature.categories, feature.aliases, exact=feature.exact)
-            hot = np.array(found, int)[codes]
+            hot = _category_places(column, feature)
             block[np.flatnonzero(hot >= 0), hot[hot >= 0]] = 1
             continue
         values = column.floats(feature.type, style)

@@ -107,10 +107,9 @@ def fixes_the_target(column: Column, owners: np.ndarray, outcome: TargetColumn) 
     # measurement that foretells the target passes. Both start from the same rows, since the target
     # may scatter more at rare values.
     known, firsts = outcome.take(filled[order]), np.flatnonzero(same)
-    _, starts, value, sizes = np.unique(
-        codes[order], return_index=True, return_inverse=True, return_counts=True
-    )
-    following = (value[firsts] + 1) % len(starts)
+    starts = np.flatnonzero(np.r_[True, ~same])
+    sizes = np.diff(starts, append=len(filled))
+    following = np.searchsorted(starts, firsts, side="right") % len(starts)
     others = starts[following] + firsts % sizes[following]
     within, between = (known.disagreement(firsts, seconds) for seconds in (firsts + 1, others))
     each = len(filled) / len(starts)
