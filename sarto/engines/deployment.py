@@ -21,6 +21,7 @@ from sarto_core.runs.folder import RunFolder
 from sarto_core.waiting import is_locked, wait_until
 
 _SECONDS_TO_STOP = 30
+_SECONDS_TO_NOTICE = 3
 
 
 def prepare(config: Config) -> Launch:
@@ -76,20 +77,33 @@ def _launch(folder: RunFolder, served: DeploymentFolder, **run_config: str) -> N
             now = server_status(served)
             return now is not None and now.started == status.started
 
+        def require_server() -> None:
+            if not serving():
+                raise RunError(f"The server stopped. Start it again: sarto serve {served.path}")
+
+        def submit() -> str:
+            try:
+                return control.submit(
+                    {"resume": str(folder.path), "submission": scratch} | run_config
+                )
+            except RunError:
+                wait_until(lambda: not serving(), _SECONDS_TO_NOTICE)
+                require_server()
+                raise
+
         def check() -> None:
             if died := submission.started.exists() and not is_locked(submission.app_lock):
                 # It dies with the SuperLink too, a moment before the server notices.
-                wait_until(lambda: folder.results()["status"] != "running" or not serving(), 3)
-            if not serving():
-                raise RunError(f"The server stopped. Start it again: sarto serve {served.path}")
+                wait_until(
+                    lambda: folder.results()["status"] != "running" or not serving(),
+                    _SECONDS_TO_NOTICE,
+                )
+            require_server()
             if died:
                 raise RunError(f"The ServerApp's process died. See {served.log_file}.")
 
         try:
             with FileLock(submission.caller_lock):
-                run_id = control.submit(
-                    {"resume": str(folder.path), "submission": scratch} | run_config
-                )
-                wait_for_end(folder, control, run_id, check, served.log_file)
+                wait_for_end(folder, control, submit(), check, served.log_file)
         finally:
             wait_until(lambda: not is_locked(submission.app_lock), _SECONDS_TO_STOP)

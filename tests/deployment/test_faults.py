@@ -78,6 +78,18 @@ def test_no_kill_changes_the_models(fed, train):
     assert digests(folder.results()) == digests(train(*settings).results)
 
 
+def test_a_server_that_dies_while_a_run_is_submitted_is_named(fed):
+    def submissions():
+        return set(fed.folder.flower_home.glob("run*/run-config.toml"))
+
+    before, superlink = submissions(), fed.server.descendant("sarto.flower.superlink")
+    process, _ = fed.run("unsubmitted", *SMALL)
+    wait_until(lambda: submissions() - before, "the submission", 60)
+    superlink.kill()
+    assert "The server stopped. Start it again: sarto serve" in process.ends_with(1)
+    fed.server.ends_with(1)
+
+
 @pytest.mark.exhaustive
 def test_a_cut_network_heals(fed, train):
     if not fed.network.prefix or not shutil.which("nft"):
