@@ -45,8 +45,13 @@ app = ClientApp()
 def hello(message: Message, context: Context) -> Message:
     """Tell the server the version of sarto and, in a simulation, the number of nodes."""
     nodes = context.node_config.get("num-partitions")
-    header = Hello(version=__version__, nodes=None if nodes is None else int(nodes))
-    return answer(message, context, lambda gate: Reply(header))
+
+    def greet(gate: Gate) -> Reply:
+        withholds = gate.policy.keep_scores or not gate.policy.share_labels
+        count = None if nodes is None else int(nodes)
+        return Reply(Hello(version=__version__, nodes=count, withholds=withholds))
+
+    return answer(message, context, greet)
 
 
 def _register(site: Site, message: Message, context: Context) -> Reply:
@@ -83,7 +88,7 @@ def _evaluation(kind: type[BaseModel], evaluate: Evaluation, split: str) -> Hand
         solver, request, received, state = _open(site, message, context)
 
         def work() -> BaseModel:
-            header = evaluate(solver, request, received, state)
+            header = _suited(evaluate, solver)(solver, request, received, state)
             if kind in (FinalEvaluation, UpdateResponse):
                 site.conclude(solver.client.folder)
             return header
@@ -91,6 +96,15 @@ def _evaluation(kind: type[BaseModel], evaluate: Evaluation, split: str) -> Hand
         return Reply(site.evaluate(kind, work), rows=solver.client.row_counts(used=split))
 
     return handle
+
+
+def _suited(evaluate: Evaluation, solver: Solver) -> Evaluation:
+    """The models for tables have a function of the same name, which uses their folds."""
+    if not solver.client.algorithm.parts:
+        return evaluate
+    from client_app.evaluation import out_of_fold  # it loads Numba
+
+    return getattr(out_of_fold, evaluate.__name__, evaluate)
 
 
 def _query(site: Site, message: Message, context: Context) -> Reply:

@@ -1,7 +1,7 @@
 """One client for the length of one message: its rows, its folder and the process's learner."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from client_app.vectorised.jobs import TrainingJob
 from client_app.vectorised.scheduler import carry_out
 from sarto_core.bundle import Weights
 from sarto_core.config import Config
+from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.defences import DpSgd
 from sarto_core.data.rows import FederatedDataset, Rows, Splits
 from sarto_core.data.schema import Schema
@@ -50,6 +51,13 @@ class Client:
     """The groups of tensors that this client's replies leave out."""
     adjust_outputs: Callable[[Weights, Rows, np.ndarray], np.ndarray] | None = None
     """Set by a solver whose predictions for some rows take more than the model's own outputs."""
+    cache: dict[str, Any] = field(default_factory=dict)
+    """Lasts between messages that the same process answers, for what is slow to make again."""
+
+    @cached_property
+    def algorithm(self) -> AlgorithmFile:
+        """The algorithm's file."""
+        return AlgorithmFile.named(self.config.algorithm.name)
 
     @cached_property
     def rows(self) -> Splits:
@@ -87,7 +95,8 @@ class Client:
         if self.earlier_folder and (self.earlier_folder / FILE).exists():
             file = START_FILE if (self.earlier_folder / START_FILE).exists() else FILE
             earlier = FinalModel.load(self.earlier_folder, file)
-            if earlier.config.model.width == self.config.model.width:
+            same_kind = bool(earlier.learner_reference) != isinstance(self.learner, Network)
+            if same_kind and earlier.config.model.width == self.config.model.width:
                 return earlier.weights
         return None
 
@@ -118,7 +127,8 @@ class Client:
         if "rows" not in vars(self):
             return {}
         counts = {split: len(rows) for split, rows in self.rows._asdict().items()}
-        return counts | {"used": counts[used]}
+        every = self.schema.cross_validated
+        return counts | {"used": sum(counts.values()) if every else counts[used]}
 
     def steps(self, work: Pass) -> int:
         """Return the number of steps that a pass takes on this client's rows."""

@@ -6,12 +6,11 @@ import numpy as np
 
 from client_app.client import Client
 from client_app.saved_model import FinalModel
-from sarto_core.bundle import Weights
-from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
+from sarto_core.learners import Parameters
 from sarto_core.tasks import task_of
-from sarto_core.tasks.base import Predictions, Scores
+from sarto_core.tasks.base import Calibration, Predictions, Scores
 
 
 class ScoredModel:
@@ -20,23 +19,42 @@ class ScoredModel:
     `run_schema` is the run's, if that is another. Losses are in its terms, so that they compare.
     """
 
-    def __init__(self, client: Client, weights: Weights, run_schema: Schema | None = None) -> None:
+    def __init__(
+        self, client: Client, weights: Parameters, run_schema: Schema | None = None
+    ) -> None:
         self.client, self.weights = client, weights
         self._run_schema = run_schema or client.schema
-        train, val, _ = client.rows
         self._task, self._run_task = task_of(client.schema), task_of(self._run_schema)
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """What turns its outputs into predictions."""
+        client, (train, val, _) = self.client, self.client.rows
         if not self._task.calibrates_on_training_rows:
             train = Rows(train.x[:0], train.y[:0])
-        on_val, on_train = client.outputs(weights, val), client.outputs(weights, train)
-        self.calibration = self._task.calibrate(
-            (on_val, val.y), (on_train, train.y), client.schema.metric
+        on_train = client.outputs(self.weights, train)
+        return self._task.calibrate(
+            (self._on_val, val.y), (on_train, train.y), client.schema.metric
         )
-        self.val = self._scores(on_val, val.y)
+
+    @cached_property
+    def val(self) -> Scores:
+        """The scores on the validation rows."""
+        return self._scores(self._on_val, self.client.rows.val.y)
+
+    @cached_property
+    def _on_val(self) -> np.ndarray:
+        return self.client.outputs(self.weights, self.client.rows.val)
+
+    @cached_property
+    def test_rows(self) -> Rows:
+        """The rows that it is tested on."""
+        return self.client.rows.test
 
     @cached_property
     def test(self) -> Scores:
         """The scores on the test rows."""
-        return self._scores(self.tested.outputs, self.client.rows.test.y)
+        return self._scores(self.tested.outputs, self.test_rows.y)
 
     @cached_property
     def tested(self) -> Predictions:
@@ -48,7 +66,7 @@ class ScoredModel:
     @cached_property
     def comparable(self) -> Predictions:
         """The test rows' outputs, as the run's metric needs them beside another model's."""
-        if not self._task.METRICS[self._run_schema.metric].is_error:
+        if self._task.has_classes and self._run_schema.metric != "loss":  # it is calibrated
             return self.tested
         outputs = self._task.convert_outputs(self.tested.outputs, self._run_task)
         return Predictions(outputs, self.calibration)
@@ -56,11 +74,10 @@ class ScoredModel:
     def model(self) -> FinalModel:
         """Return the model in the form in which it is saved."""
         client = self.client
-        reference = AlgorithmFile.named(client.config.algorithm.name).learner_reference
         return FinalModel(
             *(client.name, client.config, client.schema, self.weights, self.calibration),
             body=client.learner.fixed(),
-            learner_reference=reference,
+            learner_reference=client.algorithm.learner_reference,
         )
 
     def _scores(self, outputs: np.ndarray, y: np.ndarray) -> Scores:

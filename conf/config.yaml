@@ -2,7 +2,7 @@
 defaults:
   - _self_
   - engine: local
-  - algorithm: ditto
+  - algorithm: ditto  # what algorithm=auto gives networks
   - aggregator: mean
   - attack: none
   - privacy: none
@@ -32,6 +32,7 @@ onboarding:
 split:
   val: 0.15
   test: 0.25
+  folds: auto
   by: random
   group: null
   follows: content

@@ -1,5 +1,6 @@
 """Starting, resuming and opening runs. The commands call these too."""
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,6 +12,8 @@ from sarto.monitor.progress import show_notices, show_progress
 from sarto.runs import Run, open_run
 from sarto.staging_copy import StagingCopy
 from sarto_core.config import Config, compose, flatten, parse_overrides, with_settings
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.compatibility import check_parts
 from sarto_core.config.settings import merge, read_settings
 from sarto_core.data.staging import is_staged, require_staged_data
 from sarto_core.errors import RunError, UserError
@@ -74,6 +77,8 @@ def resume(path: str | Path, *overrides: str, progress: bool = True, **values: A
             f"{fixed[0]} cannot change in a run that has begun. Start a new run, or change only "
             f"{', '.join(RESUME_KEYS)}."
         )
+    if algorithm := AlgorithmFile.of_finished_run(config.algorithm.name):
+        check_parts(config, algorithm)
     results = folder.results()
     if config.onboarding.batches:
         if config.rounds != folder.config().rounds:
@@ -86,8 +91,8 @@ def resume(path: str | Path, *overrides: str, progress: bool = True, **values: A
     complete = results.get("converged") or results.get("rounds") == config.rounds
     if results["status"] == "finished" and complete and not pending_clients(results):
         if settings and results.get("converged"):
-            raise UserError(f"{folder.path} has converged, and needs no more rounds.")
-        if settings.keys() - {"rounds"}:
+            logging.getLogger("sarto").warning("%s has converged, and needs no more rounds.", path)
+        elif settings.keys() - {"rounds"}:
             raise UserError(f"{folder.path} is finished. Add rounds=N to train it further.")
         return Run(folder)
     if rows is None:

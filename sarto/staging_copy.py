@@ -10,6 +10,7 @@ from typing import Any
 
 from sarto_core.config import Config, with_settings
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.compatibility import check_parts
 from sarto_core.config.compose import validated
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.folder import RunFolder, copy_file, rounds_played
@@ -147,6 +148,7 @@ def _config(
         raise UserError(
             f"{fixed[0]} cannot change between batches. Change only {', '.join(allowed)}."
         )
+    check_parts(config, algorithm)
     typed = validated(config.model_dump(), algorithm).algorithm.settings
     config = with_settings(
         config, {f"algorithm.{key}": typed[key] for key in algorithm.between_batches}

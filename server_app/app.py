@@ -27,13 +27,13 @@ def main(grid: Grid, context: Context) -> None:
     if served := os.environ.get(SERVED):
         serve_run(grid, served, {key: str(value) for key, value in context.run_config.items()})
         return
-    nodes = Clients(grid).count()
+    nodes = (clients := Clients(grid)).count()
     if resume:
-        run_server(grid, RunFolder.open(resume))
+        run_server(grid, RunFolder.open(resume), clients.exchanges)
         return
     folder = _new_run(overrides, nodes)
     print(f"Training {nodes} clients in {folder.path}", flush=True)
-    run_server(grid, folder)
+    run_server(grid, folder, clients.exchanges)
     print(f"Finished: {folder.results_file}", flush=True)
 
 

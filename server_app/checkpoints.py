@@ -19,6 +19,7 @@ class Totals:
     round: int = 0
     up_bytes: int = 0
     down_bytes: int = 0
+    exchanges: int = 0
     round_seconds: float = 0.0
     seconds: float = 0.0
     server_seconds: float = 0.0

@@ -1,5 +1,6 @@
 """What a new run starts from: a seeded model, or the run that `init` names."""
 
+import logging
 from collections.abc import Mapping
 
 from torch import nn
@@ -16,12 +17,16 @@ from sarto_core.models.slicing import corner
 from sarto_core.runs.folder import RunFolder
 from sarto_core.user_code import resolve
 
+log = logging.getLogger("sarto")
+
 
 def starting_weights(
     config: Config, schema: Schema, client_schemas: Mapping[str, Schema] | None = None
 ) -> Weights:
     """Return the model that a run starts from: a seeded one, or the shared model of `init`."""
     algorithm = AlgorithmFile.named(config.algorithm.name)
+    if config.init and (algorithm.parts or _had_parts(config.init)):
+        log.info("init gives the settings and the encoding. The models are fitted anew.")
     if not algorithm.trains_networks:
         learner = algorithm.learner_reference
         return resolve(learner, "learner")(config, schema).initial() if learner else {}
@@ -53,6 +58,11 @@ def reproducible_frozen(config: Config, schema: Schema) -> Weights:
         return {}
     first, second = weights_of(build()), weights_of(build())
     return {name: t for name, t in first.items() if name in frozen and t.equal(second[name])}
+
+
+def _had_parts(run: str) -> bool:
+    earlier = AlgorithmFile.of_finished_run(RunFolder.open(run).config().algorithm.name)
+    return bool(earlier and earlier.parts)
 
 
 def _checked(settings: Model, schema: Schema, seed: int, *, blank: bool = False) -> nn.Module:

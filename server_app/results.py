@@ -13,6 +13,7 @@ from sarto_core import __version__
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
 from sarto_core.evaluation.results import Role
+from sarto_core.evaluation.summary import scored_rows
 from sarto_core.report import REPORT, write_report
 from sarto_core.tasks import goodness, task_of
 from server_app.rounds import Rounds
@@ -65,11 +66,16 @@ def write_results(rounds: Rounds, outcome: Outcome) -> None:
         "converged": totals.converged,
         "models": strategy.algorithm.has_models,
         "metric": federation.data_schema.metric,
+        "folds": (folds := federation.data_schema.test_folds),
         "clients": clients,
         "skipped": federation.skipped | outcome.faults,
-        "summary": summarise(clients.values(), "test", metrics),
+        "summary": summarise(clients.values(), "test", metrics, folds),
         "val_summary": summarise(clients.values(), "val", metrics),
-        "traffic": {"up_bytes": totals.up_bytes, "down_bytes": totals.down_bytes},
+        "traffic": {
+            "up_bytes": totals.up_bytes,
+            "down_bytes": totals.down_bytes,
+            "exchanges": totals.exchanges,
+        },
         "seconds": seconds,
         "warnings": federation.warnings,
         "differences": federation.differences,
@@ -88,13 +94,15 @@ def write_results(rounds: Rounds, outcome: Outcome) -> None:
 
 
 def summarise(
-    clients: Iterable[Mapping[str, Any]], split: str, metrics: Iterable[str]
+    clients: Iterable[Mapping[str, Any]], split: str, metrics: Iterable[str], folds: int = 1
 ) -> dict[str, dict[str, dict[str, float | None]]]:
     """Summarise each model's scores on one split over the honest clients."""
     honest = [client for client in clients if client["honest"]]
     summary = {}
     for role in get_args(Role):
-        if scored := [(c[split][role], c["rows"][split]) for c in honest if role in c[split]]:
+        if scored := [
+            (c[split][role], scored_rows(c, folds, split)) for c in honest if role in c[split]
+        ]:
             summary[role] = {
                 metric: _spread(metric, [(scores.get(metric), rows) for scores, rows in scored])
                 for metric in metrics

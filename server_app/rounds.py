@@ -2,12 +2,12 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message
 
 from sarto_core.bundle import Bundle
 from sarto_core.evaluation.results import FinalEvaluation, Gaps
@@ -110,7 +110,7 @@ class Rounds:
         """Send one message that trains nothing to each client in `payloads`."""
         registry = self.strategy.roster
         messages, _ = registry.address(kind, payloads, deadline, **request)
-        return registry.collect(payloads, exchange(self.clients.grid, messages, deadline), expected)
+        return registry.collect(payloads, self._exchange(messages, deadline), expected)
 
     def remember(self) -> None:
         """Make this moment the one that the next checkpoint stores."""
@@ -124,12 +124,17 @@ class Rounds:
         yield
         self.totals.server_seconds += time.monotonic() - began
 
+    def _exchange(self, messages: Iterable[Message], deadline: float | None) -> list[Message]:
+        outgoing = list(messages)
+        self.totals.exchanges += bool(outgoing)
+        return exchange(self.clients.grid, outgoing, deadline)
+
     def _run_exchanges(self, number: int) -> None:
         strategy, grid = self.strategy, self.clients.grid
         while True:
             with self.server_time():
                 messages = strategy.configure_train(number, ArrayRecord(), ConfigRecord(), grid)
-            replies = exchange(grid, messages, strategy.config.deadline)
+            replies = self._exchange(messages, strategy.config.deadline)
             with self.server_time():
                 strategy.aggregate_train(number, replies)
             if strategy.dispatcher.exchange is None:
@@ -141,7 +146,7 @@ class Rounds:
         began, strategy, grid = time.monotonic(), self.strategy, self.clients.grid
         self._run_exchanges(number)
         messages = strategy.configure_evaluate(number, ArrayRecord(), ConfigRecord(), grid)
-        strategy.aggregate_evaluate(number, exchange(grid, messages, strategy.config.deadline))
+        strategy.aggregate_evaluate(number, self._exchange(messages, strategy.config.deadline))
         record = strategy.record
         record.seconds = round(time.monotonic() - began, 4)
         left_out = [f"{name} {why}" for name, why in record.dropped.items()]

@@ -31,13 +31,13 @@ from strategies.runtime.registry import ClientRegistry
 log = logging.getLogger("sarto")
 
 
-def run_server(grid: Grid, folder: RunFolder) -> None:
-    """Take the run in `folder` from its last checkpoint to its results."""
+def run_server(grid: Grid, folder: RunFolder, exchanges: int = 0) -> None:
+    """Take the run in `folder` from its last checkpoint to its results, after some `exchanges`."""
     config = folder.config()
     with folder.locked(), folder.logged():
         folder.write_status(heading(config, "running"))
         try:
-            _run(grid, folder, config)
+            _run(grid, folder, config, exchanges)
         except KeyboardInterrupt:
             folder.write_status(heading(config, "interrupted"))
             raise
@@ -48,7 +48,7 @@ def run_server(grid: Grid, folder: RunFolder) -> None:
             raise
 
 
-def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
+def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int) -> None:
     began, resumed = time.monotonic(), folder.checkpoint_file.exists()
     schedule = Waves() if config.onboarding.batches else Schedule()
     setup, clients = Setup(start=uuid.uuid4().hex, config=config), Clients(grid)
@@ -63,6 +63,12 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
         federation = with_members(federation, federation.clients, found)
     else:
         found, setup = clients.register_first(setup)
+        if setup.config.algorithm != config.algorithm:
+            folder.write_config(
+                config := config.model_copy(update={"algorithm": setup.config.algorithm})
+            )
+        elif config.algorithm.auto and config.data.name == "table":
+            _say_choice(config)
         federation = schedule.form(found, setup.config)
         schema = summed_schema(clients, setup, found, federation)
         federation = federation.model_copy(update={"data_schema": schema})
@@ -88,7 +94,7 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
     else:
         strategy.begin(starting_weights(config, schema, registry.schemas))
         federation.save(folder)
-        checkpoints.remember(totals := Totals())
+        checkpoints.remember(totals := Totals(exchanges=exchanges + clients.exchanges))
         checkpoints.save()
     began -= totals.seconds
     folder.rewind_history(totals.round)
@@ -99,3 +105,9 @@ def _run(grid: Grid, folder: RunFolder, config: Config) -> None:
         log.warning("No result: %s", name_some(f"{n} {why}" for n, why in outcome.faults.items()))
     totals.seconds = time.monotonic() - began
     write_results(rounds, outcome)
+
+
+def _say_choice(config: Config) -> None:
+    has_parts = AlgorithmFile.named(config.algorithm.name).parts
+    reason = "the data is a table" if has_parts else "a setting or the task needs a network"
+    log.info("algorithm=auto chose %s, since %s.", config.algorithm.name, reason)

@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
@@ -42,6 +42,9 @@ Ask = Callable[[str, Mapping[str, Bundle]], dict[str, Bundle | Exception]]
 
 class FederatedStrategy(Strategy):
     """The server's half of a method."""
+
+    validates_by_itself: ClassVar[bool] = False
+    """Its rounds fill in `record.val`, so that no exchange is spent on that."""
 
     def __init__(
         self, config: Config, schema: Schema, roster: ClientRegistry, aggregator: Aggregator
@@ -143,7 +146,7 @@ class FederatedStrategy(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Ask the cohort's honest clients for validation scores, if they are due."""
-        every, dispatcher = self.config.eval_every, self.dispatcher
+        every, dispatcher = self.config.eval_every * (not self.validates_by_itself), self.dispatcher
         last = server_round == self.config.rounds or self.record.converged
         if not (every and self.algorithm.has_models) or (server_round % every and not last):
             return []

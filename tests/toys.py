@@ -20,6 +20,7 @@ from sarto.flower.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.config import compose, parse_overrides
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.groups import choices
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.rows import FederatedDataset, Rows, Splits
 from sarto_core.data.schema import RowCounts, Schema, Summary
@@ -29,6 +30,8 @@ from sarto_core.models.slicing import narrow
 from sarto_core.protocol.messages import Request, encode, pack, read_header, read_payload
 from strategies.aggregators import aggregator_for
 from strategies.runtime.registry import ClientRegistry
+
+NETWORK_ALGORITHMS = [n for n in choices("algorithm") if AlgorithmFile.named(n).trains_networks]
 
 
 def schema(features=1, classes=0):

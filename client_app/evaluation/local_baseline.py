@@ -46,7 +46,7 @@ def stored_alone(client: Client) -> tuple[Client, Weights]:
 
 def train_alone(client: Client, rounds_trained: int) -> Alone:
     """Fit and store the local baseline: a network by passes, and any other model by its learner."""
-    local = _by_itself(client)
+    local = by_itself(client)
     plan: dict[str, Any] = (
         {} if local is client else {"schema": local.schema.model_dump(mode="json")}
     )
@@ -81,7 +81,8 @@ def _earlier_passes(client: Client) -> int:
     return 0
 
 
-def _by_itself(client: Client) -> Client:
+def by_itself(client: Client) -> Client:
+    """Return the client with the schema that its own rows give."""
     schema = baseline_schema(client.source, client.name, client.schema, client.config)
     # Stored weights, and some factories' models, take only the run's inputs.
     if not client.config.model.weights:

@@ -1,5 +1,8 @@
 """Scores a client's models, and chooses the one that it should use."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from client_app.client import Client
@@ -8,7 +11,7 @@ from client_app.evaluation.local_baseline import train_alone
 from client_app.rounds.attacks import is_attacker, lie
 from client_app.saved_model import START_FILE
 from client_app.scored_model import ScoredModel
-from client_app.solvers.base import Solver
+from client_app.solvers.base import ExtraResults, Solver
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.config.defences import DpSgd
 from sarto_core.data.schema import RowCounts
@@ -17,6 +20,7 @@ from sarto_core.evaluation.results import (
     Choice,
     ClientResult,
     FinalEvaluation,
+    Gain,
     Gaps,
     Role,
     Validation,
@@ -24,7 +28,7 @@ from sarto_core.evaluation.results import (
 from sarto_core.evaluation.selection import Gap, choose
 from sarto_core.privacy import Spent
 from sarto_core.protocol.messages import Request
-from sarto_core.tasks import goodness
+from sarto_core.tasks import all_metrics, goodness
 
 _VARIANT = "federated:"
 
@@ -57,34 +61,54 @@ def select(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
     roles: dict[str, Choice] = {variant: "federated", "global": "global", "alone": "alone"}
     roles = {name: role for name, role in roles.items() if name in contenders}
     chosen = roles[choose(list(roles), gaps, request.priors)]
-    schema, y = client.schema, client.rows.test.y
-    scored_models: dict[Role, ScoredModel] = {
-        role: ScoredModel(*contenders[name], schema) for name, role in roles.items()
+    models: dict[Role, ScoredModel] = {
+        role: ScoredModel(*contenders[name], client.schema) for name, role in roles.items()
     }
-    final, federated = scored_models[chosen], scored_models["federated"]
+    extra = solver.extra_results(received, state, models["federated"])
+    return conclude(models, chosen, variant.removeprefix(_VARIANT), extra)
+
+
+def conclude(
+    models: Mapping[Role, ScoredModel], chosen: Choice, variant: str, extra: ExtraResults
+) -> FinalEvaluation:
+    """Store the chosen model as the final one, test them all, and store the result."""
+    final, federated = models[chosen], models["federated"]
+    client = federated.client
     store_final(final, federated)
-    extra = solver.extra_results(received, state, federated)
     for file, scored in extra.models.items():
         scored.model().save(client.folder, file)
-    scored_models = {"final": final, **scored_models}
+    roles: dict[Role, ScoredModel] = {"final": final, **models}
+    further: dict[str, Any] = dict(extra.scores)
+    if "alone" in models:
+        further |= _gains(final, federated, models["alone"])
     evaluation = FinalEvaluation(
         chosen=chosen,
-        variant=variant.removeprefix(_VARIANT),
+        variant=variant,
         digest=digest(federated.weights),
-        val={role: scored.val for role, scored in scored_models.items()},
-        test={role: scored.test for role, scored in scored_models.items()},
-        gain=gain_between(
-            final.comparable, scored_models["alone"].comparable, y, schema, client.rows.test.groups
-        )
-        if "alone" in scored_models
-        else None,
+        val={role: scored.val for role, scored in roles.items()},
+        test={role: scored.test for role, scored in roles.items()},
         threshold=final.calibration.threshold,
-        calibration=calibration_bins(final.tested, y, schema),
+        calibration=calibration_bins(final.tested, federated.test_rows.y, client.schema),
         privacy=_spent(client),
-        **extra.scores,
+        **further,
     )
     _keep(client, evaluation)
     return evaluation
+
+
+def _gains(final: ScoredModel, federated: ScoredModel, alone: ScoredModel) -> dict[str, Any]:
+    schema, rows = federated.client.schema, federated.test_rows
+
+    def gain(model: ScoredModel, metric: str) -> Gain | None:
+        by_metric = schema.model_copy(update={"metric": metric})
+        return gain_between(model.comparable, alone.comparable, rows.y, by_metric, rows.groups)
+
+    gains: dict[str, Any] = {"gain": gain(final, schema.metric)}
+    if schema.cross_validated:  # these rows also chose `final`, so its gain would flatter a mean
+        beside = all_metrics()[schema.metric].beside
+        found = {name: gain(federated, name) for name in (schema.metric, beside) if name}
+        gains["federated_gains"] = {name: gain for name, gain in found.items() if gain}
+    return gains
 
 
 def store_final(final: ScoredModel, federated: ScoredModel) -> None:

@@ -43,10 +43,11 @@ _FINAL_EVALUATION: Fields = {
     "threshold": ("val", Kind.SCORES, Kind.LABEL_COUNTS),
     "calibration": ("test", Kind.SCORES, Kind.LABEL_COUNTS),
     "privacy": _CONTROL,
-    **dict.fromkeys(("test", "gain", "*"), ("test", Kind.SCORES)),  # `*`: a method's extra scores
+    **dict.fromkeys(("test", "gain", "federated_gains"), ("test", Kind.SCORES)),
+    "*": ("test", Kind.SCORES),  # a method's extra scores
 }
 HEADERS: dict[type[BaseModel], Fields] = {
-    Hello: dict.fromkeys(("version", "nodes"), _CONTROL),
+    Hello: dict.fromkeys(("version", "nodes", "withholds"), _CONTROL),
     ClientInfo: {
         **dict.fromkeys(("name", "max_width", "notes"), _CONTROL),
         "summary": {

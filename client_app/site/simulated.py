@@ -1,5 +1,6 @@
 """From a Flower node and a run's setup, to the client that the node stands for."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, MutableMapping
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -38,6 +39,7 @@ class Site:
         self.gate, self._setup, self.config = gate, gate.setup, gate.setup.config
         self._algorithm = gate.rules.algorithm
         self._learners: dict[str, Learner] = {}
+        self._caches: dict[str, dict[str, Any]] = defaultdict(dict)
         self._passing_learners = WeakValueDictionary[str, Learner]()
         self._clients_folder = lru_cache(1024)(RunFolder(str(self.config.out)).client)
 
@@ -109,6 +111,7 @@ class Site:
         on_a_gpu = isinstance(learner, Network) and learner.trainer.device.type != "cpu"
         source = self._cached_source if on_a_gpu else self.source
         client = Client(name, folder, config, schema, source, learner, learner_for, earlier)
+        client.algorithm, client.cache = self._algorithm, self._caches[name]
         client.ledger, client.withheld = (
             self.ledger(name),
             frozenset(self.gate.rules.withheld_groups),

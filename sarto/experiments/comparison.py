@@ -58,7 +58,7 @@ class Comparison:
             "table.txt": str(self),
             "table.csv": tables.as_csv(tables.as_records(self.rows)),
             "table.tex": tables.as_latex(self.rows),
-            "cells.csv": tables.as_csv([ranking.cell_record(job) for job in self._jobs]),
+            "cells.csv": tables.as_csv(ranking.cell_records(self._jobs)),
             "report.html": page.comparison_page(self.rows, self.failed),
         }
         for name, text in files.items():

@@ -37,7 +37,9 @@ class Identities:
 
     def of_alone(self, config: Config) -> str:
         """Return a hash that is equal for cells whose clients would train the same models alone."""
-        return self._apart_from(config, _NO_BEARING_ON_ALONE)
+        algorithm = AlgorithmFile.named(config.algorithm.name)
+        kind = *algorithm.parts, str(algorithm.learner_reference)
+        return _hash(self._apart_from(config, _NO_BEARING_ON_ALONE), *kind)
 
     def _apart_from(self, config: Config, keys: set[str]) -> str:
         models = [client.model.model_dump() for client in config.clients.values()]

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from sarto.experiments.scheduler import Job
+from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.tasks import goodness
 
 _ROLES = "federated", "final", "global", "alone"
@@ -32,9 +33,23 @@ class Row:
     runs: tuple[str, ...] = ()
 
 
-def cell_record(job: Job) -> dict[str, Any]:
-    """Make a line of `cells.csv`, which shows what the picking saw."""
-    cell, results = job.cell, job.folder.results() if job.finished else {}
+def cell_records(jobs: Sequence[Job]) -> list[dict[str, Any]]:
+    """Make the lines of `cells.csv`, which show what the picking saw."""
+    return [_record(job, results) for job, results in zip(jobs, _results(jobs), strict=True)]
+
+
+def _results(jobs: Sequence[Job]) -> list[dict[str, Any]]:
+    """Methods may have other default metrics, so all of a scenario get that of its first."""
+    found = [job.folder.results() if job.finished else {} for job in jobs]
+    metrics: dict[str, str] = {}
+    for job, results in zip(jobs, found, strict=True):
+        if results:
+            results["metric"] = metrics.setdefault(job.cell.scenario, results["metric"])
+    return found
+
+
+def _record(job: Job, results: dict[str, Any]) -> dict[str, Any]:
+    cell = job.cell
     scores = {
         f"{name}_{role}": _score(results, split, role, "mean")
         for name, split in (("val", "val_summary"), ("test", "summary"))
@@ -50,7 +65,8 @@ def rank(jobs: Sequence[Job]) -> list[Row]:
     rows: list[Row] = []
     for scenario in dict.fromkeys(job.cell.scenario for job in jobs):
         tried = [job for job in jobs if job.cell.scenario == scenario]
-        cells = pd.DataFrame([_details(job) for job in tried if job.finished])
+        pairs = zip(tried, _results(tried), strict=True)
+        cells = pd.DataFrame([_details(job, results) for job, results in pairs if results])
         metric = "" if cells.empty else cells.results.iloc[0]["metric"]
         ranked = {job.cell.method: Row(scenario, job.cell.method, "", metric, 0) for job in tried}
         if cells.empty:
@@ -83,14 +99,14 @@ def _score(results: dict[str, Any], split: str, role: str, statistic: str) -> fl
     return results.get(split, {}).get(role, {}).get(results.get("metric"), {}).get(statistic)
 
 
-def _details(job: Job) -> dict[str, Any]:
-    results = job.folder.results()
-    return cell_record(job) | {
+def _details(job: Job, results: dict[str, Any]) -> dict[str, Any]:
+    config = job.cell.config
+    return _record(job, results) | {
         **{f"worst_{role}": _score(results, "summary", role, "worst_decile") for role in _ROLES},
         "has_alone": "alone" in results["summary"],
         "baseline": job.alone,
-        "train": job.cell.config.train.model_dump_json(),
-        "bytes": sum(results["traffic"].values()),
+        "train": f"{config.train.model_dump_json()} {AlgorithmFile.named(config.algorithm.name).parts}",
+        "bytes": results["traffic"]["up_bytes"] + results["traffic"]["down_bytes"],
         "seconds": results["seconds"]["rounds"],
         "path": str(job.folder.path),
         "results": results,

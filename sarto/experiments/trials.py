@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from sarto.experiments.sweeps import MOST_CELLS, Grid, Sweep
-from sarto_core.config import Config, compose
+from sarto_core.config import Config, compose, with_settings
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.auto import AUTO, network_setting
 from sarto_core.config.groups import choices, group_names, read_choice
 from sarto_core.errors import UserError
 
 _NAMES_A_METHOD = ("algorithm", "aggregator")
+_OF_A_SCENARIO = ("attack", "privacy", "clients_per_round")
 _TUNED = ("algorithm.", "aggregator.", "train.")
 
 
@@ -61,7 +63,19 @@ def expand(sweep: Sweep, tune: Collection[str], show: Collection[str]) -> list[C
     for grid in grids.values():
         if grid.keys() - used:  # no cell takes some key: have that refused in the usual words
             compose({key: values[0] for key, values in grid.items()})
-    return list(cells.values())
+    return _on_the_same_rows(list(cells.values()))
+
+
+def _on_the_same_rows(cells: list[Cell]) -> list[Cell]:
+    """A network is tested on one split, so the models for tables beside it are too."""
+    if all(AlgorithmFile.named(cell.config.algorithm.name).parts for cell in cells):
+        return cells
+    return [
+        replace(cell, config=with_settings(cell.config, {"split.folds": 1}))
+        if AlgorithmFile.named(cell.config.algorithm.name).parts
+        else cell
+        for cell in cells
+    ]
 
 
 def _combinations(grid: Grid, method_keys: Collection[str]) -> Iterator[dict[str, Any]]:
@@ -77,7 +91,10 @@ def _combinations(grid: Grid, method_keys: Collection[str]) -> Iterator[dict[str
 
 def _applies(key: str, settings: Mapping[str, Any]) -> bool:
     group, _, leaf = key.partition(".")
-    algorithm = AlgorithmFile.named(str(settings["algorithm"])) if "algorithm" in settings else None
+    name = str(settings.get("algorithm", AUTO))
+    algorithm = None if name == AUTO else AlgorithmFile.named(name)
+    if algorithm and algorithm.parts and network_setting({key: settings[key]}):
+        return group in _OF_A_SCENARIO  # these would change the problem, and so are refused
     if algorithm and group == "aggregator" and group in algorithm.refuses:
         return False
     if not leaf or group not in settings or group not in group_names():

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import count
+from itertools import chain, count, islice
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -27,6 +27,7 @@ log = logging.getLogger("sarto")
 SERVER_NODE = 1
 _FIRST_NODE = 2
 _WAIT = 0.1
+_LOOK_AHEAD = 16
 
 
 def claim_task_identity(run_id: int = 1) -> None:
@@ -62,6 +63,8 @@ class LocalGrid(Grid):
         self._workers = len(workers)
         self._idle = list(workers)
         self._busy: dict[Connection, set[int]] = {}
+        self._homes: dict[int, Connection] = {}
+        """The worker that first served each node, and so has its rows at hand."""
         self._queue: deque[list[Message]] = deque()
         self._replies: dict[str, Message] = {}
         self._ids = count(1)
@@ -121,17 +124,26 @@ class LocalGrid(Grid):
             ) from error
 
     def _dispatch(self) -> None:
-        while self._idle and (requests := self._next()):
+        while self._idle and (requests := self._next(self._idle[-1])):
             worker = self._idle.pop()
             self._busy[worker] = {context.node_id for _, context in requests}
+            self._homes.setdefault(requests[0][1].node_id, worker)
             worker.send(requests)
 
-    def _next(self) -> list[tuple[Message, Context]]:
-        """The first group that has not expired, for nodes that are not still at work."""
+    def _next(self, worker: Connection | None = None) -> list[tuple[Message, Context]]:
+        """An early group that has not expired, for nodes that are not still at work.
+
+        A worker takes its own nodes first.
+        """
         while self._queue and _expired(self._queue[0][-1]):
             self._queue.popleft()
         at_work = set().union(*self._busy.values())
-        for position, requests in enumerate(self._queue):
+        preferred = (
+            (position, requests)
+            for position, requests in islice(enumerate(self._queue), _LOOK_AHEAD)
+            if self._homes.get(requests[0].metadata.dst_node_id, worker) is worker
+        )
+        for position, requests in chain(preferred, enumerate(self._queue)):
             nodes = (message.metadata.dst_node_id for message in requests)
             if at_work.isdisjoint(nodes) and not _expired(requests[-1]):
                 del self._queue[position]

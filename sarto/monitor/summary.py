@@ -50,10 +50,11 @@ def print_results(results: Mapping[str, Any], console: Console) -> None:
     for label, key in (("mean", "mean"), ("worst tenth", "worst_decile")) if roles else ():
         table.add_row(label, "", *(scale.plain(summary[role][metric][key]) for role in roles))
     title = f"Test {metric.replace('_', ' ')} after {rounds_played(results)} rounds of "
+    folds = f", over {overview.folds} folds" * (overview.folds > 1)
     if not console.is_terminal:
         console.width = 200  # a file or a pipe has no edge to fold names at
     if results.get("models", True):
-        console.print(Text(title + printable(results["algorithm"])), table, sep="\n")
+        console.print(Text(title + printable(results["algorithm"]) + folds), table, sep="\n")
     console.print(Text(f"\n{overview.headline} {overview.average}".rstrip()), soft_wrap=True)
     if onboarding := results["details"].get("onboarding"):
         console.print(Text(printable(gains_of_batches(onboarding, scale))), soft_wrap=True)

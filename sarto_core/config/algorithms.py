@@ -68,6 +68,8 @@ class AlgorithmFile(StrictModel):
     solver: ClassReference
     learner: ClassReference | Literal["network", "none"] = "network"
     """A subclass of `Learner` if its models are not networks, or `none` if it makes no model."""
+    parts: list[Literal["glm", "trees", "forest"]] = Field(default_factory=list)
+    """The models for tables that it blends, if it is made of those."""
     sends: dict[str, Items[Kind]] | None = None
     """The kinds of each group of tensors and each value in its replies. `*` matches any text."""
     report_sections: list[str] = Field(default_factory=list)

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.auto import for_networks, network_setting
 from sarto_core.config.data import DigitViews, LinearViews, TableData
-from sarto_core.config.groups import general_default
+from sarto_core.config.groups import compose_groups, general_default
+from sarto_core.config.settings import flatten
 from sarto_core.config.types import Config
 from sarto_core.errors import UserError
+from sarto_core.tasks import has_family
 
 
 def check_compatibility(
@@ -16,6 +19,7 @@ def check_compatibility(
     """Raise `UserError` for settings that contradict each other or the algorithm's file."""
     if config.train.steps and config.train.epochs != defaults["train"]["epochs"]:
         raise UserError("train.epochs and train.steps both set a round's work. Give only one.")
+    check_parts(config, algorithm)
     settings = config.algorithm.settings
     for key, needs in algorithm.only_when.items():
         for other, value in needs.items():
@@ -37,6 +41,46 @@ def check_compatibility(
             f"algorithm={algorithm.name} does not work with privacy=dp_sgd: its file does not declare "
             "`private: true`, which says that all it sends comes from passes with `leaves=True`."
         )
+
+
+def check_parts(config: Config, algorithm: AlgorithmFile) -> None:
+    """Refuse folds for a network, and for the models for tables whatever only a network has."""
+    name, folds, data = f"algorithm={algorithm.name}", config.split.folds, config.data
+    if folds not in ("auto", 1):
+        if not algorithm.parts:
+            raise UserError(
+                f"split.folds={folds} is for tables under algorithm=glm, trees or stack, and "
+                f"{name} trains on one split. Leave it out."
+            )
+        if other := fixed_split(config):
+            raise UserError(
+                f"split.folds={folds} holds every row out in turn, and {other} asks for one split. "
+                "Leave one of the two out."
+            )
+    if not algorithm.parts:
+        return
+    instead = f"choose algorithm={for_networks()}"
+    if not isinstance(data, TableData):
+        raise UserError(f"{name} is for data=table. For data={data.name}, {instead}.")
+    if not has_family(task := data.declared.task if data.declared else data.task):
+        raise UserError(f"{name} cannot fit data.task={task}. For that, {instead}.")
+    usual = flatten(compose_groups({"data": data.name}))
+    changed = {k: v for k, v in flatten(config.model_dump()).items() if v != usual.get(k)}
+    if key := network_setting(changed):
+        raise UserError(
+            f"{key} is a setting of networks, and {name} has none. Leave it out, or {instead}."
+        )
+
+
+def fixed_split(config: Config) -> str | None:
+    """Name a setting that says which rows are held out, so that folds cannot."""
+    usual = general_default("split")
+    asked = {
+        f"split.{key}": getattr(config.split, key) != usual[key] for key in ("by", "val", "test")
+    }
+    asked["partition=file"] = config.partition.name == "file"
+    asked["data.key"] = bool(getattr(config.data, "key", None))
+    return next((key for key, is_set in asked.items() if is_set), None)
 
 
 def _require_default(config: Config, key: str, reason: str) -> None:

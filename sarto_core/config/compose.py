@@ -8,12 +8,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.auto import AUTO, FOR_TABLES, for_networks, network_setting
 from sarto_core.config.compatibility import check_compatibility
 from sarto_core.config.error_messages import settings_error, unknown_key
 from sarto_core.config.groups import choices, compose_groups, group_names
 from sarto_core.config.settings import merge, read_settings, upgraded
 from sarto_core.config.types import Config, OneClient
 from sarto_core.errors import UserError, suggest
+from sarto_core.tasks import has_family
 
 _KEPT_BY_INIT = {
     "model": "its weights would not fit",
@@ -36,7 +38,14 @@ def _continue_from(earlier_run: Path, settings: Mapping[str, Any]) -> Config:
         raise UserError(f"init: {earlier_run} is not a run folder. Name a finished run.")
     inherited = read_settings(earlier_run / "config.yaml", stored=True)
     inherited.pop("onboarding.batches", None)  # all of its clients are there now
-    earlier, config = _compose(inherited), _compose(merge(inherited, settings))
+    earlier = _compose(inherited)
+    if earlier.algorithm.auto and network_setting(settings):
+        settings = {"algorithm": for_networks(), **settings}
+    if settings.get("algorithm", earlier.algorithm.name) != earlier.algorithm.name:
+        inherited.pop("split.folds", None)
+    config = _compose(merge(inherited, settings))
+    # Models that are scored on folds are fitted anew, so their folds may change.
+    earlier = with_settings(earlier, {"split.folds": config.split.folds})
     for key, reason in _KEPT_BY_INIT.items():
         if getattr(config, key) != getattr(earlier, key):
             raise UserError(
@@ -60,6 +69,8 @@ def _compose(settings: Mapping[str, Any]) -> Config:
             )
         else:
             common[key] = value
+    if common.get("algorithm", AUTO) == AUTO:
+        common |= {"algorithm": _automatic(settings), "algorithm.auto": True}
     config = _compose_common(common)
     if by_client and not AlgorithmFile.named(config.algorithm.name).own_models:
         raise UserError(
@@ -73,6 +84,21 @@ def _compose(settings: Mapping[str, Any]) -> Config:
         except UserError as error:
             raise UserError(f"clients.{name}: {error}") from error
     return config.model_copy(update={"clients": clients})
+
+
+def _automatic(settings: Mapping[str, Any]) -> str:
+    is_table = settings.get("data") == "table" and has_family(str(settings.get("data.task")))
+    return FOR_TABLES if is_table and not network_setting(settings) else for_networks()
+
+
+def on_networks(config: Config) -> Config | None:
+    """Return `config` with the default for networks, if no setting of its user's needs its parts."""
+    file, other = AlgorithmFile.named(config.algorithm.name), AlgorithmFile.named(for_networks())
+    untouched = config.algorithm.settings == file.defaults and config.split.folds in (AUTO, 1)
+    if not (config.algorithm.auto and file.parts and untouched):
+        return None
+    section = {"name": other.name, "auto": True, **other.defaults}
+    return validated(config.model_dump() | {"algorithm": section}, other)
 
 
 def _client_overrides(config: Config, overrides: Mapping[str, Any]) -> OneClient:
@@ -96,7 +122,7 @@ def _client_overrides(config: Config, overrides: Mapping[str, Any]) -> OneClient
 def _compose_common(settings: Mapping[str, Any]) -> Config:
     groups = group_names()
     chosen = {key: str(value) for key, value in settings.items() if key in groups}
-    algorithm = AlgorithmFile.named(chosen.pop("algorithm")) if "algorithm" in chosen else None
+    algorithm = AlgorithmFile.named(chosen.pop("algorithm"))
     for group, name in chosen.items():
         if name not in choices(group):
             raise UserError(f"{group}={name} is not known. {suggest(name, choices(group))}")
@@ -106,10 +132,9 @@ def _compose_common(settings: Mapping[str, Any]) -> Config:
     if "train.epochs" in values:
         values.setdefault("train.steps", None)  # a data set's default may be in steps
     defaults = compose_groups(chosen)
-    algorithm = algorithm or AlgorithmFile.named(defaults["algorithm"]["name"])
     # A data set may know better values for settings that only some algorithms have.
     suited = defaults["data"].pop("algorithm_defaults", {})
-    defaults["algorithm"] = {"name": algorithm.name} | {
+    defaults["algorithm"] = {"name": algorithm.name, "auto": False} | {
         key: suited.get(key, value) for key, value in algorithm.defaults.items()
     }
     for group in groups:
@@ -158,9 +183,9 @@ def _overlay(defaults: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str
 
 def validated(tree: dict[str, Any], algorithm: AlgorithmFile) -> Config:
     """Check a whole configuration, including the settings that the algorithm's file declares."""
-    given = {key: value for key, value in tree["algorithm"].items() if key != "name"}
+    given = {key: value for key, value in tree["algorithm"].items() if key not in ("name", "auto")}
     try:
         typed = algorithm.settings_type.model_validate(given).model_dump()
     except ValidationError as error:
         raise settings_error(error, tree, within="algorithm") from error
-    return from_stored({**tree, "algorithm": {"name": algorithm.name, **typed}})
+    return from_stored({**tree, "algorithm": tree["algorithm"] | typed})

@@ -20,6 +20,7 @@ from sarto_core.tasks import takes_numbers
 
 _POSIX_LAST_YEAR = 2068
 NO_GROUP = "none"
+MOST_FOLDS = 20
 
 
 class BenchmarkData(StrictModel):
@@ -197,6 +198,7 @@ class Split(StrictModel):
     test: Share
     by: str
     group: str | None = None
+    folds: Annotated[int, Field(ge=1, le=MOST_FOLDS)] | Literal["auto"] = "auto"
     follows: Literal["content", "position"] = "content"
     """What a row's side follows from. Public data sets never change, and always go by position."""
     cuts: Sealed | None = None

@@ -62,6 +62,8 @@ class Algorithm(StrictModel):
 
     model_config = ConfigDict(extra="allow")
     name: str
+    auto: bool = False
+    """`algorithm=auto` chose it."""
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 import os
 import shutil
 import tempfile
@@ -40,6 +41,14 @@ def cached(key: Any, make: Callable[[], Arrays], source: str | None = None) -> A
         _store(arrays, entry)
         return _load(entry)
     return arrays
+
+
+def release(array: np.ndarray) -> None:
+    """Give back the memory of the file that `array` is mapped from, if any. It is read again if needed."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    if isinstance(array.base, mmap.mmap):
+        array.base.madvise(mmap.MADV_DONTNEED)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from sarto_core.config.data import Sealed
+from sarto_core.config.data import MOST_FOLDS, Sealed
 from sarto_core.config.fields import Count, MetricName, Positive, StrictModel, TaskName
 from sarto_core.data.inputs import (
     ArrayInputs,
@@ -65,11 +65,20 @@ class Schema(StrictModel):
     """How many numbers a numeric target has in a row."""
     peers: dict[str, Count] = Field(default_factory=dict)
     """The clients whose embeddings of a row the model also takes, with the size of each."""
+    folds: Annotated[int, Field(ge=1, le=MOST_FOLDS)] = 1
+    """The models for tables make their choices on these. With one, it is the validation rows."""
+    cross_validated: bool = False
+    """The folds hold all rows, and are the test. Else the test rows are in none of them."""
 
     @property
     def per_client(self) -> bool:
         """Whether each client has a schema of its own, as under an `aligned` algorithm."""
         return bool(self.peers)
+
+    @property
+    def test_folds(self) -> int:
+        """The folds that test scores come from. With one, they come from the test rows."""
+        return self.folds if self.cross_validated else 1
 
     @property
     def outputs(self) -> int:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from sarto_core.config import Config, from_stored
-from sarto_core.config.fields import StoredModel, StrictModel, stored_as
+from sarto_core.config.fields import MetricName, StoredModel, StrictModel, stored_as
 from sarto_core.data.pipeline.content_split import SplitRule
 from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.evaluation.selection import Gap
@@ -98,6 +98,8 @@ class FinalEvaluation(StrictModel):
     val: ScoresByRole = Field(default_factory=dict)
     test: ScoresByRole = Field(default_factory=dict)
     gain: Gain | None = None
+    federated_gains: dict[MetricName, Gain] = Field(default_factory=dict)
+    """Under cross-validation: the `federated` model's gains by metric, whichever model was chosen."""
     threshold: Probability | None = None
     calibration: Annotated[list[Bin], Field(max_length=MOST_BINS, default_factory=list)]
     privacy: Spent | None = None
@@ -151,6 +153,7 @@ class ClientResult(StoredModel):
             "seed": self.config.seed,
             "rounds": self.config.rounds,
             "metric": self.data_schema.metric,
+            "folds": self.data_schema.test_folds,
             "clients": {self.client: entry},
         }
 

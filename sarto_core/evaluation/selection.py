@@ -16,6 +16,7 @@ from sarto_core.config.fields import StrictModel
 
 PRIOR_ROWS = 50
 _FEWEST_CLIENTS = 3
+_FEWEST_ROWS_TO_LEAVE = 10
 _WIDE_SPREAD = 3.0
 """Clients are unlike when their gaps spread this many times wider than sampling alone explains."""
 _FAR_OFF = 4.0
@@ -74,3 +75,14 @@ def choose(candidates: Sequence[str], gaps: Mapping[str, Gap], typical: Mapping[
         candidates,
         key=lambda name: expected_gap(gaps[name], typical.get(name)) if name in gaps else math.inf,
     )
+
+
+def keeps_alone(gap: Gap, typical: float | None) -> bool:
+    """Say whether a client should pass over a federated model that has adapted to its rows.
+
+    Such a model is seldom truly worse, so the client needs evidence: two standard errors where the
+    federation's clients mostly gain, one where that is not known, and none where they mostly lose.
+    """
+    if gap.rows < _FEWEST_ROWS_TO_LEAVE:
+        return False
+    return gap.mean > gap.error * (1 if typical is None else 2 * (typical <= 0))

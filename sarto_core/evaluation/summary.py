@@ -93,11 +93,17 @@ class Scale:
         return f"{self.gain(gain.low)} to {self.gain(gain.high)}"
 
 
+def scored_rows(client: Mapping[str, Any], folds: int, split: str = "test") -> int:
+    """Count the rows behind a client's scores. Under cross-validation, all rows are test rows."""
+    return sum(client["rows"].values()) if folds > 1 and split == "test" else client["rows"][split]
+
+
 class ResultSummary:
     """The gains and conclusions of a run's honest clients, and the sentences that state them."""
 
     def __init__(self, results: Mapping[str, Any]) -> None:
         self.scale = Scale(results["metric"])
+        self.folds: int = results.get("folds", 1)
         self._has_models = results.get("models", True)
         self.clients = {name: c for name, c in results["clients"].items() if c["honest"]}
         self.compared = any("alone" in client["test"] for client in self.clients.values())
@@ -114,14 +120,19 @@ class ResultSummary:
         """Return the test score of one of a client's models in the run's metric, or `None`."""
         return self.clients[client]["test"].get(role, {}).get(self.scale.metric)
 
-    def mean(self, role: str) -> float:
-        """Average a model's score over the clients that have a gain, so that all means compare."""
-        return fmean(self.score(name, role) for name in self.gains)
+    def gains_in(self, metric: str) -> dict[str, Gain]:
+        """Return the gains that a mean is taken of, by client.
 
-    @property
-    def mean_gain(self) -> Gain | None:
-        """The clients' mean gain. Their test rows are independent, so margins add in squares."""
-        if not (gains := list(self.gains.values())):
+        Under cross-validation they are the `federated` models', since the same rows chose `final`.
+        """
+        if self.folds == 1:
+            return self.gains if metric == self.scale.metric else {}
+        found = {n: c.get("federated_gains", {}).get(metric) for n, c in self.clients.items()}
+        return {name: Gain.model_validate(gain) for name, gain in found.items() if gain}
+
+    def mean_gain_in(self, metric: str) -> Gain | None:
+        """Return the clients' mean gain. Their rows are independent, so margins add in squares."""
+        if not (gains := list(self.gains_in(metric).values())):
             return None
         value, count = fmean(gain.value for gain in gains), len(gains)
         widths = [g.high - g.low for g in gains if g.high is not None and g.low is not None]
@@ -147,7 +158,7 @@ class ResultSummary:
         if len(self.clients) == 1:
             return _ABOUT_ONE[next(iter(self.counts))]
         better, count = self.counts[Conclusion.BETTER], len(self.clients)
-        mean, verb = self.mean_gain, "gains" if better == 1 else "gain"
+        mean, verb = self.mean_gain_in(self.scale.metric), "gains" if better == 1 else "gain"
         if mean and (mean.low or 0) > 0:
             who = f"{better:,} of {count:,} clearly {verb}" if better else "no single gain is clear"
             return f"On average, clients gain over training alone; {who}."
@@ -176,18 +187,26 @@ class ResultSummary:
 
     @property
     def average(self) -> str:
-        """The sentence that gives the mean gain and its interval."""
-        if (gain := self.mean_gain) is None:
+        """The sentences that give the mean gain and its interval."""
+        kept = [self.conclusions[name] is Conclusion.KEPT for name in self.gains]
+        if kept and all(kept):
+            rows = "held-out" if self.folds > 1 else "validation"
+            return f"On {rows} rows, the federation's models did no better than training alone."
+        metrics = filter(None, (self.scale.metric, all_metrics()[self.scale.metric].beside))
+        return " ".join(filter(None, (self._average_of(Scale(metric)) for metric in metrics)))
+
+    def _average_of(self, scale: Scale) -> str:
+        if (gain := self.mean_gain_in(scale.metric)) is None:
             return ""
-        scale = self.scale
-        if all(self.conclusions[name] is Conclusion.KEPT for name in self.gains):
-            return "On validation rows, the federation's models did no better than training alone."
-        subject = "Its" if len(self.clients) == 1 else "Mean"
-        among = f" at the {len(self.gains):,} with a score" * (len(self.gains) < len(self.clients))
-        start = (
-            f"{subject} {scale.name}{among} goes from {scale.score(self.mean('alone'))} alone to "
+        scored = [self.clients[name]["test"] for name in self.gains_in(scale.metric)]
+        before, after = (
+            scale.score(fmean(scores.get(role, {}).get(scale.metric) or 0 for scores in scored))
+            for role in ("alone", "federated" if self.folds > 1 else "final")
         )
-        start += f"{scale.score(self.mean('final'))}: a gain of {scale.gain(gain.value)}"
+        subject = "Its" if len(self.clients) == 1 else "Mean"
+        among = f" at the {len(scored):,} with a score" * (len(scored) < len(self.clients))
+        start = f"{subject} {scale.name}{among} goes from {before} alone to {after}: "
+        start += f"a gain of {scale.gain(gain.value)}"
         start += "" if scale.is_error else " points"
         if gain.low is None or gain.high is None:
             return f"{start}, on too few rows for an interval."

@@ -84,6 +84,8 @@ class Hello(StrictModel):
     version: str
     nodes: int | None
     """How many nodes there are, where a simulation knows."""
+    withholds: bool = False
+    """The site keeps its label counts or its scores at home."""
 
 
 class ClientInfo(StrictModel):

@@ -84,7 +84,7 @@ def gain_by_client(facts: Facts) -> Section | None:
         Conclusion.UNCLEAR: "“No clear gain”: the interval includes zero.",
         Conclusion.TOO_FEW: "“Too few rows to tell”: the interval includes zero and reaches more than "
         f"{reach} each way, or the test rows allow none.",
-        Conclusion.KEPT: "“Kept alone”: the model trained alone did best on validation rows, so it is "
+        Conclusion.KEPT: "“Kept alone”: the model trained alone did best on held-out rows, so it is "
         "the final one" + (" and the client is not drawn." if many else "."),
         Conclusion.WORSE: "“Worse”: the whole interval is below zero.",
     }

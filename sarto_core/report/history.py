@@ -60,7 +60,8 @@ def traffic(facts: Facts) -> Section:
             for way, key in (("To the server", "up_bytes"), ("To the clients", "down_bytes"))
         ]
         body += table(["Training traffic", "In all", "Each round", "Each client, each round"], rows)
-        body += note(f"The run took {facts.results['seconds']['total']:,.0f} seconds.")
+        trips = f" and {sent['exchanges']:,} round trips" if sent.get("exchanges") else ""
+        body += note(f"The run took {facts.results['seconds']['total']:,.0f} seconds{trips}.")
     return Section(
         "traffic", "What left the clients" if not facts.client else "What was shared", body
     )

@@ -5,7 +5,7 @@ from statistics import fmean
 import numpy as np
 
 from sarto_core.evaluation.results import MOST_BINS
-from sarto_core.evaluation.summary import Conclusion, Scale
+from sarto_core.evaluation.summary import Conclusion, Scale, scored_rows
 from sarto_core.report.charts import GREY, MOST_NAMED, Line, line_chart
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, folded, note, paragraph, side_by_side, table
@@ -21,7 +21,7 @@ def by_client(facts: Facts) -> Section | None:
         return None
     columns = {
         "Client": list(summary.clients),
-        "Test rows": [f"{client['rows']['test']:,}" for client in summary.clients.values()],
+        "Test rows": [f"{scored_rows(c, summary.folds):,}" for c in summary.clients.values()],
     }
     for role in roles:
         scores = [summary.score(name, role) for name in summary.clients]
@@ -41,7 +41,13 @@ def by_client(facts: Facts) -> Section | None:
     body += note(
         "“Alone” is trained on the client's own rows only, “shared” is the one model of the whole "
         "federation, and “own” is the model that the federation made for this client. “Final” is "
-        "the one to use. It was chosen on validation rows, so another may do better on test rows."
+        "the one to use. "
+        + (
+            f"Each row was scored once, by models that were fitted on the other {summary.folds - 1} of "
+            f"{summary.folds} folds. The model that a client keeps has then used all its rows."
+            if summary.folds > 1
+            else "It was chosen on validation rows, so another may do better on test rows."
+        )
     )
     return Section("clients", f"Test {scale.name}" + " by client" * (not facts.client), body)
 

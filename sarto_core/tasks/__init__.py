@@ -47,6 +47,11 @@ def takes_numbers(name: str) -> bool:
     return name != "auto" and not all_tasks()[name].has_classes
 
 
+def has_family(name: str) -> bool:
+    """Tell whether `glm` and `trees` can fit the task that `data.task` names."""
+    return name not in all_tasks() or all_tasks()[name].family is not Task.family
+
+
 def goodness(metric: str, value: float | None) -> float:
     """Sign a score so that more is better. An undefined score is the worst."""
     if value is None:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 from pydantic import BaseModel, Field
 
+from sarto_core.tasks.families import AddNode, Family
+
 if TYPE_CHECKING:
     import torch
 
@@ -16,8 +18,6 @@ Labelled = tuple[np.ndarray, np.ndarray]
 """A model's outputs for some rows, and those rows' encoded targets."""
 TorchLoss = Callable[["torch.Tensor", "torch.Tensor"], "torch.Tensor"]
 """From a batch's outputs and targets to each row's loss."""
-AddNode = Callable[..., str]
-"""Adds an operator to an ONNX graph, as in `add("Mul", name, 2.0)`, and names its result."""
 
 
 class Target(Protocol):
@@ -48,6 +48,8 @@ class Metric(NamedTuple):
     lowest: float = 0.0
     is_slow: bool = False
     """It is computed only where it is needed."""
+    beside: str | None = None
+    """A second metric, whose gain is stated with this one's."""
 
 
 class Calibration(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True):
@@ -146,6 +148,10 @@ class Task(ABC):
             return np.full(len(y), np.inf)
         return self._row_losses(outputs, y)
 
+    def family(self) -> Family:
+        """Return the loss for `glm` and `trees`. A task that does not define it has networks only."""
+        raise NotImplementedError
+
     # Metrics.
 
     @classmethod
@@ -209,6 +215,10 @@ class Task(ABC):
 
     def calibrate(self, val: Labelled, train: Labelled, metric: str) -> Calibration:
         """Fit the calibration. `train` is empty unless `calibrates_on_training_rows`."""
+        return Calibration()
+
+    def decision(self, y: np.ndarray, metric: str) -> Calibration:
+        """Return the calibration of a model whose probabilities are right already, given its rows."""
         return Calibration()
 
     def forecasts(self, model: Predictions, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

@@ -15,6 +15,7 @@ from sarto_core.tasks.base import (
     Task,
     TorchLoss,
 )
+from sarto_core.tasks.families import Family, Gaussian
 
 if TYPE_CHECKING:
     import torch
@@ -55,6 +56,9 @@ class Regression(Task):
             return mse_loss(outputs[:, 0].float(), y, reduction="none")
 
         return loss
+
+    def family(self) -> Family:
+        return Gaussian()
 
     def _row_losses(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         return ((outputs.astype(np.float64) - y.reshape(outputs.shape)) ** 2).mean(axis=1)

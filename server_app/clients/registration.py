@@ -56,6 +56,8 @@ class Clients:
 
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
+        self.exchanges = 0
+        """The round trips that `count`, registration and the schema's statistics have taken."""
 
     def register(self, setup: Setup, members: Collection[str] | None = None) -> Registrations:
         """Ask every node who it is. A deployment asks only `members`, if they are given."""
@@ -97,6 +99,7 @@ class Clients:
         self, nodes: Mapping[str, int], kind: MessageType, setup: str, expected: type[Header]
     ) -> Replies[Header]:
         contents = {name: pack(Request(), setup=setup) for name in nodes}
+        self.exchanges += bool(nodes)
         return ask(self.grid, nodes, kind, contents, expected)
 
     def _ask_all(

@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from flwr.serverapp import Grid
 
 from sarto_core import __version__
+from sarto_core.config.compose import on_networks
 from sarto_core.config.types import Deployed
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import in_name_order, name_some, printable
@@ -34,6 +35,20 @@ class RemoteClients(Clients):
         self._wait, self._folder = engine.wait, DeploymentFolder.open(engine.dir)
         self._asked: set[Connection] = set()
         self._late: SimpleQueue[Registrations] = SimpleQueue()
+        self._withholding: set[str] = set()
+
+    def register_first(self, setup: Setup) -> tuple[Registrations, Setup]:
+        """Register for a new run. `algorithm=auto` turns to networks if a site refuses the sums."""
+        try:
+            return super().register_first(setup)
+        except UserError:
+            if not self._withholding or (config := on_networks(setup.config)) is None:
+                raise
+        log.info(
+            "algorithm=auto chose %s, since labels or scores must stay at %s.",
+            *(config.algorithm.name, name_some(in_name_order(self._withholding))),
+        )
+        return super().register_first(setup.model_copy(update={"config": config}))
 
     def register(self, setup: Setup, members: Collection[str] | None = None) -> Registrations:
         expected = in_name_order(
@@ -116,6 +131,7 @@ class RemoteClients(Clients):
             if hello.version != __version__:
                 versions = f"it runs sarto {hello.version[:40]} and the server runs {__version__}."
                 hellos.reject(name, Refusal(f"{versions} Install the same version on both."))
+        self._withholding |= {name for name, hello in hellos.headers.items() if hello.withholds}
         nodes = {name: nodes[name] for name in hellos.headers}
         infos = self._ask(nodes, MessageType.REGISTER, setup.model_dump_json(), ClientInfo)
         for name, info in list(infos.headers.items()):

@@ -33,7 +33,7 @@ def summed_schema(
     text, example = setup.model_dump_json(), {"columns": {"terms": np.zeros((len(columns), TERMS))}}
     contents = {name: pack(Request(), payload, text) for name in summaries}
     replies = ask(clients.grid, found.nodes, MessageType.STATISTICS, contents, Statistics)
-    total = Total()
+    total, clients.exchanges = Total(), clients.exchanges + 1
     for name, content in list(replies.contents.items()):
         try:
             total.add(name, screen(read_payload(content), example), {"columns": 1}, example, {})

@@ -12,12 +12,21 @@ from client_app.privacy.ledger import Ledger, PlannedPass
 from client_app.privacy.steps import Mechanism
 from sarto_core.bundle import digest
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.groups import choices
 from sarto_core.errors import UserError
 from sarto_core.privacy import epsilon_of, noise_for
 from tests.client_app.test_loop import PICTURES, pictures, trainer
 from tests.processes import environment
-from tests.toys import Toy, blobs, one_weight, quadratic, schema, settings, small_net, value
+from tests.toys import (
+    NETWORK_ALGORITHMS,
+    Toy,
+    blobs,
+    one_weight,
+    quadratic,
+    schema,
+    settings,
+    small_net,
+    value,
+)
 
 DP = settings("privacy=dp_sgd").privacy
 
@@ -188,7 +197,7 @@ def test_what_would_leave_unprotected_is_refused(overrides, message):
         settings("privacy=dp_sgd", *overrides.split())
 
 
-@pytest.mark.parametrize("algorithm", choices("algorithm"))
+@pytest.mark.parametrize("algorithm", NETWORK_ALGORITHMS)
 def test_a_method_spends_its_budget_over_the_run_or_says_why_it_cannot(algorithm, tmp_path):
     if not AlgorithmFile.named(algorithm).private:
         with pytest.raises(UserError, match=r"takes no privacy setting: \w"):

@@ -5,15 +5,15 @@ import signal
 import pytest
 
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.groups import choices
 from tests.deployment.federations import await_round, federation, finished
 from tests.processes import digests
 from tests.sarto.test_every_algorithm import settings
+from tests.toys import NETWORK_ALGORITHMS
 
 pytestmark = pytest.mark.slow
 NAMES = ("0", "1", "2")
 # The others need sites with the same rows: see test_cordial.py.
-ON_DIGITS = [name for name in choices("algorithm") if not AlgorithmFile.named(name).aligned]
+ON_DIGITS = [name for name in NETWORK_ALGORITHMS if not AlgorithmFile.named(name).aligned]
 
 
 @pytest.fixture(scope="module")

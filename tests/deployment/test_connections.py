@@ -164,7 +164,7 @@ def test_a_model_of_550_mb_makes_the_round_trip_exactly(fed):
     untouched = ("algorithm=fedavg", "train.lr=0", "train.steps=1", "baseline=false")
     process, folder = fed.run("large", *ALONE, *untouched, "model.hidden=11700,11700")
     process.ends_with(0)
-    assert min(folder.results()["traffic"].values()) > 550e6
+    assert min(folder.results()["traffic"][way] for way in ("up_bytes", "down_bytes")) > 550e6
     start = build_model(folder.config().model, Federation.load(folder).data_schema, seed=0)
     assert digests(folder.results()) == {"0": digest(weights_of(start))}
     for large in (folder.path, fed.site("0") / "runs"):

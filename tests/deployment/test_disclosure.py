@@ -40,7 +40,7 @@ from tests.deployment.test_site import setup
 from tests.stored.archives import ARCHIVES, unpack
 
 STRICT = {"max_epsilon": 1, "keep_scores": True, "share_labels": False}
-TABLE = ("data=table", "data.target=y")
+TABLE = ("data=table", "data.target=y", "algorithm=ditto")
 PRIVATE = ("privacy=dp_sgd", "privacy.epsilon=1", "rounds=1", "train.batch_size=8")
 ROWS = [
     f"P{n},{n % 7 + n / 100},{'ab'[n % 2]},{'ill' if n % 5 == 0 else 'well'}" for n in range(64)
@@ -309,8 +309,9 @@ def test_a_site_refuses_the_methods_that_need_what_it_keeps(tmp_path):
         }
         return {name for name in said if "drop that flag" in said[name].get("refusal", "")}
 
-    assert refused(share_labels=False) == {"cordial", "feddistill", "pefll"}
-    assert refused(keep_scores=True) == {"feddistill"}
+    for_tables = "glm", "trees", "stack"
+    assert refused(share_labels=False) == {"cordial", "feddistill", "pefll", *for_tables}
+    assert refused(keep_scores=True) == {"feddistill", *for_tables}
 
 
 @pytest.mark.parametrize("labels", [("well", "ill"), ("0", "1")])
@@ -322,10 +323,10 @@ def test_no_question_at_the_roll_call_gives_the_size_of_a_class(tmp_path, labels
         (*TABLE, f"data.positive={labels[1]}"),
         (*TABLE, "split.group=y"),
         (*TABLE, private[-1]),
-        ("data=table", "data.target=ward"),
-        ("data=table", "data.target=ward", f"data.missing={labels[1]}"),
-        ("data=table", "data.target=ward", "split.group=y"),
-        ("data=table", "data.target=ward", "data.numbers=y"),
+        (*TABLE, "data.target=ward"),
+        (*TABLE, "data.target=ward", f"data.missing={labels[1]}"),
+        (*TABLE, "data.target=ward", "split.group=y"),
+        (*TABLE, "data.target=ward", "data.numbers=y"),
     ]
     said = []
     for every in (3, 4):

@@ -36,13 +36,15 @@ def fed(tmp_path_factory, real_data):
 
 @pytest.fixture(scope="module")
 def finished(fed):
-    process, folder = fed.run("ditto", *TABLE, "rounds=4")
+    process, folder = fed.run("ditto", *TABLE, "algorithm=ditto", "rounds=4")
     process.ends_with(0)
     return folder
 
 
 def test_ditto_gives_the_models_of_a_local_run(fed, finished, train, real_data):
-    local = train(*TABLE, "rounds=4", f"data.path={real_data}/heart_disease/processed.*")
+    local = train(
+        *TABLE, "algorithm=ditto", "rounds=4", f"data.path={real_data}/heart_disease/processed.*"
+    )
     assert list(digests(finished.results())) == NAMES
     assert digests(finished.results()) == digests(local.results)
     assert finished.results()["clients"] == local.results["clients"]
@@ -52,6 +54,16 @@ def test_ditto_gives_the_models_of_a_local_run(fed, finished, train, real_data):
     at_site = fed.sarto("predict", fed.site(name), "--client", name, fed.files[name]).ends_with(0)
     assert at_site == command("predict", local.path, "--client", name, fed.files[name])
     assert len(at_site.splitlines()) == 1 + 294
+
+
+def test_the_default_for_a_table_gives_the_models_of_a_local_run(fed, train, real_data):
+    process, folder = fed.run("stack", *TABLE, "rounds=3")
+    assert "algorithm=auto chose stack" in process.ends_with(0)
+    local = train(*TABLE, f"data.path={real_data}/heart_disease/processed.*").results
+    for key in "clients", "details", "traffic":
+        assert folder.results()[key] == local[key]
+    sent = {group for record in fed.sent(NAMES[0]) for group in record.get("tensors", ())}
+    assert sent - {"columns", "shared"} == {"glm_sums", "trees_sums", "blend_sums"}
 
 
 def test_a_site_has_its_report_and_a_log_of_all_that_left(fed, finished):
@@ -146,3 +158,14 @@ def test_a_site_runs_no_code_that_an_app_carries(fed):
     assert [record["kind"] for record in fed.sent(NAMES[0])].count("query.other") == 1
     # Flower imports it on the server's side, to validate the app.
     assert ran_in <= {"flwr", "flwr-serverapp"}
+
+
+def test_auto_turns_to_networks_for_a_site_that_keeps_its_labels(fed):
+    name = NAMES[3]
+    fed.clients[name].terminate()
+    fed.await_online(NAMES[:3])
+    fed.join(name, "--no-share-labels", data=fed.files[name])
+    process, folder = fed.run("withheld", *TABLE, "rounds=1")
+    assert f"chose ditto, since labels or scores must stay at {name}" in process.ends_with(0)
+    assert folder.results()["algorithm"] == folder.config().algorithm.name == "ditto"
+    assert "drop that flag" in fed.run("named", *TABLE, "algorithm=stack")[0].ends_with(2)

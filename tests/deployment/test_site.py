@@ -30,7 +30,7 @@ from sarto_core.protocol.messages import (
     read_header,
 )
 
-TABLE = ("data=table", "data.target=y")
+TABLE = ("data=table", "data.target=y", "algorithm=ditto")
 
 
 def setup(*overrides, run="first", **fields):

@@ -145,7 +145,7 @@ def test_a_sweep_picks_on_validation_rows_goes_past_failures_and_is_not_run_twic
     tests = [client["test"] for results in alone for client in results["clients"].values()]
     worse = [scores["global"]["accuracy"] < scores["alone"]["accuracy"] for scores in tests]
     assert table.loc["fedavg", "worse_than_alone"] == pytest.approx(statistics.fmean(worse))
-    assert table.loc["fedavg", "bytes"] == sum(alone[0]["traffic"].values())
+    assert table.loc["fedavg", "bytes"] == 2 * alone[0]["traffic"]["up_bytes"]
     # One file for each rate and seed, which both algorithms' cells link to.
     assert (
         len({file.stat().st_ino for file in done.path.glob("cells/*/clients/0/alone.safetensors")})

@@ -9,9 +9,8 @@ from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import choices
 from server_app.rounds import Rounds
 from tests.processes import ROOT
-from tests.toys import slowly
+from tests.toys import NETWORK_ALGORITHMS, slowly
 
-ALL = choices("algorithm")
 # Privacy noise comes from the operating system, so no two runs with it are equal. And only a
 # simulation deals tiers unasked.
 _REPEATABLE = {"epsilon": "null", "tiers": "[1,1,1,1,1]"}
@@ -26,7 +25,9 @@ def settings(algorithm, rounds):
     return f"algorithm={algorithm}", f"rounds={rounds}", *small, *same
 
 
-@pytest.mark.parametrize("algorithm", ["ditto", *slowly(*(n for n in ALL if n != "ditto"))])
+@pytest.mark.parametrize(
+    "algorithm", ["ditto", *slowly(*(n for n in NETWORK_ALGORITHMS if n != "ditto"))]
+)
 def test_a_run_that_is_stopped_in_mid_round_resumes_to_the_same_results(
     algorithm, train, tmp_path, monkeypatch
 ):
@@ -49,7 +50,7 @@ def test_a_run_that_is_stopped_in_mid_round_resumes_to_the_same_results(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("algorithm", ALL)
+@pytest.mark.parametrize("algorithm", NETWORK_ALGORITHMS)
 def test_it_learns_a_table_with_a_hostile_client_and_a_run_can_start_from_it(algorithm, train):
     if "attack" in AlgorithmFile.named(algorithm).refuses:
         pytest.skip("it sends nothing that an attack could change")
@@ -64,7 +65,7 @@ def test_it_learns_a_table_with_a_hostile_client_and_a_run_can_start_from_it(alg
     assert later.results["summary"]["federated"]["accuracy"]["mean"] > 0.85
 
 
-@pytest.mark.parametrize("algorithm", ALL)
+@pytest.mark.parametrize("algorithm", choices("algorithm"))
 def test_it_has_a_page_that_names_each_of_its_settings(algorithm):
     page = (ROOT / "docs" / "algorithms" / f"{algorithm}.md").read_text()
     for key in AlgorithmFile.named(algorithm).defaults.keys() - {"last_pass"}:

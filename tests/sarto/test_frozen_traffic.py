@@ -23,7 +23,9 @@ def test_only_what_trains_travels(algorithm, train):
         f"algorithm={algorithm}", "partition.clients=3", "baseline=false", model=frozen_body
     )
     head = 4 * (200 * 10 + 10)
-    assert run.results["traffic"] == {"up_bytes": 3 * 3 * head, "down_bytes": 3 * 3 * head}
+    assert (
+        run.results["traffic"]["up_bytes"] == run.results["traffic"]["down_bytes"] == 3 * 3 * head
+    )
     assert run.model("0")[1].weight.equal(run.model("1")[1].weight)
     assert run.results["summary"]["final"]["accuracy"]["mean"] > 0.4
 

@@ -31,15 +31,15 @@ def sites():
     return tables
 
 
-def test_newton_steps_on_sums_give_the_pooled_fit_and_stop(train, sites):
+def test_newton_steps_on_sums_give_the_pooled_fit_and_stop(train, sites, caplog):
     run = train(*LEAST_SQUARES, "split.val=0", "split.test=0", "baseline=false", data=sites)
     pooled = pd.concat(sites.values())
     expected = LinearRegression().fit(pooled[["u", "v"]], pooled.y).predict(sites["a"][["u", "v"]])
     np.testing.assert_allclose(run.predict("a", sites["a"]).prediction, expected, atol=1e-4)
     assert (run.results["rounds"], run.results["converged"], len(run.history)) == (2, True, 2)
     assert sarto.resume(run.path).results == run.results
-    with pytest.raises(UserError, match="has converged"):
-        sarto.resume(run.path, rounds=30)
+    assert sarto.resume(run.path, rounds=30).results == run.results
+    assert "has converged" in caplog.text
 
 
 def test_it_is_compared_with_its_own_local_fit_and_exported(train, sites, tmp_path):

@@ -43,7 +43,8 @@ def test_the_results_follow_the_contract(train, device):
     )
     assert min(scores) > 0.7
     sent = 10 * 4 * 4 * (64 * 200 + 200 + 200 * 10 + 10)
-    assert results["traffic"] == {"up_bytes": sent, "down_bytes": sent}
+    # A hello, registration, training and validation in each round, and two for the final evaluation.
+    assert results["traffic"] == {"up_bytes": sent, "down_bytes": sent, "exchanges": 24}
     assert [record["round"] for record in run.history] == list(range(1, 11))
     assert run.table()["final"].tolist() == scores
 
@@ -52,7 +53,7 @@ def test_the_stored_model_gives_the_reported_score_and_digest(train):
     run = train(*FEW, "baseline=false", "algorithm=local")
     client, digits = run.results["clients"]["2"], load_digits()
     assert client["test"].keys() == {"final", "federated"}
-    assert run.results["traffic"] == {"up_bytes": 0, "down_bytes": 0}
+    assert run.results["traffic"] == {"up_bytes": 0, "down_bytes": 0, "exchanges": 10}
     assert digest(run.model("2").state_dict()) == client["digest"]
     test = open_dataset(run.config).row_numbers("2")[2]
     right = run.predict("2", digits.data[test])["prediction"] == digits.target[test].astype(str)

@@ -12,7 +12,6 @@ from torch.nn import functional
 import sarto
 from client_app.passes import Pass
 from sarto_core.bundle import Bundle
-from sarto_core.config.groups import choices
 from sarto_core.data.rows import Rows
 from sarto_core.models import build_model
 from sarto_core.models.checks import check_model
@@ -35,7 +34,7 @@ from tests.own_models import (
     twice,
     words,
 )
-from tests.toys import classes, settings, small_net
+from tests.toys import NETWORK_ALGORITHMS, classes, settings, small_net
 
 QUICK = "algorithm=fedavg", "baseline=false", "rounds=2", "split.val=0"
 
@@ -98,7 +97,7 @@ def test_a_layer_that_is_listed_twice_trains_where_weights_are_swapped_in(algori
     assert toy.strategy.record.dropped == {}
 
 
-@pytest.mark.parametrize("algorithm", sorted({*choices("algorithm")} - {"cordial", "pfeddsh"}))
+@pytest.mark.parametrize("algorithm", sorted({*NETWORK_ALGORITHMS} - {"cordial", "pfeddsh"}))
 def test_frozen_parameters_stay_under_weight_decay_and_a_client_that_moves_them(algorithm):
     def tamper(name, result, reply):
         for group in reply.tensors.values() if name == "b" else ():

@@ -7,8 +7,8 @@ import sarto
 from client_app.training import device_cache as device_cache
 from client_app.training.sgd_loop import SgdLoop
 from client_app.vectorised import scheduler as scheduler
-from sarto_core.config.groups import choices
 from tests.sarto.test_every_algorithm import settings
+from tests.toys import NETWORK_ALGORITHMS
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -34,7 +34,7 @@ def losses(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("algorithm", choices("algorithm"))
+@pytest.mark.parametrize("algorithm", NETWORK_ALGORITHMS)
 def test_stacked_clients_agree_with_separate_ones(algorithm, train, stacks, device):
     separate = train(*settings(algorithm, 3), f"device={device}")
     assert not stacks
@@ -63,7 +63,7 @@ def test_a_client_with_nothing_to_remember_stores_no_state(train):
 
 
 @needs_cuda
-@pytest.mark.parametrize("algorithm", choices("algorithm"))
+@pytest.mark.parametrize("algorithm", NETWORK_ALGORITHMS)
 def test_every_algorithm_trains_on_cuda_as_on_a_cpu(algorithm, train):
     on_cpu = train(*settings(algorithm, 3))
     on_gpu = train(*settings(algorithm, 3), "device=cuda", "threads=auto")

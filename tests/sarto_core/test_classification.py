@@ -96,6 +96,7 @@ def test_scores_are_those_of_scikit_learn_on_the_calibrated_probabilities(classe
         "balanced_accuracy": metrics.balanced_accuracy_score(y, predicted),
         "auroc": metrics.roc_auc_score(truth, ranked),
         "auprc": metrics.average_precision_score(truth, ranked),
+        "log_loss": metrics.log_loss(y, chances),
         "loss": metrics.log_loss(y, softmax(logits, axis=1)),
     }
     if classes == 2:

@@ -55,7 +55,8 @@ def test_higher_scores_that_could_be_chance_are_not_called_gains():
 
 def test_many_unclear_gains_can_be_clear_together():
     found = conclusions_of(*[client(0.02, 0.09)] * 100)
-    assert (found.mean_gain.low, found.mean_gain.high) == pytest.approx((0.011, 0.029))
+    mean = found.mean_gain_in("accuracy")
+    assert (mean.low, mean.high) == pytest.approx((0.011, 0.029))
     assert found.lead == ("On average, clients gain over training alone; no single gain is clear.")
 
 

@@ -57,7 +57,10 @@ def test_every_earlier_format_has_an_archive():
 def test_a_model_predicts_and_scores_as_it_did(folder, expected):
     run, stored = sarto.load(folder), expected[folder]
     assert_same(run.predict("north", stored["rows"]), stored["predictions"])
-    assert run.evaluate("north", stored["rows"]) == pytest.approx(stored["scores"], abs=1e-5)
+    scores = run.evaluate("north", stored["rows"])
+    assert {key: scores[key] for key in stored["scores"]} == pytest.approx(
+        stored["scores"], abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("folder", [*WITH_MODELS, "runs/deployed", "runs/deployed-private"])

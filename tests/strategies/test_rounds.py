@@ -7,10 +7,18 @@ from torch import nn
 
 from sarto_core.bundle import Bundle, digest, is_finite
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.groups import choices
 from sarto_core.errors import RunError
 from strategies.base import Exchange
-from tests.toys import Toy, blobs, one_weight, quadratic, schema, small_net, value
+from tests.toys import (
+    NETWORK_ALGORITHMS,
+    Toy,
+    blobs,
+    one_weight,
+    quadratic,
+    schema,
+    small_net,
+    value,
+)
 
 
 def five(*overrides):
@@ -103,7 +111,7 @@ def test_the_order_of_replies_changes_no_bit():
     assert shared(list) == shared(lambda replies: replies[::-1])
 
 
-@pytest.mark.parametrize("algorithm", choices("algorithm"))
+@pytest.mark.parametrize("algorithm", NETWORK_ALGORITHMS)
 def test_every_solver_trains_on_33_5_and_1_rows_with_batchnorm(algorithm, device, tmp_path):
     if AlgorithmFile.named(algorithm).aligned:
         pytest.skip("these clients share no rows")

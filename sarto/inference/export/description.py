@@ -1,5 +1,6 @@
 """The `model.json` and the `README.md` of an export."""
 
+from pathlib import Path
 from typing import Any
 
 from client_app.saved_model import FinalModel
@@ -19,15 +20,19 @@ _README = """\
 | file | holds |
 | --- | --- |
 | `predict.py` | the command above, and a function `predict` that you can import |
-| `model.onnx` | preprocessing, network, calibration and threshold, for any ONNX runtime |
+| `model.onnx` | preprocessing, model, calibration and threshold, for any ONNX runtime |
 | `model.json` | the client, the inputs in order, the classes, and every constant of the graph's own steps |
-| `model.safetensors` | the network's weights alone, by their names in PyTorch |
+| `model.safetensors` | the model's arrays alone; a network's have their names in PyTorch |
 
-## `model.onnx`
+{caution}## `model.onnx`
 
 | name | type | holds |
 | --- | --- | --- |
 {rows}
+"""
+_FOREST = """\
+The model has a forest whose leaves hold as few as three of the client's rows. Guard it as you would them.
+
 """
 _TENSORS = {
     "images": "float, rows × height × width × channels | pixels, as the data set stores them; "
@@ -57,7 +62,9 @@ def describe(model: FinalModel, outputs: list[GraphOutput]) -> dict[str, Any]:
         "classes_in_csv": {name: spreadsheet_text(name) for name in schema.classes},
         "inputs": graph_inputs(schema),
         "encoding": schema.inputs.model_dump(mode="json"),
-        "model": model.config.model.model_dump(mode="json", exclude={"weights"}),
+        "model": {"name": Path(model.config.algorithm.name).stem}
+        if model.learner_reference
+        else model.config.model.model_dump(mode="json", exclude={"weights"}),
         "outputs": {output.name: output.columns or [output.name] for output in outputs},
         **task_of(schema).constants(),
     }
@@ -77,7 +84,8 @@ def readme(model: FinalModel, outputs: list[GraphOutput]) -> str:
         rows.append(f"| `{name}` (out) | {_TYPES[dtype]}, {shape} | {meaning} |")
     kind = model.schema.inputs.kind
     example, extra = _EXAMPLES.get(kind, "rows.npy"), " pillow" if kind == "image" else ""
-    return _README.format(example=example, extra=extra, rows="\n".join(rows))
+    caution = _FOREST * ("forest.weight" in model.weights)
+    return _README.format(example=example, extra=extra, rows="\n".join(rows), caution=caution)
 
 
 def graph_inputs(schema: Schema) -> dict[str, list]:

@@ -1,11 +1,8 @@
 """One ONNX graph from the user's own rows to the user's own labels and units."""
 
-from itertools import count
-from typing import Any
-
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from client_app.saved_model import FinalModel
 from sarto.inference.export.description import graph_inputs
@@ -13,40 +10,9 @@ from sarto_core.config.tables import CategoryFeature, DateFeature
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.normalisation import find_labels, key_among
 from sarto_core.models.tracing import add_prefix
+from sarto_core.onnx_nodes import ONNX_TYPES, Nodes
 from sarto_core.tasks import task_of
 from sarto_core.tasks.base import GraphOutput
-
-ONNX_TYPES = {float: TensorProto.DOUBLE, int: TensorProto.INT64, str: TensorProto.STRING}
-
-
-class Nodes:
-    """Builds an ONNX graph: each call adds a node, and returns the name of its output."""
-
-    def __init__(self) -> None:
-        self.graph = GraphProto()
-        self._numbers = count()
-
-    def __call__(
-        self, operator: str, *inputs: Any, out: str | None = None, **attributes: Any
-    ) -> str:
-        """The name of the result. An input is an earlier result's name, or a constant."""
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        if "to" in attributes:
-            attributes["to"] = ONNX_TYPES.get(attributes["to"], attributes["to"])
-        out = out or self._fresh_name()
-        self.graph.node.append(helper.make_node(operator, names, [out], **attributes))
-        return out
-
-    def _constant(self, value: Any) -> str:
-        array = np.asarray(value)
-        tensor = numpy_helper.from_array(array.astype(object) if array.dtype.kind == "U" else array)
-        tensor.name = self._fresh_name()
-        self.graph.initializer.append(tensor)
-        return tensor.name
-
-    def _fresh_name(self) -> str:
-        return f"sarto/{next(self._numbers)}"
-
 
 Block = tuple[str, list[int]]
 """A matrix, and where in the network's input each of its columns belongs."""
@@ -122,7 +88,7 @@ _INSIDE = "sarto/network/"
 
 def onnx_model(model: FinalModel) -> tuple[ModelProto, list[GraphOutput]]:
     """Join the encoding, the model and the task's last steps in one graph, and list its outputs."""
-    inputs, nodes = model.schema.inputs, Nodes()
+    inputs, nodes = model.schema.inputs, Nodes("sarto")
     tokens = getattr(inputs, "tokens", False)
     if isinstance(inputs, TableInputs):
         given = encode_columns(nodes, inputs, out=_INSIDE + "x")
@@ -144,7 +110,6 @@ def onnx_model(model: FinalModel) -> tuple[ModelProto, list[GraphOutput]]:
     for name, dtype, _, columns in outputs:
         sizes: list[str | int] = ["rows", len(columns)] if columns else ["rows"]
         nodes.graph.output.append(helper.make_tensor_value_info(name, ONNX_TYPES[dtype], sizes))
-    nodes.graph.name = "sarto"
     whole.graph.CopyFrom(nodes.graph)
     onnx.checker.check_model(whole)
     return whole, outputs

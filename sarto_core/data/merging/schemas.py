@@ -2,9 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from sarto_core.config import Config
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.compatibility import fixed_split
 from sarto_core.config.data import Natural, TableData
+from sarto_core.data.inputs import TableInputs
 from sarto_core.data.merging.differences import Difference, refuse_mistakes
 from sarto_core.data.merging.samples import check_fit, pool_schema
 from sarto_core.data.merging.tables import Tables
@@ -18,6 +22,8 @@ from sarto_core.tasks import task_of
 
 _HEAVIEST_AUTO_WEIGHT = 100.0
 _SMALLEST_CLASS, _LARGE_CLASS = 3, 20
+_FOLDS, _FEW_ROWS = 5, 200_000
+_NO_CLIP = 1e30
 
 
 def merge_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
@@ -78,13 +84,12 @@ def warnings_about(summaries: Mapping[str, Summary], schema: Schema, config: Con
     counts = _class_sizes(summaries, schema, config)
     if is_rare(counts):
         count, name = min(pair for pair in zip(counts, schema.classes, strict=True) if pair[0])
+        weighted = "classes are weighted to count equally"
+        if _has_parts(config):
+            weighted = "the predicted class is chosen as if the classes were equally common"
         changes = [
-            *(["the metric is balanced_accuracy"] if config.metric == "auto" else []),
-            *(
-                ["classes are weighted to count equally"]
-                if config.train.class_weight == "auto"
-                else []
-            ),
+            *([f"the metric is {schema.metric}"] if config.metric == "auto" else []),
+            *([weighted] if config.train.class_weight == "auto" else []),
         ]
         if changes:
             share = f"{100 * count / sum(counts):.2g}% of the training rows"
@@ -180,5 +185,33 @@ def _with_training_settings(
         )
     rare = schema.target is not None and is_rare(counts)
     weights = class_weights(counts, schema, config)
-    metric = choose_metric(config, schema, "balanced_accuracy" if rare else schema.metric)
-    return schema.model_copy(update={"metric": metric, "class_weights": weights})
+    usual = "balanced_accuracy" if rare else schema.metric
+    if _has_parts(config) and len(schema.classes) == 2:
+        usual = "log_loss"
+    elif usual == "log_loss":  # from the run that `init` names
+        usual = task_of(schema).default_metric()
+    changes: dict[str, Any] = {
+        "metric": choose_metric(config, schema, usual),
+        "class_weights": weights,
+    }
+    if isinstance(inputs := schema.inputs, TableInputs):
+        # The plain pooled fit takes every value as it is.
+        plain = _has_parts(config) and config.algorithm.settings.get("penalty") == 0
+        clip = _NO_CLIP if plain else TableInputs.model_fields["clip"].default
+        changes["inputs"] = inputs.model_copy(update={"clip": clip})
+    return schema.model_copy(update=changes | _folds(summaries, config))
+
+
+def _has_parts(config: Config) -> bool:
+    return bool(AlgorithmFile.named(config.algorithm.name).parts)
+
+
+def _folds(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
+    """Cross-validate where rows are few. Beside fixed test rows, folds stand in for validation rows."""
+    rows, asked = [summary.rows for summary in summaries.values()], config.split.folds
+    few = asked == "auto" and sum(n.train + n.val + n.test for n in rows) < _FEW_ROWS
+    if not _has_parts(config):
+        return {"folds": 1, "cross_validated": False}
+    if asked not in ("auto", 1) or (few and not fixed_split(config)):
+        return {"folds": _FOLDS if few else asked, "cross_validated": True}
+    return {"folds": 1 if any(n.val for n in rows) else _FOLDS, "cross_validated": False}

@@ -84,6 +84,8 @@ class TableSource(FederatedDataset):
     def summary(self, client: str) -> Summary:
         if client not in self._summaries:
             self._summaries[client] = self._summarise(client)
+            if client in self._files:
+                self._share(client).table.release()
         return self._summaries[client]
 
     def _summarise(self, client: str) -> Summary:
@@ -261,6 +263,7 @@ class TableSource(FederatedDataset):
             rows = hashlib.sha256(places.tobytes() + share.row_splits.tobytes()).hexdigest()
             key = table.checksum, rows, schema.model_dump_json()
             arrays = cache.cached(key, encode, self._data.path)
+            table.release()
         ends = np.cumsum(np.bincount(share.row_splits, minlength=3))[:-1]
         x, y = (np.split(np.asarray(arrays[name]), ends) for name in "xy")
         keys, groups = (

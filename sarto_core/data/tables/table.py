@@ -44,6 +44,11 @@ class Table:
     def __len__(self) -> int:
         return len(self.roles["target"].rows)
 
+    def release(self) -> None:
+        """Give back the memory of a large table's cells. All its columns lie in one file."""
+        target = self.roles["target"]
+        cache.release(target.values if target.codes is None else target.codes)
+
     @property
     def keys(self) -> list[Column]:
         """The columns of `data.key`."""

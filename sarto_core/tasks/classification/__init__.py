@@ -23,6 +23,7 @@ from sarto_core.tasks.classification.calibration import (
     log_softmax,
     predicted_classes,
 )
+from sarto_core.tasks.families import Binomial, Family, Multinomial
 
 if TYPE_CHECKING:
     import torch
@@ -45,6 +46,9 @@ class Classification(Task):
         "auprc": Metric("AUPRC", "ranking of rare rows; guessing scores their share", is_slow=True),
         "sensitivity": Metric("sensitivity", "rows of “{1}” that are found"),
         "specificity": Metric("specificity", "rows of “{0}” that are not flagged"),
+        "log_loss": Metric(
+            "log loss", "error of the probabilities; lower is better", True, beside="auroc"
+        ),
         "loss": LOSS,
     }
 
@@ -77,6 +81,9 @@ class Classification(Task):
         tensor = torch.tensor(weights, device=device) if weights else None
         return partial(torch.nn.functional.cross_entropy, weight=tensor, reduction="none")
 
+    def family(self) -> Family:
+        return Binomial() if self.outputs == 2 else Multinomial(self.outputs)
+
     def _row_losses(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         return -log_softmax(outputs)[np.arange(len(y)), y] * self._row_weights(y)
 
@@ -91,6 +98,7 @@ class Classification(Task):
         scores: Scores = {
             "accuracy": float(right.mean()),
             "balanced_accuracy": float(np.mean(list(recall.values()))),
+            "log_loss": float(_log_losses(model, y).mean()),
         }
         if self.outputs == 2:
             scores["sensitivity"], scores["specificity"] = recall.get(1), recall.get(0)
@@ -102,6 +110,13 @@ class Classification(Task):
                 areas = [_areas(logs[:, label], y == label) for label in recall]
             scores["auroc"], scores["auprc"] = np.mean(areas, axis=0).tolist()
         return scores
+
+    def row_gains(
+        self, metric: str, new: Predictions, old: Predictions, y: np.ndarray
+    ) -> np.ndarray | None:
+        if metric == "log_loss":
+            return _log_losses(old, y) - _log_losses(new, y)
+        return super().row_gains(metric, new, old, y)
 
     def hits(
         self, metric: str, model: Predictions, y: np.ndarray
@@ -134,7 +149,21 @@ class Classification(Task):
         if not all(np.isfinite(outputs).all() for outputs, _ in (val, train)):
             return Calibration()
         weights = self.target.class_weights or [1.0] * self.outputs
-        return fit_calibration(val, train, weights, balanced=metric not in ("accuracy", "loss"))
+        return fit_calibration(val, train, weights, balanced=self._balances(metric))
+
+    def decision(self, y: np.ndarray, metric: str) -> Calibration:
+        """For true probabilities, the best balanced accuracy is at the positives' own share."""
+        shift = (-np.log(self.target.class_weights or [1.0] * self.outputs)).tolist()
+        if self.outputs != 2:
+            return Calibration(shift=shift)
+        share = float(y.sum() + 1) / (len(y) + 2)
+        return Calibration(shift=shift, threshold=share if self._balances(metric) else 0.5)
+
+    def _balances(self, metric: str) -> bool:
+        """Whether a threshold aims at balanced accuracy. Log loss takes none, so a rare class decides."""
+        if metric == "log_loss":
+            return bool(self.target.class_weights)
+        return metric not in ("accuracy", "loss")
 
     def forecasts(self, model: Predictions, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Forecast an event: the second of two classes or, among more, the predicted one."""
@@ -165,6 +194,10 @@ class Classification(Task):
 
     def _row_weights(self, y: np.ndarray) -> Any:
         return np.take(self.target.class_weights, y) if self.target.class_weights else 1.0
+
+
+def _log_losses(model: Predictions, y: np.ndarray) -> np.ndarray:
+    return -log_probabilities(model)[np.arange(len(y)), y]
 
 
 def _areas(confidence: np.ndarray, positive: np.ndarray) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from sarto_core.data.sources import open_dataset
 
 @pytest.fixture(scope="session")
 def defaults():
-    return compose({"data": "table", "data.target": "outcome"})
+    return compose({"data": "table", "data.target": "outcome", "algorithm": "ditto"})
 
 
 @pytest.fixture
@@ -59,7 +59,9 @@ def agreed(defaults):
     def call(path, *overrides):
         settings = {"data.path": str(path)} | parse_overrides(overrides)
         if "partition" in settings:
-            config = compose({"data": "table", "data.target": "outcome"} | settings)
+            config = compose(
+                {"data": "table", "data.target": "outcome", "algorithm": "ditto"} | settings
+            )
         else:
             config = with_settings(defaults, settings)
         source = open_dataset(config)

@@ -247,5 +247,6 @@ def test_a_robust_run_takes_no_class_weights_from_one_clients_claim(
     lies = found.summaries | {
         "c": found.summaries["c"].model_copy(update={"labels": {"no": 10**9}})
     }
-    config = compose({"data": "table", "data.target": "outcome", "aggregator": aggregator})
+    settings = {"data": "table", "data.target": "outcome", "algorithm": "ditto"}
+    config = compose(settings | {"aggregator": aggregator})
     assert merge_schema(lies, config).metric == metric

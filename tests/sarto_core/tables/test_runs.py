@@ -7,13 +7,15 @@ from sarto_core.runs.folder import RunFolder
 from tests.processes import digests
 
 TABLE = ("data=table", "data.target=outcome", "eval_every=0")
+BOTH = pytest.mark.parametrize("algorithm", ["algorithm=ditto", "algorithm=stack"])
 
 
 @pytest.mark.slow
-def test_odd_clients_train_and_predict(patients, save, train):
+@BOTH
+def test_odd_clients_train_and_predict(algorithm, patients, save, train):
     a = patients(120).assign(patient_id=range(120))
     b = patients(seed=1).assign(patient_id=range(60), dose=None, city="Oslo")
-    run = train(*TABLE, f"data.path={save(a=a, b=b, one=a[:1], none=a[:0])}", "rounds=4")
+    run = train(*TABLE, algorithm, f"data.path={save(a=a, b=b, one=a[:1], none=a[:0])}", "rounds=4")
     assert list(run.results["clients"]) == ["a", "b", "one"]
     assert "none" in run.results["skipped"]
     assert "patient_id looks like an identifier" in " ".join(run.results["warnings"])
@@ -21,20 +23,22 @@ def test_odd_clients_train_and_predict(patients, save, train):
     assert run.predict("b", new)["prediction"].tolist() == ["no", "yes"]
 
 
-def test_clients_with_opposite_labels_get_their_own_models(patients, save, train):
+@BOTH
+def test_clients_with_opposite_labels_get_their_own_models(algorithm, patients, save, train):
     a, b = patients(400), patients(400, 1)
     b["outcome"] = np.where(b.outcome == "yes", "no", "yes")
-    summary = train(*TABLE, f"data.path={save(a=a, b=b)}", "rounds=4").results["summary"]
+    summary = train(*TABLE, algorithm, f"data.path={save(a=a, b=b)}", "rounds=4").results["summary"]
     assert summary["final"]["accuracy"]["mean"] > 0.8
     assert summary["global"]["accuracy"]["mean"] < 0.62
 
 
-def test_shuffled_test_labels_change_no_model(patients, save, train, agreed):
+@BOTH
+def test_shuffled_test_labels_change_no_model(algorithm, patients, save, train, agreed):
     a, b = patients(), patients(seed=1)
-    before = train(*TABLE, f"data.path={save(a=a, b=b)}").results
+    before = train(*TABLE, algorithm, "split.folds=1", f"data.path={save(a=a, b=b)}").results
     test = agreed(save(a=a)).source.row_numbers("a")[2]
     a.loc[test, "outcome"] = np.random.default_rng(0).permutation(a.outcome[test])
-    after = train(*TABLE, f"data.path={save(a=a, b=b)}").results
+    after = train(*TABLE, algorithm, "split.folds=1", f"data.path={save(a=a, b=b)}").results
     assert digests(after) == digests(before)
     assert after["clients"]["a"]["chosen"] == before["clients"]["a"]["chosen"]
     assert after["clients"]["a"]["test"] != before["clients"]["a"]["test"]
@@ -43,7 +47,7 @@ def test_shuffled_test_labels_change_no_model(patients, save, train, agreed):
 def test_next_month(patients, save, train):
     a, b = patients(200), patients(seed=1)
     folder = save(a=a[:150], b=b)
-    first = train(*TABLE, f"data.path={folder}", "rounds=3")
+    first = train(*TABLE, "algorithm=ditto", f"data.path={folder}", "rounds=3")
     first_rows = first.results["clients"]["a"]["rows"]["train"]
     b.to_csv(folder / "b.csv", index=False, sep=";", decimal=",")
     assert sarto.resume(first.path, rounds=4, progress=False).results["rounds"] == 4
@@ -65,18 +69,21 @@ def test_next_month(patients, save, train):
 
 
 @pytest.mark.slow
-def test_regression_on_many_alike_columns_does_not_diverge(patients, save, train):
+@BOTH
+def test_regression_on_many_alike_columns_does_not_diverge(algorithm, patients, save, train):
     random = np.random.default_rng(0)
     tables = {name: patients(200, seed)[["income"]] for seed, name in enumerate("ab")}
     for name, table in tables.items():
         noisy = {f"x{n}": table.income + random.normal(0, 5000, 200) for n in range(60)}
         tables[name] = table.assign(**noisy)
-    run = train("data=table", "data.target=income", f"data.path={save(**tables)}", "rounds=20")
+    run = train(
+        "data=table", "data.target=income", algorithm, f"data.path={save(**tables)}", "rounds=20"
+    )
     assert run.results["summary"]["final"]["rmse"]["mean"] < 2500  # the mean alone gives 26,000
 
 
 def test_a_short_run_from_an_earlier_one_shows_no_gain_that_is_only_its_head_start(three, train):
-    first = train(*TABLE, f"data.path={three()}", "rounds=10", "baseline=true")
+    first = train(*TABLE, "algorithm=ditto", f"data.path={three()}", "rounds=10", "baseline=true")
     second = train(f"init={first.path}", "rounds=1")
     before, after = (run.results["summary"]["alone"]["loss"]["mean"] for run in (first, second))
     assert after <= before

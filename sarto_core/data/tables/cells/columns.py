@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from sarto_core.config.tables import CellStyle
 from sarto_core.data.normalisation import (
@@ -305,7 +306,8 @@ def column_of(
     if kind in "iuf" and not as_text:
         values = cells.to_numpy(float, na_value=np.nan)
         if kind == "f" and "64" not in str(cells.dtype) and "double" not in str(cells.dtype):
-            values = values.astype(np.float32).astype(str).astype(float)  # 0.1, as it is printed
+            printed = pyarrow.array(values.astype(np.float32)).cast(pyarrow.string())
+            values = printed.cast(pyarrow.float64()).to_numpy()  # 0.1, and not 0.10000000149
     # A float would merge whole numbers of more than 15 digits, which are codes.
     if (
         values is not None

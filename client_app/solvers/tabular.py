@@ -1,0 +1,99 @@
+"""The client's half of `glm`, `trees` and `stack`: its terms of each sum, and its adapted parts."""
+
+from functools import cached_property
+
+import numpy as np
+
+from client_app.client import Client
+from client_app.solvers.base import Solver
+from sarto_core.bundle import Bundle, digest
+from sarto_core.data.inputs import TableInputs
+from sarto_core.data.rows import Rows
+from sarto_core.data.tables.profiling.outliers import VERY_FAR, wild_cells
+from sarto_core.seeds import stream
+from sarto_core.tabular.fitting import Adapted, Problem, family_of, one_thread
+from sarto_core.tabular.folds import NEVER_HELD_OUT, FoldedRows, assign_folds
+from sarto_core.tabular.parts import (
+    BLEND,
+    SHARED,
+    adapt_parts,
+    shared_names,
+    sums_of,
+    terms_of_blend,
+)
+
+
+class Tabular(Solver):
+    """Answers for the parts that the algorithm's file lists."""
+
+    exchanges = "train", BLEND
+
+    @cached_property
+    def problem(self) -> Problem:
+        """What is to be fitted."""
+        return Problem.of(self.client.config, self.client.schema, self.client.algorithm.parts)
+
+    @property
+    def rows(self) -> FoldedRows:
+        """The rows that it is fitted on."""
+        if "folded" not in self.client.cache:
+            self.client.cache["folded"] = folded_rows(self.client)
+        return self.client.cache["folded"]
+
+    def train(self, received: Bundle, state: Bundle) -> Bundle:
+        reply = Bundle()
+        with one_thread():
+            for name, request in received.tensors.items():
+                memory = state.tensors.setdefault(name, {})
+                terms = SHARED[name].terms(self.problem, self.rows, request, memory)
+                reply.tensors[sums_of(name)] = terms
+        return reply
+
+    def blend(self, received: Bundle, state: Bundle) -> Bundle:
+        """Adapt the finished parts, and send the terms for their weights."""
+        parts = self.parts(received, state)
+        terms = terms_of_blend(self.problem, self.rows, received.tensors, parts)
+        return Bundle({sums_of(BLEND): terms})
+
+    def parts(self, received: Bundle, state: Bundle) -> dict[str, Adapted]:
+        """Return the client's own version of each part. `state` keeps them, as they are slow to make."""
+        origin = [digest(received.tensors[name]) for name in shared_names(self.problem.parts)]
+        if state.values.get("adapted") != origin:
+            with one_thread():
+                parts = adapt_parts(self.problem, self.rows, received.tensors)
+            state.values["adapted"] = origin
+            state.tensors |= {f"adapted_{name}": part.weights for name, part in parts.items()}
+            state.tensors["margins"] = {name: part.margins for name, part in parts.items()}
+        return {
+            name: Adapted(state.tensors[f"adapted_{name}"], margins)
+            for name, margins in state.tensors["margins"].items()
+        }
+
+
+def fitted_splits(client: Client) -> tuple[Rows, ...]:
+    """Return the splits that models are fitted and chosen on. Under cross-validation that is all."""
+    return client.rows[: 3 if client.schema.cross_validated else 2]
+
+
+def joined_groups(splits: tuple[Rows, ...]) -> np.ndarray | None:
+    """Return the groups of several splits' rows, if they have any."""
+    groups = [split.groups for split in splits if split.groups is not None]
+    return np.concatenate(groups) if groups else None
+
+
+def folded_rows(client: Client) -> FoldedRows:
+    """Put a client's rows in folds, which are the same under any schema."""
+    schema, splits = client.schema, fitted_splits(client)
+    assert isinstance(schema.inputs, TableInputs)
+    y = np.concatenate([split.y for split in splits])
+    if schema.folds > 1:
+        strata = y if schema.classes else np.zeros(len(y), dtype=int)
+        random = stream(client.config.seed, client.name, "folds")
+        fold = assign_folds(strata, joined_groups(splits), schema.folds, random)
+    else:
+        fold = np.repeat([NEVER_HELD_OUT, 0], [len(split) for split in splits])
+    if not schema.classes:  # a test row's wild target is still as it was written
+        wild = wild_cells(y, VERY_FAR)
+        y[wild] = y[wild].clip(-schema.inputs.clip, schema.inputs.clip)
+    response = family_of(schema).response(y)
+    return FoldedRows([split.x for split in splits], response, fold, schema.folds)

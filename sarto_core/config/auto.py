@@ -1,0 +1,41 @@
+"""`algorithm=auto`, and the settings that only networks have."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.groups import general_default
+
+AUTO, FOR_TABLES = "auto", "stack"
+ABOUT = "The default: stack for a table, and ditto for other data or for a setting of networks"
+_NETWORK_GROUPS = "model", "train", "clients"
+_NEUTRAL: dict[str, tuple[Any, ...]] = {
+    "aggregator": ("mean",),
+    "aggregator.cap": (None,),
+    "attack": ("none",),
+    "privacy": ("none",),
+    "preset": ("none",),
+    "clients_per_round": (None,),
+    "choose_by": ("loss",),
+    "precision": ("fp32",),
+    "device": ("auto", "cpu"),
+    "algorithm.last_pass": (0, "0"),
+}
+"""Other values of these settings need a network."""
+
+
+def for_networks() -> str:
+    """Name the default algorithm for networks."""
+    return general_default("algorithm")["name"]
+
+
+def network_setting(settings: Mapping[str, Any]) -> str | None:
+    """Return the first of some flat settings that only networks have."""
+    of_algorithm = {f"algorithm.{key}" for key in AlgorithmFile.named(for_networks()).defaults}
+    for key, value in settings.items():
+        if key in _NEUTRAL:
+            if value not in _NEUTRAL[key]:
+                return key
+        elif key in of_algorithm or key.partition(".")[0] in _NETWORK_GROUPS:
+            return key
+    return None

@@ -1,0 +1,34 @@
+"""The section on what the data chose for a table's model."""
+
+from sarto_core.report.facts import Facts
+from sarto_core.report.page import Section, note, table
+
+_NAMES = {"glm": "Linear model", "trees": "Boosted trees", "forest": "Forest, at each client"}
+
+
+def fitted_parts(facts: Facts) -> Section | None:
+    """List the model's parts, with their weights in the blend and their sizes."""
+    details, weights = facts.details, facts.details.get("blend", {})
+    if facts.client:
+        weights = facts.results["clients"][facts.client].get("blend", {}).get("weights", {})
+    said = {}
+    if glm := details.get("glm"):
+        said["glm"] = (
+            f"{glm['steps']} steps, penalty {glm['penalty']:.3g}. Between clients, the intercept has "
+            f"a deviation of {glm['intercept_spread']:.2f} and a slope of {glm['slope_spread']:.2f}."
+        )
+    if trees := details.get("trees"):
+        said["trees"] = f"{sum(trees['trees']):,} trees of depth {trees['depth']}."
+    rows = [
+        [label, f"{weights.get(name, 1):.2f}", said.get(name, "")]
+        for name, label in _NAMES.items()
+        if name in weights or name in said
+    ]
+    if not rows:
+        return None
+    body = table(["Part", "Weight", "What the data chose"], rows, words=True)
+    if len(rows) > 1 and not facts.client:
+        body += note(
+            "These are the federation's weights. Each client moves them toward its own best."
+        )
+    return Section("parts", "What the model is made of", body)

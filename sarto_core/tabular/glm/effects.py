@@ -1,0 +1,157 @@
+"""A client's half of the GLM: it solves for its own effects, and eliminates them from its terms."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from sarto_core.tabular.fitting import Adapted, Arrays, Problem
+from sarto_core.tabular.folds import FoldedRows
+from sarto_core.tabular.glm.sizes import MOST_FOR_HESSIAN, count_coefficients
+from sarto_core.tabular.shrinkage import widened
+from sarto_core.tasks.families import Family
+
+_MOST_STEPS, _MOST_HALVINGS = 50, 30
+_ROWS_AT_ONCE = 8192
+
+
+@dataclass
+class _Design:
+    """A client's rows with an intercept, less the inputs that are 0 in all of them."""
+
+    family: Family
+    x: np.ndarray
+    used: np.ndarray
+    response: np.ndarray
+    trained: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem, rows: FoldedRows, fits: int) -> "_Design":
+        x = rows.x()
+        used = np.flatnonzero(np.append(True, x.any(axis=0)))
+        design = np.ones((len(x), len(used)))
+        design[:, 1:] = x[:, used[1:] - 1]
+        return cls(problem.family, design, used, rows.response, rows.trained_on(fits))
+
+    def part(self, columns: np.ndarray) -> "_Design":
+        x = self.x if columns.all() else self.x[:, columns]
+        return _Design(self.family, x, self.used[columns], self.response, self.trained)
+
+    def margins(self, coefficients: np.ndarray) -> np.ndarray:
+        return self.x @ coefficients.transpose(0, 2, 1)
+
+    def loss(self, margins: np.ndarray) -> np.ndarray:
+        return (self.family.loss(margins, self.response) * self.trained).sum(axis=1)
+
+    def gradient(self, mean: np.ndarray) -> np.ndarray:
+        return ((mean - self.response) * self.trained[..., None]).transpose(0, 2, 1) @ self.x
+
+    def hessian(self, mean: np.ndarray) -> np.ndarray:
+        size = self.family.size * len(self.used)
+        hessians = np.zeros((len(mean), size, size))
+        for hessian, means, trained in zip(hessians, mean, self.trained, strict=True):
+            rows = np.flatnonzero(trained)
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                some = rows[start : start + _ROWS_AT_ONCE]
+                hessian += self.family.hessian(self.x[some], means[some])
+        return hessians
+
+
+def glm_terms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Arrays) -> Arrays:
+    """Return the loss, gradient and curvature by the shared coefficients, and sums for the shrinkage."""
+    shared, variances = request["coefficients"], request["variances"]
+    fits, size, width = shared.shape
+    design, family = _Design.of(problem, rows, fits), problem.family
+    effects, margins = _solve_effects(design, shared, variances, memory.get("effects"))
+    memory["effects"], mean = effects, family.mean(margins)
+    gradient, curvature = np.zeros(shared.shape), np.zeros(shared.shape)
+    gradient[..., design.used] = design.gradient(mean)
+    if count_coefficients(problem) <= MOST_FOR_HESSIAN:
+        places = (np.arange(size)[:, None] * width + design.used).ravel()
+        whole = np.zeros((fits, size * width, size * width))
+        whole[:, places[:, None], places] = _eliminate(
+            design.hessian(mean), np.tile(variances[:, design.used], size)
+        )
+        curvature = np.diagonal(whole, axis1=1, axis2=2).reshape(shared.shape)
+        hessian = whole.reshape(fits, -1).take(upper_triangle(size * width), axis=1)
+    else:
+        weights = family.variance(mean) * design.trained[..., None]
+        curvature[..., design.used] = weights.transpose(0, 2, 1) @ design.x**2
+        hessian = curvature = curvature / (1 + variances[:, None] * curvature)
+    losses, squares = family.loss(margins, rows.response), (effects**2).sum(axis=1)
+    loss, freedom = (losses * design.trained).sum(axis=1), curvature * variances[:, None]
+    return {
+        "rows": design.trained.sum(axis=1, dtype=float),
+        "loss": loss,
+        "objective": loss + (squares / np.where(variances, variances, 1)).sum(axis=1) / 2,
+        "held_out": np.array([losses[~design.trained].sum(), (~design.trained).sum()]),
+        "gradient": gradient,
+        "hessian": hessian,
+        "effects": np.stack([squares, freedom.sum(axis=1), (freedom**2).mean(axis=1)]),
+    }
+
+
+def adapt_glm(problem: Problem, rows: FoldedRows, shared: Arrays, personal: bool) -> Adapted:
+    """Return a client's linear model: with its own effects if it is `personal`."""
+    coefficients = shared["coefficients"]
+    design = _Design.of(problem, rows, len(coefficients))
+    variances, margins = (
+        shared["variances"] * personal,
+        design.margins(coefficients[..., design.used]),
+    )
+    variances[:, :1] = widened(
+        problem.family, rows, margins, variances[:, :1], shared["dispersion"]
+    )
+    effects, margins = _solve_effects(design, coefficients, variances, None)
+    return Adapted({"coefficients": (coefficients + effects)[-1]}, rows.out_of_fold(margins))
+
+
+@lru_cache(maxsize=2)
+def upper_triangle(size: int) -> np.ndarray:
+    """Return the places, in a flat symmetric matrix, of the entries that travel."""
+    return np.ravel_multi_index(np.triu_indices(size), (size, size))
+
+
+def _solve_effects(
+    design: _Design, shared: np.ndarray, variances: np.ndarray, start: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The effects that suit `shared`, by Newton steps with halving, and the margins with them."""
+    effects, base = np.zeros(shared.shape), design.margins(shared[..., design.used])
+    part = design.part(variances[:, design.used].max(axis=0) > 0)
+    if not len(part.used):
+        return effects, base
+    precision = 1 / variances[:, None, part.used]
+
+    def evaluate(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        margins = base + part.margins(point)
+        return part.loss(margins) + (precision * point**2).sum(axis=(1, 2)) / 2, margins
+
+    point = (effects if start is None else start)[..., part.used]
+    objective, margins = evaluate(point)
+    for _ in range(_MOST_STEPS):
+        mean = part.family.mean(margins)
+        gradient, hessian = part.gradient(mean) + precision * point, part.hessian(mean)
+        np.einsum("fii->fi", hessian)[:] += np.tile(precision[:, 0], part.family.size)
+        step = np.linalg.solve(hessian, gradient.reshape(len(point), -1, 1)).reshape(point.shape)
+        foretold = objective - (gradient * step).sum(axis=(1, 2)) / 2
+        rounding = 1e-11 * (1 + np.abs(objective))
+        for _ in range(_MOST_HALVINGS):
+            reached, margins = evaluate(point - step)
+            if not (worse := reached > objective + rounding).any():
+                break
+            step[worse] /= 2
+        point, objective = point - step, reached
+        if (np.abs(reached - foretold) < 1e-10 + rounding).all():  # the loss is quadratic here
+            break
+    effects[..., part.used] = point
+    return effects, margins
+
+
+def _eliminate(hessian: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The Schur complement H − H(H + 1/τ)⁻¹H, over the coefficients that have effects."""
+    if not len(varying := np.flatnonzero(variances.any(axis=0))):
+        return hessian
+    rows = hessian[:, varying]
+    inner = rows[:, :, varying]
+    np.einsum("fii->fi", inner)[:] += 1 / variances[:, varying]
+    return hessian - rows.transpose(0, 2, 1) @ np.linalg.solve(inner, rows)

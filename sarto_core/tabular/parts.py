@@ -1,0 +1,118 @@
+"""The parts that an algorithm's file may list, and how a client joins them into one model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sarto_core.tabular.blending import blend_terms, client_blend, federation_blend
+from sarto_core.tabular.fitting import Adapted, Arrays, Fitter, Problem, Terms, fit_locally
+from sarto_core.tabular.folds import FoldedRows
+from sarto_core.tabular.forest import fit_forest
+from sarto_core.tabular.glm import glm_fitter
+from sarto_core.tabular.glm.effects import adapt_glm, glm_terms
+from sarto_core.tabular.trees.grower import Grower
+from sarto_core.tabular.trees.terms import adapt_trees, trees_terms
+
+_STEPS_ALONE = 140
+BLEND = "blend"
+
+
+class SharedPart(NamedTuple):
+    """A part that the federation fits, and that each client then adapts to its rows."""
+
+    fitter: Callable[[Problem], Fitter]
+    terms: Terms
+    adapt: Callable[[Problem, FoldedRows, Arrays, bool], Adapted]
+
+
+SHARED = {
+    "glm": SharedPart(glm_fitter, glm_terms, adapt_glm),
+    "trees": SharedPart(Grower, trees_terms, adapt_trees),
+}
+LOCAL = {"forest": fit_forest}
+
+
+def adapt_parts(
+    problem: Problem, rows: FoldedRows, shared: Mapping[str, Arrays], *, personal: bool = True
+) -> dict[str, Adapted]:
+    """Make a client's parts from the federation's. Only a `personal` model takes anything of its rows."""
+    return {
+        name: SHARED[name].adapt(problem, rows, shared[name], personal)
+        if name in SHARED
+        else LOCAL[name](problem, rows)
+        for name in problem.parts
+        if personal or name in SHARED
+    }
+
+
+def terms_of_blend(
+    problem: Problem, rows: FoldedRows, shared: Mapping[str, Arrays], parts: Mapping[str, Adapted]
+) -> Arrays:
+    """Return a client's terms for the weights of its parts."""
+    margins = np.stack([part.margins for part in parts.values()])
+    return blend_terms(problem.family, rows, _base(problem, shared), margins)
+
+
+def personal_model(
+    problem: Problem, rows: FoldedRows, shared: Mapping[str, Arrays], parts: Mapping[str, Adapted]
+) -> Adapted:
+    """Join a client's parts, with weights of its own."""
+    weights = np.ones((1, 1))
+    if len(parts) > 1:
+        weights = client_blend(terms_of_blend(problem, rows, shared, parts), shared[BLEND])
+    return _joined(rows, _base(problem, shared), parts, weights)
+
+
+def shared_model(problem: Problem, rows: FoldedRows, shared: Mapping[str, Arrays]) -> Adapted:
+    """Join the parts that all clients have alike. They take over the weight of the others."""
+    parts, weights = adapt_parts(problem, rows, shared, personal=False), np.ones((1, 1))
+    if len(parts) > 1:
+        every = shared[BLEND]["weights"]
+        weights = every[:, [name in parts for name in problem.parts]] + 1e-9
+        weights *= (every.sum(axis=1) / weights.sum(axis=1))[:, None]
+    return _joined(rows, _base(problem, shared), parts, weights)
+
+
+def model_alone(problem: Problem, rows: FoldedRows) -> Adapted:
+    """Fit and join the parts on one client's rows."""
+    shared = {
+        name: fit_locally(SHARED[name].fitter(problem), SHARED[name].terms, rows, _STEPS_ALONE)
+        for name in problem.parts
+        if name in SHARED
+    }
+    parts, weights = adapt_parts(problem, rows, shared), np.ones((1, 1))
+    if len(parts) > 1:
+        weights = federation_blend(terms_of_blend(problem, rows, shared, parts))["weights"]
+    return _joined(rows, _base(problem, shared), parts, weights)
+
+
+def sums_of(name: str) -> str:
+    """Name the group of a reply that holds a part's terms."""
+    return f"{name}_sums"
+
+
+def shared_names(parts: Sequence[str]) -> list[str]:
+    """Return those of `parts` that the federation fits."""
+    return [name for name in parts if name in SHARED]
+
+
+def _base(problem: Problem, shared: Mapping[str, Arrays]) -> np.ndarray:
+    """The margin about which a blend scales its parts. A single part is not scaled."""
+    if len(problem.parts) == 1:
+        return np.zeros(problem.family.size)
+    return problem.family.link(shared["trees"]["average"].mean(axis=0))
+
+
+def _joined(
+    rows: FoldedRows, base: np.ndarray, parts: Mapping[str, Adapted], weights: np.ndarray
+) -> Adapted:
+    """`weights` has a row for each fit, and the last is for the model that is kept."""
+    by_row = weights[np.minimum(rows.fold, len(weights) - 1)]
+    centred = np.stack([part.margins for part in parts.values()]) - base
+    model = {"base": base * (1 - weights[-1].sum())}
+    for (name, part), weight in zip(parts.items(), weights[-1], strict=True):
+        if weight:
+            model |= {f"{name}.{key}": array for key, array in part.weights.items()}
+            model[f"{name}.weight"] = np.array(weight)
+    return Adapted(model, base + np.einsum("rp,prm->rm", by_row, centred))
