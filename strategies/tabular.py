@@ -96,10 +96,14 @@ class Tabular(FederatedStrategy):
         self.state.tensors |= {name: fitter.result() for name, fitter in fitters.items()}
         self.state.tensors.pop(BLEND, None)
         if (parts := len(self.problem.parts)) > 1:
-            names, shape = ("rows", "gradient", "hessian"), (self.problem.folds, parts, parts)
-            expect = {name: np.zeros(shape[:rank]) for rank, name in enumerate(names, 1)}
+            shapes = {"rows": (), "loss": (), "gradient": (parts,), "hessian": (parts, parts)}
+            expect = {
+                name: np.zeros((self.problem.folds, *shape)) for name, shape in shapes.items()
+            }
             total = yield _sum(self.deliver(cohort), {sums_of(BLEND): expect}, BLEND)
-            self.state.tensors[BLEND] = federation_blend(self._summed(total, BLEND))
+            self.state.tensors[BLEND] = federation_blend(
+                self.problem.family, self._summed(total, BLEND)
+            )
 
     def _summed(self, total: Total, part: str) -> Arrays:
         if not total:

@@ -30,6 +30,7 @@ from sarto_core.evaluation.results import (
 from sarto_core.evaluation.selection import Gap, keeps_alone
 from sarto_core.protocol.messages import Request
 from sarto_core.tabular.fitting import Adapted, Problem, family_of, one_thread
+from sarto_core.tabular.folds import FoldedRows
 from sarto_core.tabular.model import outputs_of
 from sarto_core.tabular.parts import model_alone, personal_model, shared_model
 from sarto_core.tasks.base import Calibration, Predictions, Scores
@@ -109,7 +110,7 @@ def _contenders(solver: Tabular, received: Bundle, state: Bundle) -> dict[Role, 
     models: dict[Role, OutOfFold] = {"federated": OutOfFold(client, personal, client.schema)}
     split = client.config.split
     if client.config.baseline and (split.val or split.test or len(client.rows.test)):
-        models["alone"] = _alone(client)
+        models["alone"] = _alone(client, solver.rows)
     return models
 
 
@@ -119,9 +120,11 @@ def _shared(solver: Tabular, received: Bundle) -> OutOfFold:
     return OutOfFold(solver.client, model, solver.client.schema)
 
 
-def _alone(client: Client) -> OutOfFold:
+def _alone(client: Client, rows: FoldedRows) -> OutOfFold:
     """The same parts on the client's own rows and columns, with every setting left to the data."""
-    local, path = by_itself(client), client.folder / _ALONE_FILE
+    # A fit with no rows predicts the schema's mean, which must then not be the held-out row's value.
+    local = by_itself(client) if rows.trained_on(rows.folds).any(axis=1).all() else client
+    path = client.folder / _ALONE_FILE
     if not path.exists():
         problem = Problem.of(local.config, local.schema, local.algorithm.parts)
         with one_thread():

@@ -26,6 +26,8 @@ Result = TypeVar("Result")
 log = logging.getLogger("sarto")
 
 _MOST_CLIENTS = 80
+_MOST_WITHOUT_PASSES = 12
+"""Nothing is vectorised for the models for tables, but a worker waits for the server less often."""
 _MOST_PARAMETERS = 1 << 25
 _wait: ContextVar[Callable[[TrainingJob], Trained | None] | None] = ContextVar("wait", default=None)
 """In a scheduled handler. It gives `None` for a pass that the client must train by itself."""
@@ -42,9 +44,12 @@ def most_together(setup: str) -> int:
     if parsed is None or parsed.data_schema is None:
         return 1
     config = parsed.config
+    algorithm = AlgorithmFile.named(config.algorithm.name)
+    if algorithm.parts and config.threads == "auto" and not config.deadline:
+        return _MOST_WITHOUT_PASSES
     if (
         config.threads != "auto"
-        or not AlgorithmFile.named(config.algorithm.name).trains_networks
+        or not algorithm.trains_networks
         or config.deadline
         or config.clients
         or parsed.data_schema.per_client

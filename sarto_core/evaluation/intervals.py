@@ -16,6 +16,9 @@ FEWEST_ROWS = 5
 _JACKKNIFE_PARTS = 20
 _ROWS_IN_A_BIN = 10
 _Z = 1.959964
+_LUCK_OF_FITTING = 3.5
+"""The folds' models share rows, so their luck does not average out: each choice that a client makes on
+its own rows moves its summed log-likelihood by about a half. This is the margin for all of them."""
 Interval = tuple[float, float] | None
 
 
@@ -51,6 +54,9 @@ def gain_between(
         interval = _jackknife(gain_on, value, strata, group)
     if interval is None:
         return Gain(value=value)
+    if schema.cross_validated:
+        unit = 1 if task.has_classes else task.score(old, y)[metric] or 0
+        interval = _widened(interval, _LUCK_OF_FITTING * unit / (group.max() + 1))
     low, high = interval if task.METRICS[metric].is_error else np.clip(interval, -1, 1)
     return Gain(value=value, low=min(low, value), high=max(high, value))
 
@@ -73,6 +79,11 @@ def calibration_bins(model: Predictions, y: np.ndarray, schema: Schema) -> list[
         Bin(rows=len(rows), predicted=chances[rows].mean(), observed=came_true[rows].mean())
         for rows in np.array_split(np.argsort(chances, kind="stable"), count)
     ]
+
+
+def _widened(interval: tuple[float, float], margin: float) -> tuple[float, float]:
+    centre, whole = sum(interval) / 2, np.hypot((interval[1] - interval[0]) / 2, margin)
+    return centre - whole, centre + whole
 
 
 def _paired_t(gains: np.ndarray, group: np.ndarray) -> Interval:

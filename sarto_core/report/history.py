@@ -19,6 +19,8 @@ _MAIN_SETTINGS = ("algorithm", "aggregator", "data", "model", "rounds", "seed", 
 
 def learning_curves(facts: Facts) -> Section | None:
     """Plot the validation scores and the training loss by round."""
+    if facts.algorithm and facts.algorithm.parts:  # each part has its curve in their own section
+        return None
     charts = []
     for scale in map(Scale, dict.fromkeys([facts.results["metric"], "loss"])):
         lines = []

@@ -15,6 +15,8 @@ from sarto_core.tabular.trees.grower import Grower
 from sarto_core.tabular.trees.terms import adapt_trees, trees_terms
 
 _STEPS_ALONE = 140
+_SPREAD_ALONE = 0.4
+"""Wider than a federation's: a baseline that is held to equal weights would make others look good."""
 BLEND = "blend"
 
 
@@ -83,7 +85,8 @@ def model_alone(problem: Problem, rows: FoldedRows) -> Adapted:
     }
     parts, weights = adapt_parts(problem, rows, shared), np.ones((1, 1))
     if len(parts) > 1:
-        weights = federation_blend(terms_of_blend(problem, rows, shared, parts))["weights"]
+        terms = terms_of_blend(problem, rows, shared, parts)
+        weights = federation_blend(problem.family, terms, _SPREAD_ALONE)["weights"]
     return _joined(rows, _base(problem, shared), parts, weights)
 
 

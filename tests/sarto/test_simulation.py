@@ -25,6 +25,7 @@ from tests.processes import (
     sarto_command,
     wait_until,
 )
+from tests.sarto.test_table_models import make_sites
 
 pytest.importorskip("ray")
 pytestmark = pytest.mark.slow
@@ -129,3 +130,14 @@ def test_the_simulation_engine_is_killed_resumed_and_leaves_nothing_behind(train
         folder.results()["clients"]
         == train(*same, f"algorithm={example}/fedproto.yaml").results["clients"]
     )
+
+
+@pytest.mark.exhaustive
+def test_the_default_for_a_table_equals_the_local_engines(train, tmp_path):
+    for name, table in make_sites("two", names="abc").items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    same = "data=table", f"data.path={tmp_path}/*.csv", "data.target=y", "threads=1", "rounds=3"
+    out = tmp_path / "by ray"
+    done = sarto_command("run", "engine=simulation", *same, f"out={out}", prefix=loopback_only())
+    assert done.returncode == 0, done.stderr
+    assert sarto.load(out).results["clients"] == train(*same).results["clients"]

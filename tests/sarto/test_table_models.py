@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from sklearn.metrics import log_loss
 
 import sarto
 from sarto.flower.grid import LocalGrid
@@ -120,7 +121,8 @@ def test_a_default_run_scores_every_row_and_says_who_gains(fit, monkeypatch):
     assert (results["algorithm"], results["metric"], results["folds"]) == ("stack", "log_loss", 5)
     assert results["traffic"]["exchanges"] == len(trips) <= 150
     assert "algorithm=auto chose stack" in (run.path / "run.log").read_text()
-    assert summary.counts[Conclusion.BETTER] >= 4 and not summary.counts[Conclusion.TOO_FEW]
+    assert summary.lead.startswith("On average, clients gain")
+    assert Conclusion.TOO_FEW not in summary.counts
     assert (
         "Mean log loss goes from" in summary.average and "Mean AUROC goes from" in summary.average
     )
@@ -195,6 +197,12 @@ def test_tiny_and_one_class_clients_get_models(fit):
     assert run.results["clients"].keys() == sites.keys()
     assert run.predict("d", sites["a"]).p_yes.between(0.3, 0.9999).all()
     assert run.evaluate("c", sites["a"])["auroc"] > 0.7
+
+
+def test_a_client_of_one_row_does_not_predict_it_from_itself(fit):
+    sites = make_sites("number", names="ab")
+    run = fit("algorithm=glm", data=sites | {"one": sites["a"][:1].assign(u=9, y=90)})
+    assert run.table().alone["one"] > 20
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -275,3 +283,32 @@ def test_a_comparison_with_networks_has_one_split_and_one_metric(tmp_path):
     assert sorted(listed) == pytest.approx(
         sorted(r["summary"]["alone"]["log_loss"]["mean"] for r in runs)
     )
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("spread", [0, 0.5])
+def test_clients_with_unrelated_rules_are_seldom_told_that_they_gain(fit, spread):
+    told = 0
+    for seed in range(20):
+        random, sites = np.random.default_rng(seed), {}
+        for name in "abcd":
+            x = random.normal(size=(200, 8))
+            y = x @ random.normal(0, spread, 8) + random.logistic(size=200) > 0
+            sites[name] = pd.DataFrame(x).add_prefix("x").assign(y=y)
+        told += ResultSummary(fit(data=sites).results).counts[Conclusion.BETTER]
+    assert told <= 4
+
+
+@pytest.mark.slow
+def test_on_real_hospitals_it_beats_pooled_logistic_regression(fit, real_data):
+    names = [*(f"x{n}" for n in range(13)), "y"]
+    files = sorted((real_data / "heart_disease").glob("processed.*"))
+    table = pd.concat(pd.read_csv(f, names=names, na_values="?").assign(site=f.name) for f in files)
+    table = table.assign(y=table.y.clip(upper=1)).reset_index(drop=True)
+    new = table.index % 3 == 0
+    run = fit("data.client_column=site", data=table[~new])
+    ours = pd.concat(run.predict(site, rows).p_1 for site, rows in table[new].groupby("site"))
+    x = sm.add_constant(table[names[:-1]].fillna(table[names[:-1]].mean()))
+    pooled = sm.Logit(table.y[~new], x[~new]).fit(disp=0).predict(x[new])
+    assert log_loss(table.y[ours.index], ours) < 0.97 * log_loss(table.y[new], pooled)

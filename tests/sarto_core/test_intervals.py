@@ -94,3 +94,11 @@ def test_ten_like_visits_of_each_patient_prove_no_more_than_one(metric):
     assert (grouped.low, grouped.high) == pytest.approx((once.low, once.high))
     by_row = gain_between(*tenfold, schema(metric))
     assert by_row.high - by_row.low < (once.high - once.low) / 2
+
+
+def test_folds_add_a_margin_for_the_luck_of_fitting():
+    y, schema = np.ones(100, dtype=int), toys.schema(classes=2)
+    new, old = (model(np.full(100, np.log(odds))) for odds in (3, 1))
+    folded = schema.model_copy(update={"metric": "log_loss", "cross_validated": True})
+    gain = gain_between(new, old, y, folded)
+    assert (gain.low, gain.high) == pytest.approx(np.log(1.5) + np.array([-0.035, 0.035]))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sarto_core.evaluation.selection import Gap, choose, expected_gap, typical_gaps
+from sarto_core.evaluation.selection import Gap, choose, expected_gap, keeps_alone, typical_gaps
 
 
 def gap(mean, rows=10, error=1.0):
@@ -39,3 +39,17 @@ def test_there_is_no_typical_gap_among_unlike_or_few_clients():
 
 def test_a_wrecked_model_is_never_chosen():
     assert choose(["wrecked", "poor"], {"poor": gap(9)}, {"wrecked": -100}) == "poor"
+
+
+@pytest.mark.parametrize(
+    ("mean", "rows", "typical", "kept"),
+    [
+        (1.9, 50, -1, False),
+        (2.1, 50, -1, True),
+        (1.1, 50, None, True),
+        (0.1, 50, 1, True),
+        (9, 9, 1, False),
+    ],
+)
+def test_an_adapted_model_is_passed_over_only_on_evidence(mean, rows, typical, kept):
+    assert keeps_alone(Gap(mean=mean, error=1, rows=rows), typical) == kept

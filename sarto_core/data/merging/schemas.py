@@ -87,8 +87,9 @@ def warnings_about(summaries: Mapping[str, Summary], schema: Schema, config: Con
         weighted = "classes are weighted to count equally"
         if _has_parts(config):
             weighted = "the predicted class is chosen as if the classes were equally common"
+        balanced = config.metric == "auto" and schema.metric == "balanced_accuracy"
         changes = [
-            *([f"the metric is {schema.metric}"] if config.metric == "auto" else []),
+            *(["the metric is balanced_accuracy"] if balanced else []),
             *([weighted] if config.train.class_weight == "auto" else []),
         ]
         if changes:

@@ -11,7 +11,12 @@ from sarto_core.errors import UserError
 from sarto_core.tabular.fitting import Fitter, Problem
 from sarto_core.tabular.glm.newton import Newton
 from sarto_core.tabular.glm.quasi_newton import QuasiNewton
-from sarto_core.tabular.glm.sizes import MOST_COEFFICIENTS, MOST_FOR_HESSIAN, count_coefficients
+from sarto_core.tabular.glm.sizes import (
+    MOST_COEFFICIENTS,
+    MOST_FOR_HESSIAN,
+    count_coefficients,
+    sends_hessian,
+)
 
 
 def glm_fitter(problem: Problem) -> Fitter:
@@ -23,7 +28,7 @@ def glm_fitter(problem: Problem) -> Fitter:
             f"{size}, and the limit is {MOST_COEFFICIENTS:,}. Ignore a column with many "
             "categories, or choose algorithm=ditto."
         )
-    if count <= MOST_FOR_HESSIAN:
+    if sends_hessian(problem):
         return Newton(problem)
     if problem.setting("effects", None) == "slopes":
         raise UserError(

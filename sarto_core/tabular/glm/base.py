@@ -6,7 +6,7 @@ import numpy as np
 
 from sarto_core.tabular.fitting import Arrays, Fitter, Problem
 from sarto_core.tabular.folds import with_refit
-from sarto_core.tabular.glm.sizes import MOST_FOR_SLOPES, count_coefficients
+from sarto_core.tabular.glm.sizes import sends_hessian
 from sarto_core.tabular.shrinkage import freedom_between_clients, next_variances
 
 _INTERCEPT_PENALTY = 0.1
@@ -29,8 +29,7 @@ class GlmFitter(Fitter):
         self.objective, self.rows = np.full(fits, np.inf), np.zeros(fits)
         self.penalties = np.full((fits, width), problem.setting("penalty", _FIRST_PENALTY), float)
         self.penalties[:, 0] = _INTERCEPT_PENALTY * self.chooses_penalty
-        narrow = count_coefficients(problem) <= MOST_FOR_SLOPES
-        effects = problem.setting("effects", "slopes" if narrow else "intercept")
+        effects = problem.setting("effects", "slopes" if sends_hessian(problem) else "intercept")
         self.variances = np.full((fits, width), _FIRST_SLOPE_VARIANCE * (effects == "slopes"))
         self.variances[:, 0] = _FIRST_INTERCEPT_VARIANCE * (effects != "none")
         self.dispersion = np.ones(fits)

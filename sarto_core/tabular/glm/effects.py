@@ -7,7 +7,7 @@ import numpy as np
 
 from sarto_core.tabular.fitting import Adapted, Arrays, Problem
 from sarto_core.tabular.folds import FoldedRows
-from sarto_core.tabular.glm.sizes import MOST_FOR_HESSIAN, count_coefficients
+from sarto_core.tabular.glm.sizes import sends_hessian
 from sarto_core.tabular.shrinkage import widened
 from sarto_core.tasks.families import Family
 
@@ -66,7 +66,7 @@ def glm_terms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Array
     memory["effects"], mean = effects, family.mean(margins)
     gradient, curvature = np.zeros(shared.shape), np.zeros(shared.shape)
     gradient[..., design.used] = design.gradient(mean)
-    if count_coefficients(problem) <= MOST_FOR_HESSIAN:
+    if sends_hessian(problem):
         places = (np.arange(size)[:, None] * width + design.used).ravel()
         whole = np.zeros((fits, size * width, size * width))
         whole[:, places[:, None], places] = _eliminate(

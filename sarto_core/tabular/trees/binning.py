@@ -86,6 +86,13 @@ def find_edges(counts: np.ndarray) -> np.ndarray:
     return edges
 
 
+def variance_on_grid(counts: np.ndarray) -> float:
+    """Return the variance of the values that one column's counts stand for."""
+    values = np.sinh(((2 * np.arange(len(counts)) + 1) / len(counts) - 1) * _REACH)
+    shares = counts / max(counts.sum(), 1)
+    return float(shares @ values**2 - (shares @ values) ** 2)
+
+
 def count_bins(columns: Columns, edges: np.ndarray) -> np.ndarray:
     """Return each column's highest bin."""
     categories = np.array([len(places) for places in columns.categories], dtype=int)

@@ -8,16 +8,20 @@ from sarto_core.seeds import stream
 from sarto_core.tabular.fitting import Arrays, Fitter, Problem
 from sarto_core.tabular.folds import other_folds
 from sarto_core.tabular.shrinkage import freedom_between_clients, next_variances
-from sarto_core.tabular.trees.binning import BINS, Columns, count_bins, find_edges
+from sarto_core.tabular.trees.binning import BINS, Columns, count_bins, find_edges, variance_on_grid
 from sarto_core.tabular.trees.flattening import flatten
 from sarto_core.tabular.trees.splitting import split_level
 
+_COLUMN_SHARE, _DEEPEST = 0.35, 6
 _MOST_SUMS = 1 << 19
 """In one message. Beyond it, trees see fewer columns, and then get shallower."""
-_RIDGE_ROWS, _LEAF_ROWS = 2.0, 10.0
+_RIDGE_ROWS, _LEAF_ROWS = 5.0, 7.0
+_LEAST_BETWEEN_CLIENTS = 0.02
+"""The share of the target's variance that must lie between clients for their level to be a column.
+Below it, splits on the level only set clients apart that should learn together."""
 _PATIENCE, _LEAST_FALL = 12, 2e-4
 _FIRST_OFFSET_VARIANCE, _LEAST_OFFSET_VARIANCE = 0.1, 1e-8
-_FIRST_RATE, _RATE_GROWTH, _LAST_RATE = 0.05, 0.004, 0.25
+_FIRST_RATE, _RATE_GROWTH, _LAST_RATE = 0.04, 1.032, 0.25
 """The rate grows with each tree. A noisy target stops while it is low, and a clean one needs it high."""
 _SLOTS, _SLOTS_OF_LARGE_CLIENTS, _LARGE_CLIENT = 16, 64, 5000
 """Into how many slots a number's bins are merged. Small clients' time goes on sending them."""
@@ -62,7 +66,7 @@ class Grower(Fitter):
             columns = Columns.of(self.problem.inputs)
             return {"grid": np.zeros((len(columns.numbers), columns.cells), np.float32)}
         histogram = np.zeros((self.slots, 2 * size), np.float32)
-        return {"histogram": histogram, "totals": np.zeros((5, fits))}
+        return {"histogram": histogram, "totals": np.zeros((6, fits))}
 
     def update(self, sums: Arrays) -> None:
         if self.steps == 0:
@@ -71,7 +75,7 @@ class Grower(Fitter):
             self.rows, self.clients = max(rows.mean(), 1), max(clients[0], 1)
             self.variances += _FIRST_OFFSET_VARIANCE * (self.clients > 1)
         elif self.steps == 1:
-            self._plan(find_edges(sums["grid"]))
+            self._plan(sums["grid"])
         else:
             self._note(sums["totals"])
             self._grow(sums["histogram"].astype(float, copy=False))
@@ -83,11 +87,10 @@ class Grower(Fitter):
         counts, fits = self._best_counts(), np.arange(self.problem.folds)
         trees = self.columns, self.rights, self.leaves
         nodes = flatten(Columns.of(self.problem.inputs), self.edges, *trees, counts)
-        known = self.problem.family.has_dispersion and np.isfinite(self.held_out)
         return nodes | {
             "average": self.average,
             "variances": np.maximum(self.variances[counts, fits], _LEAST_OFFSET_VARIANCE),
-            "dispersion": np.full(len(fits), max(self.held_out, 1e-12) if known else 1.0),
+            "dispersion": np.full(len(fits), self._dispersion),
         }
 
     def details(self) -> dict[str, Any]:
@@ -100,16 +103,26 @@ class Grower(Fitter):
             return []
         return [f"The trees were still improving after {len(total)} of them. Raise rounds."]
 
-    def _plan(self, edges: np.ndarray) -> None:
+    @property
+    def _dispersion(self) -> float:
+        known = self.problem.family.has_dispersion and np.isfinite(self.held_out)
+        return max(self.held_out, 1e-12) if known else 1.0
+
+    def _plan(self, counts: np.ndarray) -> None:
         """Choose the trees' size, and how finely they see the columns."""
         problem, columns = self.problem, Columns.of(self.problem.inputs)
+        edges = find_edges(counts)
+        if variance_on_grid(counts[-1]) - self.clients / self.rows < _LEAST_BETWEEN_CLIENTS:
+            edges[-1] = np.inf
         self.edges, self.highest = edges, count_bins(columns, edges)
         slots = _SLOTS if self.rows / self.clients < _LARGE_CLIENT else _SLOTS_OF_LARGE_CLIENTS
         self.shifts = np.ceil(np.log2(np.maximum(self.highest / slots, 1))).astype(int)
         self.shifts[len(edges) :] = 0
-        self.depth = problem.setting("depth", int(np.clip(np.log2(self.rows / 30), 2, 6)))
+        self.depth = problem.setting("depth", int(np.clip(np.log2(self.rows / 30), 2, _DEEPEST)))
         sums = 2 * problem.family.size * problem.folds * ((self.highest >> self.shifts) + 2).mean()
-        wanted = int(np.ceil(min(len(self.highest) / 2, 2.3 * np.sqrt(len(self.highest)))))
+        wanted = int(
+            np.ceil(min(len(self.highest) * _COLUMN_SHARE, 2.3 * np.sqrt(len(self.highest))))
+        )
         while problem.setting("depth", None) is None and self.depth > 2:
             if sums * 2**self.depth * min(wanted, np.sqrt(len(self.highest))) <= _MOST_SUMS:
                 break
@@ -127,6 +140,7 @@ class Grower(Fitter):
         """Sample the columns of each open level, and give them their places in the histogram."""
         random, levels = stream(self.problem.seed, "trees", self.steps), self.open_columns.shape[1]
         draws = random.random((self.problem.folds, levels, len(self.highest)))
+        draws[..., len(self.edges) - 1] += np.isinf(self.edges[-1, 0])  # an unused level comes last
         columns = np.sort(draws.argsort(axis=2)[..., : self.sampled], axis=2)
         shifts = self.shifts[columns]
         phases = (1 << shifts) - 1 + random.integers(1 << shifts)
@@ -138,13 +152,13 @@ class Grower(Fitter):
 
     def _note(self, totals: np.ndarray) -> None:
         """Record the held-out loss of the finished trees, and choose the offsets' variance anew."""
-        loss, rows, squares, *freedom = totals
+        loss, change, rows, squares, *freedom = totals
         trees = self.leaves.shape[1]
         self._note_held_out(loss.sum(), rows.sum())
-        # A mean, so that the curve stays level when a client misses an exchange.
-        self.losses = np.vstack([self.losses[:trees], loss / max(rows.sum(), 1)])
-        if self.problem.family.has_dispersion:
-            squares = squares / max(2 * self.losses[-1].sum(), 1e-12)
+        # It adds up the clients' changes, so that it does not jump when a client comes or goes.
+        latest = self.losses[-1] + change if len(self.losses) else loss
+        self.losses = np.vstack([self.losses[:trees], latest])
+        squares = squares / self._dispersion
         between = freedom_between_clients(*freedom)
         variances = next_variances(self.variances[-1], squares[:, None], between[:, None])
         self.variances = np.concatenate([self.variances[: trees + 1], variances[None]])
@@ -171,7 +185,7 @@ class Grower(Fitter):
             )
         if levels == self.depth:
             sums = children[:, -1:]
-            grown = _FIRST_RATE + _RATE_GROWTH * self.leaves.shape[1]
+            grown = _FIRST_RATE * _RATE_GROWTH ** min(self.leaves.shape[1], 1000)
             rate = self.problem.setting("rate", min(grown, _LAST_RATE))
             leaves = -rate * sums[..., ::2] / (np.abs(sums[..., 1::2]) + ridge)
             self.leaves = np.hstack([self.leaves, leaves.astype(np.float32)])

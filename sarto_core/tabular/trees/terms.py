@@ -61,7 +61,8 @@ def _histograms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Arr
         )
         add_rows(bins, np.flatnonzero(trained[fit]), derivatives[fit], *trees, histogram)
     held_out = rows.held_out
-    totals = [(losses * held_out).sum(axis=1), held_out.sum(axis=1)]
+    loss = (losses * held_out).sum(axis=1)
+    totals, memory["loss"] = [loss, loss - memory.get("loss", loss), held_out.sum(axis=1)], loss
     totals += [(offsets**2).sum(axis=1), freedom.sum(axis=1), (freedom**2).mean(axis=1)]
     return {"histogram": histogram.T.copy().view(np.float32), "totals": np.array(totals)}
 

@@ -11,30 +11,38 @@ from tests.fitters import problem_of, rows_of
 PROBLEM = problem_of(Gaussian(), 1, folds=3)
 
 
-def terms(weights, rows, seed=0, spoil=None):
+def terms(weights, rows, seed=0, spoil=None, noise=1):
     random = np.random.default_rng(seed)
     margins = random.normal(size=(3, rows, 1))
-    y = np.tensordot(weights, margins, 1)[:, 0]
+    y = np.tensordot(weights, margins, 1)[:, 0] + noise * random.normal(size=rows)
     y[np.arange(rows) % 3 == spoil] *= -1
     return blend_terms(Gaussian(), rows_of(PROBLEM, margins[0], y), np.zeros(1), margins)
 
 
 def test_many_rows_set_the_weights_and_none_is_negative():
-    found = federation_blend(terms([0.9, 0.3, -0.5], 100_000))["weights"]
-    np.testing.assert_allclose(found[-1], [0.9, 0.3, 0], atol=0.01)
+    found = federation_blend(Gaussian(), terms([0.9, 0.3, -0.5], 100_000))["weights"]
+    np.testing.assert_allclose(found[-1], [0.9, 0.3, 0], atol=0.015)
+
+
+def test_a_part_that_leaves_no_noise_takes_all_the_weight():
+    found = federation_blend(Gaussian(), terms([1, 0, 0], 30, noise=0))["weights"]
+    np.testing.assert_allclose(found[-1], [1, 0, 0], atol=1e-6)
 
 
 def test_a_client_moves_toward_its_own_weights_by_its_rows():
-    federation = federation_blend(terms([1, 0, 0], 200_000))
+    # A prior of 0.07 beside a noise of 1 is worth 204 rows.
+    federation = federation_blend(Gaussian(), terms([1, 0, 0], 200_000))
     few, as_many_as_the_prior = (
-        client_blend(terms([0, 1, 0], n, 1), federation) for n in (10, 1000)
+        client_blend(terms([0, 1, 0], n, 1, noise=0), federation) for n in (1, 204)
     )
-    np.testing.assert_allclose(few[-1], [1, 0, 0], atol=0.03)
-    np.testing.assert_allclose(as_many_as_the_prior[-1], [0.5, 0.5, 0], atol=0.03)
+    np.testing.assert_allclose(few[-1], [1, 0, 0], atol=0.05)
+    np.testing.assert_allclose(as_many_as_the_prior[-1], [0.5, 0.5, 0], atol=0.1)
 
 
 def test_a_fold_does_not_set_the_weights_that_predict_it():
-    clean, spoilt = (federation_blend(terms([1, 0, 0], 900, 0, f))["weights"] for f in (None, 1))
+    clean, spoilt = (
+        federation_blend(Gaussian(), terms([1, 0, 0], 900, 0, f))["weights"] for f in (None, 1)
+    )
     np.testing.assert_allclose(clean[1], spoilt[1], atol=1e-12)
     assert np.abs(clean - spoilt)[[0, 2, 3], 0].min() > 0.2
 

@@ -98,5 +98,5 @@ def test_a_wide_model_lowers_its_penalty_while_held_out_rows_gain():
 def test_a_model_past_the_limit_is_refused():
     with pytest.raises(UserError, match="300,000 coefficients, and the limit is 200,000"):
         glm_fitter(problem_of(Multinomial(1000), 299))
-    with pytest.raises(UserError, match="effects=slopes takes 600"):
+    with pytest.raises(UserError, match="effects=slopes takes 400"):
         glm_fitter(problem_of(Binomial(), 700, effects="slopes"))
