@@ -38,7 +38,7 @@ def verdicts(case, two_classes, seed):
 
 
 if __name__ == "__main__":
-    runs = int(sys.argv[1]) if len(sys.argv) > 1 else 100
+    runs = int(sys.argv[1]) if len(sys.argv) > 1 else 50
     with ProcessPoolExecutor() as pool:
         for case in CASES:
             for two_classes in (True, False):

@@ -1,6 +1,6 @@
 """The default on real tables, beside scikit-learn at each site and on the pooled rows.
 
-python benchmarks/tables/pooling.py DATA [TABLE...] [--seeds 3] [--trees]
+python benchmarks/tables/pooling.py DATA [TABLE...] [--seeds 2] [--trees]
 
 A quarter of each site's rows is kept from everyone. Each yardstick is the best of its models on
 those rows, which favours it. With --trees, algorithm=trees stands beside LightGBM instead.
@@ -134,8 +134,8 @@ def measure(table, seed, trees):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("names", nargs="*", default=[*sources.TUNED_ON, *sources.NOT_TUNED_ON])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("names", nargs="*", default=sources.NAMES)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--trees", action="store_true")
     options = parser.parse_args()
     logging.getLogger("sarto").addHandler(logging.NullHandler())

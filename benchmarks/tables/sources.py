@@ -1,6 +1,6 @@
 """Public tables with real sites, each as a frame with the columns `site` and `y`.
 
-DATA holds a folder for each, as named below. docs/benchmarks.md says where they come from.
+DATA holds a folder for each, as named below. docs/algorithms/stack.md says where they come from.
 """
 
 import numpy as np
@@ -20,8 +20,7 @@ PLAIN = {
     "king_county": ("zipcode", "price", ["id", "date"]),
     "tcga_brca": ("region", "E", ["T", "split"]),
 }
-TUNED_ON = "heart", "school", "radon", *list(PLAIN)[:-1]
-NOT_TUNED_ON = "tcga_brca", "drug_use", "air", "smog", "har"
+NAMES = "heart", "school", "radon", *PLAIN, "drug_use", "air", "smog", "har"
 
 
 def read(data, name):

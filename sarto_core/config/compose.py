@@ -39,8 +39,10 @@ def _continue_from(earlier_run: Path, settings: Mapping[str, Any]) -> Config:
     inherited = read_settings(earlier_run / "config.yaml", stored=True)
     inherited.pop("onboarding.batches", None)  # all of its clients are there now
     earlier = _compose(inherited)
-    if earlier.algorithm.auto and network_setting(settings):
-        settings = {"algorithm": for_networks(), **settings}
+    automatic = settings.get("algorithm", AUTO if earlier.algorithm.auto else None) == AUTO
+    if automatic and AlgorithmFile.named(earlier.algorithm.name).parts:
+        # A stored run lists the networks' settings too, so only the new ones can say what is meant.
+        settings = {**settings, "algorithm": _automatic({"data": earlier.data.name, **settings})}
     if settings.get("algorithm", earlier.algorithm.name) != earlier.algorithm.name:
         inherited.pop("split.folds", None)
     config = _compose(merge(inherited, settings))

@@ -43,6 +43,14 @@ def sites():
     patients(2, 5).to_csv("new_patients.csv", index=False)
 
 
+def regions():
+    sites()
+    trial = pd.concat(patients(number).assign(regl=number) for number in (4, 5))
+    trial.rename(columns={"diagnosis": "day30"}).assign(grpl=1, grps=2, tpa=3).to_csv(
+        "gusto.csv", index=False
+    )
+
+
 def first_run():
     sites()
     sarto.run("data=table", "data.path=sites/*.csv", "data.target=diagnosis", out="runs/first")
@@ -122,7 +130,8 @@ def variables():
 
 
 BY_PAGE = {
-    "README.md": [sites],
+    "README.md": [regions],
+    "docs/algorithms/glm.md": [sites],
     "docs/algorithms/cordial.md": [cities, federation],
     "docs/deploying.md": [a_sites_model, a_kit_to_come],
     "docs/edge-devices.md": [federation],

@@ -257,7 +257,7 @@ def test_init_keeps_the_encoding_and_passes_between_kinds_of_model(fit, train):
     sites = make_sites("two")
     first = fit(data=sites)
     more = {name: pd.concat([t, make_sites("two", seed=1)[name]]) for name, t in sites.items()}
-    later = fit(f"init={first.path}", data=more)
+    later = fit(f"init={first.path}", "algorithm=auto", data=more)
     assert later.model("a").schema.inputs == first.model("a").schema.inputs
     assert later.table().federated.mean() < first.table().federated.mean()
     network = train(f"init={later.path}", "train.lr=0.1", data=more)
