@@ -20,6 +20,7 @@ from server_app.rounds import Rounds
 from strategies.runtime.dispatch import Dispatcher
 from tests.processes import command
 
+pytestmark = pytest.mark.slow
 ALGORITHMS = "glm", "trees", "stack"
 PLAIN = (
     "algorithm=glm",
@@ -148,7 +149,6 @@ def test_a_target_of_noise_shows_no_skill_even_with_copied_rows(fit):
     assert all(summary[role]["auroc"]["mean"] < 0.56 for role in ("final", "alone", "global"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("target", TARGETS)
 def test_an_export_predicts_what_sarto_does(fit, algorithm, target, tmp_path):
@@ -269,7 +269,6 @@ def test_init_keeps_the_encoding_and_passes_between_kinds_of_model(fit, train):
     assert fit(f"init={network.path}", "algorithm=glm", data=more).results["folds"] == 5
 
 
-@pytest.mark.slow
 def test_a_comparison_with_networks_has_one_split_and_one_metric(tmp_path):
     (tmp_path / "sites").mkdir()
     for name, table in make_sites("two").items():
@@ -285,7 +284,6 @@ def test_a_comparison_with_networks_has_one_split_and_one_metric(tmp_path):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("spread", [0, 0.5])
 def test_clients_with_unrelated_rules_are_seldom_told_that_they_gain(fit, spread):
@@ -300,7 +298,6 @@ def test_clients_with_unrelated_rules_are_seldom_told_that_they_gain(fit, spread
     assert told <= 4
 
 
-@pytest.mark.slow
 def test_on_real_hospitals_it_beats_pooled_logistic_regression(fit, real_data):
     names = [*(f"x{n}" for n in range(13)), "y"]
     files = sorted((real_data / "heart_disease").glob("processed.*"))
