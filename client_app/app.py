@@ -99,12 +99,18 @@ def _evaluation(kind: type[BaseModel], evaluate: Evaluation, split: str) -> Hand
 
 
 def _suited(evaluate: Evaluation, solver: Solver) -> Evaluation:
-    """The models for tables have a function of the same name, which uses their folds."""
+    """The models for tables are evaluated on their folds."""
     if not solver.client.algorithm.parts:
         return evaluate
     from client_app.evaluation import out_of_fold  # it loads Numba
 
-    return getattr(out_of_fold, evaluate.__name__, evaluate)
+    on_folds: dict[Evaluation, Callable[..., BaseModel]] = {
+        selection.compare: out_of_fold.compare,
+        selection.select: out_of_fold.select,
+        onboarding.preview: out_of_fold.preview,
+        onboarding.respond: out_of_fold.respond,
+    }
+    return on_folds.get(evaluate, evaluate)
 
 
 def _query(site: Site, message: Message, context: Context) -> Reply:

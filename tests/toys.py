@@ -2,6 +2,7 @@
 
 import copy
 import math
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,6 +29,7 @@ from sarto_core.models import weights_of
 from sarto_core.models.parts import batchnorm_tensors, example_inputs
 from sarto_core.models.slicing import narrow
 from sarto_core.protocol.messages import Request, encode, pack, read_header, read_payload
+from server_app.rounds import Rounds
 from strategies.aggregators import aggregator_for
 from strategies.runtime.registry import ClientRegistry
 
@@ -200,3 +202,18 @@ def sent_by(toy, rounds=1):
     replies = {}
     toy.play(rounds, tamper=lambda name, _, reply: replies.update({name: reply}))
     return replies
+
+
+@contextmanager
+def stopped_in_round(last):
+    """The run in the block must be interrupted once that round is played, and before it is kept."""
+    play = Rounds._run_round
+
+    def play_and_stop(rounds, number):
+        play(rounds, number)
+        if number == last:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Rounds, "_run_round", play_and_stop)
+        yield

@@ -17,7 +17,7 @@ from sarto_core.errors import UserError
 from sarto_core.evaluation.results import ClientResult
 from sarto_core.tasks import task_of
 
-_FILE = "alone.safetensors"
+ALONE_FILE = "alone.safetensors"
 _FEWEST_PASSES = 30
 
 
@@ -38,7 +38,7 @@ def passes_alone(rounds: int, rounds_trained: int) -> int:
 
 def stored_alone(client: Client) -> tuple[Client, Weights]:
     """Return the model that `train_alone` left, and the client with the schema that it takes."""
-    stored = Bundle.load(client.folder / _FILE)
+    stored = Bundle.load(client.folder / ALONE_FILE)
     if schema := stored.values["plan"].get("schema"):
         client = _with_schema(client, Schema.model_validate(schema))
     return client, stored.tensors["best"]
@@ -61,7 +61,7 @@ def train_alone(client: Client, rounds_trained: int) -> Alone:
             local, "alone", plan, local.initial, step, prefer_last=True
         )
     else:
-        if not (path := client.folder / _FILE).exists():
+        if not (path := client.folder / ALONE_FILE).exists():
             client.folder.mkdir(parents=True, exist_ok=True)
             Bundle({"best": local.learner.fit_alone(local.rows.train)}, {"plan": plan}).save(path)
         weights = Bundle.load(path).tensors["best"]
@@ -74,8 +74,8 @@ def _earlier_passes(client: Client) -> int:
     """With `init` the other models have a head start, which would else show as a gain."""
     if (folder := client.earlier_folder) is None:
         return 0
-    if (folder / _FILE).is_file():
-        return Bundle.load(folder / _FILE).values["plan"].get("passes", 0)
+    if (folder / ALONE_FILE).is_file():
+        return Bundle.load(folder / ALONE_FILE).values["plan"].get("passes", 0)
     if (folder / "verdict.json").is_file():  # that run had no baseline
         return min(ClientResult.load(folder).config.rounds, _FEWEST_PASSES)
     return 0

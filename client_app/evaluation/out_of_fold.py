@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from client_app.client import Client
-from client_app.evaluation.local_baseline import by_itself
+from client_app.evaluation.local_baseline import ALONE_FILE, by_itself
 from client_app.evaluation.selection import conclude
 from client_app.scored_model import ScoredModel
 from client_app.solvers.base import ExtraResults
@@ -34,8 +34,6 @@ from sarto_core.tabular.folds import FoldedRows
 from sarto_core.tabular.model import outputs_of
 from sarto_core.tabular.parts import model_alone, personal_model, shared_model
 from sarto_core.tasks.base import Calibration, Predictions, Scores
-
-_ALONE_FILE = "alone.safetensors"
 
 
 class OutOfFold(ScoredModel):
@@ -124,7 +122,7 @@ def _alone(client: Client, rows: FoldedRows) -> OutOfFold:
     """The same parts on the client's own rows and columns, with every setting left to the data."""
     # A fit with no rows predicts the schema's mean, which must then not be the held-out row's value.
     local = by_itself(client) if rows.trained_on(rows.folds).any(axis=1).all() else client
-    path = client.folder / _ALONE_FILE
+    path = client.folder / ALONE_FILE
     if not path.exists():
         problem = Problem.of(local.config, local.schema, local.algorithm.parts)
         with one_thread():

@@ -9,7 +9,7 @@ from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, digest
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.rows import Rows
-from sarto_core.data.tables.profiling.outliers import VERY_FAR, wild_cells
+from sarto_core.data.tables.profiling.outliers import clip_wild_targets
 from sarto_core.seeds import stream
 from sarto_core.tabular.fitting import Adapted, Problem, family_of, one_thread
 from sarto_core.tabular.folds import NEVER_HELD_OUT, FoldedRows, assign_folds
@@ -93,7 +93,6 @@ def folded_rows(client: Client) -> FoldedRows:
     else:
         fold = np.repeat([NEVER_HELD_OUT, 0], [len(split) for split in splits])
     if not schema.classes:  # a test row's wild target is still as it was written
-        wild = wild_cells(y, VERY_FAR)
-        y[wild] = y[wild].clip(-schema.inputs.clip, schema.inputs.clip)
+        clip_wild_targets(y, schema.inputs.clip)
     response = family_of(schema).response(y)
     return FoldedRows([split.x for split in splits], response, fold, schema.folds)

@@ -71,13 +71,13 @@ class Fitter(ABC):
     def result(self) -> Arrays:
         """Return the shared model of each fit."""
 
+    @abstractmethod
     def details(self) -> dict[str, Any]:
         """Return what the data chose, for the results."""
-        return {}
 
+    @abstractmethod
     def warnings(self) -> list[str]:
         """Say where the fit falls short."""
-        return []
 
     def state(self) -> Arrays:
         """Return a copy of all that it has learnt."""

@@ -1,7 +1,7 @@
 """Assigns rows to folds. Several fits run side by side, and fit k never sees fold k."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -21,8 +21,8 @@ class FoldedRows:
     fold: np.ndarray
     folds: int
     """With one, it is the validation rows, and the training rows are never held out."""
-    derived: dict[str, tuple[bytes, np.ndarray]] = field(default_factory=dict)
-    """Arrays that are slow to make, each with the bytes of what it was made from."""
+    binned: tuple[bytes, np.ndarray] | None = None
+    """The trees' edges and the rows' bins under them, which are slow to find."""
 
     def __len__(self) -> int:
         return len(self.fold)

@@ -80,8 +80,7 @@ def model_alone(problem: Problem, rows: FoldedRows) -> Adapted:
     """Fit and join the parts on one client's rows."""
     shared = {
         name: fit_locally(SHARED[name].fitter(problem), SHARED[name].terms, rows, _STEPS_ALONE)
-        for name in problem.parts
-        if name in SHARED
+        for name in shared_names(problem.parts)
     }
     parts, weights = adapt_parts(problem, rows, shared), np.ones((1, 1))
     if len(parts) > 1:

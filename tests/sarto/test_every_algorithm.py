@@ -7,9 +7,8 @@ import pytest
 import sarto
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import choices
-from server_app.rounds import Rounds
 from tests.processes import ROOT
-from tests.toys import NETWORK_ALGORITHMS, slowly
+from tests.toys import NETWORK_ALGORITHMS, slowly, stopped_in_round
 
 # Privacy noise comes from the operating system, so no two runs with it are equal. And only a
 # simulation deals tiers unasked.
@@ -28,21 +27,12 @@ def settings(algorithm, rounds):
 @pytest.mark.parametrize(
     "algorithm", ["ditto", *slowly(*(n for n in NETWORK_ALGORITHMS if n != "ditto"))]
 )
-def test_a_run_that_is_stopped_in_mid_round_resumes_to_the_same_results(
-    algorithm, train, tmp_path, monkeypatch
-):
+def test_a_run_that_is_stopped_in_mid_round_resumes_to_the_same_results(algorithm, train, tmp_path):
     sampled = *settings(algorithm, 5), "partition.clients=5"
     if "clients_per_round" not in AlgorithmFile.named(algorithm).refuses:
         sampled += ("clients_per_round=3",)
-    unbroken, play = train(*sampled).results, Rounds._run_round
-
-    def stop_before_round_4_is_kept(rounds, number):
-        play(rounds, number)
-        if number == 4:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Rounds, "_run_round", stop_before_round_4_is_kept)
+    unbroken = train(*sampled).results
+    with stopped_in_round(4):
         train(*sampled, out=tmp_path / "stopped")
     resumed = sarto.resume(tmp_path / "stopped", progress=False).results
     for key in "clients", "traffic", "details":

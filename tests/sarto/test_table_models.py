@@ -16,9 +16,9 @@ from sarto.flower.grid import LocalGrid
 from sarto_core.config import compose, parse_overrides
 from sarto_core.errors import UserError
 from sarto_core.evaluation.summary import Conclusion, ResultSummary
-from server_app.rounds import Rounds
 from strategies.runtime.dispatch import Dispatcher
 from tests.processes import command
+from tests.toys import stopped_in_round
 
 pytestmark = pytest.mark.slow
 ALGORITHMS = "glm", "trees", "stack"
@@ -206,17 +206,10 @@ def test_a_client_of_one_row_does_not_predict_it_from_itself(fit):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_a_stopped_run_resumes_to_the_same_models(fit, algorithm, tmp_path, monkeypatch):
-    sites, play = make_sites("two"), Rounds._run_round
+def test_a_stopped_run_resumes_to_the_same_models(fit, algorithm, tmp_path):
+    sites = make_sites("two")
     unbroken = fit(f"algorithm={algorithm}", data=sites).results
-
-    def stop_before_round_2_is_kept(rounds, number):
-        play(rounds, number)
-        if number == 2:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Rounds, "_run_round", stop_before_round_2_is_kept)
+    with stopped_in_round(2):
         fit(f"algorithm={algorithm}", data=sites, out=tmp_path / "stopped")
     resumed = sarto.resume(tmp_path / "stopped", data=sites, progress=False).results
     assert (resumed["clients"], resumed["details"]) == (unbroken["clients"], unbroken["details"])

@@ -34,7 +34,7 @@ from sarto_core.data.tables.partitioning import (
     partition_table,
     share_of,
 )
-from sarto_core.data.tables.profiling.outliers import VERY_FAR, wild_cells
+from sarto_core.data.tables.profiling.outliers import clip_wild_targets
 from sarto_core.data.tables.profiling.profiler import (
     ROWS_TO_SHOW_A_LEAK,
     Describer,
@@ -252,9 +252,7 @@ class TableSource(FederatedDataset):
                 )
             y = encode_labels(target, schema)
             if not schema.classes and not self._config.private:
-                learnt = y[: np.count_nonzero(share.row_splits != TEST)]
-                wild = wild_cells(learnt, VERY_FAR)
-                learnt[wild] = learnt[wild].clip(-inputs.clip, inputs.clip)
+                clip_wild_targets(y[: np.count_nonzero(share.row_splits != TEST)], inputs.clip)
             return {"x": x, "y": y}
 
         if len(places) * inputs.shape[0] < _SMALLEST_CACHED:

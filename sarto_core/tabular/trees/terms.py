@@ -29,12 +29,9 @@ def trees_terms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Arr
 
 def _histograms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Arrays) -> Arrays:
     family, edges, trained = problem.family, request["edges"], rows.trained_on(problem.folds)
-    if rows.derived.get("bins", (None,))[0] != edges.tobytes():
-        rows.derived["bins"] = (
-            edges.tobytes(),
-            bin_rows(Columns.of(problem.inputs), rows.x(), edges),
-        )
-    bins, level = rows.derived["bins"][1], len(edges) - 1
+    if rows.binned is None or rows.binned[0] != edges.tobytes():
+        rows.binned = edges.tobytes(), bin_rows(Columns.of(problem.inputs), rows.x(), edges)
+    bins, level = rows.binned[1], len(edges) - 1
     levels = np.searchsorted(edges[level], _levels(family, rows, request["average"])) + 1
     if not memory:
         start = family.link(request["average"])[:, None].repeat(len(rows), axis=1)

@@ -94,3 +94,9 @@ def _nines(distinct: np.ndarray, counts: np.ndarray) -> tuple[list[float], list[
 def _bulk(ordered: np.ndarray) -> tuple[float, float]:
     outer = max(1, len(ordered) // 40)
     return ordered[outer], ordered[-1 - outer]
+
+
+def clip_wild_targets(y: np.ndarray, clip: float) -> None:
+    """Hold the wild ones among some standardised targets within ±`clip`, in place."""
+    wild = wild_cells(y, VERY_FAR)
+    y[wild] = y[wild].clip(-clip, clip)
