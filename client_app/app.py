@@ -8,10 +8,11 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from pydantic import BaseModel
 
-from client_app import onboarding
+from client_app import onboarding, registration
 from client_app.evaluation import selection
 from client_app.gate import Gate, answer
 from client_app.gate.declarations import Reply
+from client_app.rounds.masking import as_term, exchange_keys
 from client_app.rounds.payloads import as_requested, with_frozen, with_local_norms
 from client_app.rounds.train import run_solver
 from client_app.site.deployed import DeployedSite
@@ -22,15 +23,13 @@ from client_app.solvers.base import Solver
 from client_app.vectorised.scheduler import is_scheduled
 from sarto_core import __version__
 from sarto_core.bundle import Bundle
-from sarto_core.data.merging import statistics
-from sarto_core.devices import computing, find_device
+from sarto_core.devices import computing
 from sarto_core.evaluation.results import FinalEvaluation, Gaps, UpdateResponse, Validation
 from sarto_core.protocol.messages import (
     Hello,
     MessageType,
     Query,
     Request,
-    Statistics,
     read_header,
     read_payload,
 )
@@ -54,31 +53,19 @@ def hello(message: Message, context: Context) -> Message:
     return answer(message, context, greet)
 
 
-def _register(site: Site, message: Message, context: Context) -> Reply:
-    find_device(site.config.device)
-    info = site.client_info(context)
-    if statistics.are_summed(site.config):
-        info = info.model_copy(update={"summary": statistics.rounded(info.summary)})
-    return Reply(info, rows=info.summary.rows.model_dump())
-
-
-def _statistics(site: Site, message: Message, context: Context) -> Reply:
-    info, asked = site.client_info(context), read_payload(message.content).values["columns"]
-    columns = [statistics.SummedColumn(**column) for column in asked]
-    terms = Bundle({"columns": {"terms": statistics.terms_of(info.name, info.summary, columns)}})
-    return Reply(Statistics(), terms, {"used": info.summary.rows.train})
-
-
 def _train(site: Site, message: Message, context: Context) -> Reply:
     solver, request, received, state = _open(site, message, context)
-    result, reply = run_solver(solver, request, received, state)
+    result, reply, rows_taken = run_solver(solver, request, received, state)
     client = solver.client
     if site.durable or request.accepted or state.tensors or state.values:
         save_state(client.folder, request, state, durable=site.durable)
     else:
         result = result.model_copy(update={"stateless": True})
     payload = as_requested(client, request, message.content, reply)
-    return Reply(result, payload, client.row_counts(used="train"), request.expected)
+    rows = client.row_counts(used="train") if site.gate.folder else {}
+    if rows and rows_taken:
+        rows["used"] = min(rows["used"], rows_taken)
+    return as_term(Reply(result, payload, rows, request.expected), site, request, message, context)
 
 
 def _evaluation(kind: type[BaseModel], evaluate: Evaluation, split: str) -> Handler:
@@ -124,6 +111,7 @@ def _open(site: Site, message: Message, context: Context) -> tuple[Solver, Reque
     request = site.gate.admit(read_header(message.content, Request))
     received = read_payload(message.content)
     client = site.client(context, site.solver_type.model_settings(received), request.data_schema)
+    client.cohort = request.cohort, request.cohort_rows
     state = load_state(client.folder, request)
     received = with_local_norms(client, with_frozen(client, request, received), state)
     solver = site.solver_type(client)
@@ -152,8 +140,10 @@ def _route(kind: MessageType, handle: Handler) -> None:
     getattr(app, category)(action or "default")(reply)
 
 
-_route(MessageType.REGISTER, _register)
-_route(MessageType.STATISTICS, _statistics)
+_route(MessageType.REGISTER, registration.register)
+_route(MessageType.KEYS, exchange_keys)
+_route(MessageType.SCALES, registration.compare_scales)
+_route(MessageType.STATISTICS, registration.sum_statistics)
 _route(MessageType.TRAIN, _train)
 _route(MessageType.VALIDATE, _evaluation(Validation, selection.validate, "val"))
 _route(MessageType.COMPARE, _evaluation(Gaps, selection.compare, "val"))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from client_app.passes import Pass, Trained
 from client_app.privacy.ledger import Ledger
-from client_app.private_pass import train_privately
+from client_app.private_pass import PrivatePlan, train_privately
 from client_app.saved_model import FILE, START_FILE, FinalModel
 from client_app.training.network import Network
 from client_app.training.optimizers import learning_rate
@@ -22,6 +22,7 @@ from sarto_core.bundle import Weights
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.defences import DpSgd
+from sarto_core.data.inputs import TableInputs
 from sarto_core.data.rows import FederatedDataset, Rows, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
@@ -47,6 +48,8 @@ class Client:
     """Its folder in the run that `init` names."""
     noised_rows: int | None = None
     """At a real site under privacy, the count of training rows that sets all that leaves."""
+    cohort: tuple[int, int] = 1, 0
+    """The clients of the exchange, and their training rows if the server has said."""
     withheld: frozenset[str] = frozenset()
     """The groups of tensors that this client's replies leave out."""
     adjust_outputs: Callable[[Weights, Rows, np.ndarray], np.ndarray] | None = None
@@ -114,26 +117,42 @@ class Client:
         """Train as in round `number` of `rounds`."""
         purpose = work.stream or ("shared" if work.leaves else "personal")
         seed = derive_seed(self.config.seed, self.name, number, purpose)
-        lr = learning_rate(self.config.train, number, rounds) if work.lr is None else work.lr
+        plan, train = self._private_plan(work), self.config.train
+        train = train.model_copy(update={"lr": plan.lr}) if plan else train
+        lr = learning_rate(train, number, rounds) if work.lr is None else work.lr
         rows = self.rows.train if rows is None else rows
         job = TrainingJob(self.trainer, work, rows, lr, seed)
-        if work.leaves and isinstance(privacy := self.config.privacy, DpSgd):
-            count = self.noised_rows or len(rows)
-            return train_privately(job, privacy, self.ledger, count, purpose, number, rounds)
+        if plan:
+            return train_privately(job, plan, self.ledger, purpose, number, rounds)
         return carry_out(job)
 
+    @property
+    def public_rows(self) -> int:
+        """The number of training rows that the server knows."""
+        return self.noised_rows or len(self.rows.train)
+
+    def _private_plan(self, work: Pass) -> PrivatePlan | None:
+        if not (work.leaves and isinstance(privacy := self.config.privacy, DpSgd)):
+            return None
+        return PrivatePlan(self.config, privacy, self.public_rows, *self.cohort)
+
     def row_counts(self, used: str) -> dict[str, int]:
-        """Count the rows of each split and, as `used`, the named one's. None if none were read."""
+        """Count what `Reply.rows` has, where `used` is the named split. None if no rows were read."""
         if "rows" not in vars(self):
             return {}
         counts = {split: len(rows) for split, rows in self.rows._asdict().items()}
-        every = self.schema.cross_validated
-        return counts | {"used": sum(counts.values()) if every else counts[used]}
+        schema = self.schema
+        counts["used"] = sum(counts.values()) if schema.cross_validated else counts[used]
+        if schema.classes and counts["train"]:
+            counts["rarest"] = int(np.unique(self.rows.train.y, return_counts=True)[1].min())
+        if isinstance(schema.inputs, TableInputs) and self.config.model.name == "linear":
+            counts["parameters"] = (1 + schema.inputs.shape[0]) * max(1, schema.outputs - 1)
+        return counts
 
     def steps(self, work: Pass) -> int:
         """Return the number of steps that a pass takes on this client's rows."""
-        count = self.noised_rows if work.leaves else None
-        return self.trainer.steps(work, count or len(self.rows.train))
+        plan = self._private_plan(work)
+        return plan.steps(work) if plan else self.trainer.steps(work, len(self.rows.train))
 
     def made_up_rows(self, count: int = 2) -> Rows:
         """Make rows of zeros, of the shape and type of the client's own."""

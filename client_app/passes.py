@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from sarto_core.accounting import Spending
 from sarto_core.bundle import Weights
-from sarto_core.privacy import Spending
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from sarto_core.config.mapping import (
     Rules,
 )
 from sarto_core.errors import UserError, first_problem
+from sarto_core.masking.groups import FEWEST_CLIENTS
 from sarto_core.names import file_name
 from sarto_core.storage import read_record, write_json
 
@@ -49,6 +50,14 @@ class Policy(StrictModel):
     allow_attacks: bool = False
     weights: str | None = None
     max_epsilon: Positive | None = None
+    allow_unmasked: list[str] = Field(default_factory=list)
+    """The algorithms that may show this site's update by itself, without `sarto approve`."""
+    peers: dict[str, str] | None = None
+    """If there are any, the only clients that it masks with, each with its fingerprint."""
+    min_clients: Annotated[int, Field(ge=FEWEST_CLIENTS)] = FEWEST_CLIENTS
+    min_rows: Annotated[int, Field(ge=10)] = 10
+    min_count: Annotated[int, Field(ge=5)] = 5
+    rows_per_parameter: Annotated[float, Field(ge=3)] = 3
     secret: str | None = None
     """The file under whose content keys are hashed."""
     new_rows: str | None = None

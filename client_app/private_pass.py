@@ -1,41 +1,92 @@
-"""Runs a pass under DP-SGD, once the ledger has paid for it."""
+"""Runs a pass that leaves the client under DP-SGD, within the budget of the client's ledger."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
-from client_app.passes import Trained
+from client_app.passes import Pass, Trained
 from client_app.privacy.ledger import Ledger, PlannedPass
 from client_app.privacy.randomness import secret_seed
 from client_app.privacy.steps import Mechanism
 from client_app.training.minibatches import batches_per_epoch
 from client_app.vectorised.jobs import TrainingJob
+from sarto_core.accounting import noise_for
 from sarto_core.bundle import digest
+from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
 from sarto_core.errors import UserError
 
+_DRIFT = 0.02
+"""How far all of a run's noise may move one weight of the shared model, under `privacy.lr=auto`."""
+_LONGEST_STEP = 1.0
+
+
+@dataclass(frozen=True)
+class PrivatePlan:
+    """The batches and the learning rate of private passes. They follow from public figures alone."""
+
+    config: Config
+    privacy: DpSgd
+    rows: int
+    """The client's training rows, as the server knows them."""
+    cohort: int
+    cohort_rows: int
+
+    @property
+    def rate(self) -> float:
+        """The probability that a row is in a batch."""
+        return 1 / self._batches(self.rows)
+
+    def steps(self, work: Pass, rows: int | None = None) -> int:
+        """Return the number of steps that a pass takes."""
+        if self.privacy.shared_by:  # a second step would start from weights with too little noise
+            return 1
+        if work.steps is not None:
+            return work.steps
+        train, epoch = self.config.train, self._batches(self.rows if rows is None else rows)
+        return (
+            work.epochs * epoch if work.epochs is not None else train.steps or train.epochs * epoch
+        )
+
+    @property
+    def lr(self) -> float:
+        """The learning rate before its schedule. It is the same at every client."""
+        train, privacy = self.config.train, self.privacy
+        if isinstance(privacy.lr, float):
+            return privacy.lr
+        if privacy.lr is None or train.optimizer != "sgd" or not train.lr:
+            return train.lr
+        # Clipped gradients are short, so the rate is as high as the noise allows.
+        rows = max(1, self.cohort_rows // self.cohort) if self.cohort_rows else self.rows
+        steps, batches = self.steps(Pass({}), rows) * self.config.rounds, self._batches(rows)
+        noise = noise_for(privacy.epsilon, privacy.delta, 1 / batches, steps)
+        averaged = math.sqrt(self.cohort * (privacy.shared_by or 1))
+        step = _DRIFT * averaged * (rows / batches) / (noise * math.sqrt(steps))
+        return (1 - train.momentum) * min(step, _LONGEST_STEP) / privacy.clip
+
+    def _batches(self, rows: int) -> int:
+        size = self.privacy.batch_size or self.config.train.batch_size
+        if size == "auto":
+            size = self.config.train.batch_size
+        return 1 if self.privacy.shared_by else max(1, batches_per_epoch(rows, int(size)))
+
 
 def train_privately(
-    job: TrainingJob,
-    privacy: DpSgd,
-    ledger: Ledger,
-    rows: int,
-    purpose: str,
-    number: int,
-    rounds: int,
+    job: TrainingJob, plan: PrivatePlan, ledger: Ledger, purpose: str, number: int, rounds: int
 ) -> Trained:
-    """Train as in round `number` of `rounds`. The count `rows` sets the steps and sampling rate."""
+    """Train as in round `number` of `rounds`."""
     work, trainer = job.work, job.trainer
     if work.rows is not None or work.batches is not None:
         raise UserError("Under privacy=dp_sgd a pass that leaves cannot choose its own rows.")
     if work.seconds:
         raise UserError("Under privacy=dp_sgd a pass that leaves cannot stop by the clock.")
-    steps, rate = trainer.steps(work, rows), 1 / batches_per_epoch(rows, trainer.train.batch_size)
+    steps, rate = plan.steps(work), plan.rate
     key = f"{purpose} {number} {job.lr} {digest(work.start)}".replace("/", " ")
-    most_steps = (work.private_steps or steps) * rounds
+    most_steps = (steps if plan.privacy.shared_by else work.private_steps or steps) * rounds
 
     def train(mechanism: Mechanism) -> Trained:
-        mechanism = replace(mechanism, expected_batch_size=rate * rows)
+        mechanism = replace(mechanism, expected_batch_size=rate * plan.rows)
         return trainer.run(replace(work, steps=steps), job.rows, job.lr, secret_seed(), mechanism)
 
     planned = PlannedPass(key, number, rate, steps, most_steps=most_steps, reserved=work.reserved)
     skipped = Trained(work.start, work.optimizer or {}, 0, 0, 0, job.lr, False, over_budget=True)
-    return ledger.release(planned, privacy, train) or skipped
+    return ledger.release(planned, plan.privacy, train) or skipped

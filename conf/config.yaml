@@ -25,6 +25,7 @@ choose_by: loss
 device: auto
 threads: auto
 precision: fp32
+secure: auto
 
 onboarding:
   batches: null

@@ -12,6 +12,7 @@ from sarto_core.errors import RunError, UserError  # noqa: E402
 
 if TYPE_CHECKING:
     from sarto.api import load, onboard, resume, run
+    from sarto.deploy.approval import approve
     from sarto.experiments.comparison import compare
     from sarto.runs import Run
 
@@ -20,6 +21,7 @@ __all__ = [
     "RunError",
     "UserError",
     "__version__",
+    "approve",
     "compare",
     "load",
     "onboard",
@@ -32,6 +34,7 @@ _LAZY = {
     "onboard": "api",
     "load": "api",
     "Run": "runs",
+    "approve": "deploy.approval",
     "compare": "experiments.comparison",
 }
 

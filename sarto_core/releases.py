@@ -10,11 +10,13 @@ class Kind(StrEnum):
 
     CONTROL = auto()
     """Nothing about the rows: a name, a version, the ε spent, a reason for declining."""
+    KEYS = auto()
+    """Public keys, signatures and shares for masked sums, which owe nothing to the rows."""
     DATA_FORMAT = auto()
     """The type and shape of the inputs and, for images and samples, the names of the classes."""
     ROW_COUNTS = auto()
     FINGERPRINT = auto()
-    """A hash of all the rows."""
+    """A hash of all the rows, under a key that stays at the site."""
     SPLIT_POINTS = auto()
     """Where rows with keys are split, sealed under the sites' secret, and a mark of that secret."""
     COLUMN_STATISTICS = auto()
@@ -49,6 +51,8 @@ class Release:
     kinds: frozenset[Kind]
     rows: int | None
     """How many rows it was computed from, if any: 1 where each entry stands for one row."""
+    masked: bool = False
+    """The server can read it only in a sum with other clients', or cannot read it at all."""
 
     @property
     def in_header(self) -> bool:

@@ -24,6 +24,8 @@ class Totals:
     seconds: float = 0.0
     server_seconds: float = 0.0
     converged: bool = False
+    secure: bool = False
+    """Every sum so far was masked."""
     schedule: dict[str, Any] = field(default_factory=dict)
     """What the run's `Schedule` remembers. A checkpoint holds these keys beside the others."""
 

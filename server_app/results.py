@@ -51,6 +51,11 @@ def write_results(rounds: Rounds, outcome: Outcome) -> None:
     if isinstance(config.privacy, DpSgd):
         spent = (c["privacy"]["epsilon"] for c in clients.values() if c["honest"] and c["privacy"])
         privacy = {"epsilon": max(spent, default=None), "delta": config.privacy.delta}
+        if config.privacy.shared_by:
+            alone = (
+                c["privacy"]["epsilon_colluding"] or 0 for c in clients.values() if c["privacy"]
+            )
+            privacy["epsilon_colluding"] = max(alone, default=None)
         details = {**details, "privacy": privacy}
     seconds: dict[str, Any] = {
         "total": round(totals.seconds, 3),
@@ -64,6 +69,7 @@ def write_results(rounds: Rounds, outcome: Outcome) -> None:
         **heading(config, "finished"),
         "rounds": outcome.rounds,
         "converged": totals.converged,
+        "secure": totals.secure,
         "models": strategy.algorithm.has_models,
         "metric": federation.data_schema.metric,
         "folds": (folds := federation.data_schema.test_folds),

@@ -2,23 +2,22 @@
 
 import logging
 import time
-import uuid
 
 from flwr.serverapp import Grid
 
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.types import Deployed
+from sarto_core.data.alignment import earlier_schema
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import name_some
-from sarto_core.protocol.messages import Setup
 from sarto_core.runs.federation import Federation, name_at_sites, named_before
 from sarto_core.runs.folder import RunFolder
 from server_app.checkpoints import Checkpoints, Totals
 from server_app.clients.admission import fill_registry, with_members
 from server_app.clients.registration import Clients
 from server_app.clients.remote import RemoteClients
-from server_app.clients.statistics import summed_schema
+from server_app.clients.statistics import summed_schema, with_scales
 from server_app.initial_model import reproducible_frozen, starting_weights
 from server_app.onboarding.waves import Waves
 from server_app.results import heading, write_results
@@ -51,10 +50,11 @@ def run_server(grid: Grid, folder: RunFolder, exchanges: int = 0) -> None:
 def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int) -> None:
     began, resumed = time.monotonic(), folder.checkpoint_file.exists()
     schedule = Waves() if config.onboarding.batches else Schedule()
-    setup, clients = Setup(start=uuid.uuid4().hex, config=config), Clients(grid)
+    clients, names = Clients(grid), {}
     if isinstance(config.engine, Deployed):
         names = {"run": name_at_sites(folder), "earlier_run": named_before(config.init)}
-        setup, clients = setup.model_copy(update=names), RemoteClients(grid, config.engine)
+        clients = RemoteClients(grid, config.engine)
+    setup = clients.setup_for(config).model_copy(update=names)
 
     if resumed:
         federation = Federation.load(folder)
@@ -69,6 +69,7 @@ def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int) -> None:
             )
         elif config.algorithm.auto and config.data.name == "table":
             _say_choice(config)
+        found = with_scales(clients, setup, found, earlier_schema(config))
         federation = schedule.form(found, setup.config)
         schema = summed_schema(clients, setup, found, federation)
         federation = federation.model_copy(update={"data_schema": schema})
@@ -79,7 +80,7 @@ def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int) -> None:
     setup = setup.model_copy(update={"data_schema": schema})
     nodes = {name: found.nodes[name] for name in federation.clients if name in found.nodes}
     registry = ClientRegistry(
-        setup.model_dump_json(), {}, nodes, reproducible_frozen(config, schema)
+        setup.model_dump_json(), {}, nodes, reproducible_frozen(config, schema), setup.secure
     )
     fill_registry(registry, schedule.first_members(federation))
     strategy: FederatedStrategy = AlgorithmFile.named(config.algorithm.name).load("strategy")(
@@ -90,11 +91,13 @@ def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int) -> None:
     checkpoints = Checkpoints(folder, strategy)
     if resumed:
         totals = checkpoints.restore()
+        totals.secure &= setup.secure
         log.info("Resuming after round %d", totals.round)
     else:
         strategy.begin(starting_weights(config, schema, registry.schemas))
         federation.save(folder)
-        checkpoints.remember(totals := Totals(exchanges=exchanges + clients.exchanges))
+        exchanges += clients.exchanges
+        checkpoints.remember(totals := Totals(exchanges=exchanges, secure=setup.secure))
         checkpoints.save()
     began -= totals.seconds
     folder.rewind_history(totals.round)

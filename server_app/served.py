@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,15 +12,15 @@ from flwr.serverapp import Grid
 
 from sarto_core.config import Config, compose, parse_overrides
 from sarto_core.config.types import Deployed
+from sarto_core.data.alignment import earlier_schema
 from sarto_core.errors import RunError, UserError
-from sarto_core.protocol.messages import Setup
 from sarto_core.runs.deployment import Submission, refuse_server_paths
 from sarto_core.runs.folder import RunFolder
 from sarto_core.runs.pending_updates import note_pending_updates
 from sarto_core.waiting import is_locked
 from server_app.clients.admission import form_federation
 from server_app.clients.remote import RemoteClients
-from server_app.clients.statistics import summed_schema
+from server_app.clients.statistics import summed_schema, with_scales
 from server_app.predicting import ask_sites
 from server_app.run import run_server
 from server_app.transport.remote_grid import RemoteGrid
@@ -88,9 +87,9 @@ def _leave_answer(
 
 def _register(grid: Grid, config: Config) -> dict[str, Any]:
     assert isinstance(config.engine, Deployed)
-    setup = Setup(start=uuid.uuid4().hex, config=config)
     clients = RemoteClients(grid, config.engine)
-    found, setup = clients.register_first(setup)
+    found, setup = clients.register_first(clients.setup_for(config))
+    found = with_scales(clients, setup, found, earlier_schema(config))
     schema = summed_schema(clients, setup, found, form_federation(found, setup.config))
     summaries = {name: summary.model_dump(mode="json") for name, summary in found.summaries.items()}
     return {"summaries": summaries, "schema": schema.model_dump(mode="json")}

@@ -13,6 +13,7 @@ import numpy as np
 
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.errors import RunError
+from sarto_core.names import name_some
 from sarto_core.tabular.blending import federation_blend
 from sarto_core.tabular.fitting import Arrays, Fitter, Problem, one_thread
 from sarto_core.tabular.parts import BLEND, SHARED, shared_names, sums_of
@@ -87,7 +88,7 @@ class Tabular(FederatedStrategy):
         expect = {sums_of(name): fitter.expected() for name, fitter in fitters.items()}
         total = yield _sum({name: requests[missed[name]] for name in cohort}, expect, "train")
         values["exchanges"] += 1
-        values["answered"] |= dict.fromkeys(total.clients, values["exchanges"])
+        values["answered"] |= dict.fromkeys(total.answered, values["exchanges"])
         with one_thread():
             for name, fitter in fitters.items():
                 fitter.update(self._summed(total, name))
@@ -107,7 +108,10 @@ class Tabular(FederatedStrategy):
 
     def _summed(self, total: Total, part: str) -> Arrays:
         if not total:
-            raise RunError(f"Round {self.record.round}: no client sent its sums. See their logs.")
+            why = name_some((f"{n}: {text}" for n, text in self.record.declined.items()), 3)
+            raise RunError(
+                f"Round {self.record.round}: too few clients sent their sums ({why or 'none did'})."
+            )
         return total.sum(sums_of(part))
 
     def _note_losses(self, number: int, fitters: Mapping[str, Fitter]) -> None:

@@ -126,7 +126,9 @@ def _alone(client: Client, rows: FoldedRows) -> OutOfFold:
     if not path.exists():
         problem = Problem.of(local.config, local.schema, local.algorithm.parts)
         with one_thread():
-            weights, margins = model_alone(replace(problem, settings={}), folded_rows(local))
+            weights, margins = model_alone(
+                replace(problem, settings={}, private=False), folded_rows(local)
+            )
         client.folder.mkdir(parents=True, exist_ok=True)
         Bundle({"best": weights, "held_out": {"margins": margins}}, {"plan": {}}).save(path)
     stored = Bundle.load(path).tensors

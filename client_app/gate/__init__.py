@@ -1,7 +1,8 @@
 """The gate: the one place where a client's reply is made, on every engine.
 
-It admits the run's config, lets a handler work, and splits the result into releases. Each passes the
-site's rules and then those of differential privacy. What is left is encoded, logged and sent.
+It admits the run's config if the site has approved that study, lets a handler work, and splits the
+result into releases. Each passes the site's rules and then those of differential privacy. What is left
+is masked, logged and sent.
 """
 
 import json
@@ -21,11 +22,23 @@ from client_app.gate.admission import admit_config
 from client_app.gate.declarations import Reply, header_releases, payload_releases
 from client_app.gate.rules import Rules
 from client_app.policy import SIMULATED, Policy
+from client_app.study.approvals import note_answer, require_approval
+from client_app.study.terms import Study, shows_single_updates
 from sarto_core.bundle import Bundle
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.errors import UserError
 from sarto_core.names import printable
-from sarto_core.protocol.messages import Request, Setup, encode, pack, pack_refusal, read_setup
+from sarto_core.protocol.messages import (
+    Contribution,
+    Request,
+    Setup,
+    TrainResult,
+    Unapproved,
+    encode,
+    pack,
+    pack_refusal,
+    read_setup,
+)
 from sarto_core.releases import Kind, Release
 from sarto_core.storage import FORMAT
 
@@ -40,6 +53,7 @@ class Gate:
 
     def __init__(self, setup: str, folder: Path | None) -> None:
         self._requested, self.folder = setup, folder
+        self._noted: set[bool] = set()
 
     @cached_property
     def policy(self) -> Policy:
@@ -58,9 +72,21 @@ class Gate:
     @cached_property
     def rules(self) -> Rules:
         """What the site lets out in this run."""
-        config = self.setup.config
-        algorithm = AlgorithmFile.named(config.algorithm.name)
-        return Rules(self.policy, algorithm, config.private, simulated=self.folder is None)
+        setup = self.setup
+        algorithm = AlgorithmFile.named(setup.config.algorithm.name)
+        unmasked = shows_single_updates(algorithm, setup.secure, setup.clients)
+        return Rules(self.policy, algorithm, setup.config.private, self.folder is None, unmasked)
+
+    @cached_property
+    def study(self) -> Study | None:
+        """The study, once the site has approved it. Simulated and public rows need none."""
+        if not (self.folder and self.rules.guards_rows):
+            return None
+        _ = self.rules.withheld_groups  # nobody should be asked to approve what is then refused
+        asked = Setup.model_validate_json(self._requested).config
+        study = Study.of(asked, unmasked=self.rules.unmasked)
+        require_approval(self.folder, study, self.policy, self.setup.run)
+        return study
 
     def admit(self, request: Request) -> Request:
         """Give back `request`, or raise `UserError` if the site will not answer it."""
@@ -76,7 +102,13 @@ class Gate:
         if not self._requested and all(part.kinds == {Kind.CONTROL} for part in releases):
             return releases  # a hello comes before any run, and so before any rules
         releases += payload_releases(reply, self.rules.algorithm)
-        return [passed for part in releases if (passed := self.rules.apply(part))]
+        rarest = reply.rows.get("rarest")
+        passed = [kept for part in releases if (kept := self.rules.apply(part, rarest))]
+        trained = isinstance(reply.header, TrainResult)
+        if self.folder and self.study and trained not in self._noted:
+            note_answer(self.folder, self.study, self.policy, self.setup.run, trained)
+            self._noted.add(trained)
+        return passed
 
 
 def answer(message: Message, context: Context, handle: Callable[[Gate], Reply]) -> Message:
@@ -84,13 +116,20 @@ def answer(message: Message, context: Context, handle: Callable[[Gate], Reply]) 
     folder = _site_folder(context)
     try:
         gate = _open_gate(read_setup(message.content), folder)
-        releases = gate.release(reply := handle(gate))
+        reply = handle(gate)
+        if isinstance(reply.header, Contribution) and (why := gate.rules.too_few_rows(reply)):
+            reply = reply.declining(why)
+        releases = gate.release(reply)
         parts = _assemble(releases)
         header = type(reply.header).model_validate(parts["header"])
         payload = Bundle(parts["tensors"], parts["values"])
-        content = pack(header, encode(payload) if payload.tensors or payload.values else None)
+        header, sent = reply.mask(header, payload) if reply.mask else (header, payload)
+        if not (sent.tensors or sent.values):
+            payload, releases = sent, [part for part in releases if part.in_header]
+        content = pack(header, encode(sent) if sent.tensors or sent.values else None)
     except UserError as error:
-        if folder:  # its cause may quote a cell, which only the site's own log may show
+        if folder and not isinstance(error, Unapproved):
+            # Its cause may quote a cell, which only the site's own log may show.
             whole = error.__cause__ if isinstance(error.__cause__, UserError) else error
             log.warning("Refused: %s", printable(str(whole)))
         return _send(message, folder, pack_refusal(error), {"refusal": str(error)})
@@ -133,7 +172,7 @@ def _describe(header: BaseModel, payload: Bundle, releases: list[Release]) -> di
         for group, tensors in payload.tensors.items()
     }
     told = {
-        ".".join(part.path): {"kinds": sorted(part.kinds), "rows": part.rows}
+        ".".join(part.path): {"kinds": sorted(part.kinds), "rows": part.rows, "masked": part.masked}
         for part in releases
         if part.kinds != {Kind.CONTROL} and (part.path[0] == "tensors" or part.data)
     }

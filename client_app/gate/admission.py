@@ -14,6 +14,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from client_app.policy import Policy, known_as, run_folder
 from sarto_core.config import Config, from_stored
 from sarto_core.config.algorithms import Accepts, AlgorithmFile
+from sarto_core.config.compatibility import check_shared_noise
 from sarto_core.config.groups import choices
 from sarto_core.config.mapping import (
     EVERY_CLIENT,
@@ -108,6 +109,8 @@ def _data(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:
         raise UserError(f"data={asked['name']}: this site holds data={held}. Ask for that.")
     if not policy.holds_a_file:
         return asked | {"path": None}
+    if asked.get("limit"):
+        raise UserError("data.limit samples all clients' rows together. Leave it out.")
     local = policy.table
     if asked.get("factory"):
         asked = asked | {"factory": _own_copy("data.factory", asked["factory"], policy)}
@@ -191,6 +194,8 @@ def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
             f"This site has --max-epsilon {policy.max_epsilon:g}, and joins only runs with "
             "privacy=dp_sgd and an algorithm that supports it."
         )
+    if getattr(asked.privacy, "shared_by", None):
+        check_shared_noise(asked, algorithm)
     try:
         settings = algorithm.settings_type.model_validate(asked.algorithm.settings).model_dump()
     except ValidationError as error:

@@ -3,8 +3,8 @@
 Header fields are declared here. A method declares its tensors and values under `sends` in its file.
 """
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
@@ -15,7 +15,15 @@ from sarto_core.bundle import Bundle
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.errors import UserError
 from sarto_core.evaluation.results import FinalEvaluation, Gaps, UpdateResponse, Validation
-from sarto_core.protocol.messages import ClientInfo, Hello, Query, Statistics, TrainResult
+from sarto_core.masking.messages import KeyReply
+from sarto_core.protocol.messages import (
+    ClientInfo,
+    Contribution,
+    Hello,
+    Query,
+    ScalesReply,
+    TrainResult,
+)
 from sarto_core.releases import Kind, Release
 
 
@@ -26,31 +34,41 @@ class Reply:
     header: BaseModel
     payload: Bundle | None = None
     rows: Mapping[str, int] = field(default_factory=dict)
-    """The size of each split and, as `used`, the rows behind a payload or a `Validation`."""
+    """The size of each split, and of the smallest class as `rarest`. `used` is the rows behind a
+    payload or a score, and `parameters` the size of a linear fit."""
     expected_groups: Collection[str] | None = None
     """The groups of tensors that the server asked for, if it named them."""
+    mask: Callable[[Any, Bundle], tuple[Any, Bundle]] | None = None
+    """For a masked sum: turns the header and the terms into what travels."""
+
+    def declining(self, reason: str) -> "Reply":
+        """Return a `Contribution` that has `reason` in place of its payload."""
+        header = self.header.model_copy(update={"declined": reason})
+        return replace(self, header=header, payload=None, mask=None)
 
 
 Fields: TypeAlias = "Mapping[str, Fields | tuple[str, *tuple[Kind, ...]]]"
 """For each field: the splits that it is made from, then its kinds. `*` stands for all other fields."""
 
 _CONTROL = "", Kind.CONTROL
+_CONTRIBUTION: Fields = dict.fromkeys(("declined", "too_large", "opened"), _CONTROL)
 _FINAL_EVALUATION: Fields = {
-    **dict.fromkeys(("chosen", "variant"), ("val", Kind.MODEL_CHOICE)),
+    **dict.fromkeys(("chosen", "variant"), ("train val", Kind.MODEL_CHOICE)),
     "digest": ("train", Kind.MODEL_HASH),
     "val": ("val", Kind.SCORES),
     # A calibration curve counts the test rows of each class, and a threshold can be their odds.
-    "threshold": ("val", Kind.SCORES, Kind.LABEL_COUNTS),
-    "calibration": ("test", Kind.SCORES, Kind.LABEL_COUNTS),
+    "threshold": ("train val", Kind.SCORES, Kind.LABEL_COUNTS),
+    "calibration": ("used", Kind.SCORES, Kind.LABEL_COUNTS),
     "privacy": _CONTROL,
-    **dict.fromkeys(("test", "gain", "federated_gains"), ("test", Kind.SCORES)),
-    "*": ("test", Kind.SCORES),  # a method's extra scores
+    **dict.fromkeys(("test", "gain", "federated_gains"), ("used", Kind.SCORES)),
+    "*": ("used", Kind.SCORES),  # a method's extra scores
 }
 HEADERS: dict[type[BaseModel], Fields] = {
     Hello: dict.fromkeys(("version", "nodes", "withholds"), _CONTROL),
     ClientInfo: {
         **dict.fromkeys(("name", "max_width", "notes"), _CONTROL),
         "summary": {
+            "too_small": _CONTROL,
             "rows": ("train val test", Kind.ROW_COUNTS),
             "fingerprint": ("train val test", Kind.FINGERPRINT),
             "labels": ("train", Kind.LABEL_COUNTS),
@@ -62,24 +80,28 @@ HEADERS: dict[type[BaseModel], Fields] = {
             **dict.fromkeys(("key_mark", "cuts"), ("train val test", Kind.SPLIT_POINTS)),
         },
     },
-    Statistics: {},
+    KeyReply: {**dict.fromkeys(("can_send", "objection"), _CONTROL), "*": ("", Kind.KEYS)},
+    ScalesReply: dict.fromkeys(("sealed", "scales"), ("train", Kind.COLUMN_STATISTICS)),
+    Contribution: _CONTRIBUTION,
     TrainResult: {
-        **dict.fromkeys(("state_version", "declined", "stateless"), _CONTROL),
-        **dict.fromkeys(("loss", "numbers"), ("train", Kind.SCORES, Kind.DIAGNOSTICS)),
-        "diverged": ("train", Kind.DIAGNOSTICS),
+        **_CONTRIBUTION,
+        **dict.fromkeys(("state_version", "stateless"), _CONTROL),
+        **dict.fromkeys(("loss", "numbers"), ("used", Kind.SCORES, Kind.DIAGNOSTICS)),
+        "diverged": ("used", Kind.DIAGNOSTICS),
     },
     Validation: {"scores": ("used", Kind.SCORES)},
-    Gaps: {"gaps": ("val", Kind.SCORES, Kind.DIAGNOSTICS)},
+    Gaps: {"gaps": ("used", Kind.SCORES, Kind.DIAGNOSTICS)},
     FinalEvaluation: _FINAL_EVALUATION,
     UpdateResponse: {
-        "taken": ("val", Kind.MODEL_CHOICE),
-        "offered": ("test", Kind.SCORES),
+        "taken": ("train val", Kind.MODEL_CHOICE),
+        "offered": ("used", Kind.SCORES),
         "verdict": _FINAL_EVALUATION,
     },
     Query: dict.fromkeys(("name", "file"), _CONTROL),
 }
 PAYLOADS: dict[tuple[type[BaseModel], str], frozenset[Kind]] = {
-    (Statistics, "columns"): frozenset({Kind.COLUMN_STATISTICS})
+    (Contribution, "columns"): frozenset({Kind.COLUMN_STATISTICS}),
+    (Contribution, "ranges"): frozenset({Kind.COLUMN_STATISTICS}),
 }
 """The tensors that are not a method's."""
 REVEALED = {"labels": Kind.LABEL_COUNTS, "scores": Kind.SCORES}
@@ -101,7 +123,8 @@ def header_releases(reply: Reply) -> Iterator[Release]:
         else:
             splits, *kinds = declared
             counts = [reply.rows[split] for split in splits.split() if split in reply.rows]
-            yield Release(path, data, frozenset(kinds), sum(counts) if counts else None)
+            rows, sealed = sum(counts) if counts else None, path[-1] == "sealed"
+            yield Release(path, data, frozenset(kinds), rows, sealed)
 
     fields = reply.header.model_dump()
     return walk(("header",), fields, HEADERS.get(type(reply.header)))
@@ -120,7 +143,7 @@ def payload_releases(reply: Reply, algorithm: AlgorithmFile) -> Iterator[Release
         for name, data in parts.items():
             kinds = PAYLOADS.get((type(reply.header), name)) or _declared_kinds(name, algorithm)
             rows = 1 if kinds & {Kind.ROW_KEYS, Kind.ROW_OUTPUTS} else reply.rows.get("used")
-            yield Release((place, name), data, kinds, rows)
+            yield Release((place, name), data, kinds, rows, reply.mask is not None)
 
 
 def _declared_kinds(name: str, algorithm: AlgorithmFile) -> frozenset[Kind]:

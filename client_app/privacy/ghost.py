@@ -16,8 +16,8 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn import functional
 from torch.nn.grad import conv1d_weight, conv2d_weight
 
+from sarto_core.accounting import load_opacus
 from sarto_core.bundle import Weights
-from sarto_core.privacy import load_opacus
 
 _NUMBERS_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 26}
 """On a CPU, so few rows' gradients stay in the cache."""

@@ -2,23 +2,27 @@
 
 import hashlib
 import hmac
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from client_app.passes import Trained
 from client_app.privacy.randomness import SecureRandom
 from client_app.privacy.steps import Mechanism
+from sarto_core.accounting import Spending, epsilon_of, noise_for
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.config.defences import DpSgd
-from sarto_core.privacy import Spending, Spent, epsilon_of, noise_for
+from sarto_core.privacy import Spent
 
 FILE = "privacy.safetensors"
-_SUMMARY = " summary"
+SUMMARY, STATISTICS = " summary", " statistics"
+"""What a run releases once, beside its passes: a method's summary, and its term of the schema."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,8 @@ class Ledger:
                     **book.values["replies"][asked.key],
                 )
             spendings = book.values["runs"].setdefault(self.run, [])
-            reserved = (*asked.reserved, *self.count_cost)
+            sharers = _note_sharers(book, self.run, privacy.shared_by)
+            reserved = (*asked.reserved, *self.count_cost, *_credited(book, self.run + STATISTICS))
             # The noise is set once, so that training a finished run further cannot thin it.
             noise = (
                 spendings[0][0]
@@ -72,17 +77,20 @@ class Ledger:
                 else noise_for(
                     privacy.epsilon, privacy.delta, asked.rate, asked.most_steps, reserved
                 )
+                / math.sqrt(sharers)
             )
             if spendings and spendings[-1][:2] == [noise, asked.rate]:
                 spendings[-1][2] += asked.steps
             else:
                 spendings.append([noise, asked.rate, asked.steps])
-            spent = epsilon_of([*spendings, *reserved], privacy.delta)
+            spent = epsilon_of([*_credited(book, self.run), *reserved], privacy.delta)
             if spent > privacy.epsilon or self._over_limit(book):
                 return None
             trained = train(Mechanism(noise, asked.rate, privacy.clip))
             if not same_round:
-                book.tensors = {g: t for g, t in book.tensors.items() if g.endswith(_SUMMARY)}
+                book.tensors = {
+                    g: t for g, t in book.tensors.items() if g.endswith((SUMMARY, STATISTICS))
+                }
                 book.values |= {"round": [self.run, asked.round], "replies": {}}
             book.tensors |= {
                 asked.key: trained.weights,
@@ -94,14 +102,22 @@ class Ledger:
             book.save(self.folder / FILE)
             return trained
 
-    def release_summary(self, exact: Weights, sensitivity: float, noise: float) -> Weights | None:
+    def release_summary(
+        self,
+        exact: Weights,
+        sensitivity: float,
+        noise: float,
+        kind: str = SUMMARY,
+        shared_by: int | None = None,
+    ) -> Weights | None:
         """Return `exact` with Gaussian noise of `noise × sensitivity`, or `None` at the site's limit.
 
-        A run has one such release: asked again, it gets the first answer.
+        A run has one release of each kind: asked again, it gets the first answer.
         """
-        key = self.run + _SUMMARY
+        key = self.run + kind
         with self._open() as book:
             if key not in book.tensors:
+                noise /= math.sqrt(_note_sharers(book, key, shared_by))
                 book.values["runs"][key] = [[noise, 1.0, 1]]
                 if self._over_limit(book):
                     return None
@@ -145,10 +161,12 @@ class Ledger:
         """Return the ε spent so far, by this run and by all runs."""
         with self._open() as book:
             spendings = book.values["runs"].get(self.run, [])
-            summary = book.values["runs"].get(self.run + _SUMMARY, [])
+            of_run = _credited(book, self.run, self.run + SUMMARY, self.run + STATISTICS)
+            shared = book.values.get("shared by")
             return Spent(
-                epsilon=epsilon_of(_all(book), delta),
-                epsilon_of_run=epsilon_of([*spendings, *summary, *self.count_cost], delta),
+                epsilon=epsilon_of(_credited(book, *book.values["runs"]), delta),
+                epsilon_of_run=epsilon_of([*of_run, *self.count_cost], delta),
+                epsilon_colluding=epsilon_of(_all(book), delta) if shared else None,
                 delta=delta,
                 noise=spendings[0][0] if spendings else None,
                 steps=sum(steps for _, _, steps in spendings),
@@ -170,17 +188,39 @@ class Ledger:
         with FileLock(self.folder / ".privacy.lock"):
             if not (self.folder / FILE).exists():
                 before = self.earlier / FILE if self.earlier else None
-                runs = Bundle.load(before).values["runs"] if before and before.exists() else {}
-                runs = {f"before {name}": spendings for name, spendings in runs.items()}
-                values = {
+                old = Bundle.load(before).values if before and before.exists() else {}
+                values: dict[str, Any] = {
                     "secret": os.urandom(32).hex(),
-                    "runs": runs,
                     "round": None,
                     "replies": {},
                 }
+                for key in ("runs", "shared by"):
+                    values[key] = {
+                        f"before {run}": of_run for run, of_run in old.get(key, {}).items()
+                    }
                 Bundle(values=values).save(self.folder / FILE)
             yield Bundle.load(self.folder / FILE)
 
 
+def _note_sharers(book: Bundle, run: str, shared_by: int | None) -> int:
+    """A run is credited with the fewest sharers of its noise that it has ever had."""
+    known = book.values.setdefault("shared by", {})
+    sharers = min(shared_by or 1, known.get(run, 1)) if book.values["runs"].get(run) else shared_by
+    known.pop(run, None)
+    known |= {run: sharers} if sharers and sharers > 1 else {}
+    return sharers or 1
+
+
+def _credited(book: Bundle, *runs: str) -> list[Spending]:
+    """What some runs have spent, counting the noise that other clients add to a shared sum."""
+    sharers = book.values.get("shared by", {})
+    return [
+        (noise * math.sqrt(sharers.get(run, 1)), rate, steps)
+        for run in runs
+        for noise, rate, steps in book.values["runs"].get(run, ())
+    ]
+
+
 def _all(book: Bundle) -> list[Spending]:
+    """What has been spent if only the client's own noise counts."""
     return [spending for run in book.values["runs"].values() for spending in run]

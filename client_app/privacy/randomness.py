@@ -38,7 +38,12 @@ class SecureRandom:
 
     def noised(self, exact: Tensor, std: float) -> Tensor:
         """Return `exact` with independent noise from N(0, std²) on each number."""
-        return exact + self.normal(exact.numel(), std).view(exact.shape).to(exact.device)
+        noised = exact + self.normal(exact.numel(), std).view(exact.shape).to(exact.device)
+        if exact.dtype != torch.float64:
+            return noised
+        # The noise is in single precision, and would leave the last digits of a double as they are.
+        grid = 2.0 ** (math.floor(math.log2(std)) - 10)
+        return (noised / grid).round() * grid
 
     def sample(self, rows: int, rate: float) -> Tensor:
         """Return the numbers of the rows that are drawn, each by itself with probability `rate`."""

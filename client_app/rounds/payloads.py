@@ -42,7 +42,8 @@ def as_requested(client: Client, request: Request, content: RecordDict, reply: B
     # Read again, because a solver may have changed what it received.
     sent = read_payload(content, read_only=True)
     if request.weights is not None:
-        return weigh(reply.tensors, sent.tensors, request.weights, request.frozen)
+        masked = request.masking is not None
+        return weigh(reply.tensors, sent.tensors, request.weights, request.frozen, masked=masked)
     return omit(reply, select(with_frozen(client, request, sent), request.frozen))
 
 

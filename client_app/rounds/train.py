@@ -18,8 +18,11 @@ log = logging.getLogger("sarto")
 
 def run_solver(
     solver: Solver, request: Request, received: Bundle, state: Bundle
-) -> tuple[TrainResult, Bundle]:
-    """Run a solver's exchange, and return the reply. `state` is left as the solver wants it kept."""
+) -> tuple[TrainResult, Bundle, int | None]:
+    """Run a solver's exchange. `state` is left as the solver wants it kept.
+
+    Returns the reply, and the most rows that the passes which leave can have taken, if there were any.
+    """
     if request.exchange not in solver.exchanges:
         raise UserError(
             f"{type(solver).__name__} has no exchange {request.exchange!r}. "
@@ -40,10 +43,12 @@ def run_solver(
             trained = _run(client, next_pass, request.round, rows)
             done.append((next_pass, trained))
     result = _train_result(solver, request, done)
+    steps = [trained.steps for described, trained in done if described.leaves]
+    rows_taken = sum(steps) * client.config.train.batch_size if any(steps) else None
     if result.declined:
-        return result, Bundle()
+        return result, Bundle(), rows_taken
     reply = keep_local_norms(client, reply, state)
-    return result, corrupt(client, request, received, reply) if attacking else reply
+    return result, corrupt(client, request, received, reply) if attacking else reply, rows_taken
 
 
 def _run(client: Client, work: Pass, number: int, rows: Rows | None) -> Trained:
@@ -61,7 +66,7 @@ def _train_result(
     solver: Solver, request: Request, done: list[tuple[Pass, Trained]]
 ) -> TrainResult:
     leaving = [trained for described, trained in done if described.leaves]
-    declined = None
+    declined = solver.declined
     if any(trained.over_budget for trained in leaving):
         declined = "its privacy budget is spent"
     elif any(trained.diverged for trained in leaving):

@@ -1,15 +1,18 @@
 """A real site: one client, whose own folder and policy say what it reads and keeps."""
 
 import logging
-from functools import cached_property, lru_cache
+import shutil
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from flwr.app import Context
 
 from client_app.gate import Gate
+from client_app.gate.keyring import Keyring
 from client_app.policy import Policy, known_as
 from client_app.privacy.ledger import Ledger
 from client_app.saved_model import FILE as MODEL_FILE
+from client_app.site.peers import meet
 from client_app.site.private_registration import FILE as REGISTRATION_FILE
 from client_app.site.simulated import Site
 from client_app.solvers.base import SiteTable
@@ -21,7 +24,8 @@ from sarto_core.errors import UserError, suggest
 from sarto_core.evaluation.results import ClientResult
 from sarto_core.evaluation.summary import ResultSummary
 from sarto_core.learners import Learner
-from sarto_core.names import printable
+from sarto_core.masking.keys import Identity
+from sarto_core.names import file_name, printable
 from sarto_core.protocol.messages import ClientInfo, Setup
 from sarto_core.report import write_client_report
 from sarto_core.storage import flush, read_json, write_json
@@ -40,6 +44,7 @@ class DeployedSite(Site):
         self._policy, self._folder = gate.policy, gate.folder
         self._withheld = gate.rules.withheld_groups
         self._check_width(self.solver_type.least_width(self.config))
+        self._study = gate.study
 
     @cached_property
     def source(self) -> FederatedDataset:
@@ -60,6 +65,31 @@ class DeployedSite(Site):
         return ClientInfo(
             name=policy.name, summary=summary, max_width=policy.max_width, notes=notes
         )
+
+    def keyring(self, name: str) -> Keyring:
+        """All runs have the site's one identity. Each `sarto check` starts with no keys."""
+        policy, start = self._policy, self._setup.start
+        folder = (
+            Path(self.config.out) if self.config.out else self._folder / "check" / file_name(start)
+        )
+        if not (self.config.out or folder.exists()):
+            shutil.rmtree(folder.parent, ignore_errors=True)
+        fewest, trust = (
+            max(policy.min_clients, self._noise_sharers),
+            partial(meet, self._folder, policy.peers),
+        )
+        return Keyring(name, Identity.of(self._folder), folder, True, fewest, trust)
+
+    def weight(self) -> int | None:
+        rows = self._registered_rows
+        return min(rows, getattr(self.config.aggregator, "cap", None) or rows)
+
+    def can_send(self) -> bool:
+        return not self.gate.rules.guards_rows or self._registered_rows >= self._policy.min_rows
+
+    @property
+    def _registered_rows(self) -> int:
+        return self._summary.rows.train
 
     def ledger(self, name: str) -> Ledger:
         """Return the one ledger that all the runs at this site share."""
@@ -113,7 +143,7 @@ class DeployedSite(Site):
     def _register(self) -> Summary:
         """Note the run's rows in its folder, and give what the server may know of them."""
         exact = sent = self._summary.fingerprint
-        if not self._policy.share_labels:  # the counts of a simple table could be guessed from it
+        if self._policy.holds_a_file or not self._policy.share_labels:  # it could confirm a guess
             sent = self.ledger(self._policy.name).seal(exact)
         if self.config.out:
             path = Path(self.config.out, REGISTRATION_FILE)
@@ -161,5 +191,6 @@ def _source(setup: str, flags: str) -> FederatedDataset:
             policy.secret,
             policy.local_data,
             policy.share_labels,
+            policy.min_count,
         )
     return _OnePart(open_dataset(config), policy)

@@ -36,7 +36,7 @@ class PrivateSite(DeployedSite):
         self._tried: set[Trainer] = set()
 
     def ledger(self, name: str) -> Ledger:
-        return replace(super().ledger(name), count_cost=self._registration.cost)
+        return replace(super().ledger(name), count_cost=self._registration.cost(self.config))
 
     def client(
         self,
@@ -50,7 +50,7 @@ class PrivateSite(DeployedSite):
             )
         client = super().client(context, model)
         client.noised_rows = self._registration.counts(self.config).train
-        if client.trainer not in self._tried:
+        if client.algorithm.trains_networks and client.trainer not in self._tried:
             _try_a_step(client)
             self._tried.add(client.trainer)
         return client
@@ -80,6 +80,13 @@ class PrivateSite(DeployedSite):
         raise UserError(
             "it answers for no new rows under privacy=dp_sgd, which does not cover them."
         )
+
+    def can_send(self) -> bool:
+        return True
+
+    @property
+    def _registered_rows(self) -> int:
+        return self._registration.counts(self.config).train
 
     def _register(self) -> Summary:
         return private_summary(self._summary, self._registration, self.config)

@@ -8,19 +8,19 @@ from pathlib import Path
 
 from client_app.policy import Policy
 from client_app.privacy.ledger import Ledger
+from sarto_core.accounting import Spending, noise_for
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
 from sarto_core.config.fields import StrictModel
 from sarto_core.data.schema import RowCounts, Summary
 from sarto_core.errors import UserError
-from sarto_core.privacy import Spending, noise_for
 from sarto_core.storage import read_record, write_json
 
 log = logging.getLogger("sarto")
 FILE = "roll_call.json"
 _WITHHELD = "withheld"
 _NOISE_FACTOR = 5
-"""A count has 5 times the noise that would use the whole budget, and so takes 1/25 of it in RDP."""
+"""A count has 5 times the noise that would use the whole budget, and so takes 1/25 of it."""
 _MADE_FROM_ROWS = (
     "features-*.npy",
     "alone/features-*.npy",
@@ -42,10 +42,10 @@ class Registration(StrictModel):
     noise: float | None = None
     """The standard deviation of that noise, if the run paid for a count."""
 
-    @property
-    def cost(self) -> tuple[Spending, ...]:
-        """The privacy that the count spent."""
-        return ((self.noise, 1.0, 1),) if self.noise else ()
+    def cost(self, config: Config) -> tuple[Spending, ...]:
+        """Return the privacy that the count spent. Clients that share noise must all reckon alike."""
+        noise = _noise(config, None) if getattr(config.privacy, "shared_by", None) else self.noise
+        return ((noise, 1.0, 1),) if noise else ()
 
     def counts(self, config: Config) -> RowCounts:
         """Return the noised total, divided by the shares of the split."""
@@ -73,11 +73,11 @@ def register(exact: Summary, config: Config, policy: Policy, ledger: Ledger) -> 
     earlier = read_record(path, Registration) if path and path.exists() else None
     if policy.max_epsilon and policy.holds_a_file:
         _refuse_split_by_position(config)
-    question, noise = _question(config, policy), _noise(config, policy)
+    question, noise = _question(config, policy), _noise(config, policy.max_epsilon)
     found = earlier or Registration(fingerprint=exact.fingerprint)
     if earlier and earlier.question is None:
         found = _continued(earlier, question, config, ledger)
-    if found.question != question:
+    if found.question is None:
         total = sum(exact.rows.model_dump().values())
         noised = ledger.release_count(f"{question} {_version(policy)}", total, noise)
         # A count near 0 would make each step's gradient far too long.
@@ -120,10 +120,10 @@ def _continued(old: Registration, question: str, config: Config, ledger: Ledger)
     return old.model_copy(update=changes)
 
 
-def _noise(config: Config, policy: Policy) -> float:
+def _noise(config: Config, limit: float | None) -> float:
     privacy = config.privacy
     assert isinstance(privacy, DpSgd)
-    epsilon = max(0.2, min(privacy.epsilon, policy.max_epsilon or math.inf))
+    epsilon = max(0.2, min(privacy.epsilon, limit or math.inf))
     return _NOISE_FACTOR * noise_for(epsilon, privacy.delta, 1.0, 1)
 
 
@@ -132,7 +132,7 @@ def _question(config: Config, policy: Policy) -> str:
     asked = config.model_dump(mode="json", include={"data": True, "split": {"by", "group"}})
     if not policy.holds_a_file:
         asked |= config.model_dump(mode="json", include={"partition", "seed"})
-    text = json.dumps([asked, policy.part, policy.share_labels, _noise(config, policy)])
+    text = json.dumps([asked, policy.part, policy.share_labels, _noise(config, policy.max_epsilon)])
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 

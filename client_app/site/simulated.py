@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from client_app.client import Client
 from client_app.gate import Gate
+from client_app.gate.keyring import Keyring
 from client_app.privacy.ledger import Ledger
 from client_app.solvers.base import SiteTable, Solver
 from client_app.training.device_cache import DeviceCachedSource
@@ -23,6 +24,8 @@ from sarto_core.data.sources import open_dataset
 from sarto_core.devices import find_device
 from sarto_core.errors import UserError
 from sarto_core.learners import Learner
+from sarto_core.masking.groups import FEWEST_CLIENTS
+from sarto_core.masking.keys import Identity
 from sarto_core.models import build_model
 from sarto_core.protocol.messages import ClientInfo, Setup
 from sarto_core.runs.folder import RunFolder
@@ -71,6 +74,25 @@ class Site:
             sealed = self.ledger(name).seal(summary.fingerprint)
             summary = summary.model_copy(update={"fingerprint": sealed})
         return ClientInfo(name=name, summary=summary)
+
+    def keyring(self, name: str) -> Keyring:
+        """Return a client's secrets for masked sums."""
+        folder = self._clients_folder(name)
+        return Keyring(
+            name, Identity.of(folder), folder, fewest=self._noise_sharers or FEWEST_CLIENTS
+        )
+
+    def weight(self) -> int | None:
+        """Return the weight that a client should have in a sum, if it need not take the server's."""
+        return None
+
+    def can_send(self) -> bool:
+        """Say whether the client has enough rows to add to a sum."""
+        return True
+
+    @property
+    def _noise_sharers(self) -> int:
+        return getattr(self.config.privacy, "shared_by", None) or 0
 
     def ledger(self, name: str) -> Ledger:
         """Return a client's privacy ledger."""

@@ -54,6 +54,8 @@ class Solver(ABC):
         """While it trains: the round's number, from 1."""
         self.numbers: dict[str, float] = {}
         """Put numbers here, and the history has their means over the clients."""
+        self.declined: str | None = None
+        """Put a reason here, and the reply has that in place of an update."""
 
     @abstractmethod
     def train(self, received: Bundle, state: Bundle) -> Work | Bundle:

@@ -11,9 +11,9 @@ from torch.nn import functional
 from client_app.passes import Pass
 from client_app.solvers.base import Work
 from client_app.solvers.given import TrainGiven
+from sarto_core.accounting import noise_for
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.methods.dapa import TARGET_EDGES, sketch_budget, sketch_classes, sketch_sensitivity
-from sarto_core.privacy import noise_for
 from sarto_core.seeds import stream
 
 

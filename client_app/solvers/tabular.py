@@ -5,14 +5,18 @@ from functools import cached_property
 import numpy as np
 
 from client_app.client import Client
+from client_app.privacy.sums import noised_term
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, digest
+from sarto_core.config.defences import DpSgd
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.rows import Rows
 from sarto_core.data.tables.profiling.outliers import clip_wild_targets
+from sarto_core.errors import UserError
 from sarto_core.seeds import stream
-from sarto_core.tabular.fitting import Adapted, Problem, family_of, one_thread
+from sarto_core.tabular.fitting import Adapted, Arrays, Problem, family_of, one_thread
 from sarto_core.tabular.folds import NEVER_HELD_OUT, FoldedRows, assign_folds
+from sarto_core.tabular.glm.private import EXCHANGES, bounded_terms
 from sarto_core.tabular.parts import (
     BLEND,
     SHARED,
@@ -41,6 +45,8 @@ class Tabular(Solver):
         return self.client.cache["folded"]
 
     def train(self, received: Bundle, state: Bundle) -> Bundle:
+        if isinstance(privacy := self.client.config.privacy, DpSgd):
+            return self._private_terms(received.tensors["glm"], privacy)
         reply = Bundle()
         with one_thread():
             for name, request in received.tensors.items():
@@ -49,8 +55,21 @@ class Tabular(Solver):
                 reply.tensors[sums_of(name)] = terms
         return reply
 
+    def _private_terms(self, request: Arrays, privacy: DpSgd) -> Bundle:
+        with one_thread():
+            name, exact = bounded_terms(self.problem, self.rows, request)
+        key = digest(request)
+        noised = noised_term(exact, self.client.ledger, privacy, key, self.round, EXCHANGES)
+        if noised is None:
+            self.declined = "its privacy budget is spent"
+            return Bundle()
+        sizes = np.array([self.client.public_rows, noised[1] ** 2])
+        return Bundle({sums_of("glm"): {name: noised[0], "sizes": sizes}})
+
     def blend(self, received: Bundle, state: Bundle) -> Bundle:
         """Adapt the finished parts, and send the terms for their weights."""
+        if self.client.config.private:
+            raise UserError("The terms of a blend have no noise, and are not sent under privacy.")
         parts = self.parts(received, state)
         terms = terms_of_blend(self.problem, self.rows, received.tensors, parts)
         return Bundle({sums_of(BLEND): terms})
@@ -86,13 +105,17 @@ def folded_rows(client: Client) -> FoldedRows:
     schema, splits = client.schema, fitted_splits(client)
     assert isinstance(schema.inputs, TableInputs)
     y = np.concatenate([split.y for split in splits])
+    if client.config.private and (schema.folds > 1 or schema.cross_validated):
+        raise UserError("Under privacy there is one split: with folds, one row would move others.")
     if schema.folds > 1:
         strata = y if schema.classes else np.zeros(len(y), dtype=int)
         random = stream(client.config.seed, client.name, "folds")
         fold = assign_folds(strata, joined_groups(splits), schema.folds, random)
     else:
         fold = np.repeat([NEVER_HELD_OUT, 0], [len(split) for split in splits])
-    if not schema.classes:  # a test row's wild target is still as it was written
+    if client.config.private and not schema.classes:  # by a rule that asks no other row
+        y = y.clip(-schema.inputs.clip, schema.inputs.clip)
+    elif not schema.classes:  # a test row's wild target is still as it was written
         clip_wild_targets(y, schema.inputs.clip)
     response = family_of(schema).response(y)
     return FoldedRows([split.x for split in splits], response, fold, schema.folds)

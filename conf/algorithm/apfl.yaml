@@ -1,9 +1,11 @@
 name: apfl
 about: Each client predicts with a learned mix of its own model and the shared one
 server_holds: each client's update of the shared model; never a personal model
+summed: true
 sends:
   shared: model_update
 private: true
+shares_noise: true
 strategy:
   _target_: strategies.fedavg.FedAvg
 solver:

@@ -1,9 +1,11 @@
 name: ditto
 about: A personal model for each client, pulled toward FedAvg's shared one
 server_holds: each client's update of the shared model; never a personal model
+summed: true
 sends:
   shared: model_update
 private: true
+shares_noise: true
 strategy:
   _target_: strategies.ditto.Ditto
 solver:

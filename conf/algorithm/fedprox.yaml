@@ -1,9 +1,11 @@
 name: fedprox
 about: FedAvg with local steps held near the shared model; slow clients send partial work
 server_holds: each client's update of the shared model
+summed: true
 sends:
   shared: model_update
 private: true
+shares_noise: true
 strategy:
   _target_: strategies.fedprox.FedProx
 solver:

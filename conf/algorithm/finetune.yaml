@@ -1,9 +1,11 @@
 name: finetune
 about: FedAvg, and then each client tunes the shared model on its own rows
 server_holds: each client's update of the shared model
+summed: true
 sends:
   shared: model_update
 private: true
+shares_noise: true
 strategy:
   _target_: strategies.fedavg.FedAvg
 solver:

@@ -2,6 +2,9 @@ name: glm
 about: A generalised linear model for tables, with each client's coefficients shrunk toward the shared ones
 server_holds: each client's gradients and Hessians, and its loss on held-out rows; never its own coefficients
 parts: [glm]
+summed: true
+private: true
+shares_noise: true
 sends:
   glm_sums: [model_update, column_statistics, label_counts, scores]
 reveals:

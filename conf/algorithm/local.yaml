@@ -1,6 +1,7 @@
 name: local
 about: Every client trains by itself and nothing is shared
 server_holds: no model
+summed: true
 sends: {}
 private: true
 own_models: true

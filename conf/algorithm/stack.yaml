@@ -2,6 +2,7 @@ name: stack
 about: For tables, a blend of glm, trees and a forest that stays at each client
 server_holds: each client's gradients, Hessians and histograms, from which a small client's rows can be worked out; never its forest
 parts: [glm, trees, forest]
+summed: true
 sends:
   glm_sums: [model_update, column_statistics, label_counts, scores]
   trees_sums: [model_update, column_statistics, label_counts, scores]

@@ -2,6 +2,7 @@ name: trees
 about: Gradient-boosted trees for tables, from summed histograms
 server_holds: each client's histograms, from which a small client's rows can be worked out, and its loss on held-out rows
 parts: [trees]
+summed: true
 sends:
   trees_sums: [model_update, column_statistics, label_counts, scores]
 reveals:

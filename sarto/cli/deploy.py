@@ -23,16 +23,25 @@ def init(
     exist_ok: Annotated[
         bool, typer.Option("--exist-ok", help="Keep a federation that DIR already holds.")
     ] = False,
+    study: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A run's settings, which joining with a kit approves."),
+    ] = None,
 ) -> None:
     """Make the certificates, a kit for each client, and a compose file."""
     from sarto.deploy.membership import initialise
 
-    made = initialise(folder, host, port, _split([clients]), exist_ok=exist_ok)
+    made = initialise(folder, host, port, _split([clients]), exist_ok=exist_ok, study_file=study)
     registry = made.registry()
     print(f"{folder} is a federation at {registry.address}, of {len(registry.clients)} clients.")
     print(f"Start its server:      sarto serve {folder}")
     print(f"Send each its own kit: {folder / 'kits' / 'NAME.zip'} (it holds that client's key)")
-    print("At each client:        sarto join NAME.zip --data FILE --dir FOLDER")
+    target = "" if study else " data.target=COLUMN"
+    print(f"At each client:        sarto join NAME.zip --data FILE --dir FOLDER{target}")
+    if study:
+        print(
+            f"Run the study:         sarto run engine=deployment engine.dir={folder} --config {study}"
+        )
 
 
 @deploy.command()
@@ -71,7 +80,7 @@ def status(
         bool, typer.Option("--check", help="Exit with 1 unless the server is up.")
     ] = False,
 ) -> None:
-    """Show whether the server is up, and who is online."""
+    """Show whether the server is up, who is online, and who has yet to approve the study."""
     from sarto.deploy.status import server_status
     from sarto_core.names import in_name_order
     from sarto_core.runs.deployment import DeploymentFolder
@@ -83,13 +92,16 @@ def status(
         for name, key in registry.clients.items()
     }
     states = {name: states[name] for name in in_name_order(states)}
+    waiting = {name: why for name, why in opened.waiting().items() if name in registry.clients}
     if as_json:
-        print(json.dumps({"address": registry.address, "serving": bool(live), "clients": states}))
+        about = {"address": registry.address, "serving": bool(live), "clients": states}
+        print(json.dumps(about | {"waiting": waiting}))
     else:
         server = "not running" if not live else "up, WITHOUT TLS" if live.insecure else "up"
         print(f"The server at {registry.address} is {server}.")
         for name, state in states.items():
-            print(f"{name:{max(map(len, states))}}  {state}")
+            asked = f", and {waiting[name]}" if name in waiting else ""
+            print(f"{name:{max(map(len, states))}}  {state}{asked}")
     if check and not live:
         raise typer.Exit(1)
 

@@ -55,6 +55,26 @@ def join(
     max_epsilon: Annotated[
         float | None, typer.Option(help="Join private runs only, up to this ε over all of them.")
     ] = None,
+    allow_unmasked: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ALGORITHM", help="Let it show the server this site's update by itself."
+        ),
+    ] = None,
+    peers: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The only clients to mask with: lines of FINGERPRINT NAME."
+        ),
+    ] = None,
+    min_clients: Annotated[int, typer.Option(help="Help to open no sum of fewer clients.")] = 2,
+    min_rows: Annotated[int, typer.Option(help="Send nothing that is made from fewer rows.")] = 10,
+    min_count: Annotated[
+        int, typer.Option(help="Name or count no value that fewer rows hold.")
+    ] = 5,
+    rows_per_parameter: Annotated[
+        float, typer.Option(help="Send no unmasked linear fit that has fewer.")
+    ] = 3,
     allow: Annotated[
         list[str] | None,
         typer.Option(metavar="CODE", help="An algorithm file or model factory that runs may use."),
@@ -94,6 +114,7 @@ def join(
 ) -> None:
     """Take part in a federation with this site's rows, until it is stopped."""
     from client_app.policy import Policy
+    from client_app.site.peers import read_peers
     from sarto.deploy import site
     from sarto.deploy.kit import Kit
     from sarto.deploy.site_data import site_data_flags
@@ -110,6 +131,12 @@ def join(
         keep_scores=keep_scores,
         share_scores=share_scores,
         max_epsilon=max_epsilon,
+        allow_unmasked=site.known_algorithms(allow_unmasked or [], allow or []),
+        peers=peers and read_peers(peers.expanduser()),
+        min_clients=min_clients,
+        min_rows=min_rows,
+        min_count=min_count,
+        rows_per_parameter=rows_per_parameter,
         allow=site.allowed_code(allow or []),
         allow_backbone=allow_backbone or [],
         allow_attacks=allow_attacks,
@@ -119,4 +146,6 @@ def join(
     )
     route = site.find_route(opened, key, server, proxy, insecure=insecure)
     with logging_to_stderr():
-        (site.check if check else site.join)(route, policy, folder.expanduser().absolute())
+        (site.check if check else site.join)(
+            route, policy, folder.expanduser().absolute(), opened.study
+        )

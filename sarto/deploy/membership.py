@@ -9,23 +9,38 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from client_app.study.terms import Study, shows_single_updates
 from sarto.deploy import keys
 from sarto.deploy.compose import write_compose_file
 from sarto.deploy.kit import Kit
 from sarto.deploy.status import await_registration
+from sarto_core.config import compose
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.secure import is_secure
+from sarto_core.config.settings import read_settings
 from sarto_core.errors import UserError, suggest
+from sarto_core.masking.groups import FEWEST_IN_A_FEDERATION
 from sarto_core.names import printable
-from sarto_core.runs.deployment import DeploymentFolder, Registry
-from sarto_core.storage import write_secret
+from sarto_core.runs.deployment import DeploymentFolder, Registry, refuse_server_paths
+from sarto_core.storage import read_record, write_json, write_secret
 
 
 def initialise(
-    path: Path, host: str, port: int, names: Sequence[str], *, exist_ok: bool = False
+    path: Path,
+    host: str,
+    port: int,
+    names: Sequence[str],
+    *,
+    exist_ok: bool = False,
+    study_file: Path | None = None,
 ) -> DeploymentFolder:
     """Make a federation's folder, with its certificates and a kit for each client."""
     folder, registry = DeploymentFolder(path), Registry(host=_checked_host(host), port=port)
     _check_names(names, registry)
+    study = study_file and _read_study(study_file, folder, len(names))
     if exist_ok and folder.registry_file.exists():
+        if study and study != _stored_study(folder):
+            raise UserError(f"The kits of {path} have another study or none. Leave --study out.")
         if (found := folder.registry().address) != registry.address:
             raise UserError(f"{path} is a federation at {found}. Give that, or another folder.")
         return folder
@@ -40,6 +55,8 @@ def initialise(
     folder.ca_file.write_bytes(ca)
     folder.certificate_file.write_bytes(certificate)
     write_secret(folder.key_file, key)
+    if study:
+        write_json(folder.study_file, study.model_dump(mode="json"))
     for name in names:
         _enrol(folder, registry, name, None)
     write_compose_file(folder, registry)
@@ -91,8 +108,25 @@ def _enrol(folder: DeploymentFolder, registry: Registry, name: str, public: str 
         key = keys.new_key()
         public = keys.public_text(key.public_key())
     registry.clients[name] = public
-    kit = Kit(name, registry.host, registry.address, folder.ca_file.read_bytes(), key)
-    kit.save(folder.kit(name))
+    ca, study = folder.ca_file.read_bytes(), _stored_study(folder)
+    Kit(name, registry.host, registry.address, ca, key, study).save(folder.kit(name))
+
+
+def _read_study(file: Path, folder: DeploymentFolder, clients: int) -> Study:
+    """Without clients yet, it is taken that there will be enough for masked sums."""
+    settings = {k: v for k, v in read_settings(file, asked_by="--study").items() if k != "init"}
+    config = compose(settings | {"engine": "deployment", "engine.dir": str(folder.path)})
+    refuse_server_paths(config)
+    if config.data.name == "table" and not (config.data.model_dump()["target"] or config.clients):
+        raise UserError(f"--study: {file} does not say what to predict. Add data.target.")
+    count, algorithm = clients or FEWEST_IN_A_FEDERATION, AlgorithmFile.named(config.algorithm.name)
+    return Study.of(
+        config, unmasked=shows_single_updates(algorithm, is_secure(config, count), count)
+    )
+
+
+def _stored_study(folder: DeploymentFolder) -> Study | None:
+    return read_record(folder.study_file, Study) if folder.study_file.exists() else None
 
 
 def _check_names(names: Sequence[str], registry: Registry) -> None:

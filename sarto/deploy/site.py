@@ -11,13 +11,17 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from client_app.policy import FILE, Policy, known_as
+from client_app.study.terms import Study
+from client_app.study.wording import as_text, in_plain_words
 from sarto.deploy.addresses import choose_proxy, join_address, split_address
 from sarto.deploy.keys import read_private_key, read_small
 from sarto.deploy.kit import Kit
 from sarto.deploy.site_data import describe_data
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.fields import Reference
-from sarto_core.errors import UserError
+from sarto_core.config.groups import choices
+from sarto_core.errors import UserError, suggest
+from sarto_core.masking.keys import Identity
 from sarto_core.names import printable
 from sarto_core.user_code import resolve
 
@@ -73,6 +77,17 @@ def allowed_code(listed: list[str]) -> list[str]:
     return list(allowed.values())
 
 
+def known_algorithms(listed: list[str], allowed: list[str]) -> list[str]:
+    """Check the names of `--allow-unmasked`: each is built in, or a file of `--allow`."""
+    known = [*choices("algorithm"), *map(known_as, allowed)]
+    names = [known_as(name.strip()) for text in listed for name in text.split(",")]
+    if unknown := [name for name in names if name not in known]:
+        raise UserError(
+            f"--allow-unmasked {unknown[0]} is no algorithm. {suggest(unknown[0], known)}"
+        )
+    return names
+
+
 @contextmanager
 def occupying(site: Path, policy: Policy) -> Iterator[None]:
     """Make `site` this client's folder, for this process alone."""
@@ -97,14 +112,15 @@ def occupying(site: Path, policy: Policy) -> Iterator[None]:
         lock.release()
 
 
-def join(route: "Route", policy: Policy, site: Path) -> None:
-    """Run a site until it is interrupted."""
+def join(route: "Route", policy: Policy, site: Path, study: Study | None = None) -> None:
+    """Run a site until it is interrupted. Joining approves the kit's `study`."""
     # A large table is cached in parsed form, and that is the site's data too.
     os.environ.setdefault("SARTO_CACHE", str(site / "cache"))
     with occupying(site, policy):
         # Imported before the first message, so that no round waits for it.
         import client_app.app  # noqa: F401
         from client_app.gate import AUDIT_LOG
+        from sarto.deploy.approval import record_approval
         from sarto.deploy.node import Node
         from sarto_core.devices import find_device
 
@@ -114,17 +130,31 @@ def join(route: "Route", policy: Policy, site: Path) -> None:
             policy.name,
             site / AUDIT_LOG,
         )
+        log.info(
+            "Its identity, for others' --peers: %s %s",
+            Identity.of(site).public.fingerprint,
+            policy.name,
+        )
+        if study and policy.holds_a_file:
+            log.info("Joining approves the study in the kit.\n%s", _worded(study, policy))
+            record_approval(site, study, policy, "kit")
         if route.ca is None:
             log.warning("--insecure: nothing is encrypted, and the server is not verified.")
         Node(route, site).run()
 
 
-def check(route: "Route", policy: Policy, site: Path) -> None:
+def check(route: "Route", policy: Policy, site: Path, study: Study | None = None) -> None:
     """Check a site's data and its connection, and train nothing."""
     from sarto.deploy.node import Node
 
     os.environ.setdefault("SARTO_CACHE", str(site / "cache"))
     if policy.holds_a_file:
         print(f"Data: {printable(describe_data(policy))}", flush=True)
+    if study and policy.holds_a_file:
+        print(f"Joining would approve the study in the kit.\n{_worded(study, policy)}", flush=True)
     Node(route, site).check()
     print(f"Connection: the server at {route.address} accepts the key of this site.")
+
+
+def _worded(study: Study, policy: Policy) -> str:
+    return as_text(in_plain_words(study, policy))

@@ -76,8 +76,15 @@ class AlgorithmFile(StrictModel):
     """The functions, each as `module.function`, that draw its own sections of the report."""
     predicts_with: ClassReference | None = None
     """A subclass of `Predictor`, if its saved models are loaded or run in a way of their own."""
+    summed: bool | Literal["partly"] = False
+    """Every exchange is a `Sum` with one payload for all, so that the server needs no single reply.
+
+    With `partly`, payloads differ, and a client whose payload nobody shares sends its term unmasked.
+    """
     private: bool = False
     """Its replies are made only of passes that `leave`, so that DP-SGD covers all that it sends."""
+    shares_noise: bool = False
+    """What it sends is one private step from what it was sent, so the clients' noise adds up."""
     reveals: dict[Literal["labels", "scores"], Reveals] = Field(default_factory=dict)
     """What its replies tell beyond a trained model: counts or shares of classes, or scores."""
     own_models: bool = False

@@ -7,13 +7,17 @@ from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import general_default
 
 AUTO, FOR_TABLES = "auto", "stack"
-ABOUT = "The default: stack for a table, and ditto for other data or for a setting of networks"
+WITHOUT_HISTOGRAMS = "glm"
+"""For a table under privacy, or at real sites whose sums are not masked."""
+ABOUT = "The default: stack for a table, or glm under privacy; ditto for other data or for networks"
 _NETWORK_GROUPS = "model", "train", "clients"
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "aggregator": ("mean",),
     "aggregator.cap": (None,),
     "attack": ("none",),
-    "privacy": ("none",),
+    "privacy.clip": (None, 1, "1"),
+    "privacy.lr": (None, "auto"),
+    "privacy.batch_size": (None, "auto"),
     "preset": ("none",),
     "clients_per_round": (None,),
     "choose_by": ("loss",),
@@ -27,6 +31,11 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
 def for_networks() -> str:
     """Name the default algorithm for networks."""
     return general_default("algorithm")["name"]
+
+
+def automatic_choices() -> tuple[str, ...]:
+    """Name all that `algorithm=auto` can choose."""
+    return FOR_TABLES, WITHOUT_HISTOGRAMS, for_networks()
 
 
 def network_setting(settings: Mapping[str, Any]) -> str | None:

@@ -7,6 +7,7 @@ from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.auto import for_networks, network_setting
 from sarto_core.config.data import DigitViews, LinearViews, TableData
 from sarto_core.config.groups import compose_groups, general_default
+from sarto_core.config.secure import needs_single_updates
 from sarto_core.config.settings import flatten
 from sarto_core.config.types import Config
 from sarto_core.errors import UserError
@@ -20,6 +21,11 @@ def check_compatibility(
     if config.train.steps and config.train.epochs != defaults["train"]["epochs"]:
         raise UserError("train.epochs and train.steps both set a round's work. Give only one.")
     check_parts(config, algorithm)
+    if config.secure is True and (setting := needs_single_updates(config)):
+        raise UserError(
+            f"secure=true shows the server only sums, and {setting} needs each client's update by "
+            "itself. Leave one of the two out."
+        )
     settings = config.algorithm.settings
     for key, needs in algorithm.only_when.items():
         for other, value in needs.items():
@@ -39,7 +45,30 @@ def check_compatibility(
     if config.private and not algorithm.private:
         raise UserError(
             f"algorithm={algorithm.name} does not work with privacy=dp_sgd: its file does not declare "
-            "`private: true`, which says that all it sends comes from passes with `leaves=True`."
+            "`private: true`, which says that all it sends has noise."
+            + " For a table, choose algorithm=glm."
+            * bool(algorithm.parts)
+        )
+    if getattr(config.privacy, "shared_by", None):
+        check_shared_noise(config, algorithm)
+
+
+def check_shared_noise(config: Config, algorithm: AlgorithmFile) -> None:
+    """The clients' noise adds up to one Gaussian only if each takes one plain step, at one scale."""
+    train, privacy = config.train, config.privacy.model_dump()
+    against = {
+        f"algorithm={algorithm.name}": not algorithm.shares_noise,
+        "secure=false": config.secure is False,
+        f"aggregator={config.aggregator.name}": config.aggregator.name != "mean",
+        "aggregator.cap": getattr(config.aggregator, "cap", None),
+        "train.optimizer=adam": train.optimizer != "sgd",
+        "train.momentum": train.momentum,
+        "privacy.batch_size": privacy["batch_size"] not in (None, "auto"),
+    }
+    if setting := next((key for key, is_set in against.items() if is_set), None):
+        raise UserError(
+            "privacy.shared_by needs masked sums of one plain step on all rows, and "
+            f"{setting} is against that. Leave one of the two out."
         )
 
 
@@ -52,13 +81,15 @@ def check_parts(config: Config, algorithm: AlgorithmFile) -> None:
                 f"split.folds={folds} is for tables under algorithm=glm, trees or stack, and "
                 f"{name} trains on one split. Leave it out."
             )
-        if other := fixed_split(config):
+        if other := "privacy" if config.private else fixed_split(config):
             raise UserError(
                 f"split.folds={folds} holds every row out in turn, and {other} asks for one split. "
                 "Leave one of the two out."
             )
     if not algorithm.parts:
         return
+    if config.private and config.algorithm.settings.get("penalty", "auto") != "auto":
+        raise UserError("Under privacy the noise sets algorithm.penalty. Leave it out.")
     instead = f"choose algorithm={for_networks()}"
     if not isinstance(data, TableData):
         raise UserError(f"{name} is for data=table. For data={data.name}, {instead}.")

@@ -8,7 +8,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.auto import AUTO, FOR_TABLES, for_networks, network_setting
+from sarto_core.config.auto import (
+    AUTO,
+    FOR_TABLES,
+    WITHOUT_HISTOGRAMS,
+    for_networks,
+    network_setting,
+)
 from sarto_core.config.compatibility import check_compatibility
 from sarto_core.config.error_messages import settings_error, unknown_key
 from sarto_core.config.groups import choices, compose_groups, group_names
@@ -41,8 +47,9 @@ def _continue_from(earlier_run: Path, settings: Mapping[str, Any]) -> Config:
     earlier = _compose(inherited)
     automatic = settings.get("algorithm", AUTO if earlier.algorithm.auto else None) == AUTO
     if automatic and AlgorithmFile.named(earlier.algorithm.name).parts:
+        kept = {"data": earlier.data.name, "privacy": earlier.privacy.name}
         # A stored run lists the networks' settings too, so only the new ones can say what is meant.
-        settings = {**settings, "algorithm": _automatic({"data": earlier.data.name, **settings})}
+        settings = {**settings, "algorithm": _automatic(kept | dict(settings))}
     if settings.get("algorithm", earlier.algorithm.name) != earlier.algorithm.name:
         inherited.pop("split.folds", None)
     config = _compose(merge(inherited, settings))
@@ -90,16 +97,21 @@ def _compose(settings: Mapping[str, Any]) -> Config:
 
 def _automatic(settings: Mapping[str, Any]) -> str:
     is_table = settings.get("data") == "table" and has_family(str(settings.get("data.task")))
-    return FOR_TABLES if is_table and not network_setting(settings) else for_networks()
+    if not is_table or network_setting(settings):
+        return for_networks()
+    return FOR_TABLES if settings.get("privacy", "none") == "none" else WITHOUT_HISTOGRAMS
 
 
-def on_networks(config: Config) -> Config | None:
-    """Return `config` with the default for networks, if no setting of its user's needs its parts."""
-    file, other = AlgorithmFile.named(config.algorithm.name), AlgorithmFile.named(for_networks())
-    untouched = config.algorithm.settings == file.defaults and config.split.folds in (AUTO, 1)
-    if not (config.algorithm.auto and file.parts and untouched):
+def chosen_anew(config: Config, name: str) -> Config | None:
+    """Return `config` with another algorithm, if `auto` chose its own and no setting needs that."""
+    file, other = AlgorithmFile.named(config.algorithm.name), AlgorithmFile.named(name)
+    given = {k: v for k, v in config.algorithm.settings.items() if v != file.defaults[k]}
+    fits = given.keys() <= other.defaults.keys() and (
+        other.parts or config.split.folds in (AUTO, 1)
+    )
+    if not (config.algorithm.auto and file.parts and fits):
         return None
-    section = {"name": other.name, "auto": True, **other.defaults}
+    section = {"name": other.name, "auto": True, **other.defaults, **given}
     return validated(config.model_dump() | {"algorithm": section}, other)
 
 

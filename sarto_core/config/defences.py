@@ -92,10 +92,15 @@ class DpSgd(StrictModel):
     """The settings of `privacy=dp_sgd`."""
 
     name: Literal["dp_sgd"]
-    # The accountant's orders end at 63, and cannot show an ε much below this.
+    # Rényi accounting, which serves the smallest δ, cannot show an ε much below this.
     epsilon: Annotated[float, Field(ge=0.2)]
     delta: Annotated[float, Field(ge=1e-12, le=0.01)]
     clip: Positive
+    lr: Positive | Literal["auto"] | None = None
+    batch_size: Count | Literal["auto"] | None = None
+    """Of the passes that leave. With `None`, they are those of `train`."""
+    shared_by: Annotated[int, Field(ge=2)] | None = None
+    """Each client adds the noise for one of so many, and no sum of fewer is opened."""
 
 
 Privacy = Annotated[NoPrivacy | DpSgd, Field(discriminator="name")]

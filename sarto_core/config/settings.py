@@ -47,13 +47,15 @@ def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def read_settings(path: Path, *, stored: bool = False) -> dict[str, Any]:
+def read_settings(
+    path: Path, *, stored: bool = False, asked_by: str = "--config"
+) -> dict[str, Any]:
     """Read the settings of a YAML file, which may be a run's own `config.yaml`.
 
     `stored` is for the settings of models that exist, which keep the rules that they were trained
     by.
     """
-    content = read_yaml(path, "--config")
+    content = read_yaml(path, asked_by)
     if "format" in content:
         check_format(content, path)
         content = {key: value for key, value in content.items() if key not in ("format", "out")}

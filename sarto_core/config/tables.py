@@ -1,11 +1,19 @@
 """How a table's columns become a model's inputs, and the file that declares it (`data.schema`)."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import Field, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from sarto_core.config.fields import Positive, StrictModel, T, TaskName
 from sarto_core.errors import UserError, first_problem
@@ -30,6 +38,25 @@ class CellStyle(StrictModel):
     """What stands beside its numbers, once that is settled."""
 
 
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if not -1e100 <= ends[0] < ends[1] <= 1e100:
+        raise ValueError("give the lowest value and then the highest, as in [18, 110]")
+    return ends
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_rising)]
+
+
+def _with_scale(fields: Any, ends: str, mean: str, std: str) -> Any:
+    """Until the rows have been asked, a scale is the middle of the range, and a quarter of it."""
+    if not isinstance(fields, dict) or fields.get(ends) is None:
+        return fields
+    with suppress(ValidationError):  # the field's own check then says what is wrong
+        low, high = TypeAdapter(Range).validate_python(fields[ends])
+        return {mean: (low + high) / 2, std: (high - low) / 4} | fields
+    return fields
+
+
 class _Scaled(StrictModel):
     """One input, `(value − mean) / std`, which is 0 where the value is missing."""
 
@@ -47,6 +74,13 @@ class NumberFeature(_Scaled):
     """A column of numbers, which is standardised."""
 
     type: Literal["number"] = "number"
+    range: Range | None = Field(default=None, exclude_if=lambda ends: ends is None)
+    """Public ends, in place of `mean` and `std`, which the rows then give."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scale_of_range(cls, fields: Any) -> Any:
+        return _with_scale(fields, "range", "mean", "std")
 
 
 class BooleanFeature(_Scaled):
@@ -101,7 +135,13 @@ class DeclaredSchema(StrictModel):
     """Roughly how common each class is. Class weights and the default metric follow from it."""
     target_mean: float = 0.0
     target_std: Positive = 1.0
+    target_range: Range | None = Field(default=None, exclude_if=lambda ends: ends is None)
     features: Features
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scale_of_range(cls, fields: Any) -> Any:
+        return _with_scale(fields, "target_range", "target_mean", "target_std")
 
     @model_validator(mode="after")
     def _classes_fit(self) -> Self:
@@ -110,6 +150,8 @@ class DeclaredSchema(StrictModel):
             raise ValueError(f"{self.task} takes no classes")
         if takes_classes(self.task) and not 2 <= different == len(self.classes):
             raise ValueError("classes must list two or more different labels")
+        if self.classes and self.target_range:
+            raise ValueError("target_range is for a target that is a quantity")
         if len(self.class_shares) not in (0, len(self.classes)):
             raise ValueError("class_shares must have a number for each class")
         return self

@@ -146,6 +146,7 @@ class Config(StrictModel):
     device: Literal["auto", "cpu", "cuda", "mps"]
     threads: Count | Literal["auto"]
     precision: Literal["fp32", "bf16"]
+    secure: bool | Literal["auto"] = "auto"
     engine: Engine
     algorithm: Algorithm
     aggregator: Aggregator

@@ -52,18 +52,27 @@ class Agreement(NamedTuple):
 def agree_schemas(summaries: Mapping[str, Summary], config: Config) -> Agreement:
     """Make the schema of each client that has training rows. Raises `UserError` for unfit data."""
     able = {name: summary for name, summary in summaries.items() if summary.rows.train}
+    small = [name for name, summary in summaries.items() if summary.too_small]
+    if small and not able:
+        raise UserError(
+            "Every site has too few training rows to send anything. Add a site with more rows."
+        )
     if not able:
         raise UserError("No client has a training row. Check the data and the split settings.")
     agreement = _agree(able, config)
-    if skipped := [name for name in summaries if name not in able]:
+    if small and not (common := next(iter(agreement.schemas.values()))).per_client:
+        agreement.schemas.update(dict.fromkeys(small, common))
+        agreement.warnings.append(
+            f"Too small to send anything, even a row count: {name_some(small)}. Each gets a model."
+        )
+    if skipped := [name for name in summaries if name not in agreement.schemas]:
         agreement.warnings.append(f"Skipped for having no training rows: {name_some(skipped)}.")
     return agreement
 
 
 def _agree(summaries: Mapping[str, Summary], config: Config) -> Agreement:
     if not AlgorithmFile.named(config.algorithm.name).aligned:
-        before = _earlier(config.init).data_schema if config.init else None
-        differences = differences_among(summaries, config, before)
+        differences = differences_among(summaries, config, earlier_schema(config))
         schema = starting_schema(summaries, config)
         warnings = warnings_about(summaries, schema, config)
         return _agreement(dict.fromkeys(summaries, schema), warnings, differences)
@@ -94,6 +103,11 @@ def _agree(summaries: Mapping[str, Summary], config: Config) -> Agreement:
         peers = {peer: size for peer, size in sizes.items() if peer != name}
         schemas[name] = schema.model_copy(update={"metric": metric, "peers": peers})
     return _agreement(schemas, warnings, differences)
+
+
+def earlier_schema(config: Config) -> Schema | None:
+    """Return the schema of the run that `init` names, if any."""
+    return _earlier(config.init).data_schema if config.init else None
 
 
 def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from sarto_core.config.fields import StrictModel
 from sarto_core.config.tables import MOST_CATEGORIES, MOST_CLASSES, MOST_COLUMNS
+from sarto_core.data.inputs import Adjustment
 
 FEWEST_ROWS_NAMED = 5
 """A feature's category leaves a client by name only if this many of its training rows hold it."""
@@ -35,6 +36,16 @@ class Moments(StrictModel):
     std: Annotated[float, Field(ge=0, le=1e101)] = 0.0
 
 
+class CommonScale(StrictModel):
+    """What the referee of a masked run finds in one column of numbers."""
+
+    column: Name | None
+    """Its key, or `None` for the target."""
+    moments: Moments
+    """Rounded, and of the clients that do not stand apart."""
+    apart: dict[Name, Adjustment]
+
+
 class Anomalies(StrictModel):
     """What a client noticed in a column or a target."""
 
@@ -44,6 +55,10 @@ class Anomalies(StrictModel):
     """Such values that lie among the others, but are far too common."""
     wild: bool = False
     """Some values lie very far from the rest. The moments leave out nearer ones too."""
+    sparse: bool = False
+    """It has few values, and very few rows hold one of them, whose count the moments would give."""
+    apart: Adjustment | None = None
+    """In a masked run: how the referee has found that this client must scale it."""
     unit: Annotated[str, Field(max_length=20)] = ""
     exact: bool = False
     """It has labels that differ only as 0420 does from 420."""
@@ -80,6 +95,8 @@ class TargetFacts(Anomalies):
     """Its different values, if they may be classes."""
     moments: Moments | None = None
     """If its values are numbers."""
+    partial: bool = False
+    """Over a fifth of its rows hold values too rare to be named."""
 
 
 class TableFacts(StrictModel):

@@ -51,6 +51,14 @@ class FederatedDataset(Protocol):
         """Return the run's schema with what is the client's alone, such as its decimal mark."""
         return schema
 
+    def training_values(self, client: str, column: str | None) -> np.ndarray:
+        """Return the training rows' numbers in a table's column, or in its target."""
+        return np.zeros(0)
+
+    def row_hashes(self, client: str) -> list[tuple[np.ndarray, np.ndarray]]:
+        """At a real site, return for each split its rows' places, and a hash of what each holds."""
+        return []
+
     def split_rule(self, client: str) -> SplitRule | None:
         """Return what the client decided about its split, for a later run with `init`."""
         return None

@@ -46,6 +46,13 @@ class Summary(StrictModel):
     """Where rows have keys. Equal at clients that hash them under the same secret."""
     cuts: Sealed | None = None
     """Where rows with keys are split in order, the cuts that suit this client's."""
+    too_small: bool = False
+    """A real site has too few rows to say or send anything. Its counts are 0, and it gets a model."""
+
+    @property
+    def takes_part(self) -> bool:
+        """Whether the client can be a member of the federation."""
+        return bool(self.rows.train) or self.too_small
 
 
 class Schema(StrictModel):

@@ -44,16 +44,20 @@ def open_site_dataset(
     secret: str | None = None,
     local: Mapping[str, Any] | None = None,
     share_labels: bool = True,
+    fewest: int = 1,
 ) -> FederatedDataset:
     """Open the one client `name`, whose rows are at `path`. `config.data.path` is never opened.
 
-    `secret` is the file of `sarto join --secret`, and `own` has that command's `data.*` settings.
+    `secret` is the file of `sarto join --secret`, and `local` has that command's `data.*` settings.
+    No value is named that under `fewest` rows hold.
     """
     if isinstance(config.data, TableData):
         from sarto_core.data.tables.site import PrivateSiteSource, SiteSource
 
         source = PrivateSiteSource if config.private else SiteSource
-        return source(config, name, Path(path), secret, local, share_labels=share_labels)
+        return source(
+            config, name, Path(path), secret, local, share_labels=share_labels, fewest=fewest
+        )
     if isinstance(config.data, BenchmarkData):
         raise UserError(
             f"data={config.data.name} is not a site's own data. Choose data=table or images."
@@ -62,11 +66,9 @@ def open_site_dataset(
         raise UserError(
             "A site's rows are its own, and cannot be partitioned. Leave partition out."
         )
-    if config.data.limit:
-        raise UserError("data.limit samples all clients' rows together. Leave it out.")
     data = config.data.model_copy(update={"path": str(path)})
     own_config = config.model_copy(update={"data": data})
-    return SitePool(own_config, name, _open_pool, share_labels=share_labels)
+    return SitePool(own_config, name, _open_pool, share_labels=share_labels, fewest=fewest)
 
 
 def _open_pool(config: Config, site: str | None = None) -> PoolSource:

@@ -1,8 +1,9 @@
 """What travels between the server and a client: a typed JSON header, and at most one bundle."""
 
+import hashlib
 from enum import StrEnum
 from functools import lru_cache
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, Field, ValidationError
@@ -10,8 +11,11 @@ from pydantic import BaseModel, Field, ValidationError
 from sarto_core.bundle import Bundle
 from sarto_core.config import Config
 from sarto_core.config.fields import StrictModel
+from sarto_core.data.descriptions import CommonScale
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError, first_problem
+from sarto_core.masking.keys import Hex, PublicIdentity, digest_of
+from sarto_core.masking.messages import Masking
 
 Header = TypeVar("Header", bound=BaseModel)
 
@@ -21,6 +25,8 @@ class MessageType(StrEnum):
 
     HELLO = "query.hello"
     REGISTER = "query.register"
+    KEYS = "query.keys"
+    SCALES = "query.scales"
     STATISTICS = "query.statistics"
     PREVIEW = "evaluate.preview"
     TRAIN = "train"
@@ -42,6 +48,10 @@ class Setup(StrictModel):
     """What real sites call this run. It stays the same across resumes."""
     earlier_run: str | None = None
     """What they call the run that `init` names."""
+    secure: bool = False
+    """Sums are masked."""
+    clients: int | None = None
+    """How many clients a deployment has."""
 
     def with_cuts(self, cuts: str | None) -> "Setup":
         """Return this setup with other `split.cuts`."""
@@ -66,10 +76,14 @@ class Request(StrictModel):
     """The groups of tensors that the reply may hold."""
     weights: dict[str, int] | None = None
     """For a `Sum`: what the client multiplies each group of its reply by."""
+    masking: Masking | None = None
+    idle: bool = False
+    """The client has nobody to mask with. It does its work, and sends no term."""
     frozen: dict[str, float] = Field(default_factory=dict)
     """The frozen parameters that the payload leaves out, each with its checksum."""
-    cohort: int = 1
-    """How many clients this exchange has."""
+    cohort: Annotated[int, Field(ge=1)] = 1
+    cohort_rows: Annotated[int, Field(ge=0)] = 0
+    """How many clients this exchange has, and their training rows."""
     data_schema: Schema | None = None
     """The client's own, in place of the setup's."""
     attackers: list[str] = Field(default_factory=list)
@@ -98,17 +112,39 @@ class ClientInfo(StrictModel):
     """Warnings that follow from the site's flags, and say nothing of its rows."""
 
 
-class Statistics(StrictModel):
-    """The header of a reply that holds a client's term of the schema's statistics."""
+class ScalesRequest(StrictModel):
+    """Asks a client to seal its moments for the `referee`, or asks that one to compare them all."""
+
+    referee: str
+    identities: dict[str, PublicIdentity]
+    sealed: dict[str, Hex] = Field(default_factory=dict)
+    earlier: Schema | None = None
+    """The schema that the clients' columns must fit, if there is one already."""
 
 
-class TrainResult(StrictModel):
+class ScalesReply(StrictModel):
+    """The answer to a `ScalesRequest`."""
+
+    sealed: Hex | None = None
+    scales: list[CommonScale] = Field(default_factory=list)
+
+
+class Contribution(StrictModel):
+    """The header of a reply that holds a client's term of a sum, or its update."""
+
+    declined: str | None = None
+    """Why the reply holds none. It still counts toward the quorum."""
+    too_large: bool = False
+    """The term does not fit the fixed-point numbers of a masked sum."""
+    opened: list[str] | None = None
+    """The clients over whom this sum was opened before, if the exchange is being played again."""
+
+
+class TrainResult(Contribution):
     """The header of a reply to a training exchange."""
 
     state_version: int
     loss: float | None = None
-    declined: str | None = None
-    """Why the reply holds no update. It still counts toward the quorum."""
     diverged: bool = False
     """Every model that the client trained in this exchange diverged."""
     numbers: dict[str, float] = Field(default_factory=dict)
@@ -126,6 +162,14 @@ class Query(StrictModel):
 
 class Refusal(UserError):
     """A client's own account of what is wrong with its data or the configuration."""
+
+
+class Unapproved(Refusal):
+    """A site's operator has not approved the study: not yet if it is `waiting`, or else not at all."""
+
+    def __init__(self, reason: str, *, waiting: bool) -> None:
+        super().__init__(reason)
+        self.waiting = waiting
 
 
 class MalformedMessage(ValueError):
@@ -150,7 +194,10 @@ def pack(header: BaseModel, payload: ArrayRecord | None = None, setup: str = "")
 
 def pack_refusal(error: UserError) -> RecordDict:
     """Make the content of a reply that refuses."""
-    return RecordDict({"header": ConfigRecord({"refusal": str(error)})})
+    header = ConfigRecord({"refusal": str(error)})
+    if isinstance(error, Unapproved):
+        header["waiting"] = error.waiting
+    return RecordDict({"header": header})
 
 
 def read_header(content: RecordDict, expected: type[Header]) -> Header:
@@ -158,7 +205,10 @@ def read_header(content: RecordDict, expected: type[Header]) -> Header:
     if not isinstance(header := content.get("header"), ConfigRecord):
         header = ConfigRecord()
     if "refusal" in header:
-        raise Refusal(str(header["refusal"])[:2000])
+        reason = str(header["refusal"])[:2000]
+        if "waiting" in header:
+            raise Unapproved(reason, waiting=bool(header["waiting"]))
+        raise Refusal(reason)
     try:
         return expected.model_validate_json(str(header.get("json")))
     except ValidationError as error:
@@ -168,6 +218,28 @@ def read_header(content: RecordDict, expected: type[Header]) -> Header:
 def read_setup(content: RecordDict) -> str:
     """Return the JSON of a message's `Setup`."""
     return str(content["header"]["setup"])
+
+
+class Question(NamedTuple):
+    """Two hashes of what a message asks of a client."""
+
+    subject: str
+    """Of its round, exchange and payload. It is the same when an exchange is played again."""
+    whole: str
+    """Of all that the clients of one sum must be asked alike. Their masks are bound to it, and so do
+    not cancel if a server sends one of them another model (Pasquini, Francati and Ateniese, 2022)."""
+
+
+def question_of(content: RecordDict) -> Question:
+    """Hash what a message for a masked sum asks."""
+    request, payload = read_header(content, Request), content.get("payload")
+    data = payload["bundle"].data if isinstance(payload, ArrayRecord) else b""
+    subject = digest_of(request.round, request.exchange, hashlib.sha256(data).hexdigest())
+    shared: dict[str, Any] = dict.fromkeys(
+        ("state_version", "cohort", "cohort_rows", "frozen", "data_schema"), True
+    )
+    asked = request.model_dump_json(include=shared | {"masking": {"precision", "weighted"}})
+    return Question(subject, digest_of(subject, read_setup(content), asked))
 
 
 def read_payload(content: RecordDict, *, read_only: bool = False) -> Bundle:

@@ -13,18 +13,23 @@ Groups = Mapping[str, Mapping[str, Any]]
 
 @np.errstate(over="raise", invalid="ignore")
 def weigh(
-    reply: Groups, sent: Groups, weights: Mapping[str, int], frozen: Collection[str]
+    reply: Groups,
+    sent: Groups,
+    weights: Mapping[str, int],
+    frozen: Collection[str],
+    *,
+    masked: bool = False,
 ) -> Bundle:
     """Multiply each group of `reply` by its weight.
 
     A new version of a tensor in `sent` travels as its update, unless it is frozen, when it is left
-    out, or a counter, which stays as it is. Other booleans travel as bits.
+    out, or a counter, which stays as it is. Other booleans travel as bits, unless `masked`.
     """
     terms = Bundle()
     for group, tensors in reply.items():
         starts, weight = sent.get(group, {}), weights.get(group, 1)
         terms.tensors[group] = {
-            name: _term(as_array(tensor), start_of(tensor, starts.get(name)), weight)
+            name: _term(as_array(tensor), start_of(tensor, starts.get(name)), weight, masked)
             for name, tensor in tensors.items()
             if not (name in frozen and name in starts)
         }
@@ -44,11 +49,13 @@ def as_array(tensor: Any) -> np.ndarray:
     return (tensor.float() if narrow else tensor).numpy(force=True)
 
 
-def _term(array: np.ndarray, start: np.ndarray | None, weight: int) -> np.ndarray:
+def _term(array: np.ndarray, start: np.ndarray | None, weight: int, masked: bool) -> np.ndarray:
     if array.dtype.kind != "f":
         if start is not None:
             return array
-        return np.packbits(array) if array.dtype == bool else array.astype(np.int64) * weight
+        if array.dtype == bool:
+            return array * np.float32(weight) if masked else np.packbits(array)
+        return array.astype(np.int64) * weight
     try:
         return _weighted_update(array, start, weight)
     except FloatingPointError:  # a finite reply must give a finite term

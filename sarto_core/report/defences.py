@@ -43,6 +43,11 @@ def privacy(facts: Facts) -> Section | None:
     if spent:
         largest = at_most(max(privacy["epsilon"] for privacy in spent.values()))
         text += f" The largest ε spent is {largest}. The smaller ε is, the less one row can show."
+    if alone := [p["epsilon_colluding"] for p in spent.values() if p.get("epsilon_colluding")]:
+        text += (
+            " The clients shared the noise. If all the others collude with the server, a client's ε "
+            f"is up to {at_most(max(alone))}."
+        )
     if silent := len(clients) - len(spent):
         text += f" Clients that did not report their ε: {silent:,}."
     listed = table(["Client", "ε of this run", "ε of all its runs", "δ", "Noise", "Steps"], rows)

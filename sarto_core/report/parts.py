@@ -13,7 +13,9 @@ def fitted_parts(facts: Facts) -> Section | None:
     if facts.client:
         weights = facts.results["clients"][facts.client].get("blend", {}).get("weights", {})
     said = {}
-    if glm := details.get("glm"):
+    if (glm := details.get("glm")) and facts.config.private:
+        said["glm"] = f"{glm['steps']} exchanges with noise. Each client fitted its own effects."
+    elif glm:
         said["glm"] = (
             f"{glm['steps']} steps, penalty {glm['penalty']:.3g}. Between clients, the intercept has "
             f"a deviation of {glm['intercept_spread']:.2f} and a slope of {glm['slope_spread']:.2f}."

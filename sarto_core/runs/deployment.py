@@ -4,12 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from filelock import FileLock
 from pydantic import Field
 
 from sarto_core.config import Config
 from sarto_core.config.fields import StrictModel
 from sarto_core.errors import UserError
-from sarto_core.storage import read_record, write_json
+from sarto_core.storage import read_json, read_record, write_json
 
 SERVED = "SARTO_DEPLOYMENT"
 """The variable in which `sarto serve` names its folder, for the ServerApps that it starts."""
@@ -44,6 +45,8 @@ class DeploymentFolder:
         self.flower_home = self.path / "flower"
         self.log_file = self.path / "flower.log"
         self.status_file = self.path / "status.json"
+        self.study_file = self.path / "study.json"
+        self.waiting_file = self.path / "waiting.json"
         self.lock_file = self.path / ".serving"
 
     @classmethod
@@ -70,6 +73,16 @@ class DeploymentFolder:
     def registry(self) -> Registry:
         """Read `deployment.json`."""
         return read_record(self.registry_file, Registry)
+
+    def waiting(self) -> dict[str, str]:
+        """Return the clients that had not approved the study when they were last asked, and why."""
+        return read_json(self.waiting_file)["clients"] if self.waiting_file.exists() else {}
+
+    def note_waiting(self, clients: dict[str, str]) -> None:
+        """Replace what `waiting` returns."""
+        with FileLock(self.path / ".waiting"):
+            if clients != self.waiting():
+                write_json(self.waiting_file, {"clients": clients})
 
     def write_registry(self, registry: Registry) -> None:
         """Replace `deployment.json`."""

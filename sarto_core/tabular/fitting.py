@@ -31,13 +31,15 @@ class Problem:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The algorithm's."""
     parts: Sequence[str] = ()
+    private: bool = False
 
     @classmethod
     def of(cls, config: Config, schema: Schema, parts: Sequence[str]) -> Self:
         """Describe a run's problem."""
         assert isinstance(schema.inputs, TableInputs)
         settings = config.algorithm.settings
-        return cls(family_of(schema), schema.inputs, schema.folds, config.seed, settings, parts)
+        family, inputs = family_of(schema), schema.inputs
+        return cls(family, inputs, schema.folds, config.seed, settings, parts, config.private)
 
     def setting(self, name: str, auto: Any) -> Any:
         """Return a setting's value, or `auto` where it is left to sarto."""

@@ -33,9 +33,10 @@ def form_federation(
     if unknown and config.engine.name != "deployment":  # a real site may still come later
         hint = suggest(min(unknown), found.summaries)
         raise UserError(f"clients.{min(unknown)}: there is no client of that name. {hint}")
+    ordered = [(name, schemas[name]) for name in summaries if name in schemas]
     return Federation(
         data_schema=next(iter(schemas.values())),
-        clients={name: new_member(found, name, schema) for name, schema in schemas.items()},
+        clients={name: new_member(found, name, schema) for name, schema in ordered},
         skipped={name: NO_ROWS for name in summaries if name not in schemas} | dict(left_out),
         warnings=warnings,
         differences=[printable(difference.text) for difference in differences],
@@ -84,7 +85,7 @@ def changed_since(
     federation: Federation, found: Registrations, names: Collection[str]
 ) -> list[str]:
     """Return those of `names` whose rows are not the ones that the federation knows."""
-    now = {name: s.fingerprint for name, s in found.summaries.items() if s.rows.train}
+    now = {name: s.fingerprint for name, s in found.summaries.items() if s.takes_part}
     before = {name: member.fingerprint for name, member in federation.clients.items()}
     everyone = before | now | found.nodes
     return [name for name in everyone if name in names and before.get(name) != now.get(name)]
@@ -110,7 +111,7 @@ def admit_latecomers(
         why = None if name in members else closed
         if name in members and members[name].fingerprint != summary.fingerprint:
             why = "its data has changed since the run began"
-        if why := why if summary.rows.train else NO_ROWS:
+        if why := why if summary.takes_part else NO_ROWS:
             log.warning("%s cannot join: %s.", printable(name), why)
             continue
         members[name] = members.get(name) or new_member(late, name, federation.data_schema, played)

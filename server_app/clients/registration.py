@@ -1,5 +1,6 @@
 """Finds out which client each node is, and what rows it has."""
 
+import uuid
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -7,6 +8,8 @@ from typing import Self
 from flwr.serverapp import Grid
 
 from sarto_core import __version__
+from sarto_core.config import Config
+from sarto_core.config.secure import is_secure
 from sarto_core.data.alignment import common_cuts
 from sarto_core.data.schema import Summary
 from sarto_core.errors import RunError, UserError
@@ -21,8 +24,9 @@ from sarto_core.protocol.messages import (
     pack,
 )
 from sarto_core.waiting import wait_until
-from server_app.transport.exchange import ask
+from server_app.transport.exchange import ask, exchange
 from server_app.transport.ray_nodes import require_shared_files, spans_machines
+from strategies.runtime.key_exchange import Result, Steps
 from strategies.runtime.replies import Cause, Replies
 
 _START_UP_SECONDS = 300
@@ -59,6 +63,10 @@ class Clients:
         self.exchanges = 0
         """The round trips that `count`, registration and the schema's statistics have taken."""
 
+    def setup_for(self, config: Config) -> Setup:
+        """Return the setup of a run that starts or is resumed now."""
+        return Setup(start=uuid.uuid4().hex, config=config, secure=is_secure(config, None))
+
     def register(self, setup: Setup, members: Collection[str] | None = None) -> Registrations:
         """Ask every node who it is. A deployment asks only `members`, if they are given."""
         if spans_machines(setup.config):
@@ -72,6 +80,16 @@ class Clients:
         if cuts := common_cuts(found.summaries, setup.config):
             found = self.register(setup := setup.with_cuts(cuts))
         return found, setup
+
+    def carry_out(self, steps: Steps[Result]) -> Result:
+        """Make the round trips of something that comes before the rounds."""
+        try:
+            messages = next(steps)
+            while True:
+                self.exchanges += bool(messages)
+                messages = steps.send(exchange(self.grid, messages, None))
+        except StopIteration as end:
+            return end.value
 
     def latecomers(self, setup: Setup, connected: Mapping[str, int]) -> list[Registrations]:
         """Return those who have registered since the last call."""

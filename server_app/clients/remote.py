@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from queue import SimpleQueue
@@ -9,17 +10,24 @@ from queue import SimpleQueue
 from flwr.serverapp import Grid
 
 from sarto_core import __version__
-from sarto_core.config.compose import on_networks
+from sarto_core.config import Config
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.auto import WITHOUT_HISTOGRAMS, for_networks
+from sarto_core.config.compose import chosen_anew
+from sarto_core.config.secure import is_secure
 from sarto_core.config.types import Deployed
 from sarto_core.errors import RunError, UserError
+from sarto_core.masking.groups import FEWEST_IN_A_FEDERATION
 from sarto_core.names import in_name_order, name_some, printable
 from sarto_core.protocol.messages import ClientInfo, Hello, MessageType, Refusal, Setup
 from sarto_core.runs.deployment import DeploymentFolder
 from sarto_core.waiting import wait_until
 from server_app.clients.registration import Clients, Registrations
-from strategies.runtime.replies import Fault, quorum_of
+from strategies.runtime.replies import Cause, Fault, quorum_of
 
 log = logging.getLogger("sarto")
+
+_LONGEST_PAUSE = 10.0
 
 Connection = tuple[int, str]
 """A node's id, and when it connected."""
@@ -36,13 +44,28 @@ class RemoteClients(Clients):
         self._asked: set[Connection] = set()
         self._late: SimpleQueue[Registrations] = SimpleQueue()
         self._withholding: set[str] = set()
+        self._unapproved: dict[str, Fault] = {}
+
+    def setup_for(self, config: Config) -> Setup:
+        count = len(self.names())
+        known = {"clients": count, "secure": is_secure(config, count)}
+        return super().setup_for(config).model_copy(update=known)
 
     def register_first(self, setup: Setup) -> tuple[Registrations, Setup]:
-        """Register for a new run. `algorithm=auto` turns to networks if a site refuses the sums."""
+        """Register for a new run. `algorithm=auto` turns to what the sites can send."""
+        masked = setup.secure and (setup.clients or 0) >= FEWEST_IN_A_FEDERATION
+        histograms = "trees" in AlgorithmFile.named(setup.config.algorithm.name).parts
+        if histograms and not masked and (config := chosen_anew(setup.config, WITHOUT_HISTOGRAMS)):
+            log.info(
+                "algorithm=auto chose %s, since trees need masked sums of three or more clients.",
+                config.algorithm.name,
+            )
+            setup = setup.model_copy(update={"config": config})
         try:
             return super().register_first(setup)
         except UserError:
-            if not self._withholding or (config := on_networks(setup.config)) is None:
+            config = chosen_anew(setup.config, for_networks())
+            if not self._withholding or self._unapproved or config is None:
                 raise
         log.info(
             "algorithm=auto chose %s, since labels or scores must stay at %s.",
@@ -62,13 +85,14 @@ class RemoteClients(Clients):
         if absent := [name for name in expected if name not in self._online(expected)]:
             log.info("Waiting up to %g s (engine.wait) for %s", self._wait, name_some(absent))
             wait_until(lambda: len(self._online(expected)) == len(expected), self._wait, 0.2)
-        found, faults = self._register(self._online(expected), setup)
-        if faults:
-            first, *others = in_name_order(faults)
-            error = faults[first].error(first)
-            raise type(error)(f"{error} (Also at fault: {name_some(others)}.)") if others else error
+        found = Registrations.of(self._register_patiently(expected, setup))
         if absent := [name for name in expected if name not in found.nodes]:
             if len(found.nodes) < (needed := quorum_of(setup.config.quorum, len(expected))):
+                if self._unapproved:
+                    raise UserError(
+                        f"{_who_and_why(self._unapproved)} Have `sarto approve --dir DIR` run "
+                        "there, and start this again."
+                    )
                 raise RunError(
                     f"{len(found.nodes)} of {len(expected)} clients are online, and "
                     f"quorum={setup.config.quorum:g} needs {needed}. Start `sarto join` at "
@@ -110,19 +134,45 @@ class RemoteClients(Clients):
             if node.public_key in by_key
         }
 
+    def _register_patiently(self, names: Collection[str], setup: Setup) -> dict[int, ClientInfo]:
+        """Sites that wait for their operator's approval are asked again, for up to `engine.wait`."""
+        infos: dict[int, ClientInfo] = {}
+        began, said = time.monotonic(), False
+        while names:
+            new, faults = self._register(self._online(names), setup)
+            if wrong := in_name_order(name for name in faults if name not in self._unapproved):
+                self._unapproved.clear()
+                error, also = faults[wrong[0]].error(wrong[0]), name_some(wrong[1:])
+                raise type(error)(f"{error} (Also at fault: {also}.)") if also else error
+            infos, waited = infos | new, time.monotonic() - began
+            waiting = {name: f for name, f in faults.items() if f.cause is Cause.WAITING}
+            if names := list(waiting) if waited < self._wait else []:
+                if not said:
+                    log.info(
+                        "%s Waiting up to %g s (engine.wait).", _who_and_why(waiting), self._wait
+                    )
+                said = True
+                time.sleep(min(1 + waited / 10, _LONGEST_PAUSE, self._wait - waited))
+        if self._unapproved:
+            log.warning("%s", _who_and_why(self._unapproved))
+        return infos
+
     def _register_late(self, online: Mapping[str, Connection], setup: Setup) -> None:
         with suppress(KeyboardInterrupt):  # the run is stopping
             self._late.put(self._register_leniently(online, setup))
 
     def _register_leniently(self, online: Mapping[str, Connection], setup: Setup) -> Registrations:
-        found, faults = self._register(online, setup)
+        known = set(self._unapproved)
+        infos, faults = self._register(online, setup)
         for name, fault in faults.items():
-            log.warning("%s cannot join: %s", printable(name), printable(fault.detail))
-        return found
+            if name not in known or name not in self._unapproved:
+                why = f"it {fault}" if name in self._unapproved else fault.detail
+                log.warning("%s cannot join: %s", printable(name), printable(why))
+        return Registrations.of(infos)
 
     def _register(
         self, online: Mapping[str, Connection], setup: Setup
-    ) -> tuple[Registrations, dict[str, Fault]]:
+    ) -> tuple[dict[int, ClientInfo], dict[str, Fault]]:
         """A node that has gone silent counts as absent, and not as at fault."""
         self._asked |= set(online.values())
         nodes = {name: node for name, (node, _) in online.items()}
@@ -139,4 +189,23 @@ class RemoteClients(Clients):
                 claim = f"the node with this client's key calls itself {info.name[:80]}."
                 infos.reject(name, Refusal(f"{claim} Start it with the kit made for that key."))
         faults = {name: f for name, f in (hellos.faults | infos.faults).items() if f.detail}
-        return Registrations.of({nodes[name]: i for name, i in infos.headers.items()}), faults
+        unapproved = {n: f for n, f in faults.items() if f.cause in (Cause.WAITING, Cause.DECLINED)}
+        self._unapproved = {
+            n: f for n, f in self._unapproved.items() if n not in online
+        } | unapproved
+        self._folder.note_waiting({name: printable(str(f)) for name, f in self._unapproved.items()})
+        # They are asked again before the next round, since an operator may approve at any time.
+        self._asked -= {online[name] for name, f in faults.items() if f.cause is Cause.WAITING}
+        return {nodes[name]: info for name, info in infos.headers.items()}, faults
+
+
+def _who_and_why(faults: Mapping[str, Fault]) -> str:
+    by_reason: dict[str, list[str]] = {}
+    for name in in_name_order(faults):
+        by_reason.setdefault(str(faults[name]), []).append(name)
+    return printable(
+        " ".join(
+            f"{'Each of' if names[1:] else 'Client'} {name_some(names)} {reason}"
+            for reason, names in by_reason.items()
+        )
+    )

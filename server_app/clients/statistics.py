@@ -1,43 +1,131 @@
-"""Asks the clients for the sum from which a new schema gets its means and deviations."""
+"""Gets a new schema its means and deviations: as a sum, and with a referee if that is masked."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from flwr.app import Message
 
 from sarto_core.bundle import Bundle
-from sarto_core.data.merging.statistics import TERMS, columns_to_sum, with_totals
+from sarto_core.data.merging import ranges
+from sarto_core.data.merging.referee import has_moments, with_common_scales
+from sarto_core.data.merging.statistics import TERMS, are_summed, columns_to_sum, with_totals
 from sarto_core.data.schema import Schema
+from sarto_core.errors import RunError
+from sarto_core.masking.packing import Precision
+from sarto_core.names import name_some
 from sarto_core.protocol.messages import (
+    Contribution,
     MalformedMessage,
     MessageType,
-    Request,
+    ScalesReply,
+    ScalesRequest,
     Setup,
-    Statistics,
-    encode,
-    pack,
     read_payload,
 )
 from sarto_core.runs.federation import Federation
 from server_app.clients.registration import Clients, Registrations
-from server_app.transport.exchange import ask
 from strategies.runtime.exchanges import screen
-from strategies.runtime.total import Total
+from strategies.runtime.key_exchange import KeyExchange, Steps
+from strategies.runtime.registry import ClientRegistry
+from strategies.runtime.replies import Replies
+from strategies.runtime.secure_sums import SecureSums, SumPlan
+
+
+def with_scales(
+    clients: Clients, setup: Setup, found: Registrations, earlier: Schema | None
+) -> Registrations:
+    """Return the registrations with the common moments in place of those that masking keeps back."""
+    names = [name for name, summary in found.summaries.items() if has_moments(summary)]
+    if not (setup.secure and names):
+        return found
+    answer = clients.carry_out(_refereed(_registry(setup, found), names, earlier))
+    summaries = {n: with_common_scales(s, n, answer.scales) for n, s in found.summaries.items()}
+    return replace(found, summaries=summaries)
 
 
 def summed_schema(
     clients: Clients, setup: Setup, found: Registrations, draft: Federation
 ) -> Schema:
     """Return the federation's schema, with the exact statistics of those who answer."""
-    summaries = {name: found.summaries[name] for name in draft.clients}
-    if not (columns := columns_to_sum(draft.data_schema, summaries, setup.config)):
-        return draft.data_schema
-    payload = encode(Bundle(values={"columns": [column.model_dump() for column in columns]}))
-    text, example = setup.model_dump_json(), {"columns": {"terms": np.zeros((len(columns), TERMS))}}
-    contents = {name: pack(Request(), payload, text) for name in summaries}
-    replies = ask(clients.grid, found.nodes, MessageType.STATISTICS, contents, Statistics)
-    total, clients.exchanges = Total(), clients.exchanges + 1
-    for name, content in list(replies.contents.items()):
+    summaries = {n: found.summaries[n] for n in draft.clients if found.summaries[n].rows.train}
+    config, schema = setup.config, draft.data_schema
+
+    def summed(asked: Bundle, group: str, **example: np.ndarray) -> dict[str, np.ndarray]:
+        payloads, registry = dict.fromkeys(summaries, asked), _registry(setup, found)
+        return clients.carry_out(_summed(registry, setup, payloads, Bundle({group: example})))
+
+    if columns := columns_to_sum(schema, summaries, config):
+        asked = Bundle(values={"columns": [column.model_dump() for column in columns]})
+        totals = summed(asked, "columns", terms=np.zeros((len(columns), TERMS)))
+        return with_totals(schema, columns, totals["terms"])
+    ends = ranges.ranges_of(getattr(config.data, "declared", None))
+    # `sarto check` at real sites is no run, and is not worth their budget.
+    checking = config.private and config.engine.name == "deployment" and not setup.run
+    if not ends or not are_summed(config) or config.init or checking:
+        return schema
+    terms = np.zeros((len(ends), ranges.TERMS))
+    totals = summed(Bundle(), "ranges", terms=terms, variance=np.zeros(()))
+    noise = abs(float(totals["variance"])) ** 0.5
+    return ranges.with_range_totals(schema, ends, totals["terms"], noise)
+
+
+def _registry(setup: Setup, found: Registrations) -> ClientRegistry:
+    rows = {name: summary.rows for name, summary in found.summaries.items()}
+    return ClientRegistry(setup.model_dump_json(), rows, found.nodes, secure=setup.secure)
+
+
+def _refereed(
+    registry: ClientRegistry, names: list[str], earlier: Schema | None
+) -> Steps[ScalesReply]:
+    """The referee is the first client by name."""
+
+    def ask(requests: Mapping[str, ScalesRequest]) -> Steps[Replies[ScalesReply]]:
+        messages = [registry.message(n, MessageType.SCALES, one) for n, one in requests.items()]
+        replies = registry.collect(requests, (yield messages), ScalesReply)
+        for name, fault in replies.faults.items():
+            raise fault.error(name)
+        return replies
+
+    keys = KeyExchange(registry, None)
+    yield from keys.identify(names)
+    if absent := [name for name in names if name not in keys.identities]:
+        raise RunError(f"{name_some(absent)} left just after registering. Start the run again.")
+    referee, others = names[0], names[1:]
+    to_referee = ScalesRequest(referee=referee, identities={referee: keys.identities[referee]})
+    replies = yield from ask(dict.fromkeys(others, to_referee))
+    request = ScalesRequest(
+        referee=referee,
+        identities={name: keys.identities[name] for name in others},
+        sealed={name: reply.sealed for name, reply in replies.headers.items() if reply.sealed},
+        earlier=earlier,
+    )
+    return (yield from ask({referee: request})).headers[referee]
+
+
+def _summed(
+    registry: ClientRegistry, setup: Setup, payloads: Mapping[str, Bundle], example: Bundle
+) -> Steps[dict[str, np.ndarray]]:
+    def messages(fields: Mapping[str, Mapping[str, Any]]) -> list[Message]:
+        return registry.address(MessageType.STATISTICS, payloads, None, fields)[0]
+
+    def read(arrived: Iterable[Message]) -> Replies[Contribution]:
+        replies = registry.collect(payloads, arrived, Contribution)
+        replies.require_quorum(setup.config, "The schema's statistics")
+        return replies
+
+    ((group, total),) = example.tensors.items()
+    if setup.secure:
+        plan = SumPlan([list(payloads)], messages, read, lambda _: example, last=True)
+        opened = yield from SecureSums(registry, None, Precision.ANY_UNIT).add_up(plan)
+        return opened.sums[0][1].tensors[group] if opened.sums else total
+    replies = read((yield messages({})))
+    for name in [name for name, header in replies.headers.items() if header.declined is None]:
         try:
-            total.add(name, screen(read_payload(content), example), {"columns": 1}, example, {})
+            terms = screen(read_payload(replies.contents[name]), example.tensors)
+            total = {key: total[key] + term for key, term in terms.tensors[group].items()}
         except MalformedMessage as error:
             replies.reject(name, error)
     replies.require_quorum(setup.config, "The schema's statistics")
-    return with_totals(draft.data_schema, columns, total.sum("columns")["terms"])
+    return total

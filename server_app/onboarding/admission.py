@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from sarto_core.bundle import Bundle
 from sarto_core.config import Config
@@ -15,6 +16,7 @@ from server_app.checkpoints import Totals
 from server_app.clients import admission
 from server_app.clients.registration import Clients, Registrations
 from server_app.clients.remote import RemoteClients
+from server_app.clients.statistics import with_scales
 
 log = logging.getLogger("sarto")
 WAITS = "it waits for `sarto onboard`"
@@ -22,7 +24,7 @@ WAITS = "it waits for `sarto onboard`"
 
 def form_in_waves(found: Registrations, config: Config) -> Federation:
     """Make a new run's federation of the clients that `onboarding.batches` has room for."""
-    able = [name for name, summary in found.summaries.items() if summary.rows.train]
+    able = [name for name, summary in found.summaries.items() if summary.takes_part]
     wave_of = _assign(able, config.onboarding.batches or [], 0) if able else {}
     if waiting := [name for name in able if name not in wave_of]:
         log.info("Left for `sarto onboard`: %s", name_some(waiting))
@@ -61,6 +63,11 @@ def reconnect_waves(
             )
     admission.refuse_changes(changed)
     if admitting:
+        new = {name: s for name, s in found.summaries.items() if name not in members}
+        compared = with_scales(
+            clients, setup, replace(found, summaries=new), federation.data_schema
+        )
+        found.summaries.update(compared.summaries)
         federation = _admit(federation, found, setup.config, totals.round)
         federation.save(folder)
     return federation, found
@@ -69,7 +76,7 @@ def reconnect_waves(
 def _admit(federation: Federation, found: Registrations, config: Config, played: int) -> Federation:
     """Newcomers may have other words or scales. What the members' models take stays as it is."""
     new = {name: s for name, s in found.summaries.items() if name not in federation.clients}
-    if not (able := [name for name, summary in new.items() if summary.rows.train]):
+    if not (able := [name for name, summary in new.items() if summary.takes_part]):
         raise UserError(
             "There is no new client with training rows. Add files, and name them with data.path. "
             "For a public data set, leave some out at the start: partition.clients=20 "
@@ -77,7 +84,7 @@ def _admit(federation: Federation, found: Registrations, config: Config, played:
         )
     first, schema = len(federation.waves), federation.data_schema
     wave_of = _assign(able, (config.onboarding.batches or [])[first:], first)
-    newcomers = {name: new[name] for name in wave_of}
+    newcomers = {name: new[name] for name in wave_of if new[name].rows.train}
     texts = [printable(found.text) for found in differences_among(newcomers, config, schema)]
     for text in texts:
         log.warning("Warning: %s", text)

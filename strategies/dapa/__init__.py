@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from sarto_core.accounting import epsilon_of, noise_for
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.errors import UserError
 from sarto_core.methods.dapa import sketch_budget, sketch_classes, sketch_sensitivity
 from sarto_core.models.parts import head_tensors
-from sarto_core.privacy import epsilon_of, noise_for
 from strategies.aggregators.models import blend
 from strategies.base import Exchange, FederatedStrategy, Round
 from strategies.dapa import affinity

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flwr.app import ArrayRecord, Message
+from pydantic import BaseModel
 
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.data.schema import RowCounts, Schema
@@ -27,6 +28,8 @@ class ClientRegistry:
     nodes: dict[str, int]
     frozen: Weights = field(default_factory=dict)
     """The frozen parameters that every client builds for itself, so that no message needs them."""
+    secure: bool = False
+    """Sums are masked."""
     state_version: int = 0
     """With the next three, as in `Request`."""
     accepted: dict[str, int] = field(default_factory=dict)
@@ -95,14 +98,22 @@ class ClientRegistry:
                 **request,
                 **(by_client or {}).get(name, {}),
             )
-            content, group = pack(header, record, self.setup), str(header.round)
-            messages.append(
-                Message(
-                    content, self.nodes[name], kind.value, ttl=ttl or _NO_DEADLINE, group_id=group
-                )
-            )
+            messages.append(self.message(name, kind, header, record, ttl, header.round))
             total += size
         return messages, total
+
+    def message(
+        self,
+        client: str,
+        kind: MessageType,
+        header: BaseModel,
+        payload: ArrayRecord | None = None,
+        ttl: float | None = None,
+        number: int = 0,
+    ) -> Message:
+        """Make one message, of round `number`."""
+        content, node = pack(header, payload, self.setup), self.nodes[client]
+        return Message(content, node, kind.value, ttl=ttl or _NO_DEADLINE, group_id=str(number))
 
     def collect(
         self, asked: Iterable[str], messages: Iterable[Message], expected: type[Header]

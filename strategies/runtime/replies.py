@@ -12,7 +12,7 @@ from flwr.app import Message, RecordDict
 from sarto_core.config import Config
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import name_some, printable
-from sarto_core.protocol.messages import Header, MalformedMessage, Refusal, read_header
+from sarto_core.protocol.messages import Header, MalformedMessage, Refusal, Unapproved, read_header
 
 
 class Cause(Enum):
@@ -23,6 +23,8 @@ class Cause(Enum):
     FAILED = "failed: {}"
     REFUSED = "refused: {}"
     MALFORMED = "sent {}"
+    WAITING = "waits for `sarto approve`: {}"
+    DECLINED = "has declined the study: {}"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Fault:
 
     def error(self, client: str) -> Exception:
         """Return the exception for a fault that stops a command. A refusal is the user's to mend."""
+        if self.cause in (Cause.WAITING, Cause.DECLINED):
+            return UserError(printable(f"Client {client} {self}"))
         if self.cause is Cause.REFUSED:
             return UserError(printable(f"Client {client}: {self.detail}"))
         fix = ". Start `sarto join` there." if self.cause is Cause.SILENT else ""
@@ -96,6 +100,9 @@ def collect(
             try:
                 replies.headers[name] = read_header(sent[0].content, expected)
                 replies.contents[name] = sent[0].content
+            except Unapproved as refusal:
+                cause = Cause.WAITING if refusal.waiting else Cause.DECLINED
+                replies.faults[name] = Fault(cause, str(refusal))
             except Refusal as refusal:
                 replies.faults[name] = Fault(Cause.REFUSED, str(refusal))
             except MalformedMessage as error:

@@ -43,6 +43,17 @@ class _Subtotal:
         self.counters.append(counters)
         self.weight += weight
 
+    def take_sum(self, weights: Mapping[str, int], sums: Mapping[str, np.ndarray]) -> None:
+        """Take all the clients' terms at once. Of counters there is then only the mean."""
+        counters = {}
+        for name, total in sums.items():
+            like = as_array(self.example[name])
+            if like.dtype.kind != "f" and start_of(like, self.sent.get(name)) is not None:
+                counters[name] = torch.tensor(np.round(total / len(weights)).astype(like.dtype))
+            else:
+                self.sums[name] = total
+        self.clients, self.counters, self.weight = list(weights), [counters], sum(weights.values())
+
     def starts(self) -> Weights:
         """What each sum is an update of: the tensor that was sent, or else zeros."""
         starts = {}
@@ -64,6 +75,8 @@ class Total:
     def __init__(self, aggregation: Aggregation | None = None) -> None:
         self.clients: list[str] = []
         """Those whose replies are in it."""
+        self.answered: list[str] = []
+        """Those, and the clients that did the work but sent no term."""
         self._frozen = aggregation.frozen if aggregation else ()
         self._robust = aggregation if aggregation and aggregation.is_robust else None
         self._subtotals: dict[str, dict[object, _Subtotal]] = {}
@@ -82,6 +95,16 @@ class Total:
             if key not in subtotals:
                 subtotals[key] = _Subtotal(example[group], sent.get(group, {}))
             subtotals[key].add(client, weights[group], tensors)
+
+    def add_opened(
+        self, weights: Mapping[str, Mapping[str, int]], sums: Bundle, example: Groups, sent: Groups
+    ) -> None:
+        """Add a masked sum, of the clients that `weights` has."""
+        self.clients += weights
+        for group, tensors in sums.tensors.items():
+            subtotal = _Subtotal(example[group], sent.get(group, {}))
+            subtotal.take_sum({name: of[group] for name, of in weights.items()}, tensors)
+            self._subtotals.setdefault(group, {})[id(subtotal)] = subtotal
 
     def weight(self, group: str) -> int:
         """Return Σ wᵢ over the clients that sent `group`."""

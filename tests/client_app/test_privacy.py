@@ -10,10 +10,10 @@ from torch import nn
 from client_app.passes import Pass, Trained, pull
 from client_app.privacy.ledger import Ledger, PlannedPass
 from client_app.privacy.steps import Mechanism
+from sarto_core.accounting import epsilon_of, noise_for
 from sarto_core.bundle import digest
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.errors import UserError
-from sarto_core.privacy import epsilon_of, noise_for
 from tests.client_app.test_loop import PICTURES, pictures, trainer
 from tests.processes import environment
 from tests.toys import (
@@ -212,6 +212,6 @@ def test_a_method_spends_its_budget_over_the_run_or_says_why_it_cannot(algorithm
 @pytest.mark.slow
 def test_opacus_leaves_the_root_logger_alone():
     script = (
-        "import logging, sarto_core.privacy as a; a.load_opacus(); print(logging.root.handlers)"
+        "import logging, sarto_core.accounting as a; a.load_opacus(); print(logging.root.handlers)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], env=environment()) == b"[]\n"

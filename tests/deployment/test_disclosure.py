@@ -17,6 +17,7 @@ from client_app.policy import Policy
 from client_app.privacy.ledger import FILE, Ledger
 from client_app.privacy.randomness import SecureRandom
 from sarto.flower.grid import claim_task_identity
+from sarto_core.accounting import noise_for
 from sarto_core.bundle import Bundle
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import choices
@@ -25,7 +26,6 @@ from sarto_core.data.schema import Summary
 from sarto_core.errors import UserError
 from sarto_core.evaluation.results import ClientResult
 from sarto_core.models import build_model, weights_of
-from sarto_core.privacy import noise_for
 from sarto_core.protocol.messages import (
     MessageType,
     Request,

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
+from sarto_core.accounting import noise_for
 from sarto_core.bundle import digest, is_finite
 from sarto_core.data.rows import Rows
 from sarto_core.errors import UserError
-from sarto_core.privacy import noise_for
 from strategies.dapa import affinity
 from tests.toys import THREE, Toy, blobs, classes, groups_of, planted, schema, sent_by, small_net
 

@@ -75,7 +75,9 @@ def compare_targets(
     name = str(data.target)
     if is_regression(by_client, data):
         as_columns = {
-            client: ColumnFacts(kind="number", **facts.model_dump(exclude={"name", "values"}))
+            client: ColumnFacts(
+                kind="number", **facts.model_dump(exclude={"name", "values", "partial"})
+            )
             for client, facts in by_client.items()
         }
         before = (

@@ -34,6 +34,13 @@ _FACTORS = (
     1e3,
 )
 """Between common units, such as pounds and kilograms, or mg/dL and mmol/L of glucose."""
+_REFEREED = {
+    "unit": "seems to have another unit at {0}, so {0} scales it by its own rows. If so, convert it",
+    "level": "lies far from the others' at {0}, so {0} centres it. If it is on another scale, say so",
+    "unused": "never varies at {0}, so {0} does not use it. If it was not measured, say so",
+}
+"""What is said of a client that stands apart, where the server has none of its figures."""
+_IF_TRUE = "If the difference is true, map it with multiply: 1."
 
 
 class Scales(NamedTuple):
@@ -57,6 +64,12 @@ def compare_scales(
     """Compare the clients' scales of a column with each other's, or with an `earlier` run's."""
     held = {client: facts for client, facts in by_client.items() if facts.moments.count}
     found = Scales({}, _written_units(name, held))
+    _shifted_codes(name, held, found)
+    for client, facts in held.items():
+        if facts.apart and client not in found.apart:
+            found.apart[client] = facts.apart
+            text = f"Column {name} {_REFEREED[facts.apart].format(client)} in data.mapping. "
+            found.differences.append(Difference(name, text + _IF_TRUE))
     varied = {c: f.moments for c, f in held.items() if f.moments.count >= _FEWEST_ROWS}
     constant = [client for client, moments in varied.items() if _is_constant(moments)]
     varied = {client: moments for client, moments in varied.items() if client not in constant}
@@ -65,7 +78,6 @@ def compare_scales(
     middle = _middle(varied)
     centre, spread = earlier or varied[middle], _spread(varied, varied[middle])
     others = "in the earlier run" if earlier else f"at {middle}"
-    _shifted_codes(name, held, found)
     for client, facts in held.items():
         if "multiply" in facts.confirmed or client in found.apart:
             continue
@@ -192,7 +204,7 @@ def _apart(
     text = (
         f"Column {name} is {moments.mean:.4g} ± {moments.std:.3g} at {client}, and {centre.mean:.4g} ± "
         f"{centre.std:.3g} {others}. So {client} scales it by its own rows. If it has another unit "
-        "there, convert it in data.mapping. If the difference is true, map it with multiply: 1."
+        f"there, convert it in data.mapping. {_IF_TRUE}"
     )
     return Difference(name, text, {client: rule})
 

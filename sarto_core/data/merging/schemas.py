@@ -211,7 +211,7 @@ def _folds(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
     """Cross-validate where rows are few. Beside fixed test rows, folds stand in for validation rows."""
     rows, asked = [summary.rows for summary in summaries.values()], config.split.folds
     few = asked == "auto" and sum(n.train + n.val + n.test for n in rows) < _FEW_ROWS
-    if not _has_parts(config):
+    if not _has_parts(config) or config.private:
         return {"folds": 1, "cross_validated": False}
     if asked not in ("auto", 1) or (few and not fixed_split(config)):
         return {"folds": _FOLDS if few else asked, "cross_validated": True}

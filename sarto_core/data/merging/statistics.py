@@ -2,11 +2,11 @@
 
 At registration a client gives only rounded moments, which are enough to compare it with the others
 and to draft the schema. The exact ones are then summed about the draft's means, which keeps a large
-mean from swamping a small variance.
+mean from swamping a small variance. In a masked run the rounded ones go to a referee, not the server.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from sarto_core.data.merging.schemas import apart_in_target
 from sarto_core.data.normalisation import column_key
 from sarto_core.data.schema import Schema, Summary
 
+Facts = dict[str, Any]
 TERMS = 4
 """For each column: the rows, Σ(x − centre), Σ(x − centre)², and 1 unless all values are 0 or 1."""
 
@@ -42,22 +43,40 @@ def are_summed(config: Config) -> bool:
     )
 
 
+def round_moments(moments: Moments) -> Moments:
+    """Round moments to three digits of their deviation."""
+    if not moments.std:
+        return moments
+    places = 2 - math.floor(math.log10(moments.std))
+    coarse = {"mean": round(moments.mean, places), "std": round(moments.std, places)}
+    return moments.model_copy(update=coarse)
+
+
 def rounded(summary: Summary) -> Summary:
-    """Return a summary whose moments have three digits of their deviation."""
+    """Return a summary whose moments are rounded."""
 
-    def with_rounded(facts: dict[str, Any]) -> dict[str, Any]:
-        moments = Moments(**facts.get("moments", {}))
-        if not moments.std:
+    def with_rounded(facts: Facts) -> Facts:
+        if not facts.get("moments"):
             return facts
-        places = 2 - math.floor(math.log10(moments.std))
-        coarse = {"mean": round(moments.mean, places), "std": round(moments.std, places)}
-        return facts | {"moments": facts["moments"] | coarse}
+        return facts | {"moments": round_moments(Moments(**facts["moments"])).model_dump()}
 
-    description = dict(with_rounded(summary.description))
+    return with_facts(summary, with_rounded)
+
+
+def with_facts(summary: Summary, change: Callable[[Facts], Facts]) -> Summary:
+    """Return a summary in which `change` is applied to the facts of each column and of the target."""
+    return with_named_facts(summary, lambda _, facts: change(facts))
+
+
+def with_named_facts(summary: Summary, change: Callable[[str | None, Facts], Facts]) -> Summary:
+    """The same, where `change` is also given the key that `facts_by_column` has."""
+    description = dict(summary.description)
     if "target" in description:
-        description["target"] = with_rounded(description["target"])
+        description["target"] = change(None, description["target"])
+    else:
+        description = change(None, description)
     if columns := description.get("columns"):
-        description["columns"] = {name: with_rounded(facts) for name, facts in columns.items()}
+        description["columns"] = {n: change(column_key(n), facts) for n, facts in columns.items()}
     return summary.model_copy(update={"description": description})
 
 
@@ -78,7 +97,9 @@ def columns_to_sum(
             if not isinstance(feature, CategoryFeature):
                 apart = [client for client, names in inputs.apart.items() if name in names]
                 columns.append(SummedColumn(name=name, centre=feature.mean, without=apart))
-    if not draft.classes and any("moments" in _facts(s).get(None, ()) for s in summaries.values()):
+    if not draft.classes and any(
+        "moments" in facts_by_column(s).get(None, ()) for s in summaries.values()
+    ):
         apart = apart_in_target(summaries, config)
         columns.append(SummedColumn(name=None, centre=draft.target_mean, without=apart))
     return columns
@@ -86,7 +107,7 @@ def columns_to_sum(
 
 def terms_of(client: str, summary: Summary, columns: list[SummedColumn]) -> np.ndarray:
     """Return one client's term of the sum, with a row for each column."""
-    terms, by_key = np.zeros((len(columns), TERMS)), _facts(summary)
+    terms, by_key = np.zeros((len(columns), TERMS)), facts_by_column(summary)
     for row, column in zip(terms, columns, strict=True):
         facts = by_key.get(None if column.name is None else column_key(column.name), {})
         moments = Moments(**facts.get("moments", {}))
@@ -120,8 +141,8 @@ def with_totals(draft: Schema, columns: list[SummedColumn], totals: np.ndarray) 
     return draft.model_copy(update=changes)
 
 
-def _facts(summary: Summary) -> dict[str | None, dict[str, Any]]:
-    """By each column's key, and under `None` for the target."""
+def facts_by_column(summary: Summary) -> dict[str | None, Facts]:
+    """Return what a client says by each column's key, and under `None` for the target."""
     description = summary.description
     columns = ((column_key(name), facts) for name, facts in description.get("columns", {}).items())
     return dict([(None, description.get("target", description)), *columns])

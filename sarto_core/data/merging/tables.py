@@ -18,7 +18,7 @@ from sarto_core.config.tables import (
     NumberFeature,
 )
 from sarto_core.data.descriptions import FEWEST_ROWS_NAMED, ColumnFacts, TableFacts, TargetFacts
-from sarto_core.data.inputs import TableInputs, TableTarget
+from sarto_core.data.inputs import Adjustment, TableInputs, TableTarget
 from sarto_core.data.merging.comparison import (
     Compared,
     ask_about_subjects,
@@ -107,7 +107,9 @@ class Tables:
         data = self._data
         if data.declared:
             features = data.declared.features
-            fields = data.declared.model_dump(exclude={"format", "features", "class_shares"})
+            fields = data.declared.model_dump(
+                exclude={"format", "features", "class_shares", "target_range"}
+            )
         else:
             self._check_listed_columns()
             counts = [
@@ -152,6 +154,11 @@ class Tables:
             }
         )
 
+    def apart(self) -> dict[str | None, dict[str, Adjustment]]:
+        """Return the clients that stand apart, by each column's key and under `None` for the target."""
+        columns = ((column_key(name), one.compared.apart) for name, one in self._settled.items())
+        return dict([(None, self.target.apart), *columns])
+
     def differences(self) -> list[Difference]:
         """Return what is wrong with the target and with the columns that a model would use, or may be."""
         found = [
@@ -186,7 +193,7 @@ class Tables:
                     )
             values = facts.target.values or []
             new = [v for v, n in zip(values, class_numbers(values, schema), strict=True) if n < 0]
-            if (new or not values) if schema.classes else not facts.target.moments:
+            if (new or facts.target.values is None) if schema.classes else not facts.target.moments:
                 raise UserError(
                     f"init: at {client} the target has values that the earlier run's models cannot "
                     f"predict ({name_some(new) or 'of another kind'}). Start without init."
@@ -346,7 +353,8 @@ def _checked(client: str, summary: Summary, data: TableData) -> TableFacts:
     except ValidationError as error:
         cause = str(first_problem(error))
     else:
-        if data.declared or (facts.target and (facts.target.values or facts.target.moments)):
+        target = facts.target
+        if data.declared or (target and (target.values is not None or target.moments)):
             return TableFacts(differences=facts.differences) if data.declared else facts
         cause = "it has no target"
     raise UserError(

@@ -98,6 +98,7 @@ def is_regression(targets: Mapping[str, TargetFacts], data: TableData) -> bool:
     labels = {label_key(value) for facts in targets.values() for value in facts.values or ()}
     whole = all(label.lstrip("-").isdigit() for label in labels)
     many = any(facts.values is None for facts in targets.values())
+    many |= data.task == "auto" and 2 * sum(f.partial for f in targets.values()) > len(targets)
     return many or len(labels) > (MOST_NUMBERED_CLASSES if whole else 2)
 
 
@@ -130,12 +131,12 @@ def merge_targets(
             facts.moments for name, facts in targets.items() if facts.moments and name not in apart
         ]
         pooled = pool_moments(usual or moments, robust)
-        if not pooled.std:
+        if not pooled.std and pooled.count:  # with no count, the sum will give the scale
             raise UserError(f"The target {data.target} has one value only. Check data.target.")
         return {
             "task": task,
             "target_mean": pooled.mean,
-            "target_std": pooled.std,
+            "target_std": pooled.std or 1.0,
         }
     if data.positive:
         return {"task": task, "classes": _two_classes(labels, data, aliases)}
@@ -143,6 +144,8 @@ def merge_targets(
         raise UserError(
             f"The target {data.target} has {len(labels):,} different values ({name_some(labels)}), "
             f"and classification takes 2 to {MOST_CLASSES:,}. Check data.target and data.task."
+            + " A real site names no value that few of its rows hold, but data.schema can."
+            * (len(labels) < 2)
         )
     return {"task": task, "classes": _positive_last(labels, rows, targets)}
 

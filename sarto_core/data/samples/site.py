@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from sarto_core.config.user_data import UserData
 from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES, Moments
 from sarto_core.data.pipeline.content_split import SplitRule
 from sarto_core.data.rows import FederatedDataset, Splits
+from sarto_core.data.samples.labels import find_classes
 from sarto_core.data.samples.source import PoolSource
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
-from sarto_core.names import printable
+from sarto_core.names import name_some, printable
 from sarto_core.tasks import takes_numbers
 
 log = logging.getLogger("sarto")
@@ -33,10 +35,11 @@ class SitePool(FederatedDataset):
         open_pool: Callable[[Config, str], PoolSource],
         *,
         share_labels: bool = True,
+        fewest: int = 1,
     ) -> None:
         assert isinstance(config.data, UserData)
         self.names, self._data, self._private = [name], config.data, config.private
-        self._share_labels = share_labels
+        self._share_labels, self._fewest = share_labels, fewest
         if config.private:
             _require_declared(config.data)
         with self._discreetly():
@@ -49,6 +52,10 @@ class SitePool(FederatedDataset):
             summary = self._source.summary(client)
         for warning in summary.warnings if self._private else ():
             log.warning("%s", printable(warning))
+        if named := [name for name in summary.description["classes"] if name not in self._rare]:
+            summary.description["classes"] = named
+        elif self._rare and summary.rows.train >= 2 * self._fewest:
+            raise UserError("No class has enough rows here to be named. List them in data.classes.")
         return summary if self._share_labels else self._without_label_counts(summary)
 
     def rows(self, client: str, schema: Schema) -> Splits:
@@ -56,8 +63,26 @@ class SitePool(FederatedDataset):
             raise UserError(
                 "The run's model has other classes than data.classes. List the model's."
             )
+        pool, places = self._source.pool, find_classes(self._rare, schema.classes)
+        unknown = [name for name, place in zip(self._rare, places, strict=True) if place < 0]
+        if unknown:
+            log.warning(
+                "No site may name %s, whose rows are left out.", printable(name_some(unknown))
+            )
         with self._discreetly():
-            return self._source.rows(client, schema)
+            return self._source.rows(client, schema, [pool.classes.index(n) for n in unknown])
+
+    def row_hashes(self, client: str) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(rows, self._source.pool.y[rows]) for rows in self._source.row_numbers(client)]
+
+    @cached_property
+    def _rare(self) -> list[str]:
+        """The classes that too few rows hold, unless the run's settings name them anyway."""
+        pool = self._source.pool
+        if not pool.classes or self._data.classes:
+            return []
+        counts = np.bincount(pool.y[pool.labelled], minlength=len(pool.classes))
+        return [name for name, n in zip(pool.classes, counts, strict=True) if 0 < n < self._fewest]
 
     def split_rule(self, client: str) -> SplitRule | None:
         return self._source.split_rule(client)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -90,16 +91,18 @@ class PoolSource(FederatedDataset):
             warnings=[*pool.warnings, *map(printable, self._warnings(client, train, test))],
         )
 
-    def rows(self, client: str, schema: Schema) -> Splits:
-        row_splits, units, _ = self._split_of(client)
+    def rows(self, client: str, schema: Schema, without: Sequence[int] = ()) -> Splits:
+        """Return a client's encoded rows, `without` those of some of the pool's classes."""
+        (row_splits, units, _), rows = self._split_of(client), self._parts[client]
         groups = None if units is None else repeated(units)
+        kept = ~np.isin(self._pool.y[rows], without) if without else True
         return Splits._make(
             Rows(
-                self._inputs(client, numbers),
-                self._targets(numbers, schema),
-                groups=None if groups is None else groups[row_splits == side],
+                self._inputs(client, rows[chosen]),
+                self._targets(rows[chosen], schema),
+                groups=None if groups is None else groups[chosen],
             )
-            for side, numbers in enumerate(self.row_numbers(client))
+            for chosen in ((row_splits == side) & kept for side in (TRAIN, VAL, TEST))
         )
 
     def row_numbers(self, client: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -47,6 +47,13 @@ class Share:
     groups: np.ndarray | None = None
     rule: SplitRule | None = None
 
+    def take(self, kept: np.ndarray) -> "Share":
+        """Return the share of some of its rows."""
+        by_row = {
+            name: getattr(self, name) for name in ("places", "row_splits", "hashes", "groups")
+        }
+        return replace(self, **{name: a[kept] for name, a in by_row.items() if a is not None})
+
 
 def share_of(
     identity: Identity,

@@ -22,6 +22,7 @@ from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.tables.cells.columns import BadCell, Column, column_of, is_filled
 from sarto_core.data.tables.cells.mapping import mapped, mapped_file
 from sarto_core.data.tables.keys import Secret
+from sarto_core.data.tables.partitioning import Share
 from sarto_core.data.tables.profiling.label_counts import (
     refuse_dropped_labels,
     refuse_split_by_labels,
@@ -51,16 +52,15 @@ class SiteSource(TableSource):
         local: Mapping[str, Any] | None = None,
         *,
         share_labels: bool = True,
+        fewest: int = 1,
     ) -> None:
-        """`own` has the `data.*` settings that the site's operator gave."""
+        """`local` has the `data.*` settings that the site's operator gave."""
         data = config.data.model_copy(update={"client_column": None, "limit": None})
         assert isinstance(data, TableData) and isinstance(config.data, TableData)
         if not isinstance(config.partition, Natural):
             raise UserError(
                 "A site's rows are its own, and cannot be partitioned. Leave partition out."
             )
-        if config.data.limit:
-            raise UserError("data.limit samples all clients' rows together. Leave it out.")
         if data.key and config.private:
             raise UserError(
                 "data.key splits rows by the other rows' keys, which privacy=dp_sgd does not cover. "
@@ -75,6 +75,7 @@ class SiteSource(TableSource):
         if self._client_column and not data.declared:
             data = data.model_copy(update={"ignore": [*(data.ignore or ()), self._client_column]})
         self._own, self._share_labels = TableData().model_copy(update=local), share_labels
+        self.fewest = fewest
         super().__init__(
             config.model_copy(update={"data": data}),
             {name: path},
@@ -89,6 +90,21 @@ class SiteSource(TableSource):
     def rows(self, client: str, schema: Schema) -> Splits:
         with self._discreetly():
             return super().rows(client, schema)
+
+    def _usable(self, client: str, schema: Schema) -> Share:
+        """A class that is rare at every site is named by none, so its rows are left out."""
+        share = self._share(client)
+        if not schema.classes or self._settings(client).declared:
+            return share
+        labels, codes = share.table.roles["target"].take(share.places).labels
+        unknown = np.array(class_numbers(labels, schema), dtype=int) < 0
+        if not (rare := (unknown & (np.bincount(codes) < self.fewest))[codes]).any():
+            return share
+        fix = "List the classes in data.schema, or set data.task=regression."
+        if rare.sum() > max(self.fewest, len(rare) // 10):
+            raise UserError(f"Many rows hold a value of the target that no site may name. {fix}")
+        log.warning("Rows of a class that no site may name are left out: %d. %s", rare.sum(), fix)
+        return share.take(~rare)
 
     def _without_label_counts(self, summary: Summary, client: str) -> Summary:
         """Also refuse settings under which a count of rows would be the count of a class."""

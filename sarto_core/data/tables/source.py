@@ -17,7 +17,7 @@ from sarto_core.data.inputs import TableInputs
 from sarto_core.data.merging.tables import Tables
 from sarto_core.data.normalisation import text_key
 from sarto_core.data.pipeline import partitions
-from sarto_core.data.pipeline.content_split import SplitRule, moved_rows
+from sarto_core.data.pipeline.content_split import SplitRule, mix, moved_rows
 from sarto_core.data.pipeline.earlier_split import EarlierSplit
 from sarto_core.data.pipeline.position_split import TEST, TRAIN, VAL
 from sarto_core.data.rows import FederatedDataset, Rows, Splits
@@ -56,6 +56,8 @@ class TableSource(FederatedDataset):
 
     may_refuse_rows = True
     """Whether what the rows hold may stop a run. At a site under DP, stopping would disclose it."""
+    fewest = 1
+    """No value is named that fewer rows hold."""
 
     def __init__(
         self,
@@ -102,7 +104,7 @@ class TableSource(FederatedDataset):
                 facts = TableFacts(differences=found)
         else:
             facts = self._describer(client).facts(share, client)
-            if facts.target and facts.target.values:
+            if facts.target and facts.target.values is not None:
                 learnt = share.table.roles["target"].take(share.places[share.row_splits == TRAIN])
                 labels = count_labels(learnt, exact=facts.target.exact)
         train_rows, val, test = np.bincount(share.row_splits, minlength=3).tolist()
@@ -135,7 +137,7 @@ class TableSource(FederatedDataset):
     def rows(self, client: str, schema: Schema) -> Splits:
         schema = self.local_schema(client, schema)
         if client not in self._encoded or self._encoded[client][0] != schema:
-            self._encoded[client] = schema, self._encode(self._share(client), schema)
+            self._encoded[client] = schema, self._encode(self._usable(client, schema), schema)
         return self._encoded[client][1]
 
     def row_numbers(self, client: str) -> tuple[np.ndarray, ...]:
@@ -143,9 +145,24 @@ class TableSource(FederatedDataset):
         share = self._share(client)
         return tuple(share.places[share.row_splits == side] for side in (TRAIN, VAL, TEST))
 
+    def training_values(self, client: str, column: str | None) -> np.ndarray:
+        table = self._share(client).table
+        names = find_columns(
+            [column] if column else [], table.features, "The table", "data.schema names"
+        )
+        whole = table.features[names[0]] if names else table.roles["target"]
+        return whole.take(self.row_numbers(client)[0]).floats("number")
+
+    def row_hashes(self, client: str) -> list[tuple[np.ndarray, np.ndarray]]:
+        splits, identity = self.row_numbers(client), self._identities[client]
+        return [(rows, mix(identity.content[rows]) ^ identity.labels[rows]) for rows in splits]
+
+    def _usable(self, client: str, schema: Schema) -> Share:
+        return self._share(client)
+
     def _describer(self, client: str) -> Describer:
         if client in self._files:
-            return Describer(self._identities[client], self._settings(client))
+            return Describer(self._identities[client], self._settings(client), None, self.fewest)
         return self._shared_describer
 
     @cached_property

@@ -10,6 +10,7 @@ fits × margins × (1 + inputs), with the intercept first.
 from sarto_core.errors import UserError
 from sarto_core.tabular.fitting import Fitter, Problem
 from sarto_core.tabular.glm.newton import Newton
+from sarto_core.tabular.glm.private import PrivateNewton
 from sarto_core.tabular.glm.quasi_newton import QuasiNewton
 from sarto_core.tabular.glm.sizes import (
     MOST_COEFFICIENTS,
@@ -28,6 +29,13 @@ def glm_fitter(problem: Problem) -> Fitter:
             f"{size}, and the limit is {MOST_COEFFICIENTS:,}. Ignore a column with many "
             "categories, or choose algorithm=ditto."
         )
+    if problem.private:
+        if not sends_hessian(problem):
+            raise UserError(
+                f"{size}, and under privacy the limit is {MOST_FOR_HESSIAN}. Declare fewer "
+                "categories, or choose algorithm=ditto."
+            )
+        return PrivateNewton(problem)
     if sends_hessian(problem):
         return Newton(problem)
     if problem.setting("effects", None) == "slopes":

@@ -38,7 +38,9 @@ def without_label_counts(summary: Summary, table: Table, *, pinned: bool) -> Sum
     description, rows = dict(summary.description), summary.rows.train
     if target := description.get("target"):
         kept = {
-            key: target[key] for key in ("name", "values", *Anomalies.model_fields) if key in target
+            key: target[key]
+            for key in ("name", "values", "partial", *Anomalies.model_fields)
+            if key in target
         }
         if target.get("moments") is not None and target.get("values"):
             description["target"] = kept | {"moments": {}}

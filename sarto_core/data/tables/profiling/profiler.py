@@ -67,6 +67,8 @@ class Describer:
     identity: Identity
     data: TableData
     pooled: np.ndarray | None = None
+    fewest: int = 1
+    """No value is named that fewer rows hold. A feature's category always needs five."""
 
     def facts(self, share: Share, client: str) -> TableFacts:
         """Return all that the client says about its table."""
@@ -81,15 +83,17 @@ class Describer:
                 continue
             key = column_key(name)
             column = whole.take(share.places)
-            fields = _column(column, train, rules.get(key, _NO_RULE), typed=key in self._typed)
+            rule = rules.get(key, _NO_RULE)
+            fields = _column(column, train, rule, self.fewest, typed=key in self._typed)
             columns[name] = ColumnFacts(**fields, leak=leaks.get(name))
         target, group = table.roles["target"].take(share.places), self.identity.grouping.column
         if group and group.name in table.spare:
             columns[group.name] = ColumnFacts(
                 kind="category", warning_kind=self._subjects[group.name]
             )
+        rule = rules.get(column_key(target.name), _NO_RULE)
         return TableFacts(
-            target=_target(target, train, self.data, rules.get(column_key(target.name), _NO_RULE)),
+            target=_target(target, train, self.data, rule, self.fewest),
             columns=columns,
             ignored=[
                 *table.ignored,
@@ -166,10 +170,12 @@ def _one_of_each(rows: np.ndarray, units: np.ndarray, labels: np.ndarray) -> np.
     return rows[np.unique(mix(units[rows]) ^ labels[rows], return_index=True)[1]]
 
 
-def _target(column: Column, train: np.ndarray, data: TableData, rule: ColumnRule) -> TargetFacts:
+def _target(
+    column: Column, train: np.ndarray, data: TableData, rule: ColumnRule, fewest: int
+) -> TargetFacts:
     fields, values = {"confirmed": _confirmed(rule), "exact": has_twins(column.labels[0])}, None
     if column.kind == "number" or (column.recognise() == "number" and not fields["exact"]):
-        numbers = _numbers(column.floats("number"), train, rule, VERY_FAR)
+        numbers = _numbers(column.floats("number"), train, rule, VERY_FAR, fewest)
         kept = ["codes"] if takes_classes(data.task) else list(numbers)
         fields |= {key: numbers[key] for key in kept} | {"unit": column.style.unit or ""}
     if "moments" not in fields or data.positive:
@@ -183,12 +189,17 @@ def _target(column: Column, train: np.ndarray, data: TableData, rule: ColumnRule
             f"{column.origin}: the target {column.name} has {len(values):,} different values, and the "
             f"limit is {MOST_CLASSES:,} classes of {LONGEST_NAME:,} characters. Check data.target."
         )
+    if values and fewest > 1:
+        named = {v: n for v, n in count_labels(column).items() if n >= fewest}
+        values, fields["partial"] = list(named), sum(named.values()) < 0.8 * len(column.rows)
     return TargetFacts.model_validate(
         fields | {"name": column.name, "values": values and sorted(values)}
     )
 
 
-def _column(whole: Column, train: np.ndarray, rule: ColumnRule, *, typed: bool) -> dict[str, Any]:
+def _column(
+    whole: Column, train: np.ndarray, rule: ColumnRule, fewest: int, *, typed: bool
+) -> dict[str, Any]:
     """A `typed` column is one whose type the user gave."""
     if whole.kind == "category" and "" not in whole.values:
         whole = whole.without(MISSING)  # NA is a category only beside empty cells
@@ -203,7 +214,7 @@ def _column(whole: Column, train: np.ndarray, rule: ColumnRule, *, typed: bool) 
     if column.kind == "category":
         blank = all(label.casefold() in NO_VALUE for label in column.values[:20] if label)
         exact = has_twins(whole.values)
-        named = {} if fields["warning_kind"] == "text" else _common(column, exact=exact)
+        named = {} if fields["warning_kind"] == "text" else _common(column, fewest, exact=exact)
         return fields | {
             "kind": "empty" if blank else "category",
             "gaps": blank or not filled.all(),
@@ -215,39 +226,51 @@ def _column(whole: Column, train: np.ndarray, rule: ColumnRule, *, typed: bool) 
     distinct = np.unique(values[np.isfinite(values)])
     few = column.kind != "date" and len(distinct) <= _FEW_VALUES and not (distinct % 1).any()
     if column.kind == "number":
-        fields |= _numbers(whole.values, train, rule, FAR) | {"unit": column.style.unit or ""}
+        fields |= _numbers(whole.values, train, rule, FAR, fewest) | {
+            "unit": column.style.unit or ""
+        }
     else:
-        fields["moments"] = scale_of(values)
+        fields |= {"moments": scale_of(values), "sparse": _is_sparse(values, fewest)}
     return fields | {
         "kind": column.kind,
         "gaps": bool(np.isnan(values).any()),
         "binary": set(distinct[:3].tolist()) <= {0.0, 1.0},
         "timed": column.kind == "date" and bool((distinct % 1).any()),
-        "categories": _common(column) if few else None,
+        "categories": _common(column, fewest) if few else None,
     }
 
 
 def _numbers(
-    values: np.ndarray, train: np.ndarray, rule: ColumnRule, reach: float
+    values: np.ndarray, train: np.ndarray, rule: ColumnRule, reach: float, fewest: int
 ) -> dict[str, Any]:
     """A code in a held-out row is as wrong as in any other, so all rows are searched."""
     codes, spikes = ([], []) if rule.missing == [] else find_codes(values)
+    rare = {value for value in (*codes, *spikes) if (values == value).sum() < fewest}
     values = np.where(np.isin(values, codes), np.nan, values)
     return {
-        "codes": codes,
-        "spikes": spikes,
-        "wild": bool(wild_cells(values, 2 * reach).any()),
+        "codes": [code for code in codes if code not in rare],
+        "spikes": [spike for spike in spikes if spike not in rare],
+        "wild": bool(rare.intersection(codes) or wild_cells(values, 2 * reach).any()),
+        "sparse": _is_sparse(values[train], fewest),
         "moments": scale_of(values[train], reach),
     }
+
+
+def _is_sparse(values: np.ndarray, fewest: int) -> bool:
+    """With three values or fewer, a count, a mean and a deviation give the count of each."""
+    if fewest == 1:
+        return False
+    counts = np.unique(values[np.isfinite(values)], return_counts=True)[1]
+    return 0 < len(counts) <= 3 and bool(counts.min() < fewest)
 
 
 def _confirmed(rule: ColumnRule) -> list[str]:
     return [key for key, idle in (("values", {}), ("multiply", 1)) if getattr(rule, key) == idle]
 
 
-def _common(column: Column, *, exact: bool = False) -> dict[str, int]:
+def _common(column: Column, fewest: int, *, exact: bool = False) -> dict[str, int]:
     counts = Counter(count_labels(column, exact=exact)).most_common()
-    named = [pair for pair in counts if pair[1] >= FEWEST_ROWS_NAMED]
+    named = [pair for pair in counts if pair[1] >= max(fewest, FEWEST_ROWS_NAMED)]
     named = [pair for pair in named if len(pair[0]) <= LONGEST_NAME]
     return dict(sorted(named[:MOST_CATEGORIES]))
 

@@ -1,0 +1,45 @@
+"""Releases a table's bounded sums with Gaussian noise: the GLM's terms, and the schema's statistics."""
+
+import math
+
+import numpy as np
+import torch
+
+from client_app.passes import Trained
+from client_app.privacy.ledger import STATISTICS, Ledger, PlannedPass
+from client_app.privacy.randomness import SecureRandom
+from client_app.privacy.steps import Mechanism
+from sarto_core.accounting import noise_for
+from sarto_core.config.defences import DpSgd
+from sarto_core.data.merging.ranges import BUDGET_SHARE
+
+
+def noised_term(
+    exact: np.ndarray, ledger: Ledger, privacy: DpSgd, key: str, number: int, most: int
+) -> tuple[np.ndarray, float] | None:
+    """Return one of a run's `most` sums with noise, and that noise's deviation.
+
+    No row moves `exact` by more than 1. The result is `None` once the budget is spent.
+    """
+
+    def add_noise(mechanism: Mechanism) -> Trained:
+        noised = SecureRandom().noised(torch.from_numpy(exact), mechanism.noise)
+        return Trained(
+            {"sum": noised, "noise": torch.tensor(mechanism.noise)}, {}, 0, 0, 1, 0, False
+        )
+
+    released = ledger.release(PlannedPass(key, number, 1.0, 1, most), privacy, add_noise)
+    if released is None:
+        return None
+    return released.weights["sum"].numpy(), released.weights["noise"].item()
+
+
+def noised_statistics(
+    exact: np.ndarray, ledger: Ledger, privacy: DpSgd
+) -> dict[str, np.ndarray] | None:
+    """Return the terms of `ranges` with noise, and its variance. `None` at the site's limit."""
+    noise = noise_for(privacy.epsilon, privacy.delta, 1.0, 1) / math.sqrt(BUDGET_SHARE)
+    sensitivity, terms = math.sqrt(exact.size), {"terms": torch.from_numpy(exact)}
+    noised = ledger.release_summary(terms, sensitivity, noise, STATISTICS, privacy.shared_by)
+    variance = np.array((noise * sensitivity) ** 2 / (privacy.shared_by or 1))
+    return None if noised is None else {"terms": noised["terms"].numpy(), "variance": variance}

@@ -1,0 +1,30 @@
+"""What the setting `secure` comes to."""
+
+from pathlib import Path
+
+from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.defences import AttackSettings, Robust
+from sarto_core.config.types import Config
+from sarto_core.masking.groups import FEWEST_CLIENTS, FEWEST_IN_A_FEDERATION
+
+
+def needs_single_updates(config: Config) -> str | None:
+    """Name a setting under which the server cannot do with sums."""
+    if not AlgorithmFile.named(config.algorithm.name).summed:
+        return f"algorithm={Path(config.algorithm.name).stem}"
+    if isinstance(config.aggregator, Robust):
+        return f"aggregator={config.aggregator.name}"
+    if isinstance(config.attack, AttackSettings) and config.attack.sees_honest_updates:
+        return f"attack={config.attack.name}"
+    if (config.clients_per_round or FEWEST_CLIENTS) < FEWEST_CLIENTS:
+        return f"clients_per_round={config.clients_per_round}"
+    return None
+
+
+def is_secure(config: Config, clients: int | None) -> bool:
+    """Say whether a run's sums are masked. `clients` is their number, in a deployment."""
+    if isinstance(config.secure, bool):
+        return config.secure
+    if getattr(config.privacy, "shared_by", None):
+        return True
+    return (clients or 0) >= FEWEST_IN_A_FEDERATION and not needs_single_updates(config)
