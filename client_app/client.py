@@ -1,5 +1,6 @@
 """One client for the length of one message: its rows, its folder and the process's learner."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -134,7 +135,8 @@ class Client:
     def _private_plan(self, work: Pass) -> PrivatePlan | None:
         if not (work.leaves and isinstance(privacy := self.config.privacy, DpSgd)):
             return None
-        return PrivatePlan(self.config, privacy, self.public_rows, *self.cohort)
+        inputs = math.prod(self.schema.inputs.shape)
+        return PrivatePlan(self.config, privacy, inputs, self.public_rows, *self.cohort)
 
     def row_counts(self, used: str) -> dict[str, int]:
         """Count what `Reply.rows` has, where `used` is the named split. None if no rows were read."""

@@ -16,6 +16,7 @@ from sarto_core.names import file_name
 from sarto_core.storage import read_record, write_json
 
 FILE = "site.json"
+AUDIT_LOG = "sent.jsonl"
 SITE_TABLE_KEYS = (
     *("target", "ignore", "columns", "path_column", "sheet", "key"),
     *("missing", "decimal", "dates", "encoding", "mapping"),

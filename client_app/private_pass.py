@@ -15,9 +15,12 @@ from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
 from sarto_core.errors import UserError
 
-_DRIFT = 0.02
-"""How far all of a run's noise may move one weight of the shared model, under `privacy.lr=auto`."""
-_LONGEST_STEP = 1.0
+_DRIFT, _LEAST_DRIFT, _MOST_DRIFT = 1.8, 0.05, 0.2
+"""Under `privacy.lr=auto`, all of a run's noise moves a weight of the shared model by about
+1.8/√inputs, within these bounds."""
+_MOST_TIMES_THE_RATE, _LONGEST_STEP = 10, 1.0
+_LARGER_BATCHES = 4
+"""Under `privacy.batch_size=auto`. At the same ε, the same steps on larger batches have less noise."""
 
 
 @dataclass(frozen=True)
@@ -26,15 +29,19 @@ class PrivatePlan:
 
     config: Config
     privacy: DpSgd
+    inputs: int
+    """How many numbers a row has."""
     rows: int
     """The client's training rows, as the server knows them."""
     cohort: int
     cohort_rows: int
 
-    @property
-    def rate(self) -> float:
-        """The probability that a row is in a batch."""
-        return 1 / self._batches(self.rows)
+    def rate(self, rows: int | None = None) -> float:
+        """Return the probability that a row is in a batch."""
+        if self.privacy.shared_by:
+            return 1.0
+        larger = _LARGER_BATCHES if self.privacy.batch_size == "auto" else 1
+        return min(1.0, larger / self._epoch(rows))
 
     def steps(self, work: Pass, rows: int | None = None) -> int:
         """Return the number of steps that a pass takes."""
@@ -42,7 +49,7 @@ class PrivatePlan:
             return 1
         if work.steps is not None:
             return work.steps
-        train, epoch = self.config.train, self._batches(self.rows if rows is None else rows)
+        train, epoch = self.config.train, self._epoch(rows)
         return (
             work.epochs * epoch if work.epochs is not None else train.steps or train.epochs * epoch
         )
@@ -53,21 +60,22 @@ class PrivatePlan:
         train, privacy = self.config.train, self.privacy
         if isinstance(privacy.lr, float):
             return privacy.lr
-        if privacy.lr is None or train.optimizer != "sgd" or not train.lr:
+        if privacy.lr is None or train.optimizer != "sgd":
             return train.lr
         # Clipped gradients are short, so the rate is as high as the noise allows.
-        rows = max(1, self.cohort_rows // self.cohort) if self.cohort_rows else self.rows
-        steps, batches = self.steps(Pass({}), rows) * self.config.rounds, self._batches(rows)
-        noise = noise_for(privacy.epsilon, privacy.delta, 1 / batches, steps)
+        rows = max(1, self.cohort_rows // self.cohort if self.cohort_rows else self.rows)
+        steps, rate = self.steps(Pass({}), rows) * self.config.rounds, self.rate(rows)
+        noise = noise_for(privacy.epsilon, privacy.delta, rate, steps)
         averaged = math.sqrt(self.cohort * (privacy.shared_by or 1))
-        step = _DRIFT * averaged * (rows / batches) / (noise * math.sqrt(steps))
-        return (1 - train.momentum) * min(step, _LONGEST_STEP) / privacy.clip
+        drift = min(max(_DRIFT / math.sqrt(self.inputs), _LEAST_DRIFT), _MOST_DRIFT)
+        step = drift * averaged * rate * rows / (noise * math.sqrt(steps))
+        lr = (1 - train.momentum) * min(step, _LONGEST_STEP) / privacy.clip
+        return min(lr, _MOST_TIMES_THE_RATE * train.lr)
 
-    def _batches(self, rows: int) -> int:
-        size = self.privacy.batch_size or self.config.train.batch_size
-        if size == "auto":
-            size = self.config.train.batch_size
-        return 1 if self.privacy.shared_by else max(1, batches_per_epoch(rows, int(size)))
+    def _epoch(self, rows: int | None) -> int:
+        size = self.privacy.batch_size
+        size = size if isinstance(size, int) else self.config.train.batch_size
+        return max(1, batches_per_epoch(self.rows if rows is None else rows, size))
 
 
 def train_privately(
@@ -79,7 +87,7 @@ def train_privately(
         raise UserError("Under privacy=dp_sgd a pass that leaves cannot choose its own rows.")
     if work.seconds:
         raise UserError("Under privacy=dp_sgd a pass that leaves cannot stop by the clock.")
-    steps, rate = plan.steps(work), plan.rate
+    steps, rate = plan.steps(work), plan.rate()
     key = f"{purpose} {number} {job.lr} {digest(work.start)}".replace("/", " ")
     most_steps = (steps if plan.privacy.shared_by else work.private_steps or steps) * rounds
 

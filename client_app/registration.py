@@ -39,7 +39,8 @@ def register(site: Site, message: Message, context: Context) -> Reply:
         summary = without_statistics(summary)
     elif statistics.are_summed(site.config):
         summary = statistics.rounded(summary)
-    return Reply(info.model_copy(update={"summary": summary}), rows=summary.rows.model_dump())
+    info, rows = info.model_copy(update={"summary": summary}), summary.rows.model_dump()
+    return Reply(info, rows=rows, has_statistics=not site.gate.setup.secure)
 
 
 def compare_scales(site: Site, message: Message, context: Context) -> Reply:

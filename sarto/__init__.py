@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from sarto.api import load, onboard, resume, run
     from sarto.deploy.approval import approve
     from sarto.experiments.comparison import compare
-    from sarto.runs import Run
+    from sarto.runs import Run, privacy_report
 
 __all__ = [
     "Run",
@@ -25,6 +25,7 @@ __all__ = [
     "compare",
     "load",
     "onboard",
+    "privacy_report",
     "resume",
     "run",
 ]
@@ -34,6 +35,7 @@ _LAZY = {
     "onboard": "api",
     "load": "api",
     "Run": "runs",
+    "privacy_report": "runs",
     "approve": "deploy.approval",
     "compare": "experiments.comparison",
 }

@@ -174,11 +174,30 @@ def _is_unset(option: Any) -> bool:
     return option is None or (isinstance(option, Mapping) and not option)
 
 
+def is_site(path: str | Path) -> bool:
+    """Say whether a folder is the `--dir` of `sarto join`."""
+    return (Path(path).expanduser() / "site.json").is_file()
+
+
+def site_models(path: str | Path) -> list[Path]:
+    """Return the model of each run that has finished at a site."""
+    return list(Path(path).expanduser().absolute().glob(f"runs/*/{_MODEL}"))
+
+
+def privacy_report(path: str | Path) -> Path:
+    """Write `privacy.html` in a site's folder: what it has approved, and all that has left it."""
+    from client_app.study.report import write_privacy_report
+
+    if not is_site(path):
+        raise UserError(f"{path} is not a site's folder. Give the --dir of `sarto join`.")
+    return write_privacy_report(Path(path).expanduser().absolute())
+
+
 def open_run(path: str | Path) -> Run:
     """Open a run folder, a client's folder, or a site's folder (for its newest model)."""
     folder = Path(path).expanduser().absolute()
-    if (folder / "site.json").is_file():
-        if not (models := list(folder.glob(f"runs/*/{_MODEL}"))):
+    if is_site(folder):
+        if not (models := site_models(folder)):
             raise UserError(f"The site {path} has no model yet. Wait for a run to finish.")
         return ClientRun(max(models, key=lambda model: model.stat().st_mtime_ns).parent)
     if (folder / _MODEL).is_file() and not RunFolder(folder).config_file.exists():

@@ -19,6 +19,8 @@ class Kind(StrEnum):
     """A hash of all the rows, under a key that stays at the site."""
     SPLIT_POINTS = auto()
     """Where rows with keys are split, sealed under the sites' secret, and a mark of that secret."""
+    COLUMN_NAMES = auto()
+    """Their names and types, the values that many rows hold, and flags such as that for gaps."""
     COLUMN_STATISTICS = auto()
     LABEL_COUNTS = auto()
     """The counts or shares of classes, or anything from which they follow."""
@@ -58,3 +60,26 @@ class Release:
     def in_header(self) -> bool:
         """Whether it is a field of the header."""
         return self.path[0] == "header"
+
+
+MEANINGS: dict[str, str] = {
+    Kind.KEYS: "Public keys and key shares, which owe nothing to the rows",
+    Kind.DATA_FORMAT: "The type and shape of the data",
+    Kind.ROW_COUNTS: "Numbers of rows",
+    Kind.FINGERPRINT: "A keyed hash of the file, which shows only that it has changed",
+    Kind.SPLIT_POINTS: "Where rows with keys are split, sealed",
+    Kind.COLUMN_NAMES: "The columns' names and types, and their common values",
+    Kind.COLUMN_STATISTICS: "Means, deviations or histograms of columns",
+    Kind.LABEL_COUNTS: "Numbers of rows in each class, or what they follow from",
+    Kind.WARNINGS: "Warnings about the data",
+    Kind.MODEL_UPDATE: "Model updates or gradients",
+    Kind.FEATURE_STATISTICS: "Means of what a model makes of the rows",
+    Kind.ROW_KEYS: "A keyed hash for each row",
+    Kind.ROW_OUTPUTS: "A model's output for each row",
+    Kind.SCORES: "Scores and losses",
+    Kind.DIAGNOSTICS: "Figures that steer training",
+    Kind.MODEL_CHOICE: "Which model the site has kept",
+    Kind.MODEL_HASH: "A hash of a model",
+    Kind.OTHER: "Parts of no declared kind",
+}
+"""Each kind, for someone who does not know the field."""

@@ -9,6 +9,7 @@ import time
 from functools import cache
 from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
 from sarto.cli import app
@@ -77,3 +78,12 @@ def wait_until(condition, what, seconds=180):
 
 def digests(results):
     return {name: client["digest"] for name, client in results["clients"].items()}
+
+
+def assert_same_scores(results, expected):
+    """Masked sums of doubles differ from plain ones in the last digits, and so do their models."""
+    assert list(results["clients"]) == list(expected["clients"])
+    for name, client in results["clients"].items():
+        assert client["test"].keys() == expected["clients"][name]["test"].keys() != set()
+        for role, scores in client["test"].items():
+            assert scores == pytest.approx(expected["clients"][name]["test"][role], abs=1e-6)

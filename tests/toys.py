@@ -146,7 +146,7 @@ class Toy(FederatedDataset):
         name = self.names[message.metadata.dst_node_id - 10]
         request, received = read_header(message.content, Request), read_payload(message.content)
         received = with_local_norms(self.clients[name], received, self.states[name])
-        result, reply = run_solver(
+        result, reply, _ = run_solver(
             self.solver(name, received), request, received, self.states[name]
         )
         self.states[name] = Bundle.from_bytes(self.states[name].to_bytes())

@@ -57,7 +57,7 @@ def measure(width: float) -> tuple[int, float, float]:
     )
     for _ in range(2):  # the first warms up
         began = time.perf_counter()
-        _, reply = run_solver(solver, Request(round=1), received, Bundle())
+        _, reply, _ = run_solver(solver, Request(round=1), received, Bundle())
     return reply.nbytes, (time.perf_counter() - began) / STEPS, peak_megabytes() - before
 
 

@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from client_app.gate.admission import admit_config
 from client_app.gate.declarations import Reply, header_releases, payload_releases
 from client_app.gate.rules import Rules
-from client_app.policy import SIMULATED, Policy
+from client_app.policy import AUDIT_LOG, SIMULATED, Policy
 from client_app.study.approvals import note_answer, require_approval
 from client_app.study.terms import Study, shows_single_updates
 from sarto_core.bundle import Bundle
@@ -43,7 +43,6 @@ from sarto_core.releases import Kind, Release
 from sarto_core.storage import FORMAT
 
 log = logging.getLogger("sarto")
-AUDIT_LOG = "sent.jsonl"
 SITE = "site"
 """The key of a node's config that names the folder of `sarto join`. No message can set it."""
 

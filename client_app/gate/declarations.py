@@ -38,6 +38,8 @@ class Reply:
     payload or a score, and `parameters` the size of a linear fit."""
     expected_groups: Collection[str] | None = None
     """The groups of tensors that the server asked for, if it named them."""
+    has_statistics: bool = True
+    """Of a registration: false once its columns' figures are taken out."""
     mask: Callable[[Any, Bundle], tuple[Any, Bundle]] | None = None
     """For a masked sum: turns the header and the terms into what travels."""
 
@@ -74,13 +76,18 @@ HEADERS: dict[type[BaseModel], Fields] = {
             "labels": ("train", Kind.LABEL_COUNTS),
             "description": {
                 **dict.fromkeys(("kind", "inputs", "classes", "values"), ("", Kind.DATA_FORMAT)),
-                "*": ("train", Kind.COLUMN_STATISTICS),
+                "*": ("train", Kind.COLUMN_NAMES, Kind.COLUMN_STATISTICS),
             },
             "warnings": ("train val test", Kind.WARNINGS),
             **dict.fromkeys(("key_mark", "cuts"), ("train val test", Kind.SPLIT_POINTS)),
         },
     },
-    KeyReply: {**dict.fromkeys(("can_send", "objection"), _CONTROL), "*": ("", Kind.KEYS)},
+    KeyReply: {
+        **dict.fromkeys(("can_send", "fewest", "objection"), _CONTROL),
+        **dict.fromkeys(
+            ("identity", "offer", "sealed_shares", "signature", "shares"), ("", Kind.KEYS)
+        ),
+    },
     ScalesReply: dict.fromkeys(("sealed", "scales"), ("train", Kind.COLUMN_STATISTICS)),
     Contribution: _CONTRIBUTION,
     TrainResult: {
@@ -123,8 +130,11 @@ def header_releases(reply: Reply) -> Iterator[Release]:
         else:
             splits, *kinds = declared
             counts = [reply.rows[split] for split in splits.split() if split in reply.rows]
-            rows, sealed = sum(counts) if counts else None, path[-1] == "sealed"
-            yield Release(path, data, frozenset(kinds), rows, sealed)
+            if Kind.COLUMN_NAMES in kinds and not reply.has_statistics:
+                kinds = [Kind.COLUMN_NAMES]
+            # The referee alone can read a client's moments, and it tells only what all have together.
+            masked = isinstance(reply.header, ScalesReply)
+            yield Release(path, data, frozenset(kinds), sum(counts) if counts else None, masked)
 
     fields = reply.header.model_dump()
     return walk(("header",), fields, HEADERS.get(type(reply.header)))

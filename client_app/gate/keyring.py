@@ -37,7 +37,7 @@ class Keyring:
     folder: Path
     durable: bool = False
     fewest: int = FEWEST_CLIENTS
-    """It helps to open no sum of fewer clients."""
+    """Its term opens in no sum of fewer clients, and it helps to open none."""
     trust: Callable[[Mapping[str, PublicIdentity]], None] = lambda peers: None
     """Raises `UserError` for a client that it will not mask with."""
 
@@ -52,7 +52,9 @@ class Keyring:
                     fields |= self._share(book, request.invitation)
                 except UserError as error:  # the shares above must still leave
                     fields["objection"] = str(error)
-        return KeyReply(identity=self.identity.public, can_send=can_send, **fields)
+        return KeyReply(
+            identity=self.identity.public, can_send=can_send, fewest=self.fewest, **fields
+        )
 
     def mask(
         self, masking: Masking, question: Question, header: Header, terms: Bundle
@@ -94,7 +96,12 @@ class Keyring:
         self.trust(peers)
         key, seed = shamir.new_secret(), shamir.new_secret()
         points = {name: group.points[name] for name in group.holders(self.name)}
-        split = [shamir.split(secret, points.values(), group.threshold) for secret in (key, seed)]
+        # The others could open a sum without this client, so its own minimum guards its seed.
+        for_seed = min(max(group.threshold, self.fewest), len(points))
+        split = [
+            shamir.split(key, points.values(), group.threshold),
+            shamir.split(seed, points.values(), for_seed),
+        ]
         shares = {
             name: b"".join(shamir.as_bytes(of_secret[point]) for of_secret in split)
             for name, point in points.items()

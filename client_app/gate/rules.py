@@ -84,12 +84,6 @@ class Rules:
 
         Raises `UserError` if the algorithm cannot do without something that the site keeps.
         """
-        if self.guards_rows and self.unmasked and "trees" in self.algorithm.parts:
-            raise UserError(
-                f"The histograms of algorithm={known_as(self.algorithm.name)} give single rows away, "
-                "so a site sends them only into a masked sum of three or more clients. Add a "
-                "client and leave secure out, or choose algorithm=glm."
-            )
         withheld = {}
         for what, reveals in self.algorithm.reveals.items():
             if flag := self._kept.get(REVEALED[what]):
@@ -97,6 +91,12 @@ class Rules:
                     raise self._cannot_keep(flag, reveals.how)
                 for group in reveals.optional:
                     withheld[group] = f"has {flag}, and sends no {group}, since {reveals.how}"
+        if self.guards_rows and self.unmasked and "trees" in self.algorithm.parts:
+            raise UserError(
+                f"The histograms of algorithm={known_as(self.algorithm.name)} give single rows away, "
+                "so a site sends them only into a masked sum of three or more clients. Add a "
+                "client and leave secure out, or choose algorithm=glm."
+            )
         return withheld
 
     @cached_property
@@ -148,7 +148,7 @@ class Rules:
             if self.policy.share_scores:
                 allowed |= {Kind.SCORES, Kind.MODEL_CHOICE}
             if self.simulated:  # one operator has all the rows, and needs these to check them
-                allowed |= {Kind.SPLIT_POINTS, Kind.COLUMN_STATISTICS}
+                allowed |= {Kind.SPLIT_POINTS, Kind.COLUMN_NAMES, Kind.COLUMN_STATISTICS}
             return release if release.kinds <= allowed else None
         if release.path[-1] in ("columns", "ranges") and release.kinds == {Kind.COLUMN_STATISTICS}:
             return release if release.path[-1] == "ranges" else None

@@ -12,10 +12,10 @@ from client_app.gate.keyring import Keyring
 from client_app.policy import Policy, known_as
 from client_app.privacy.ledger import Ledger
 from client_app.saved_model import FILE as MODEL_FILE
-from client_app.site.peers import meet
 from client_app.site.private_registration import FILE as REGISTRATION_FILE
 from client_app.site.simulated import Site
 from client_app.solvers.base import SiteTable
+from client_app.study.peers import meet
 from sarto_core.config import Config
 from sarto_core.data.rows import FederatedDataset, Splits
 from sarto_core.data.schema import Schema, Summary

@@ -81,6 +81,10 @@ class PrivateSite(DeployedSite):
             "it answers for no new rows under privacy=dp_sgd, which does not cover them."
         )
 
+    def weight(self) -> int | None:
+        """The server of a run that format 1 began has an exact count, which the site has not kept."""
+        return None if self._registration.began_in_format_1 else super().weight()
+
     def can_send(self) -> bool:
         return True
 

@@ -42,6 +42,11 @@ class Registration(StrictModel):
     noise: float | None = None
     """The standard deviation of that noise, if the run paid for a count."""
 
+    @property
+    def began_in_format_1(self) -> bool:
+        """Whether the run's server was told the exact count and a fingerprint."""
+        return self.question is None or self.sent_fingerprint != _WITHHELD
+
     def cost(self, config: Config) -> tuple[Spending, ...]:
         """Return the privacy that the count spent. Clients that share noise must all reckon alike."""
         noise = _noise(config, None) if getattr(config.privacy, "shared_by", None) else self.noise
@@ -99,7 +104,7 @@ def _refuse_split_by_position(config: Config) -> None:
     """Only a run that format 1 began, or one that starts from such a run, keeps that split."""
     paths = [Path(folder, FILE) for folder in (config.out, config.init) if folder]
     records = [read_record(path, Registration) for path in paths if path.exists()]
-    old = any(record.question is None or record.sent_fingerprint != _WITHHELD for record in records)
+    old = any(record.began_in_format_1 for record in records)
     if config.split.follows == "position" and not old:
         raise UserError(
             "This site has --max-epsilon, and takes no split.follows=position, under which one row "

@@ -1,1 +1,1 @@
-"""What a site agrees to: the terms of a study, their plain wording, and the record of approvals."""
+"""What a site agrees to: studies and other clients, and the page that shows its privacy officer."""

@@ -114,7 +114,7 @@ def join(
 ) -> None:
     """Take part in a federation with this site's rows, until it is stopped."""
     from client_app.policy import Policy
-    from client_app.site.peers import read_peers
+    from client_app.study.peers import read_peers
     from sarto.deploy import site
     from sarto.deploy.kit import Kit
     from sarto.deploy.site_data import site_data_flags

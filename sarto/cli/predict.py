@@ -88,10 +88,15 @@ def export(
 
 @commands.command()
 def report(run: AnyRun) -> None:
-    """Write report.html again."""
-    from sarto.runs import open_run
+    """Write report.html again. At a site, also write privacy.html: all that has left it."""
+    from sarto.runs import is_site, open_run, privacy_report, site_models
 
+    if is_site(run) and not site_models(run):
+        print(privacy_report(run))
+        return
     print(open_run(run).report())
+    if is_site(run):
+        typer.echo(f"For the privacy officer: {privacy_report(run)}", err=True)
 
 
 def _by_name(peers: list[str] | None) -> dict[str, str]:

@@ -14,7 +14,9 @@ from sarto_core.storage import write_text
 
 _HEADING = """\
 # The server and every client of this federation, on one machine. Client NAME reads NAME.csv in the
-# folder that SARTO_DATA names. Build the image first, in a clone of sarto:
+# folder that SARTO_DATA names, and approves the study that predicts SARTO_TARGET, which is y unless
+# set. For any other study: docker compose exec client-NAME sarto approve --dir /site
+# Build the image first, in a clone of sarto:
 #     docker build -f docker/Dockerfile -t sarto:{version} .
 #     SARTO_DATA=/path/to/files docker compose up -d --wait
 #     docker compose exec server sarto run engine=deployment engine.dir=/fed data=table data.target=y
@@ -38,7 +40,7 @@ def write_compose_file(folder: DeploymentFolder, registry: Registry) -> None:
         if not folder.kit(name).exists() or Kit.load(folder.kit(name)).key is None:
             continue  # it runs at its own site
         service, literal = f"client-{file_name(name)}", name.replace("$", "$$")
-        data = ["--data", "/data.csv", "--dir", "/site"]
+        data = ["--data", "/data.csv", "--dir", "/site", "data.target=${SARTO_TARGET:-y}"]
         services[service] = _service(
             ["sarto", "join", "/kit.zip", "--server", f"server:{port}", *data],
             [

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
-from client_app.policy import FILE, Policy, known_as
+from client_app.policy import AUDIT_LOG, FILE, Policy, known_as
 from client_app.study.terms import Study
 from client_app.study.wording import as_text, in_plain_words
 from sarto.deploy.addresses import choose_proxy, join_address, split_address
@@ -119,7 +119,6 @@ def join(route: "Route", policy: Policy, site: Path, study: Study | None = None)
     with occupying(site, policy):
         # Imported before the first message, so that no round waits for it.
         import client_app.app  # noqa: F401
-        from client_app.gate import AUDIT_LOG
         from sarto.deploy.approval import record_approval
         from sarto.deploy.node import Node
         from sarto_core.devices import find_device

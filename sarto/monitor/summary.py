@@ -59,7 +59,9 @@ def print_results(results: Mapping[str, Any], console: Console) -> None:
     if onboarding := results["details"].get("onboarding"):
         console.print(Text(printable(gains_of_batches(onboarding, scale))), soft_wrap=True)
     if (privacy := results["details"].get("privacy")) and privacy["epsilon"] is not None:
-        spent = f"Privacy: ε = {at_most(privacy['epsilon'])} at most, with δ = {privacy['delta']:g}."
+        spent = (
+            f"Privacy: ε = {at_most(privacy['epsilon'])} at most, with δ = {privacy['delta']:g}."
+        )
         if alone := privacy.get("epsilon_colluding"):
             spent += f" If all other clients collude with the server, ε = {at_most(alone)}."
         console.print(Text(f"{spent} {coverage(clients.values())}"), soft_wrap=True)

@@ -62,6 +62,8 @@ class KeyReply(StrictModel):
 
     identity: PublicIdentity
     can_send: bool = True
+    fewest: int = 0
+    """Its term opens in no sum of fewer clients."""
     offer: Offer | None = None
     sealed_shares: dict[str, Hex] = Field(default_factory=dict)
     signature: SignatureText | None = None

@@ -5,6 +5,7 @@ a client has dropped out it takes a third, in which the others agree on who is l
 """
 
 import hashlib
+import logging
 import secrets
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,9 +20,11 @@ from sarto_core.masking.keys import PublicIdentity, agree, mask_key, public_key
 from sarto_core.masking.messages import Invitation, KeyReply, KeyRequest, Masking, Opening
 from sarto_core.masking.packing import Precision
 from sarto_core.masking.ring import add_mask
+from sarto_core.names import printable
 from sarto_core.protocol.messages import MessageType
 from strategies.runtime.registry import ClientRegistry
 
+log = logging.getLogger("sarto")
 Result = TypeVar("Result")
 Steps = Generator[list[Message], Iterable[Message], Result]
 """Yields the messages of each round trip, and gets back their replies."""
@@ -44,6 +47,13 @@ class SharedKeys:
         left, group = set(survivors), self.group
         counts = (len(left.intersection(group.holders(name))) for name in self.replies)
         return min(counts, default=0) >= group.threshold
+
+    def willing(self, senders: Sequence[str]) -> list[str]:
+        """Return the most of `senders` that are, together, as many as each of them asks for."""
+        kept = sorted(senders, key=lambda name: self.replies[name].fewest)
+        while kept and self.replies[kept[-1]].fewest > len(kept):
+            kept.pop()
+        return kept
 
     def masking(self, name: str, precision: Precision, weighted: list[str]) -> Masking:
         """Return what a member needs to mask its term."""
@@ -73,7 +83,8 @@ class MaskedSum:
         for name, offer in offers.items():
             given = [h for h in group.holders(name) if h in replies and name in replies[h].shares]
             shares = {group.points[h]: int(replies[h].shares[name], 16) for h in given}
-            secret = shamir.combine(dict(list(shares.items())[: group.threshold]))
+            needed = max(group.threshold, self.keys.replies[name].fewest)
+            secret = shamir.combine(dict(list(shares.items())[:needed]))
             if name in survivors:
                 if hashlib.sha256(seed := shamir.as_bytes(secret)).hexdigest() != offer.seed_digest:
                     return False
@@ -200,5 +211,5 @@ class KeyExchange:
             if reply and (reply.objection or request.invitation):
                 self.objections[name] = reply.objection or ""
             elif not reply and replies.faults[name].detail:
-                self.objections[name] = f"it {replies.faults[name]}"
+                log.warning("In a masked sum, %s", printable(f"{name} {replies.faults[name]}"))
         return replies.headers

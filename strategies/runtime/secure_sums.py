@@ -105,19 +105,18 @@ class SecureSums:
         headers = {name: replies.headers[name] for name in keys.replies if name in replies.headers}
         before = _opened_before(headers.values())
         vectors, survivors = zero_vectors(plan.example(first), self._precision), []
-        for name, header in headers.items():
-            if header.declined is None and (before is None or name in before):
-                try:
-                    reply = screen(
-                        read_payload(replies.contents[name]), as_payload(vectors).tensors
-                    )
-                except MalformedMessage as error:
-                    replies.reject(name, error)
-                    continue
-                for total, vector in zip(vectors, reply.tensors[GROUP].values(), strict=True):
-                    ring.add(total, vector)
-                survivors.append(name)
-                result.up_bytes += reply.nbytes
+        senders = [name for name, header in headers.items() if header.declined is None]
+        chosen = set(keys.willing([name for name in senders if before is None or name in before]))
+        for name in filter(chosen.__contains__, senders):
+            try:
+                reply = screen(read_payload(replies.contents[name]), as_payload(vectors).tensors)
+            except MalformedMessage as error:
+                replies.reject(name, error)
+                continue
+            for total, vector in zip(vectors, reply.tensors[GROUP].values(), strict=True):
+                ring.add(total, vector)
+            survivors.append(name)
+            result.up_bytes += reply.nbytes
         node = self._registry.nodes[first]
         asked = next(message for message in messages if message.metadata.dst_node_id == node)
         same = before is None or set(before) == set(survivors)

@@ -19,7 +19,7 @@ def test_every_field_of_a_reply_is_declared(header):
 
 
 def test_a_release_has_its_kinds_and_the_rows_behind_it():
-    reply = Reply(TrainResult(state_version=1, loss=0.5), rows={"train": 70, "val": 10})
+    reply = Reply(TrainResult(state_version=1, loss=0.5), rows={"train": 90, "used": 70})
     releases = {release.path[-1]: release for release in header_releases(reply)}
     assert (releases["loss"].kinds, releases["loss"].rows) == ({Kind.SCORES, Kind.DIAGNOSTICS}, 70)
     assert (releases["declined"].kinds, releases["declined"].rows) == ({Kind.CONTROL}, None)

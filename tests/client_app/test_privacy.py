@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from opacus.accountants import RDPAccountant
+from opacus.accountants import PRVAccountant
 from torch import nn
 
 from client_app.passes import Pass, Trained, pull
@@ -39,11 +39,6 @@ def federation(folder, *overrides, model=None, rows=40):
     held = {"a": blobs(rows)}
     overrides = "privacy=dp_sgd", "train.batch_size=10", "rounds=4", *overrides
     return Toy(held, model or small_net(), *overrides, encoding=schema(4, 3), folder=folder)
-
-
-@pytest.mark.parametrize(("steps", "epsilon"), [(20, 2.48), (1000, 11.98)])
-def test_epsilon_at_rate_005_and_noise_1(steps, epsilon):
-    assert epsilon_of([(1.0, 0.05, steps)], 1e-5) == pytest.approx(epsilon, abs=0.005)
 
 
 class Subclassed(nn.Conv2d):
@@ -130,10 +125,13 @@ def test_fifty_rounds_with_a_restart_cost_what_one_accountant_says(tmp_path):
         return ledger.spent(DP.delta)
 
     play(range(25))
-    spent, accountant = play(range(24, 50)), RDPAccountant()  # the restart repeats a round
+    spent, accountant = play(range(24, 50)), PRVAccountant()  # the restart repeats a round
     for _ in range(1000):
         accountant.step(noise_multiplier=spent.noise, sample_rate=0.05)
-    assert (spent.steps, spent.epsilon) == (1000, pytest.approx(accountant.get_epsilon(DP.delta)))
+    assert (spent.steps, spent.epsilon) == (
+        1000,
+        pytest.approx(accountant.get_epsilon(DP.delta), abs=0.02),
+    )
     assert 2.97 <= spent.epsilon <= 3
 
 
@@ -162,7 +160,7 @@ def test_a_personal_model_gets_no_noise(tmp_path):
 
 def test_runs_from_one_folder_add_up_and_a_sites_limit_holds(tmp_path):
     def run(name):
-        toy = federation(tmp_path, "algorithm=fedavg")
+        toy = federation(tmp_path, "algorithm=fedavg", "privacy.batch_size=null")
         toy.clients["a"].ledger = Ledger(tmp_path / "site", name, most_epsilon=4)
         return toy.play(4), toy.clients["a"].ledger.spent(1e-5)
 

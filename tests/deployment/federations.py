@@ -3,11 +3,13 @@
 import json
 import shlex
 import subprocess
+import threading
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+import sarto
 from sarto.deploy.status import server_status
 from sarto.flower.launch import free_port
 from sarto_core.runs.deployment import DeploymentFolder
@@ -102,6 +104,18 @@ class Federation:
         place = ("--data", data, "--dir", self.site(name))
         self.clients[name] = self.start(*program, "join", self.folder.kit(name), *place, *flags)
         return self.clients[name]
+
+    def approve_everything(self):
+        """From now on, each site's operator approves whatever study comes."""
+        over = threading.Event()
+
+        def approve():
+            while not over.wait(0.3):
+                for flags in self.root.glob("sites/*/site.json"):
+                    sarto.approve(flags.parent, yes=True)
+
+        threading.Thread(target=approve, daemon=True).start()
+        self._stack.callback(over.set)
 
     def site(self, name):
         return self.root / "sites" / name

@@ -41,17 +41,23 @@ def started(request, fed):
     return found
 
 
+def local_run(train, algorithm, rounds):
+    secure = bool(AlgorithmFile.named(algorithm).summed)
+    return train(*settings(algorithm, rounds), secure=secure).results
+
+
 def assert_same(deployed, local):
     assert list(deployed["clients"]) == list(NAMES)
     assert digests(deployed) == digests(local)
-    for key in ("clients", "traffic", "details"):
+    assert deployed["traffic"]["up_bytes"] == local["traffic"]["up_bytes"]
+    for key in ("clients", "secure", "details"):
         assert deployed[key] == local[key]
 
 
 @pytest.mark.parametrize("algorithm", ON_DIGITS)
 @pytest.mark.exhaustive
 def test_it_equals_a_local_run(algorithm, started, train):
-    assert_same(finished(*started[algorithm]), train(*settings(algorithm, 2)).results)
+    assert_same(finished(*started[algorithm]), local_run(train, algorithm, 2))
 
 
 @pytest.mark.parametrize("algorithm", ["dapa", "fjord"])
@@ -64,4 +70,4 @@ def test_it_resumes_to_the_same_models(algorithm, fed, train):
     assert folder.results()["status"] == "interrupted"
     fed.sarto("resume", folder.path).ends_with(0)
     assert [record["round"] for record in folder.history()] == [1, 2, 3, 4]
-    assert_same(folder.results(), train(*settings(algorithm, 4)).results)
+    assert_same(folder.results(), local_run(train, algorithm, 4))

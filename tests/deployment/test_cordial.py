@@ -26,6 +26,7 @@ def fed(tmp_path_factory):
             rows = saved({"today": new}, fed.root / f"new-{name}")
             fed.join(name, "--secret", secret, "--new-rows", rows, data=fed.tables / f"{name}.csv")
         fed.serve()
+        fed.approve_everything()
         process, fed.folder_of_run = fed.run("run", *RUN)
         process.ends_with(0)
         yield fed

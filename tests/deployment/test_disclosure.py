@@ -7,18 +7,17 @@ import uuid
 import numpy as np
 import pytest
 import torch
-from flwr.app import Context, Message, RecordDict
-from opacus.accountants import RDPAccountant
+from flwr.app import Message
+from opacus.accountants import PRVAccountant
 from PIL import Image
 
-from client_app.app import app
-from client_app.gate import SITE
 from client_app.policy import Policy
 from client_app.privacy.ledger import FILE, Ledger
 from client_app.privacy.randomness import SecureRandom
 from sarto.flower.grid import claim_task_identity
 from sarto_core.accounting import noise_for
 from sarto_core.bundle import Bundle
+from sarto_core.config import with_settings
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import choices
 from sarto_core.data.merging.schemas import merge_schema
@@ -36,7 +35,7 @@ from sarto_core.protocol.messages import (
 )
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
-from tests.deployment.test_site import setup
+from tests.deployment.test_site import answer_once_approved, setup
 from tests.stored.archives import ARCHIVES, unpack
 
 STRICT = {"max_epsilon": 1, "keep_scores": True, "share_labels": False}
@@ -74,8 +73,7 @@ class Site:
         claim_task_identity()
         header = Request(state_version=1, round=1, **request)
         content = pack(header, payload and encode(payload), sent.model_dump_json())
-        context = Context(1, 2, {SITE: str(self.folder)}, RecordDict(), {})
-        reply = app(Message(content, 2, kind.value), context)
+        reply = answer_once_approved(Message(content, 2, kind.value), self.folder)
         if reply.has_error():
             return {"error": reply.error.reason}
         self.payload = read_payload(reply.content)
@@ -163,7 +161,7 @@ def test_neighbouring_files_give_the_same_replies_but_for_the_noise(
 def test_the_length_of_a_step_follows_the_noised_count(tmp_path, private, same_count):
     # 3 equal rows, each clipped to 0.01, are summed and divided by the 64 that the site claims.
     site = Site(tmp_path / "site", [ROWS[0]] * 3)
-    settings = "train.batch_size=64", "train.steps=1", "privacy.clip=0.01", "train.lr=1"
+    settings = "train.batch_size=64", "train.steps=1", "privacy.clip=0.01", "privacy.lr=1"
     plain = "split.val=0", "split.test=0", "train.schedule=constant", "train.optimizer=sgd"
     sent, start = site.join(*private, *settings, *plain, "train.weight_decay=0", "algorithm=fedavg")
     site.ask(MessageType.TRAIN, sent, Bundle({"shared": start}))
@@ -218,7 +216,7 @@ def test_a_count_is_paid_for_once_and_another_question_again(tmp_path, private):
         assert site.register(*private, f"seed={seed}", run=run) == first
     assert site.spendings == [[noise, 1.0, 1]]
     # No cell is any of these words, and the answers must not show even that.
-    answers = [site.register(*private, f"data.missing=word{n}") for n in range(30)]
+    answers = [site.register(*private, f"data.missing=word{n}", run=f"r{n}") for n in range(30)]
     totals = [sum(answer["rows"].values()) for answer in answers if not answer["notes"]]
     assert len(site.spendings) == 1 + len(totals) == 25
     assert "too little privacy budget" in answers[-1]["notes"][0]
@@ -231,12 +229,14 @@ def test_a_run_spends_its_budget_on_the_count_and_the_steps_together(tmp_path, p
     site = Site(tmp_path / "site", **STRICT)
     said = site.play(*private, "algorithm=fedavg", "train.epochs=1")
     count, (noise, rate, steps) = site.spendings
-    assert 1 / rate == pytest.approx(steps) == math.ceil(said[0]["rows"]["train"] / 8)
-    accountant = RDPAccountant()
+    assert 4 / rate == pytest.approx(steps) == math.ceil(said[0]["rows"]["train"] / 8)
+    accountant = PRVAccountant()
     accountant.history = [tuple(count), (noise, rate, steps)]
     spent = said[-2]["header"]["privacy"]
     assert (
-        spent["epsilon"] == spent["epsilon_of_run"] == pytest.approx(accountant.get_epsilon(1e-5))
+        spent["epsilon"]
+        == spent["epsilon_of_run"]
+        == pytest.approx(accountant.get_epsilon(1e-5), abs=0.02)
     )
     assert 0.99 <= spent["epsilon"] <= 1
 
@@ -352,7 +352,7 @@ def test_a_private_run_of_format_1_resumes_at_its_rate_and_pays_for_no_count(tmp
     )
     name, (before,) = json.loads((run.path / "sites.json").read_text())["run"], site.spendings
     # A larger budget leaves room for one more round.
-    config = run.config().model_copy(update={"privacy": setup("privacy=dp_sgd").config.privacy})
+    config = with_settings(run.config(), {"privacy.epsilon": 3})
     sent = Setup(start="again", config=config, run=name, data_schema=federation.data_schema)
     summary = site.ask(MessageType.REGISTER, sent)["header"]["summary"]
     assert summary["fingerprint"] == federation.clients["north"].fingerprint

@@ -17,9 +17,13 @@ from sarto.deploy.membership import initialise
 from sarto_core import __version__
 from sarto_core.runs.folder import RunFolder
 from tests.deployment.federations import PATIENT, Network, Process
-from tests.processes import ROOT, SARTO, digests, loopback_only, wait_until
+from tests.processes import ROOT, SARTO, assert_same_scores, digests, loopback_only, wait_until
 
 DOCKER = ROOT / "docker"
+
+
+def with_defaults(text):
+    return re.sub(r"\$\{\w+:-(.*?)}", r"\1", text)
 
 
 class Containers:
@@ -49,7 +53,7 @@ class Containers:
             if isinstance(volume, str):
                 volume = dict(zip(("source", "target"), volume.split(":"), strict=True))
             if volume.get("type") == "bind":
-                place = self._file.parent / re.sub(r"\$\{\w+:-(.*?)}", r"\1", volume["source"])
+                place = self._file.parent / with_defaults(volume["source"])
             else:
                 place = self._root / "volumes" / volume["source"]
                 place.mkdir(parents=True, exist_ok=True)
@@ -60,7 +64,9 @@ class Containers:
         mounts = self.mounts(service)
         paths = "|".join(map(re.escape, mounts))
         command = [
-            re.sub(rf"(?<![\w.])({paths})", lambda found: str(mounts[found[0]]), part)
+            re.sub(
+                rf"(?<![\w.])({paths})", lambda found: str(mounts[found[0]]), with_defaults(part)
+            )
             for part in command or self.services[service]["command"]
         ]
         command = [*SARTO, *command[1:]] if command[0] == "sarto" else command
@@ -117,16 +123,18 @@ def test_the_trial_federation_comes_up_and_trains(containers, train):
 def test_a_written_compose_file_trains_the_users_clients(containers, tmp_path, train):
     (tmp_path / "data").mkdir()
     random = np.random.default_rng(0)
-    for name in ("north", "St Mary's"):
+    for name in (names := ("north", "south", "St Mary's")):
         x = random.normal(size=80)
         pd.DataFrame({"x": x, "y": x > random.normal(size=80)}).to_csv(
             tmp_path / "data" / f"{name}.csv", index=False
         )
-    folder = initialise(tmp_path / "fed", "fl.example.org", 8443, ["north", "St Mary's"])
+    folder = initialise(tmp_path / "fed", "fl.example.org", 8443, names)
     started = containers(folder.compose_file)
     started.up()
     local = train("data=table", f"data.path={tmp_path / 'data'}", "data.target=y", "rounds=2")
-    assert digests(started.train("rounds=2")) == digests(local.results)
+    deployed = started.train("rounds=2")
+    assert deployed["secure"]
+    assert_same_scores(deployed, local.results)
 
 
 def resolved(*files):

@@ -10,7 +10,7 @@ import pytest
 from sarto_core.runs.folder import RunFolder
 from tests.deployment.federations import federation
 from tests.deployment.other_code import run_other_code
-from tests.processes import ROOT, command, digests
+from tests.processes import ROOT, assert_same_scores, command
 
 pytestmark = pytest.mark.slow
 NAMES = [f"processed.{place}" for place in ("cleveland", "hungarian", "switzerland", "va")]
@@ -31,6 +31,7 @@ def fed(tmp_path_factory, real_data):
         for client in fed.clients.values():
             client.await_text(f"Nothing answers at 127.0.0.1:{fed.port}")
         fed.serve()
+        fed.approve_everything()
         yield fed
 
 
@@ -45,9 +46,8 @@ def test_ditto_gives_the_models_of_a_local_run(fed, finished, train, real_data):
     local = train(
         *TABLE, "algorithm=ditto", "rounds=4", f"data.path={real_data}/heart_disease/processed.*"
     )
-    assert list(digests(finished.results())) == NAMES
-    assert digests(finished.results()) == digests(local.results)
-    assert finished.results()["clients"] == local.results["clients"]
+    assert finished.results()["secure"]
+    assert_same_scores(finished.results(), local.results)
     assert not (finished.path / "clients").exists()
 
     name = NAMES[1]
@@ -60,8 +60,8 @@ def test_the_default_for_a_table_gives_the_models_of_a_local_run(fed, train, rea
     process, folder = fed.run("stack", *TABLE, "rounds=3")
     assert "algorithm=auto chose stack" in process.ends_with(0)
     local = train(*TABLE, f"data.path={real_data}/heart_disease/processed.*").results
-    for key in "clients", "details", "traffic":
-        assert folder.results()[key] == local[key]
+    assert_same_scores(folder.results(), local)
+    assert folder.results()["details"]["trees"] == local["details"]["trees"]
     sent = {group for record in fed.sent(NAMES[0]) for group in record.get("tensors", ())}
     assert sent - {"columns", "shared"} == {"glm_sums", "trees_sums", "blend_sums"}
 
@@ -71,8 +71,10 @@ def test_a_site_has_its_report_and_a_log_of_all_that_left(fed, finished):
     assert NAMES[2] in (fed.site(NAMES[2]) / "runs" / run / "report.html").read_text()
     sent = [record for record in fed.sent(NAMES[2]) if record["run"] == run]
     # A table is scored every second round.
+    sent = [record for record in sent if record["kind"] != "query.keys"]
     kinds = [
         "query.register",
+        "query.scales",
         "query.statistics",
         *["train", "train", "evaluate"] * 2,
         "evaluate.compare",
@@ -80,10 +82,11 @@ def test_a_site_has_its_report_and_a_log_of_all_that_left(fed, finished):
     ]
     assert [record["kind"] for record in sent] == kinds
     # The run's traffic counts training messages only, and the log has the statistics too.
-    assert sent[1]["tensors"] == {"columns": 4 * 13}
-    numbers = sum(sum(record["tensors"].values()) for record in sent[2:])
-    assert 4 * numbers * len(NAMES) == finished.results()["traffic"]["up_bytes"]
-    assert sent[-1]["header"]["digest"] == digests(finished.results())[NAMES[2]]
+    assert sent[2]["tensors"] == {"columns": 4 * 13}
+    numbers = sum(sum(record["tensors"].values()) for record in sent[3:])
+    # A masked number takes 8 bytes, and each round's two check numbers 24.
+    assert (8 * numbers + 4 * 24) * len(NAMES) == finished.results()["traffic"]["up_bytes"]
+    assert sent[-1]["header"]["test"] == finished.results()["clients"][NAMES[2]]["test"]
 
 
 def test_a_client_only_dials_out_and_the_control_port_is_on_loopback(fed, finished):

@@ -15,7 +15,7 @@ HELD = {"north": ("cat", "dog"), "south": ("dog", "fox")}
 def test_sites_with_different_classes_get_the_models_of_a_local_run(tmp_path, train):
     random, scans = np.random.default_rng(0), tmp_path / "scans"
     for site, classes in HELD.items():
-        for number in range(24):
+        for number in range(120):
             (folder := scans / site / classes[number % 2]).mkdir(parents=True, exist_ok=True)
             pixels = random.integers(256, size=(9, 7, 3), dtype=np.uint8)
             Image.fromarray(pixels).save(folder / f"patient{number}.png")
@@ -23,7 +23,7 @@ def test_sites_with_different_classes_get_the_models_of_a_local_run(tmp_path, tr
     local = train(*settings, f"data.path={scans}")
     with federation(tmp_path, HELD) as fed:
         for site in HELD:
-            fed.join(site, "data=images", data=scans / site)
+            fed.join(site, "data=images", "--allow-unmasked", "ditto", data=scans / site)
         fed.serve()
         fed.await_online(HELD)
         process, folder = fed.run("deployed", *settings)

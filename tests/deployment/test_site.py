@@ -12,6 +12,7 @@ from client_app.app import app
 from client_app.gate import SITE
 from client_app.gate.admission import admit_config
 from client_app.policy import Policy
+from client_app.study.approvals import Approvals
 from sarto.deploy.site import allowed_code
 from sarto.deploy.site_data import describe_data, site_data_flags
 from sarto.flower.grid import claim_task_identity
@@ -38,6 +39,17 @@ def setup(*overrides, run="first", **fields):
     return Setup(start=uuid.uuid4().hex, config=config, run=run, **fields)
 
 
+def answer_once_approved(message, folder):
+    """As at a site whose operator approves any study."""
+    context = Context(1, 2, {SITE: str(folder)}, RecordDict(), {})
+    reply = app(message, context)
+    if reply.has_error() or "waiting" not in reply.content["header"]:
+        return reply
+    with Approvals.changing(folder) as record:
+        record.approve(record.waiting, "approve", Policy.load(folder))
+    return app(message, context)
+
+
 class Site:
     def __init__(self, folder):
         self.folder, self.file = folder, folder / "own.csv"
@@ -52,7 +64,7 @@ class Site:
         claim_task_identity()
         text = sent if isinstance(sent, str) else sent.model_dump_json()
         message = Message(pack(request or Request(state_version=1), payload, text), 2, kind.value)
-        return app(message, Context(1, 2, {SITE: str(self.folder)}, RecordDict(), {}))
+        return answer_once_approved(message, self.folder)
 
     def register(self, sent, **flags):
         return read_header(self.answer(MessageType.REGISTER, sent, **flags).content, ClientInfo)

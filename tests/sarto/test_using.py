@@ -17,6 +17,7 @@ from PIL import Image
 from sklearn import metrics
 
 import sarto
+from client_app.policy import Policy
 from client_app.saved_model import FinalModel
 from sarto.runs import open_run
 from sarto_core.data.sources import open_dataset
@@ -167,7 +168,7 @@ def test_a_missing_extra_is_named(run, tmp_path, monkeypatch):
 
 
 def test_a_site_uses_its_newest_model_with_no_server_and_no_client_name(run, tmp_path):
-    (tmp_path / "site.json").write_text("{}")
+    Policy(name="north", data="digits").save(tmp_path)
     with pytest.raises(UserError, match="no model yet"):
         open_run(tmp_path)
     for name, client, written in (("a", CLIENT, 200), ("z", "b", 100)):

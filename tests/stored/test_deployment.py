@@ -59,6 +59,8 @@ def test_a_sites_ledger_still_counts_what_it_spent(fed):
     earlier = RunFolder(fed.root / "runs" / "deployed-private")
     settings = ("data=table", "data.target=outcome", *PRIVATE, "rounds=2", f"init={earlier.path}")
     process, folder = fed.run("next", *settings)
+    process.await_text("waits for `sarto approve`")
+    fed.approve_everything()
     process.ends_with(0)
     for site in SITES:
         before = earlier.results()["clients"][site]["privacy"]["epsilon"]

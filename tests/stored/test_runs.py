@@ -104,9 +104,10 @@ def test_an_interrupted_private_run_spends_only_what_is_left(expected):
     resumed = sarto.resume("runs/private-interrupted", progress=False, **data_of("private"))
     unbroken = sarto.load("runs/private").results["clients"]
     for site in SITES:
-        assert resumed.results["clients"][site]["privacy"] == pytest.approx(
-            unbroken[site]["privacy"]
-        )
+        spent, stored = resumed.results["clients"][site]["privacy"], unbroken[site]["privacy"]
+        assert (spent["noise"], spent["steps"]) == (stored["noise"], stored["steps"])
+        # Format 1 stored the Rényi accountant's looser bound.
+        assert 0.85 * stored["epsilon"] < spent["epsilon"] < stored["epsilon"]
 
 
 @pytest.mark.parametrize(
@@ -127,13 +128,14 @@ def test_a_new_run_starts_from_each_clients_stored_model(name, settings, expecte
 
 
 def test_a_private_run_that_starts_from_a_stored_one_adds_to_its_ledger(expected):
-    before = sarto.load("runs/private").results["clients"]["north"]["privacy"]["epsilon"]
+    told = sarto.load("runs/private").results["clients"]["north"]["privacy"]
     stored = Ledger(Path("runs/private/clients/north"), "run").spent(1e-5)
-    assert stored.epsilon == pytest.approx(before)
+    assert (stored.noise, stored.steps) == (told["noise"], told["steps"])
+    before = stored.epsilon
     settings = (*QUICK, *TABLE[:2], *PRIVATE, "rounds=4", "init=runs/private", "out=next")
     run = sarto.run(*settings, progress=False, **data_of("private"))
     # Two equal Gaussian mechanisms cost about √2 times one.
-    assert 1.3 * before < run.results["clients"]["north"]["privacy"]["epsilon"] < 1.6 * before
+    assert 1.35 * before < run.results["clients"]["north"]["privacy"]["epsilon"] < 1.65 * before
 
 
 def test_init_from_a_split_by_position_takes_new_rows_but_no_sorted_file(expected):

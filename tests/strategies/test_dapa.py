@@ -78,7 +78,7 @@ def test_counts_alone_get_the_noise_of_sensitivity_one(tmp_path):
     options = {"encoding": schema(4, 5000), "folder": tmp_path}
     toy = Toy({"a": blobs(3)}, small_net(classes=5000), *EXACT, *overrides, **options)
     counts = sent_by(toy)["a"].tensors["sketch"]["counts"]
-    assert counts.std() == pytest.approx(2.15, rel=0.07)
+    assert counts.std() == pytest.approx(1.99, rel=0.07)
 
 
 def test_another_cluster_counts_as_its_mean_by_its_affinity_mass():
@@ -107,7 +107,7 @@ def test_a_tiny_temperature_gives_local_training(tau):
     )
 
 
-@pytest.mark.parametrize(("epsilon", "noise"), [(1, 4.05), (2, 2.15), (4, 1.16), (8, 0.64)])
+@pytest.mark.parametrize(("epsilon", "noise"), [(1, 3.73), (2, 1.99), (4, 1.08), (8, 0.6)])
 def test_the_noise_of_one_release(epsilon, noise):
     assert noise_for(epsilon, 1e-5, 1.0, 1) == pytest.approx(noise, rel=0.012)
 
@@ -128,7 +128,7 @@ def test_a_sketch_has_the_stated_noise_on_every_class_and_is_released_once(tmp_p
         return sent_by(toy)["a"].tensors["sketch"], toy
 
     (noisy, toy), (exact, _) = sketch("algorithm.epsilon=2"), sketch()
-    assert (flat(noisy) - flat(exact)).std() == pytest.approx(2.15 * 3**0.5, rel=0.07)
+    assert (flat(noisy) - flat(exact)).std() == pytest.approx(1.99 * 3**0.5, rel=0.07)
     assert noisy["counts"].all()
     assert digest(sketch("algorithm.epsilon=2")[0]) == digest(noisy)
     assert 1.98 <= toy.clients["a"].ledger.spent(1e-5).epsilon <= 2

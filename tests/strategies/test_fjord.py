@@ -113,7 +113,7 @@ def test_heterofl_sends_only_the_statistics_that_it_measured():
 def test_a_site_that_comes_back_with_another_limit_gets_that_width(train):
     federation = Federation.load(RunFolder.open(train("algorithm=fjord", "rounds=1").path))
     name, member = next(iter(federation.clients.items()))
-    summary = SimpleNamespace(rows=member.rows, fingerprint=member.fingerprint)
+    summary = SimpleNamespace(rows=member.rows, fingerprint=member.fingerprint, takes_part=True)
     roster = ClientRegistry("", {}, {})
     late = Registrations({name: summary}, {name: 7}, {name: 0.4})
     fill_registry(roster, admit_latecomers(federation, late, 1, None)[0].clients)

@@ -93,17 +93,15 @@ class PoolSource(FederatedDataset):
 
     def rows(self, client: str, schema: Schema, without: Sequence[int] = ()) -> Splits:
         """Return a client's encoded rows, `without` those of some of the pool's classes."""
-        (row_splits, units, _), rows = self._split_of(client), self._parts[client]
+        (row_splits, units, _), splits = self._split_of(client), []
         groups = None if units is None else repeated(units)
-        kept = ~np.isin(self._pool.y[rows], without) if without else True
-        return Splits._make(
-            Rows(
-                self._inputs(client, rows[chosen]),
-                self._targets(rows[chosen], schema),
-                groups=None if groups is None else groups[chosen],
+        for side, numbers in enumerate(self.row_numbers(client)):
+            kept = ~np.isin(self._pool.y[numbers], without) if without else slice(None)
+            x, y = self._inputs(client, numbers[kept]), self._targets(numbers[kept], schema)
+            splits.append(
+                Rows(x, y, groups=None if groups is None else groups[row_splits == side][kept])
             )
-            for chosen in ((row_splits == side) & kept for side in (TRAIN, VAL, TEST))
-        )
+        return Splits._make(splits)
 
     def row_numbers(self, client: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the client's training, validation and test rows, as numbers in the pool."""
