@@ -1,6 +1,7 @@
 """What a real federation costs, with every process on this machine and TLS on loopback.
 
 python benchmarks/deployment.py rounds [NODES...]   seconds a round, and a client's memory
+python benchmarks/deployment.py masked              a round of cnn on 8 nodes, with and without masks
 python benchmarks/deployment.py stock               the same round with Flower's own SuperNodes
 python benchmarks/deployment.py cordial             Pairwise-10 on 4 nodes
 python benchmarks/deployment.py size                the installed size of a client
@@ -72,13 +73,13 @@ def federation(
         yield root, [join(name) for name in names]
 
 
-def seconds_a_round(root: Path, nodes: int, rounds: int, eval_every: int) -> float:
-    """The median, without the first round, of Ditto with `mlp` on `digits`."""
-    out = root / f"run{eval_every}"
+def seconds_a_round(root: Path, nodes: int, rounds: int, eval_every: int, *more: str) -> float:
+    """The median, without the first round. Without `more` it is of Ditto with `mlp` on `digits`."""
+    out = Path(tempfile.mkdtemp(dir=root))
     settings = {"engine": "deployment", "engine.dir": root / "fed", "engine.wait": 600, "out": out}
     settings |= {"partition.clients": nodes, "rounds": rounds, "eval_every": eval_every}
     settings |= {"threads": 1, "device": "cpu", "baseline": False}
-    command = [*SARTO, "run", *(f"{key}={value}" for key, value in settings.items())]
+    command = [*SARTO, "run", *(f"{key}={value}" for key, value in settings.items()), *more]
     subprocess.run(command, check=True, capture_output=True)
     history = RunFolder(out).history()
     assert not any(record["dropped"] for record in history)
@@ -94,6 +95,18 @@ def rounds(*counts: str) -> None:
         print(
             f"{nodes:5} {plain:10.2f} {scored:13.2f} {memory.rss / MB:12.0f} {memory.uss / MB:14.0f}"
         )
+
+
+def masked() -> None:
+    print("| workload | plain, s | masked, s | times as long |")
+    with federation(8, data="fashion_mnist") as (root, _):
+        for algorithm, rows in ("ditto", 70_000), ("fedavg", 70_000), ("fedavg", 12_000):
+            work = "data=fashion_mnist", "model=cnn", f"algorithm={algorithm}", f"data.limit={rows}"
+            plain, secure = (
+                seconds_a_round(root, 8, 5, 0, *work, f"secure={on}") for on in ("false", "true")
+            )
+            times = f"{plain:.1f} | {secure:.1f} | {secure / plain:.2f}"
+            print(f"| {algorithm}, {rows:,} rows | {times} |", flush=True)
 
 
 def stock() -> None:
@@ -145,7 +158,7 @@ def size() -> None:
 
 
 if __name__ == "__main__":
-    measures = {"rounds": rounds, "stock": stock, "cordial": cordial, "size": size}
+    measures = {measure.__name__: measure for measure in (rounds, masked, stock, cordial, size)}
     if len(sys.argv) < 2 or sys.argv[1] not in measures:
         sys.exit(__doc__)
     measures[sys.argv[1]](*sys.argv[2:])

@@ -80,7 +80,8 @@ def _evaluation(kind: type[BaseModel], evaluate: Evaluation, split: str) -> Hand
                 site.conclude(solver.client.folder)
             return header
 
-        return Reply(site.evaluate(kind, work), rows=solver.client.row_counts(used=split))
+        header = site.evaluate(kind, work)
+        return Reply(header, rows=solver.client.row_counts(used=split) if site.gate.folder else {})
 
     return handle
 

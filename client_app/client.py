@@ -139,8 +139,11 @@ class Client:
         return PrivatePlan(self.config, privacy, inputs, self.public_rows, *self.cohort)
 
     def row_counts(self, used: str) -> dict[str, int]:
-        """Count what `Reply.rows` has, where `used` is the named split. None if no rows were read."""
-        if "rows" not in vars(self):
+        """Count what `Reply.rows` has, where `used` is the named split.
+
+        Under privacy it reads no rows for that: a failure to read them would show.
+        """
+        if self.config.private and "rows" not in vars(self):
             return {}
         counts = {split: len(rows) for split, rows in self.rows._asdict().items()}
         schema = self.schema
@@ -149,6 +152,9 @@ class Client:
             counts["rarest"] = int(np.unique(self.rows.train.y, return_counts=True)[1].min())
         if isinstance(schema.inputs, TableInputs) and self.config.model.name == "linear":
             counts["parameters"] = (1 + schema.inputs.shape[0]) * max(1, schema.outputs - 1)
+        fold = counts["used"] // schema.folds if schema.folds > 1 else counts["val"]
+        if self.algorithm.parts and (fold or schema.folds > 1):
+            counts["fold"] = fold
         return counts
 
     def steps(self, work: Pass) -> int:

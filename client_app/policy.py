@@ -10,8 +10,8 @@ from sarto_core.config.fields import Count, Positive, StrictModel
 from sarto_core.config.mapping import (
     Rules,
 )
+from sarto_core.config.secure import FEWEST_CLIENTS
 from sarto_core.errors import UserError, first_problem
-from sarto_core.masking.groups import FEWEST_CLIENTS
 from sarto_core.names import file_name
 from sarto_core.storage import read_record, write_json
 

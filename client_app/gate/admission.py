@@ -15,6 +15,7 @@ from client_app.policy import Policy, known_as, run_folder
 from sarto_core.config import Config, from_stored
 from sarto_core.config.algorithms import Accepts, AlgorithmFile
 from sarto_core.config.compatibility import check_shared_noise
+from sarto_core.config.data import USUAL_FOLDS
 from sarto_core.config.groups import choices
 from sarto_core.config.mapping import (
     EVERY_CLIENT,
@@ -55,6 +56,9 @@ def admit_config(setup: Setup, policy: Policy, site: Path) -> Config:
             f"This site has --max-epsilon {policy.max_epsilon:g}, and takes only split.by=random: "
             "in an ordered split one row moves others in or out of training. Leave split.by out."
         )
+    folds = setup.data_schema.folds if setup.data_schema else 1
+    if folds not in (1, USUAL_FOLDS, asked.split.folds):
+        raise UserError(f"The run's schema has {folds} folds, which split.folds does not say.")
     tree = asked.model_dump()
     tree["out"] = str(run_folder(site, setup.run)) if setup.run else None
     tree["init"] = str(run_folder(site, setup.earlier_run)) if setup.earlier_run else None

@@ -35,7 +35,7 @@ class Reply:
     payload: Bundle | None = None
     rows: Mapping[str, int] = field(default_factory=dict)
     """The size of each split, and of the smallest class as `rarest`. `used` is the rows behind a
-    payload or a score, and `parameters` the size of a linear fit."""
+    payload or a score, `parameters` the size of a linear fit, and `fold` the rows that it holds out."""
     expected_groups: Collection[str] | None = None
     """The groups of tensors that the server asked for, if it named them."""
     has_statistics: bool = True

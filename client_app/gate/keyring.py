@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sarto_core.bundle import Bundle, digest, is_finite
+from sarto_core.config.secure import FEWEST_CLIENTS
 from sarto_core.errors import UserError
 from sarto_core.masking import shamir
-from sarto_core.masking.groups import FEWEST_CLIENTS, Group
+from sarto_core.masking.groups import Group
 from sarto_core.masking.keys import Identity, PublicIdentity, agree, mask_key, public_key
 from sarto_core.masking.messages import Invitation, KeyReply, KeyRequest, Masking, Offer, Opening
 from sarto_core.masking.packing import GROUP, as_payload, to_vectors

@@ -64,6 +64,8 @@ class Rules:
         alone = self.unmasked or not reply.mask
         if alone and reply.rows.get("parameters", 0) * policy.rows_per_parameter > used:
             return f"it sends no unmasked fit with under {policy.rows_per_parameter:g} rows a parameter"
+        if alone and reply.rows.get("fold", policy.min_count) < policy.min_count:
+            return f"it sends no unmasked fit that holds out under {policy.min_count} rows"
         return None
 
     def apply(self, release: Release, rarest: int | None = None) -> Release | None:

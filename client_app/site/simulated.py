@@ -18,13 +18,13 @@ from client_app.solvers.base import SiteTable, Solver
 from client_app.training.device_cache import DeviceCachedSource
 from client_app.training.network import Network
 from sarto_core.config import Config
+from sarto_core.config.secure import FEWEST_CLIENTS
 from sarto_core.data.rows import FederatedDataset
 from sarto_core.data.schema import Schema
 from sarto_core.data.sources import open_dataset
 from sarto_core.devices import find_device
 from sarto_core.errors import UserError
 from sarto_core.learners import Learner
-from sarto_core.masking.groups import FEWEST_CLIENTS
 from sarto_core.masking.keys import Identity
 from sarto_core.models import build_model
 from sarto_core.protocol.messages import ClientInfo, Setup

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from client_app.policy import Policy
 from client_app.study.terms import Study
+from sarto_core.evaluation.results import RESULT_FILE, ClientResult
 from sarto_core.names import file_name, name_some
 from sarto_core.protocol.messages import Unapproved
 from sarto_core.storage import read_record, write_json
@@ -42,15 +43,16 @@ class Approvals(BaseModel):
     waiting: Study | None = None
     """The last that the server asked for in vain."""
     reason: str = ""
-    older_runs: list[str] = Field(default_factory=list)
-    """Those that the site had joined before it kept this record. Each may go on."""
+    older_runs: dict[str, Study | None] = Field(default_factory=dict)
+    """Those that the site had joined before it kept this record, each with its study if it has
+    finished. Each may go on."""
 
     @classmethod
     def load(cls, site: Path) -> Self:
         """Read a site's record, or begin one."""
         if (site / FILE).exists():
             return read_record(site / FILE, cls)
-        return cls(older_runs=sorted(path.name for path in site.glob("runs/*")))
+        return cls(older_runs={run.name: _study_of(run) for run in sorted(site.glob("runs/*"))})
 
     @classmethod
     @contextmanager
@@ -79,7 +81,9 @@ class Approvals(BaseModel):
             if applies and not study.changes_from(approval.study, policy):
                 return approval
         if run and file_name(run) in self.older_runs:
-            return Approval(study=study, by="upgrade", run=run)
+            before = self.older_runs[file_name(run)]
+            if before is None or not study.changes_from(before, policy):
+                return Approval(study=study, by="upgrade", run=run)
         if self._not_ordinary(study, policy):
             return None
         same = (
@@ -109,12 +113,14 @@ class Approvals(BaseModel):
         trained = (one.study for one in self.approved if one.by == "join" and one.trained)
         return any(not study.changes_from(before, policy) for before in trained)
 
-    def keep_waiting(self, study: Study, policy: Policy) -> Unapproved:
+    def keep_waiting(self, study: Study, policy: Policy, site: Path) -> Unapproved:
         """Put a study before the site's operator, and return what the server is told."""
         declined = any(not study.changes_from(other, policy) for other in self.declined)
         reason = self._not_ordinary(study, policy) or "its operator has said no"
         if study != self.waiting and not declined:
-            log.warning("A study waits, since %s. See it with: sarto approve --dir DIR", reason)
+            log.warning(
+                "A study waits, since %s. See it with: sarto approve --dir %s", reason, site
+            )
         self.waiting, self.reason = study, reason
         return Unapproved(f"{reason}.", waiting=not declined)
 
@@ -123,7 +129,9 @@ def require_approval(site: Path, study: Study, policy: Policy, run: str | None) 
     """Raise `Unapproved` unless the site has approved `study`."""
     with Approvals.changing(site) as record:
         refusal = (
-            None if record.covering(study, policy, run) else record.keep_waiting(study, policy)
+            None
+            if record.covering(study, policy, run)
+            else record.keep_waiting(study, policy, site)
         )
     if refusal:
         raise refusal
@@ -136,9 +144,15 @@ def note_answer(site: Path, study: Study, policy: Policy, run: str | None, train
             raise Unapproved("its approval has just been withdrawn.", waiting=False)
         if not any(approval is listed for listed in record.approved):
             record.approved.append(approval)
-        if approval.by == "upgrade" and file_name(run or "") in record.older_runs:
-            record.older_runs.remove(file_name(run or ""))
+        if approval.run:
+            record.older_runs.pop(file_name(approval.run), None)
         approval.answered, approval.trained = True, approval.trained or trained
+
+
+def _study_of(run: Path) -> Study | None:
+    if not (run / RESULT_FILE).exists():
+        return None
+    return Study.of(ClientResult.load(run).config, unmasked=True)
 
 
 def _because(keys: list[str], study: Study, verdict: str) -> str:

@@ -11,7 +11,7 @@ from sarto_core.config.auto import automatic_choices
 from sarto_core.config.fields import StrictModel
 from sarto_core.config.groups import compose_groups
 from sarto_core.config.mapping import rules_for
-from sarto_core.masking.groups import FEWEST_IN_A_FEDERATION
+from sarto_core.config.secure import FEWEST_IN_A_FEDERATION
 
 Terms = dict[str, Any]
 """Settings by their dotted keys."""

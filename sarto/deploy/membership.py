@@ -16,10 +16,9 @@ from sarto.deploy.kit import Kit
 from sarto.deploy.status import await_registration
 from sarto_core.config import compose
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.secure import is_secure
+from sarto_core.config.secure import FEWEST_IN_A_FEDERATION, is_secure
 from sarto_core.config.settings import read_settings
 from sarto_core.errors import UserError, suggest
-from sarto_core.masking.groups import FEWEST_IN_A_FEDERATION
 from sarto_core.names import printable
 from sarto_core.runs.deployment import DeploymentFolder, Registry, refuse_server_paths
 from sarto_core.storage import read_record, write_json, write_secret

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from client_app.policy import AUDIT_LOG, FILE, Policy, known_as
+from client_app.study.approvals import Approvals
 from client_app.study.terms import Study
 from client_app.study.wording import as_text, in_plain_words
 from sarto.deploy.addresses import choose_proxy, join_address, split_address
@@ -134,6 +135,8 @@ def join(route: "Route", policy: Policy, site: Path, study: Study | None = None)
             Identity.of(site).public.fingerprint,
             policy.name,
         )
+        with Approvals.changing(site):  # so that no run from now on counts as an older one
+            pass
         if study and policy.holds_a_file:
             log.info("Joining approves the study in the kit.\n%s", _worded(study, policy))
             record_approval(site, study, policy, "kit")

@@ -20,7 +20,7 @@ from sarto_core.tasks import takes_numbers
 
 _POSIX_LAST_YEAR = 2068
 NO_GROUP = "none"
-MOST_FOLDS = 20
+USUAL_FOLDS, MOST_FOLDS = 5, 20
 
 
 class BenchmarkData(StrictModel):

@@ -5,7 +5,10 @@ from pathlib import Path
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.defences import AttackSettings, Robust
 from sarto_core.config.types import Config
-from sarto_core.masking.groups import FEWEST_CLIENTS, FEWEST_IN_A_FEDERATION
+
+FEWEST_CLIENTS = 2
+FEWEST_IN_A_FEDERATION = 3
+"""Of two clients, each can work out the other's term from the sum."""
 
 
 def needs_single_updates(config: Config) -> str | None:

@@ -8,11 +8,9 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from sarto_core.config.fields import StrictModel
+from sarto_core.config.secure import FEWEST_CLIENTS
 from sarto_core.masking.keys import digest_of
 
-FEWEST_CLIENTS = 2
-FEWEST_IN_A_FEDERATION = 3
-"""Of two clients, each can work out the other's term from the sum."""
 _REACH = 7
 """Neighbours on each side, for each doubling of the clients. If 30% of 1,000 drop out at random,
 the chance that some client's neighbours are too few to open the sum is under 10⁻⁴."""

@@ -48,10 +48,24 @@ def traffic(facts: Facts) -> Section:
     """Say what left the clients, and how many bytes travelled."""
     unknown = AlgorithmFile.model_fields["server_holds"].default
     held = facts.algorithm.server_holds if facts.algorithm else unknown
-    body = paragraph(
+    text = (
         f"No row was sent to the server. Of the models, the server held {held}. It also saw each "
         "client's row counts, and the summaries of its columns and the scores that it shared."
     )
+    if facts.results.get("secure"):
+        partly = facts.algorithm and facts.algorithm.summed == "partly"
+        text = (
+            "No row was sent to the server. Updates and column statistics were masked, so it held "
+            f"only their sums{', but for a client whose model was unlike any other' * bool(partly)}. "
+            "It also saw each client's row counts and categories, and the class counts and scores "
+            "that it shared."
+        )
+    elif facts.client:  # its own folder does not say whether sums were masked
+        text = (
+            f"No row was sent to the server. Without masks, the server would hold {held}. At a "
+            "real site, `sarto report` writes privacy.html, which lists what left and how."
+        )
+    body = paragraph(text)
     if facts.config.engine.name != "deployment":
         body += note("This run was a simulation: one operator had the rows of all clients.")
     if "traffic" in facts.results:

@@ -14,10 +14,9 @@ from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.auto import WITHOUT_HISTOGRAMS, for_networks
 from sarto_core.config.compose import chosen_anew
-from sarto_core.config.secure import is_secure
+from sarto_core.config.secure import FEWEST_IN_A_FEDERATION, is_secure
 from sarto_core.config.types import Deployed
 from sarto_core.errors import RunError, UserError
-from sarto_core.masking.groups import FEWEST_IN_A_FEDERATION
 from sarto_core.names import in_name_order, name_some, printable
 from sarto_core.protocol.messages import ClientInfo, Hello, MessageType, Refusal, Setup
 from sarto_core.runs.deployment import DeploymentFolder

@@ -85,14 +85,15 @@ def _refereed(
         messages = [registry.message(n, MessageType.SCALES, one) for n, one in requests.items()]
         replies = registry.collect(requests, (yield messages), ScalesReply)
         for name, fault in replies.faults.items():
-            raise fault.error(name)
+            if fault.detail or name == referee:  # one that has only gone is not compared
+                raise fault.error(name)
         return replies
 
     keys = KeyExchange(registry, None)
     yield from keys.identify(names)
-    if absent := [name for name in names if name not in keys.identities]:
-        raise RunError(f"{name_some(absent)} left just after registering. Start the run again.")
-    referee, others = names[0], names[1:]
+    if not (present := [name for name in names if name in keys.identities]):
+        raise RunError(f"{name_some(names)} left just after registering. Start the run again.")
+    referee, *others = present
     to_referee = ScalesRequest(referee=referee, identities={referee: keys.identities[referee]})
     replies = yield from ask(dict.fromkeys(others, to_referee))
     request = ScalesRequest(

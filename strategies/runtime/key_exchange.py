@@ -14,8 +14,9 @@ from typing import TypeVar
 import numpy as np
 from flwr.app import Message
 
+from sarto_core.config.secure import FEWEST_CLIENTS
 from sarto_core.masking import shamir
-from sarto_core.masking.groups import FEWEST_CLIENTS, Group
+from sarto_core.masking.groups import Group
 from sarto_core.masking.keys import PublicIdentity, agree, mask_key, public_key
 from sarto_core.masking.messages import Invitation, KeyReply, KeyRequest, Masking, Opening
 from sarto_core.masking.packing import Precision

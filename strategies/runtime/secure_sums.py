@@ -71,7 +71,9 @@ class SecureSums:
                 continue
             sums = [self._summed(keys, plan, messages, result) for keys in shared]
             ready = [one for one in sums if one.keys.suffice(one.survivors)]
-            following = [] if plan.last else plan.parts
+            # Nobody waits a second time for a client that has just failed to answer.
+            there = [[name for name in part if name in replies.headers] for part in plan.parts]
+            following = [] if plan.last else there
             for one in (yield from self.keys.open(ready, following)) if ready else ():
                 example, count = plan.example(one.survivors[0]), len(one.survivors)
                 if total := from_vectors(one.vectors, example, self._precision, count):

@@ -35,6 +35,8 @@ from sarto_core.protocol.messages import (
 )
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
+from sarto_core.tabular.fitting import Problem
+from sarto_core.tabular.glm import glm_fitter
 from tests.deployment.test_site import answer_once_approved, setup
 from tests.stored.archives import ARCHIVES, unpack
 
@@ -392,3 +394,27 @@ def test_a_model_that_overflows_on_one_row_does_not_show_that_row(tmp_path, priv
         matrix[:, 0] = torch.tensor([3e38, -3e38])
         said.append(site.ask(MessageType.TRAIN, sent, Bundle({"shared": weights})))
     assert said[0] == said[1]
+
+
+def test_neighbouring_files_get_the_same_form_of_reply_from_a_private_glm(tmp_path, same_count):
+    schema = tmp_path / "schema.yaml"
+    features = "{x: {type: number, range: [0, 9]}, ward: {type: category, categories: [a, b]}}"
+    schema.write_text(f"task: classification\nclasses: [well, ill]\nfeatures: {features}\n")
+    settings = (*TABLE, "algorithm=glm", *PRIVATE[:2], f"data.schema={schema}")
+    said, terms = [], {}
+    for name, rows in ({"these": ROWS} | NEIGHBOURS).items():
+        site = Site(tmp_path / name, rows, max_epsilon=1)
+        sent, _ = site.join(*settings)
+        fitter = glm_fitter(Problem.of(sent.config, sent.data_schema, ["glm"]))
+        said.append([site.summary, site.ask(MessageType.STATISTICS, sent)])
+        terms[name] = site.payload.tensors["ranges"]["terms"]
+        for steps in (0, 1, 5):
+            fitter.steps = steps
+            said[-1].append(site.ask(MessageType.TRAIN, sent, Bundle({"glm": fitter.request()})))
+            assert said[-1][-1]["tensors"]
+        said[-1].append(
+            site.ask(MessageType.FINAL_EVALUATION, sent, Bundle({"glm": fitter.result()}))
+        )
+    assert all(replies == said[0] for replies in said)
+    for name in ("one more", "one fewer", "a wrong cell", "a wild cell"):
+        assert np.linalg.norm(terms[name] - terms["these"]) <= 3**0.5 + 0.05

@@ -71,7 +71,7 @@ def test_a_site_has_its_report_and_a_log_of_all_that_left(fed, finished):
     assert NAMES[2] in (fed.site(NAMES[2]) / "runs" / run / "report.html").read_text()
     sent = [record for record in fed.sent(NAMES[2]) if record["run"] == run]
     # A table is scored every second round.
-    sent = [record for record in sent if record["kind"] != "query.keys"]
+    sent = [record for record in sent if record["kind"] != "query.keys" and "header" in record]
     kinds = [
         "query.register",
         "query.scales",

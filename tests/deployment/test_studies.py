@@ -34,6 +34,8 @@ from sarto_core.protocol.messages import (
     pack,
     read_header,
 )
+from sarto_core.tabular.fitting import Problem
+from sarto_core.tabular.glm import glm_fitter
 from tests.deployment.test_site import setup
 from tests.processes import command
 
@@ -258,6 +260,35 @@ def test_an_unmasked_fit_needs_three_rows_a_parameter_and_a_step_ten_rows(tmp_pa
     result = site.train(*one_row, clients=2)
     assert "under 10 rows" in result.declined
     assert result.loss is None
+
+
+@pytest.mark.parametrize(("rows", "declined"), [(24, True), (25, False)])
+def test_unmasked_fits_on_folds_differ_by_five_rows_or_more(tmp_path, rows, declined):
+    site = Site(tmp_path, patients(rows).drop(columns="ward"), **UNMASKED)
+    schema = merge_schema({"north": site.register("algorithm=glm", clients=2)}, site.setup.config)
+    request = glm_fitter(Problem.of(site.setup.config, schema, ["glm"])).request()
+
+    def train(**changes):
+        sent = site.setup.model_copy(update={"data_schema": schema.model_copy(update=changes)})
+        return site.ask(MessageType.TRAIN, TrainResult, sent, Bundle({"glm": request}))
+
+    for _ in range(2):  # the second time, the rows are at hand
+        assert bool(train().declined) == declined
+    with pytest.raises(Refusal, match="20 folds"):
+        train(folds=20)
+
+
+def test_a_run_from_before_studies_goes_on_as_it_was_and_as_nothing_else(tmp_path):
+    site = Site(tmp_path, **UNMASKED)
+    site.train(clients=2)
+    site.evaluate()
+    (site.folder / "studies.json").unlink()
+    site.join(table={})
+    with pytest.raises(Unapproved):
+        site.register("data.target=ward", clients=2)
+    assert site.register("rounds=99", clients=2).rows.train
+    with pytest.raises(Unapproved):
+        site.register(clients=2, run="another")
 
 
 def test_a_calibration_curve_has_no_small_cell():

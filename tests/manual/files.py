@@ -11,9 +11,9 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 import sarto
+from client_app.policy import Policy
 from sarto.deploy.membership import initialise
 from sarto_core.runs.folder import RunFolder
-from tests.manual.pages import blocks, file_name
 from tests.processes import ROOT
 from tests.views import saved, sides
 
@@ -64,20 +64,12 @@ def a_further_site():
 def a_sites_model():
     first_run()
     shutil.copytree(RunFolder("runs/first").client("north"), "state/runs/first")
-    Path("state/site.json").write_text("{}")
+    Policy(name="north", data="digits").save(Path("state"))
 
 
 def a_kit_to_come():
     Path("a.zip").symlink_to("fed/kits/a.zip")
     Path("a.csv").touch()
-
-
-def declared_schema():
-    sites()
-    (schema,) = [
-        block for _, block in blocks("docs/your-data.md") if file_name(block) == "schema.yaml"
-    ]
-    Path("schema.yaml").write_text(schema)
 
 
 def federation():
@@ -93,6 +85,8 @@ def cities():
     saved(sides(5, seed=1), Path("new"))
     Path("secret.txt").write_text("known to the three sites only")
     Path("incoming").mkdir()
+    Path("site").mkdir()
+    Policy(name="air", data="digits").save(Path("site"))
 
 
 def scans():
@@ -138,7 +132,7 @@ BY_PAGE = {
     "docs/images-and-custom-data.md": [scans, leaf, federation],
     "docs/onboarding.md": [a_further_site, federation],
     "docs/own-method.md": [examples],
-    "docs/privacy.md": [declared_schema],
-    "docs/site-it.md": [federation],
+    "docs/privacy.md": [sites],
+    "docs/site-it.md": [a_sites_model, federation],
     "docs/your-data.md": [sites],
 }

@@ -144,9 +144,9 @@ def test_a_sum_takes_two_round_trips_and_a_client_that_returns_is_in_the_next(tr
     wire.lose = lambda client, step, number: client == 1 and number == 2 and step == "train"
     masked, plain = (train(*FEDAVG, "rounds=4", secure=secure) for secure in (True, False))
     assert_close(shared(masked), shared(plain))
-    # Identities, the first keys, an opening for each round, and signatures for the second.
+    # Identities, the first keys, an opening for each round, signatures, and keys for its return.
     more = masked.results["traffic"]["exchanges"] - plain.results["traffic"]["exchanges"]
-    assert more == 2 + 4 + 1
+    assert more == 2 + 4 + 1 + 1
 
 
 def test_with_too_few_shares_the_round_has_no_update_and_says_so(train, wire):

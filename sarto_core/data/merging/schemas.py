@@ -7,7 +7,7 @@ from typing import Any
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.compatibility import fixed_split
-from sarto_core.config.data import Natural, TableData
+from sarto_core.config.data import USUAL_FOLDS, Natural, TableData
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.merging.differences import Difference, refuse_mistakes
 from sarto_core.data.merging.samples import check_fit, pool_schema
@@ -22,7 +22,7 @@ from sarto_core.tasks import task_of
 
 _HEAVIEST_AUTO_WEIGHT = 100.0
 _SMALLEST_CLASS, _LARGE_CLASS = 3, 20
-_FOLDS, _FEW_ROWS = 5, 200_000
+_FEW_ROWS = 200_000
 _NO_CLIP = 1e30
 
 
@@ -214,5 +214,5 @@ def _folds(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
     if not _has_parts(config) or config.private:
         return {"folds": 1, "cross_validated": False}
     if asked not in ("auto", 1) or (few and not fixed_split(config)):
-        return {"folds": _FOLDS if few else asked, "cross_validated": True}
-    return {"folds": 1 if any(n.val for n in rows) else _FOLDS, "cross_validated": False}
+        return {"folds": USUAL_FOLDS if few else asked, "cross_validated": True}
+    return {"folds": 1 if any(n.val for n in rows) else USUAL_FOLDS, "cross_validated": False}
