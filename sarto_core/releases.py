@@ -25,6 +25,8 @@ class Kind(StrEnum):
     LABEL_COUNTS = auto()
     """The counts or shares of classes, or anything from which they follow."""
     WARNINGS = auto()
+    ERROR = auto()
+    """Why there is no answer. It may name a file, a column or a row's number, and never a cell."""
     MODEL_UPDATE = auto()
     """Trained weights, gradients or BatchNorm statistics."""
     FEATURE_STATISTICS = auto()
@@ -63,6 +65,8 @@ class Release:
 
 
 MEANINGS: dict[str, str] = {
+    Kind.CONTROL: "The site's name, sarto's version, and the state of the run",
+    Kind.ERROR: "Why the site gave no answer, as listed below",
     Kind.KEYS: "Public keys and key shares, which owe nothing to the rows",
     Kind.DATA_FORMAT: "The type and shape of the data",
     Kind.ROW_COUNTS: "Numbers of rows",

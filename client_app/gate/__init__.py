@@ -131,7 +131,7 @@ def answer(message: Message, context: Context, handle: Callable[[Gate], Reply]) 
             # Its cause may quote a cell, which only the site's own log may show.
             whole = error.__cause__ if isinstance(error.__cause__, UserError) else error
             log.warning("Refused: %s", printable(str(whole)))
-        return _send(message, folder, pack_refusal(error), {"refusal": str(error)})
+        return _send(message, folder, pack_refusal(error), _no_answer("refusal", str(error)))
     except Exception as error:
         if folder is None:
             return fail(message, context, traceback.format_exc())
@@ -143,7 +143,7 @@ def answer(message: Message, context: Context, handle: Callable[[Gate], Reply]) 
 
 def fail(message: Message, context: Context, reason: str) -> Message:
     """Make an error reply, such as that to a message for which the app has no handler."""
-    return _send(message, _site_folder(context), Error(0, reason), {"error": reason})
+    return _send(message, _site_folder(context), Error(0, reason), _no_answer("error", reason))
 
 
 _open_gate = lru_cache(maxsize=1)(Gate)
@@ -173,10 +173,14 @@ def _describe(header: BaseModel, payload: Bundle, releases: list[Release]) -> di
     told = {
         ".".join(part.path): {"kinds": sorted(part.kinds), "rows": part.rows, "masked": part.masked}
         for part in releases
-        if part.kinds != {Kind.CONTROL} and (part.path[0] == "tensors" or part.data)
+        if part.path[0] == "tensors" or part.data
     }
     fields = header.model_dump(mode="json")
     return {"header": fields, "tensors": sizes, "values": payload.values, "releases": told}
+
+
+def _no_answer(key: str, text: str) -> dict[str, Any]:
+    return {key: text, "releases": {key: {"kinds": [Kind.ERROR], "rows": None, "masked": False}}}
 
 
 def _send(

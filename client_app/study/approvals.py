@@ -72,57 +72,65 @@ class Approvals(BaseModel):
             self.waiting, self.reason = None, ""
         self.approved.append(Approval(study=study, by=by))
 
-    def covering(self, study: Study, policy: Policy, run: str | None = None) -> Approval | None:
+    def covering(self, study: Study, policy: Policy, run: str | None) -> Approval | None:
         """Return the approval under which the site answers `study`. A new one is not yet listed."""
-        if any(not study.changes_from(other, policy) for other in self.declined):
+        if self._is_declined(study, policy):
             return None
-        for approval in self.approved:
-            applies = approval.by != "join" and approval.run in (None, run)
-            if applies and not study.changes_from(approval.study, policy):
+        listed = [one for one in self.approved if not study.changes_from(one.study, policy)]
+        for approval in listed:
+            if approval.by != "join" and approval.run in (None, run):
                 return approval
         if run and file_name(run) in self.older_runs:
             before = self.older_runs[file_name(run)]
             if before is None or not study.changes_from(before, policy):
                 return Approval(study=study, by="upgrade", run=run)
-        if self._not_ordinary(study, policy):
+        # What the `join` line has approved lasts only while that line says so.
+        if study.unusual_terms(policy):
             return None
-        same = (
-            a for a in self.approved if a.by == "join" and not study.changes_from(a.study, policy)
-        )
-        return next(same, Approval(study=study, by="join"))
-
-    def _not_ordinary(self, study: Study, policy: Policy) -> str:
-        """The `join` line approves one study: the first ordinary one that the site answers."""
-        if unusual := study.unusual_terms(policy):
-            return _because(unusual, study, "is not the ordinary study's")
-        target = study.config.for_client(policy.name).data.model_dump().get("target")
-        for approval in (one for one in self.approved if one.answered):
-            before = approval.study
-            named = before.config.for_client(policy.name).data.model_dump().get("target")
-            if target and named and target != named:  # the site has named another target since
-                continue
-            method = study.method_changes(before, policy)
-            changes = [key for key in study.changes_from(before, policy) if key not in method]
-            if approval.trained and study.algorithm not in policy.allow_unmasked:
-                changes += method
-            if changes and not self._was_ordinary(study, policy):
-                return _because(changes, study, "differs from the study that it has answered")
-        return ""
-
-    def _was_ordinary(self, study: Study, policy: Policy) -> bool:
-        trained = (one.study for one in self.approved if one.by == "join" and one.trained)
-        return any(not study.changes_from(before, policy) for before in trained)
+        earlier = next((one for one in listed if one.by == "join"), None)
+        if self._conflicts(study, policy) and not (earlier and earlier.trained):
+            return None
+        return earlier or Approval(study=study, by="join")
 
     def keep_waiting(self, study: Study, policy: Policy, site: Path) -> Unapproved:
         """Put a study before the site's operator, and return what the server is told."""
-        declined = any(not study.changes_from(other, policy) for other in self.declined)
-        reason = self._not_ordinary(study, policy) or "its operator has said no"
+        declined, reason = self._is_declined(study, policy), self._why_not(study, policy)
         if study != self.waiting and not declined:
             log.warning(
                 "A study waits, since %s. See it with: sarto approve --dir %s", reason, site
             )
         self.waiting, self.reason = study, reason
         return Unapproved(f"{reason}.", waiting=not declined)
+
+    def _is_declined(self, study: Study, policy: Policy) -> bool:
+        return any(not study.changes_from(other, policy) for other in self.declined)
+
+    def _conflicts(self, study: Study, policy: Policy) -> list[str]:
+        """The `join` line approves one study: its rows once answered, and its method once trained."""
+        for approval in self.approved:
+            targets = {study.target(policy), approval.study.target(policy)} - {None}
+            if not approval.answered or len(targets) > 1:  # the site has named another since
+                continue
+            changes = study.row_changes(approval.study, policy)
+            if approval.trained and study.algorithm not in policy.allow_unmasked:
+                changes += study.method_changes(approval.study, policy)
+            if changes:
+                return changes
+        return []
+
+    def _why_not(self, study: Study, policy: Policy) -> str:
+        unusual = study.unusual_terms(policy)
+        if "secure" in unusual:
+            return (
+                f"algorithm={study.algorithm} would show its update unmasked, which needs consent"
+            )
+        if "data.target" in unusual:
+            return "it has named no data.target on its `sarto join` line"
+        if unusual:
+            return f"the setting of {name_some(unusual, 4)} is not the ordinary study's"
+        if changes := self._conflicts(study, policy):
+            return f"the setting of {name_some(changes, 4)} differs from the study that it has answered"
+        return "its operator has said no"
 
 
 def require_approval(site: Path, study: Study, policy: Policy, run: str | None) -> None:
@@ -153,13 +161,3 @@ def _study_of(run: Path) -> Study | None:
     if not (run / RESULT_FILE).exists():
         return None
     return Study.of(ClientResult.load(run).config, unmasked=True)
-
-
-def _because(keys: list[str], study: Study, verdict: str) -> str:
-    if "secure" in keys:
-        return (
-            f"algorithm={study.algorithm} would show its update unmasked, which needs its consent"
-        )
-    if keys[0] == "data.target" and verdict.startswith("is not"):
-        return "it has named no data.target on its `sarto join` line"
-    return f"the setting of {name_some(keys, 4)} {verdict}"

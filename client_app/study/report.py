@@ -88,7 +88,7 @@ def _read_log(path: Path) -> _Log:
                 rows = [part["rows"]] if part.get("rows") else []
                 rows_by_kind[kind, part.get("masked", False)] += rows
         for key, rows in rows_by_kind.items():
-            run = sent.runs.setdefault(str(record["run"] or "sarto check"), defaultdict(_Tally))
+            run = sent.runs.setdefault(str(record["run"] or ""), defaultdict(_Tally))
             run[key].replies += 1
             run[key].rows += rows
     return sent
@@ -133,7 +133,11 @@ def _runs(sent: _Log) -> Iterator[Section]:
             for (kind, masked), tally in sorted(tallies.items())
         ]
         titles = ["What left", "Kind", "To the server", "Replies", "Fewest rows behind it"]
-        yield Section(f"run-{number}", f"Run: {name}", table(titles, rows, words=True))
+        yield Section(
+            f"run-{number}",
+            f"Run {name}" if name else "Outside any run: greetings, and `sarto check`",
+            table(titles, rows, words=True),
+        )
 
 
 def _refusals(sent: _Log) -> Section | None:

@@ -47,6 +47,10 @@ class Study(StrictModel):
         """The algorithm's name, without its folder."""
         return known_as(self.config.algorithm.name)
 
+    def target(self, policy: Policy) -> str | None:
+        """Return the target that the server has named, if any."""
+        return getattr(self.config.for_client(policy.name).data, "target", None)
+
     def row_terms(self, policy: Policy) -> Terms:
         """Return how the file is read and split, but for what the site has said itself."""
         config = self.config.for_client(policy.name)
@@ -76,11 +80,14 @@ class Study(StrictModel):
 
     def changes_from(self, approved: "Study", policy: Policy) -> list[str]:
         """List the terms that an `approved` study does not cover."""
-        changes = _differing(self.row_terms(policy), approved.row_terms(policy))
-        return changes + self.method_changes(approved, policy)
+        return self.row_changes(approved, policy) + self.method_changes(approved, policy)
+
+    def row_changes(self, approved: "Study", policy: Policy) -> list[str]:
+        """List those of them that are about the rows."""
+        return _differing(self.row_terms(policy), approved.row_terms(policy))
 
     def method_changes(self, approved: "Study", policy: Policy) -> list[str]:
-        """List those of them that are not about the rows."""
+        """List the others."""
         ours, theirs = self.config.algorithm, approved.config.algorithm
         changes = _differing(self.method_terms(policy), approved.method_terms(policy))
         automatic = ours.auto and theirs.auto and ours.name in automatic_choices()

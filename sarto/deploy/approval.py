@@ -38,13 +38,12 @@ def approve(
 
 def record_approval(site: Path, study: Study, policy: Policy, by: Source) -> None:
     """Approve a study, unless it and an earlier one would together give a few rows away."""
-    approved = [one for one in Approvals.load(site).approved if one.run is None]
-    if any(one.by != "join" and not study.changes_from(one.study, policy) for one in approved):
+    approved = Approvals.load(site).approved
+    if by == "kit" and any(one.by == "kit" and one.study == study for one in approved):
         return
-    for before in (one.study for one in Approvals.load(site).approved):
-        if before.row_terms(policy) == study.row_terms(policy):
-            continue
-        if before.config.private or study.config.private:  # noise hides the difference
+    for before in (one.study for one in approved):
+        noised = before.config.private or study.config.private
+        if noised or not study.row_changes(before, policy):
             continue
         if few := _few_rows_apart(site, policy, before, study):
             raise UserError(

@@ -9,6 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+_WORDS_AT_ONCE = 1 << 13
+"""So few stay in the processor's cache."""
+_ZEROS = memoryview(bytes(8 * _WORDS_AT_ONCE))
+
 
 class FixedPoint(NamedTuple):
     """A width in 64-bit words, and how many of its bits come after the point."""
@@ -65,5 +69,11 @@ def add_mask(vectors: list[np.ndarray], seed: bytes, *, subtract: bool = False) 
     """Add the uniform mask that a 256-bit seed gives, in place. It is AES in counter mode."""
     cipher = Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor()
     for vector in vectors:
-        mask = np.frombuffer(cipher.update(bytes(vector.nbytes)), "<u8").reshape(vector.shape)
-        add(vector, negated(mask) if subtract else mask)
+        step = _WORDS_AT_ONCE // len(vector)
+        for start in range(0, vector.shape[1], step):
+            part = vector[:, start : start + step]
+            mask = np.frombuffer(cipher.update(_ZEROS[: part.nbytes]), "<u8").reshape(part.shape)
+            if subtract and len(part) == 1:
+                part -= mask
+            else:
+                add(part, negated(mask) if subtract else mask)
