@@ -1,6 +1,6 @@
 """The private glm against the same model without privacy, on public tables.
 
-    python benchmarks/tables/private.py DATA [--tables gusto,chem97] [--epsilon 1] [--runs 5]
+    python benchmarks/tables/private.py DATA [--tables gusto,air] [--epsilon 1] [--runs 5]
 
 Each table's ranges and categories are read from it, and taken to be public. Scores are those of the
 shared model on the test rows, weighted by the clients' rows. The last column shares the noise.
@@ -36,12 +36,12 @@ def declared(table):
     return {"task": "regression", "target_range": ends(table.y), "features": features}
 
 
-def score(folder, split, *settings):
+def score(folder, *settings):
     data = ("data=table", f"data.path={folder}/rows.csv", f"data.schema={folder}/schema.yaml")
     model = ("algorithm=glm", "data.target=y", "data.client_column=site", "baseline=false")
     with tempfile.TemporaryDirectory() as out:
         run = sarto.run(*data, *model, *settings, f"out={out}/run", progress=False)
-    scores = run.results["summary" if split == "test" else "val_summary"]["global"]
+    scores = run.results["summary"]["global"]
     metric = "auroc" if "auroc" in scores else "rmse"
     return metric, scores[metric]["weighted"]
 
@@ -49,10 +49,9 @@ def score(folder, split, *settings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--tables", default="gusto,landmine,smog,king_county,air")
+    parser.add_argument("--tables", default="gusto,landmine,drug_use")
     parser.add_argument("--epsilon", default=1.0, type=float)
     parser.add_argument("--runs", default=5, type=int)
-    parser.add_argument("--split", default="test", choices=["test", "val"])
     given = parser.parse_args()
     print("| table | rows | clients | metric | no privacy | private | noise shared by all |")
     for name in given.tables.split(","):
@@ -64,10 +63,10 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             table.to_csv(f"{folder}/rows.csv", index=False)
             Path(folder, "schema.yaml").write_text(yaml.safe_dump(declared(table)))
-            metric, plain = score(folder, given.split, "split.folds=1")
+            metric, plain = score(folder, "split.folds=1")
             cells = [f"{plain:.3f}"]
             for more in ((), (f"privacy.shared_by={clients}",)):
-                runs = [score(folder, given.split, *private, *more)[1] for _ in range(given.runs)]
+                runs = [score(folder, *private, *more)[1] for _ in range(given.runs)]
                 cells.append(f"{np.mean(runs):.3f} ± {np.std(runs):.3f}")
         print(
             f"| {name} | {len(table):,} | {clients} | {metric} | {' | '.join(cells)} |", flush=True

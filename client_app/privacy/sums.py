@@ -15,20 +15,19 @@ from sarto_core.data.merging.ranges import BUDGET_SHARE
 
 
 def noised_term(
-    exact: np.ndarray, ledger: Ledger, privacy: DpSgd, key: str, number: int, most: int
+    exact: np.ndarray, ledger: Ledger, privacy: DpSgd, asked: PlannedPass
 ) -> tuple[np.ndarray, float] | None:
-    """Return one of a run's `most` sums with noise, and that noise's deviation.
+    """Return a sum with noise, and that noise's deviation. It costs as much as `asked.steps` steps.
 
     No row moves `exact` by more than 1. The result is `None` once the budget is spent.
     """
 
     def add_noise(mechanism: Mechanism) -> Trained:
-        noised = SecureRandom().noised(torch.from_numpy(exact), mechanism.noise)
-        return Trained(
-            {"sum": noised, "noise": torch.tensor(mechanism.noise)}, {}, 0, 0, 1, 0, False
-        )
+        noise = mechanism.noise / math.sqrt(asked.steps)
+        noised = SecureRandom().noised(torch.from_numpy(exact), noise)
+        return Trained({"sum": noised, "noise": torch.tensor(noise)}, {}, 0, 0, 1, 0, False)
 
-    released = ledger.release(PlannedPass(key, number, 1.0, 1, most), privacy, add_noise)
+    released = ledger.release(asked, privacy, add_noise)
     if released is None:
         return None
     return released.weights["sum"].numpy(), released.weights["noise"].item()

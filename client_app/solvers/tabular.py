@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from client_app.client import Client
+from client_app.privacy.ledger import PlannedPass
 from client_app.privacy.sums import noised_term
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, digest
@@ -16,7 +17,7 @@ from sarto_core.errors import UserError
 from sarto_core.seeds import stream
 from sarto_core.tabular.fitting import Adapted, Arrays, Problem, family_of, one_thread
 from sarto_core.tabular.folds import NEVER_HELD_OUT, FoldedRows, assign_folds
-from sarto_core.tabular.glm.private import EXCHANGES, bounded_terms
+from sarto_core.tabular.glm.private import SHARES_IN_ALL, bounded_terms
 from sarto_core.tabular.parts import (
     BLEND,
     SHARED,
@@ -58,12 +59,15 @@ class Tabular(Solver):
     def _private_terms(self, request: Arrays, privacy: DpSgd) -> Bundle:
         with one_thread():
             name, exact = bounded_terms(self.problem, self.rows, request)
-        key = digest(request)
-        noised = noised_term(exact, self.client.ledger, privacy, key, self.round, EXCHANGES)
+        shares = max(1, int(request[name]))
+        asked = PlannedPass(digest(request), self.round, 1.0, shares, SHARES_IN_ALL)
+        noised = noised_term(exact, self.client.ledger, privacy, asked)
         if noised is None:
             self.declined = "its privacy budget is spent"
             return Bundle()
-        sizes = np.array([self.client.public_rows, noised[1] ** 2])
+        split = self.client.config.split
+        rows = self.client.public_rows * (1 - split.test) / (1 - split.test - split.val)
+        sizes = np.array([rows, noised[1] ** 2])
         return Bundle({sums_of("glm"): {name: noised[0], "sizes": sizes}})
 
     def blend(self, received: Bundle, state: Bundle) -> Bundle:

@@ -1,11 +1,12 @@
 """The shared coefficients under differential privacy, from noisy sums.
 
-In every exchange a row adds a vector of length at most 1, so all exchanges cost the same. The first
-finds the inputs' means, and the next few their correlations. With those the inputs are whitened, which
-spreads the noise evenly over the model, and the rest take damped Newton steps.
+In every exchange a row adds a vector of length at most 1. The first finds the inputs' means, and the
+second their correlations. With those the inputs are whitened, which spreads the noise evenly over the
+model, and the rest take damped Newton steps.
 
-A row's inputs are scaled to length 1, and its residual is not cut. That weighs rows by their inputs
-alone, as Mallows's robust estimators do, so the fit stays calibrated. Clipped gradients would not.
+A row's inputs are scaled to length 1, and its residual by the longest that it could have had. That
+weighs rows by their inputs alone, as Mallows's robust estimators do, so the fit stays calibrated.
+Clipped gradients would not. A quantity's residual has no bound, and takes Huber's loss.
 """
 
 from typing import Any
@@ -17,35 +18,38 @@ from sarto_core.data.inputs import TableInputs
 from sarto_core.tabular.fitting import Arrays, Fitter, Problem
 from sarto_core.tabular.folds import FoldedRows
 from sarto_core.tabular.glm.effects import upper_triangle
-from sarto_core.tasks.families import Family
 
-EXCHANGES = 21
-_FOR_CORRELATIONS = 2
-_FIRST_STEPS, _DAMPING = 5, 0.8
-"""After so many steps, their lengths fall as 1/k, which averages the noise."""
+_SHARES = (3, 6, 1, 1, 1, 2, 2, 3, 4, 5, 6, 7, 9, 10, 10, 10, 10, 10)
+"""Each exchange's share of the budget. The first steps need only a rough direction."""
+SHARES_IN_ALL = sum(_SHARES)
+_FIRST_STEP, _FIRST_AVERAGED, _FIRST_OWN_VARIANCES = 2, 6, 8
+_DAMPING, _FORGETTING = 0.8, 1.5
+"""A later step's length is 1.5 times its share of all the steps' so far, which averages their noise."""
+_OF_GRADIENT, _OF_CURVATURE = 0.96, 0.28
+"""How a row's length of 1 is divided."""
 _INTERCEPT_VARIANCE, _SLOPE_VARIANCE = 0.25, 0.01
 """Of a client's own effects, which it fits at home. No sum is spent on choosing them."""
-_SIGNAL = 0.5
+_SIGNAL = 1.0
 """The prior variance of a row's margin, which sets how far noisy coefficients are shrunk."""
 
 
 class PrivateNewton(Fitter):
-    """Fits one model, on the training rows."""
+    """Fits one model. Nothing is chosen by validation rows here, so they count with the training rows."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         width = 1 + problem.inputs.shape[0]
         self.steps, self.length = 0, 1.0
         """`length` is that of a typical row, once whitened."""
-        self.whitening, self.moments = np.eye(width), np.zeros((width, width))
+        self.whitening, self.spreads = np.eye(width), np.ones(width - 1)
         self.whitened = np.zeros((problem.family.size, width))
         """The coefficients of the whitened inputs."""
         self.curvature = 0.0
 
     def request(self, missed: int = 0) -> Arrays:
-        wanted = next(iter(self.expected()))
+        wanted = next(iter(self.expected()))  # it holds its share of the budget
         return {
-            wanted: np.array(self.steps),
+            wanted: np.array(_SHARES[self.steps]),
             "whitening": self.whitening,
             "whitened": self.whitened,
         }
@@ -54,7 +58,7 @@ class PrivateNewton(Fitter):
         width, sizes = len(self.whitening), {"sizes": np.zeros(2)}
         if self.steps == 0:
             return {"means": np.zeros(width)} | sizes
-        if self.steps <= _FOR_CORRELATIONS:
+        if self.steps == 1:
             return {"moments": np.zeros(len(upper_triangle(width)))} | sizes
         return {"gradient": np.zeros(self.whitened.size + 1)} | sizes
 
@@ -63,13 +67,11 @@ class PrivateNewton(Fitter):
         if "means" in sums:
             self._centre(sums["means"], rows, noise)
         elif "moments" in sums:
-            self.moments.reshape(-1)[upper_triangle(len(self.moments))] += sums["moments"]
-            if self.steps == _FOR_CORRELATIONS:
-                self._whiten(rows * _FOR_CORRELATIONS, noise * _FOR_CORRELATIONS**0.5)
+            self._whiten(sums["moments"], rows, noise)
         else:
             self._step(sums["gradient"], rows, noise)
         self.steps += 1
-        self.done = self.steps >= EXCHANGES
+        self.done = self.steps == len(_SHARES)
 
     def result(self) -> Arrays:
         effects = self.problem.setting("effects", "slopes")
@@ -84,7 +86,9 @@ class PrivateNewton(Fitter):
     def warnings(self) -> list[str]:
         if self.done:
             return []
-        return [f"The private fit has had {self.steps} of its {EXCHANGES} exchanges. Raise rounds."]
+        return [
+            f"The private fit has had {self.steps} of its {len(_SHARES)} exchanges. Raise rounds."
+        ]
 
     def _centre(self, sums: np.ndarray, rows: float, noise: float) -> None:
         """Numbers are already standardised. An input of 0 and 1 is scaled by its share."""
@@ -92,14 +96,16 @@ class PrivateNewton(Fitter):
         weight = max(sums[0], rows / len(sums) ** 0.5 / 2, noise)
         shares, error = (sums[1:] / weight + offsets).clip(0, 1), noise / weight
         spread = np.sqrt(np.minimum(shares * (1 - shares) + error + 0.01, 0.25))
-        spread, means = np.nan_to_num(spread, nan=1), np.nan_to_num(shares - offsets)
-        self.whitening[1:] /= spread[:, None]
-        self.whitening[1:, 0] = -means / spread
+        self.spreads = np.nan_to_num(spread, nan=1)
+        self.whitening[1:] /= self.spreads[:, None]
+        self.whitening[1:, 0] = -np.nan_to_num(shares - offsets) / self.spreads
 
-    def _whiten(self, rows: float, noise: float) -> None:
+    def _whiten(self, triangle: np.ndarray, rows: float, noise: float) -> None:
         """No direction is stretched further than the noise lets its variance be known."""
-        upper, width = np.triu(self.moments, 1) / 2**0.5, len(self.moments)
-        moments = upper + upper.T + np.diag(np.diag(self.moments))
+        width = len(self.whitening)
+        moments = np.zeros((width, width))
+        moments.reshape(-1)[upper_triangle(width)] = triangle
+        moments = (moments + moments.T) / np.where(np.eye(width), 2, 2**0.5)
         values, vectors = np.linalg.eigh(moments[1:, 1:] * (width / rows))
         blur = noise * width**0.5 * (width / rows)
         # They are shrunk toward 1 by as much of their spread as is noise.
@@ -110,51 +116,66 @@ class PrivateNewton(Fitter):
         self.length = float(np.sqrt(1 + (values / floored).sum()))
 
     def _step(self, sums: np.ndarray, rows: float, noise: float) -> None:
-        family, taken = self.problem.family, self.steps - _FOR_CORRELATIONS
-        gradient, reach = sums[:-1].reshape(self.whitened.shape), _reach(family)
-        seen = 1.0 if family.has_dispersion else float(np.clip(sums[-1] / rows, 0, 1)) / 2
-        self.curvature += (seen - self.curvature) / min(taken, 2)
-        curvature = max(self.curvature, 0.02, min(0.25, 2 * noise / rows))
-        newton = reach * self.length / (curvature * rows)
-        error = newton * noise / (EXCHANGES - _FOR_CORRELATIONS - _FIRST_STEPS) ** 0.5
-        ridge = np.full(self.whitened.shape[1], error**2 * self.length**2 / _SIGNAL)
-        ridge[0] = error**2 / 4
-        damping = _DAMPING * min(1, 2 / max(taken - _FIRST_STEPS + 2, 1))
-        self.whitened = self.whitened - damping * (newton * gradient + ridge * self.whitened) / (
-            1 + ridge
-        )
+        share, step_shares = _SHARES[self.steps], _SHARES[_FIRST_STEP:]
+        weight = share / sum(_SHARES[_FIRST_STEP : self.steps + 1])
+        seen, doubt = np.array([sums[-1], noise]) / (rows * _OF_CURVATURE)
+        self.curvature += (float(seen.clip(0, 1)) - self.curvature) * max(weight, 0.5)
+        slope = min(max(self.curvature, doubt, 0.04), 1)
+        slope = max(slope, 0.5) if self.problem.family.has_dispersion else slope / 2
+        newton = self.length / (_OF_GRADIENT * slope * rows)
+        error = newton * noise * (share / sum(step_shares)) ** 0.5  # of a coefficient, at the end
+        ridge = error**2 * self._prior_precision()
+        pull = newton * sums[:-1].reshape(self.whitened.shape) + self.whitened @ ridge
+        damping = min(_DAMPING, _FORGETTING * weight if self.steps >= _FIRST_AVERAGED else 1)
+        step = np.linalg.solve(np.eye(len(ridge)) + ridge, pull.T).T
+        self.whitened = self.whitened - damping * step
+
+    def _prior_precision(self) -> np.ndarray:
+        """Of the whitened coefficients. An input with a clear effect is shrunk less than the rest."""
+        slopes = self.whitening[1:, 1:] * self.spreads
+        variances = np.full(len(slopes), _SIGNAL / len(slopes))
+        if self.steps >= _FIRST_OWN_VARIANCES:
+            variances = (variances + ((self.whitened[:, 1:] @ slopes) ** 2).mean(axis=0)) / 2
+        precision = np.eye(len(self.whitening)) / 4
+        precision[1:, 1:] = (slopes / variances) @ slopes.T
+        return precision
 
 
 def bounded_terms(problem: Problem, rows: FoldedRows, request: Arrays) -> tuple[str, np.ndarray]:
-    """Return the name and the exact value of the sum that `request` wants of the training rows.
+    """Return the name and the exact value of the sum that `request` wants.
 
     Whatever the server has sent, no row moves it by more than 1.
     """
-    trained, family = rows.trained_on(1)[0], problem.family
-    x, response = rows.x()[trained], rows.response[trained]
+    family = problem.family
     with np.errstate(all="ignore"):
-        z = np.hstack([np.ones((len(x), 1)), x]) @ request["whitening"].T
+        z = np.hstack([np.ones((len(rows), 1)), rows.x()]) @ request["whitening"].T
         unit = _within_one(z / np.linalg.norm(z, axis=1, keepdims=True))
         if "means" in request:
             return "means", unit.sum(axis=0)
         if "moments" in request:
             weights = np.where(np.eye(unit.shape[1]), 1, 2**0.5)
             return "moments", (unit.T @ unit * weights).take(upper_triangle(unit.shape[1]))
-        mean = family.mean(z @ request["whitened"].T)
-        variance = family.variance(mean).max(axis=1, keepdims=True) * (not family.has_dispersion)
-        pulls = _within_one(np.hstack([(mean - response) / _reach(family), 2 * variance]))
+        residuals = (mean := family.mean(z @ request["whitened"].T)) - rows.response
+        if family.has_dispersion:
+            pulls, slopes = residuals.clip(-1, 1), np.abs(residuals) < 1
+        else:
+            pulls = residuals / (longest := _longest_residual(mean))
+            slopes = 2 * family.variance(mean).max(axis=1, keepdims=True) / longest
+        pulls = _within_one(np.hstack([pulls * _OF_GRADIENT, slopes * _OF_CURVATURE]))
     return "gradient", np.append(pulls[:, :-1].T @ unit, pulls[:, -1].sum())
+
+
+def _longest_residual(mean: np.ndarray) -> np.ndarray:
+    """For each row, the length that its residual would have if it were of the least likely class."""
+    if mean.shape[1] == 1:
+        return np.maximum(mean, 1 - mean)
+    return np.sqrt(1 + (mean**2).sum(axis=1) - 2 * mean.min(axis=1))[:, None]
 
 
 def _within_one(vectors: np.ndarray) -> np.ndarray:
     """Each row is shortened to length 1, and one that is not finite becomes 0."""
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.where(np.isfinite(lengths), vectors / np.maximum(lengths, 1), 0)
-
-
-def _reach(family: Family) -> float:
-    """The longest residual that counts in full. For a quantity, this makes the loss Huber's."""
-    return 1.0 if family.size == 1 else 2**0.5
 
 
 def _offsets(inputs: TableInputs) -> np.ndarray:
