@@ -25,7 +25,8 @@ def as_term(
     if getattr(reply.header, "declined", None):
         return reply
     if request.idle:
-        return reply.declining(site.gate.rules.too_few_rows(reply) or "it had nobody to mask with")
+        few = f"it has under {site.gate.policy.min_rows} training rows"
+        return reply.declining("it had nobody to mask with" if site.can_send() else few)
     if (masking := request.masking) is None:
         if getattr(site.config.privacy, "shared_by", None) and reply.payload:
             raise UserError(
@@ -33,9 +34,9 @@ def as_term(
             )
         return reply
     # A server that could weigh one client far above the others would read its term in the sum.
+    weights, groups = request.weights or {}, reply.payload.tensors if reply.payload else ()
     if (rows := site.weight()) is not None and any(
-        weight != (rows if group in masking.weighted else 1)
-        for group, weight in (request.weights or {}).items()
+        weights.get(group, 1) != (rows if group in masking.weighted else 1) for group in groups
     ):
         raise UserError("It was asked to weigh its update by another number than its rows.")
     keyring = site.keyring(site.name(context))

@@ -124,15 +124,14 @@ def _runs(sent: _Log) -> Iterator[Section]:
     for number, (name, tallies) in enumerate(sent.runs.items()):
         rows = [
             [
-                MEANINGS.get(kind, kind),
-                kind,
+                f"{MEANINGS.get(kind, kind)} ({kind})",
                 "masked" if masked else "readable",
                 f"{tally.replies:,}",
                 f"{min(tally.rows):,}" if tally.rows else "-",
             ]
             for (kind, masked), tally in sorted(tallies.items())
         ]
-        titles = ["What left", "Kind", "To the server", "Replies", "Fewest rows behind it"]
+        titles = ["What left", "To the server", "Replies", "Fewest rows behind it"]
         yield Section(
             f"run-{number}",
             f"Run {name}" if name else "Outside any run: greetings, and `sarto check`",
@@ -155,7 +154,7 @@ def _studies(record: Approvals, policy: Policy) -> Section:
     if record.waiting and record.waiting not in record.declined:
         listed.append(("Waiting", record.waiting))
     tables = (
-        table([status, ""], in_plain_words(study, policy).items(), words=True)
+        table(["Study", status], in_plain_words(study, policy).items(), words=True)
         for status, study in listed
     )
     none = (

@@ -8,6 +8,8 @@ from typing import Any
 from client_app.policy import Policy, known_as
 from client_app.study.terms import Study
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.compatibility import fixed_split
+from sarto_core.config.data import USUAL_FOLDS
 from sarto_core.config.defences import DpSgd
 from sarto_core.config.groups import choices, compose_groups
 from sarto_core.names import printable
@@ -39,7 +41,7 @@ def in_plain_words(study: Study, policy: Policy) -> dict[str, str]:
     sections = {
         "Target": f"It predicts {target or 'the label of each sample'}.",
         "Columns": f"{columns}.",
-        "Rows": " ".join([*(reading or ["Every row that has a target."]), _split(study)]),
+        "Rows": " ".join([*(reading or ["Every row that has a target."]), _split(study, policy)]),
         "Algorithm": _algorithm(study, policy),
         "What leaves": _leaving(study, policy),
     }
@@ -60,7 +62,7 @@ def _listed(value: Any) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def _split(study: Study) -> str:
+def _split(study: Study, policy: Policy) -> str:
     split, seed = study.config.split, study.config.seed
     how = "at random" if split.by == "random" else f"by {split.by}"
     text = (
@@ -69,7 +71,18 @@ def _split(study: Study) -> str:
     )
     if split.group_column:
         text += f" Rows of one {split.group_column} stay together."
-    return text + (f" There are {split.folds} folds." if split.folds != "auto" else "")
+    file = _file(study, policy)
+    if (
+        file
+        and file.parts
+        and split.folds != 1
+        and not (study.config.private or fixed_split(study.config))
+    ):
+        folds = USUAL_FOLDS if split.folds == "auto" else split.folds
+        text += (
+            f" Unless there are very many, all are also trained and tested on, in {folds} folds."
+        )
+    return text
 
 
 def _file(study: Study, policy: Policy) -> AlgorithmFile | None:
@@ -96,9 +109,10 @@ def _algorithm(study: Study, policy: Policy) -> str:
 
 def _leaving(study: Study, policy: Policy) -> str:
     privacy, file = study.config.privacy, _file(study, policy)
+    fewest = max(policy.min_clients, getattr(privacy, "shared_by", None) or 0)
     text = (
         "This site's updates and column statistics leave masked, and the server gets only their "
-        f"sum over at least {policy.min_clients} clients. One other site sees the columns' rounded "
+        f"sum over at least {fewest} clients. One other site sees the columns' rounded "
         "means and deviations, to compare units."
     )
     if study.unmasked:

@@ -44,6 +44,7 @@ thead th { color: #566270; font-weight: 600; white-space: normal; vertical-align
 tbody th { min-width: 7rem; font-weight: 500; white-space: normal; overflow-wrap: anywhere }
 tr > :first-child { padding-left: 0; text-align: left }
 .words td, .words th { text-align: left; white-space: normal; overflow-wrap: anywhere }
+.words thead th { overflow-wrap: normal }
 summary { margin: .5rem 0; color: #1f63b0; cursor: pointer }
 """
 

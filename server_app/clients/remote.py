@@ -97,6 +97,8 @@ class RemoteClients(Clients):
                     f"quorum={setup.config.quorum:g} needs {needed}. Start `sarto join` at "
                     f"{name_some(absent)}, or raise engine.wait."
                 )
+            if self._unapproved:
+                log.warning("%s", _who_and_why(self._unapproved))
             log.warning("Starting without %s. A client may still join.", name_some(absent))
         return found
 
@@ -152,8 +154,6 @@ class RemoteClients(Clients):
                     )
                 said = True
                 time.sleep(min(1 + waited / 10, _LONGEST_PAUSE, self._wait - waited))
-        if self._unapproved:
-            log.warning("%s", _who_and_why(self._unapproved))
         return infos
 
     def _register_late(self, online: Mapping[str, Connection], setup: Setup) -> None:

@@ -129,7 +129,7 @@ def test_a_narrow_site_holds_and_sends_only_its_slice_and_exports_a_smaller_one(
     process, folder = fed.run("nested", *ALONE, "algorithm=fjord")
     process.ends_with(0)
     results, numbers = folder.results(), 65 * 80 + 81 * 10
-    assert results["traffic"] == {"up_bytes": 4 * numbers, "down_bytes": 4 * numbers}
+    assert results["traffic"]["up_bytes"] == results["traffic"]["down_bytes"] == 4 * numbers
     assert list(results["details"]["widths"]) == ["0.2", "0.4"]
     assert results["details"]["tiers"]["0.4"] == ["0"]
     fed.sarto("export", fed.site("0"), "--width", "0.2", "--to", "slice").ends_with(0)

@@ -124,7 +124,9 @@ def test_clients_stop_return_and_arrive(fed, train, monkeypatch):
         fed.clients["2"].ends_with(130)
         fed.join("2")
         fed.join("3", "--key", "own.key")
-        await_round(process, folder, lambda r: r["clients"] == 4 and not r["dropped"])
+        await_round(
+            process, folder, lambda r: r["clients"] == 4 and not r["dropped"] | r["declined"]
+        )
         rounds = finish(fed, process, folder)
     finally:
         fed.sarto("deploy", "revoke", "fed", "3").ends_with(0)
@@ -134,10 +136,14 @@ def test_clients_stop_return_and_arrive(fed, train, monkeypatch):
     # On one machine, with the same clients away in the same rounds, the models are the same: so
     # client 2 came back with its personal model, and client 3 began with a new one.
     away = {r["round"]: {*r["dropped"], *["3"] * (r["clients"] == 3)} for r in folder.history()}
+    # In the round of its return, a client trains but has no keys to mask its update with.
+    keyless = {r["round"]: r["declined"] for r in folder.history()}
     address = ClientRegistry.address
 
     def without_those_away(roster, kind, payloads, *rest, **request):
         here = {n: payload for n, payload in payloads.items() if n not in away[request["round"]]}
+        for name in keyless[request["round"]] if kind == "train" else ():
+            rest[1][name]["idle"] = True
         return address(roster, kind, here, *rest, **request)
 
     monkeypatch.setattr(ClientRegistry, "address", without_those_away)

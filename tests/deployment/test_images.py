@@ -6,6 +6,7 @@ from PIL import Image
 
 import sarto
 from tests.deployment.federations import federation
+from tests.processes import assert_same_scores, digests
 
 pytestmark = pytest.mark.slow
 HELD = {"north": ("cat", "dog"), "south": ("dog", "fox")}
@@ -28,7 +29,8 @@ def test_sites_with_different_classes_get_the_models_of_a_local_run(tmp_path, tr
         fed.await_online(HELD)
         process, folder = fed.run("deployed", *settings)
         process.ends_with(0)
-        assert folder.results()["clients"] == local.results["clients"]
+        assert digests(folder.results()) == digests(local.results)
+        assert_same_scores(folder.results(), local.results)
         at_site = sarto.load(fed.site("south")).predict(None, scans / "south")
         assert at_site.equals(local.predict("south", scans / "south"))
 

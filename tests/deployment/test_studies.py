@@ -166,8 +166,9 @@ def test_a_masked_study_gets_no_update_without_a_mask(site):
         "precision": "usual",
         "weighted": ["shared"],
     }
-    with pytest.raises(Refusal, match="another number than its rows"):
-        site.train(masking=masking, weights={"shared": 10**6})
+    for weights in ({"shared": 10**6}, {"shared": 1}, {}, None):
+        with pytest.raises(Refusal, match="another number than its rows"):
+            site.train(masking=masking, weights=weights)
 
 
 @pytest.mark.parametrize(
