@@ -396,6 +396,7 @@ def test_a_model_that_overflows_on_one_row_does_not_show_that_row(tmp_path, priv
     assert said[0] == said[1]
 
 
+@pytest.mark.slow
 def test_neighbouring_files_get_the_same_form_of_reply_from_a_private_glm(tmp_path, same_count):
     schema = tmp_path / "schema.yaml"
     features = "{x: {type: number, range: [0, 9]}, ward: {type: category, categories: [a, b]}}"

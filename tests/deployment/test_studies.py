@@ -120,6 +120,7 @@ def test_the_target_approves_the_ordinary_study_its_reruns_and_next_months_rows(
         ("algorithm=pfedhn", "pfedhn would show its update unmasked"),
     ],
 )
+@pytest.mark.slow
 def test_anything_else_waits_and_nothing_of_the_rows_leaves(site, setting, reason):
     site.train(idle=True)
     with pytest.raises(Unapproved, match=reason) as raised:
@@ -174,6 +175,7 @@ def test_a_masked_study_gets_no_update_without_a_mask(site):
 @pytest.mark.parametrize(
     "setting", ["data.missing=other", "data.missing=north", "split.test=0.24", "split.val=0.17"]
 )
+@pytest.mark.slow
 def test_two_studies_whose_rows_differ_by_a_few_are_never_both_approved(tmp_path, setting):
     rows = patients()
     rows.loc[:1, "y"], rows.loc[5:6, "ward"] = "other", "north"

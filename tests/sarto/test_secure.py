@@ -19,6 +19,7 @@ from strategies.runtime.history import RoundRecord
 from tests.processes import assert_same_scores, digests
 from tests.toys import NETWORK_ALGORITHMS
 
+pytestmark = pytest.mark.slow
 SMALL = ("partition.clients=5", "data.limit=400", "rounds=2", "eval_every=0", "baseline=false")
 FEDAVG = (*SMALL, "algorithm=fedavg")
 
@@ -84,7 +85,6 @@ def assert_close(weights, expected):
 SUMMED = [name for name in NETWORK_ALGORITHMS if AlgorithmFile.named(name).summed]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", SUMMED)
 def test_the_models_are_those_of_plain_sums(train, algorithm):
     plain, masked = (train(*SMALL, algorithm=algorithm, secure=secure) for secure in (False, True))
@@ -93,7 +93,6 @@ def test_the_models_are_those_of_plain_sums(train, algorithm):
         assert_close(masked.model(name).state_dict(), plain.model(name).state_dict())
 
 
-@pytest.mark.slow
 def test_the_stack_is_the_same_whatever_the_columns_units(train, table):
     assert_same_scores(train(*table, secure=True).results, train(*table).results)
 
@@ -107,7 +106,6 @@ def test_the_masked_glm_is_the_pooled_fit(train, table, tmp_path):
     assert run.predict("0", rows).p_1.to_numpy() == pytest.approx(pooled, abs=1e-6)
 
 
-@pytest.mark.slow
 def test_the_referee_finds_a_unit_that_the_server_cannot_see(train, table, tmp_path, wire):
     rows = pd.read_csv(tmp_path / "rows.csv")
     weight = np.random.default_rng(1).normal(75, 9, 400) * np.where(rows.site == 2, 2.2, 1)

@@ -23,6 +23,7 @@ def test_without_sampling_it_is_the_exact_curve(noise, steps):
     assert 0.98e-5 < delta <= 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "spendings", [[(1.0, 0.05, 20)], [(1.0, 0.05, 1000)], [(1.4, 0.1, 120), (7.0, 1.0, 1)]]
