@@ -8,7 +8,7 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from pydantic import BaseModel
 
-from client_app import onboarding, registration
+from client_app import describing, onboarding, registration
 from client_app.evaluation import selection
 from client_app.gate import Gate, answer
 from client_app.gate.declarations import Reply
@@ -145,6 +145,8 @@ _route(MessageType.REGISTER, registration.register)
 _route(MessageType.KEYS, exchange_keys)
 _route(MessageType.SCALES, registration.compare_scales)
 _route(MessageType.STATISTICS, registration.sum_statistics)
+_route(MessageType.DESCRIBE, describing.add_terms)
+_route(MessageType.OWN_FIGURES, describing.own_figures)
 _route(MessageType.TRAIN, _train)
 _route(MessageType.VALIDATE, _evaluation(Validation, selection.validate, "val"))
 _route(MessageType.COMPARE, _evaluation(Gaps, selection.compare, "val"))

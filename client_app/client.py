@@ -29,8 +29,8 @@ from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.learners import Learner
 from sarto_core.seeds import derive_seed
-from sarto_core.tasks import task_of
-from sarto_core.tasks.base import Predictions, Scores
+from sarto_core.tasks.base import Predictions, Scores, Task
+from sarto_core.user_functions import task_in
 
 
 @dataclass
@@ -62,6 +62,11 @@ class Client:
     def algorithm(self) -> AlgorithmFile:
         """The algorithm's file."""
         return AlgorithmFile.named(self.config.algorithm.name)
+
+    @cached_property
+    def task(self) -> Task:
+        """The schema's task, with any loss and metric of the user's own."""
+        return task_in(self.config, self.schema)
 
     @cached_property
     def rows(self) -> Splits:
@@ -148,12 +153,14 @@ class Client:
         counts = {split: len(rows) for split, rows in self.rows._asdict().items()}
         schema = self.schema
         counts["used"] = sum(counts.values()) if schema.cross_validated else counts[used]
-        if schema.classes and counts["train"]:
-            counts["rarest"] = int(np.unique(self.rows.train.y, return_counts=True)[1].min())
+        if len(sizes := np.unique(self.task.strata(self.rows.train.y), return_counts=True)[1]):
+            counts["rarest"] = int(sizes.min())
         if isinstance(schema.inputs, TableInputs) and self.config.model.name == "linear":
-            counts["parameters"] = (1 + schema.inputs.shape[0]) * max(1, schema.outputs - 1)
+            counts["parameters"] = (1 + schema.inputs.shape[0]) * (
+                schema.outputs - bool(schema.classes)
+            )
         fold = counts["used"] // schema.folds if schema.folds > 1 else counts["val"]
-        if self.algorithm.parts and (fold or schema.folds > 1):
+        if self.algorithm.parts and not schema.left_out and (fold or schema.folds > 1):
             counts["fold"] = fold
         return counts
 
@@ -184,11 +191,10 @@ class Client:
 
         `votes` are the outputs that pick a row's class, where they are not `outputs`.
         """
-        task = task_of(self.schema)
         if self.config.choose_by == "loss":
-            return task.row_losses(outputs, y)
-        return task.selection_costs(outputs, y, outputs if votes is None else votes)
+            return self.task.row_losses(outputs, y)
+        return self.task.selection_costs(outputs, y, outputs if votes is None else votes)
 
     def score(self, weights: Weights, rows: Rows) -> Scores:
         """Score a model on some rows, without calibration."""
-        return task_of(self.schema).score(Predictions(self.outputs(weights, rows)), rows.y)
+        return self.task.score(Predictions(self.outputs(weights, rows)), rows.y)

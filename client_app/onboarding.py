@@ -1,12 +1,13 @@
 """Models that a client is offered outside its own rounds. It runs them, and trains nothing."""
 
 from client_app.evaluation.early_stopping import rank
+from client_app.evaluation.figures import figures_of
 from client_app.evaluation.local_baseline import stored_alone
 from client_app.evaluation.selection import store_final
 from client_app.scored_model import ScoredModel
 from client_app.solvers.base import Solver
 from sarto_core.bundle import Bundle, digest, is_finite
-from sarto_core.evaluation.intervals import calibration_bins, gain_between
+from sarto_core.evaluation.intervals import gain_between
 from sarto_core.evaluation.results import ClientResult, FinalEvaluation, UpdateResponse, Validation
 from sarto_core.protocol.messages import Request
 from sarto_core.tasks.base import Scores
@@ -58,19 +59,14 @@ def _take(scored: ScoredModel, test: Scores, evaluation: FinalEvaluation) -> Fin
     if _beats(scored, evaluation.val["final"]):
         roles.append("final")
         store_final(scored, scored)
-        tested, y, alone = scored.tested, client.rows.test.y, None
+        rows, gain = client.rows.test, None
         if "alone" in evaluation.test:
             alone = ScoredModel(*stored_alone(client), client.schema).comparable
-        evaluation = evaluation.model_copy(
-            update={
-                "chosen": "federated",
-                "gain": gain_between(tested, alone, y, client.schema, client.rows.test.groups)
-                if alone
-                else None,
-                "threshold": scored.calibration.threshold,
-                "calibration": calibration_bins(tested, y, client.schema),
-            }
-        )
+            gain = gain_between(
+                scored.tested, alone, rows.y, client.schema, rows.groups, client.task
+            )
+        figures = {"chosen": "federated", "gain": gain, **figures_of(scored)}
+        evaluation = evaluation.model_copy(update=figures)
     val, tests = dict.fromkeys(roles, scored.val), dict.fromkeys(roles, test)
     return evaluation.model_copy(
         update=changes | {"val": evaluation.val | val, "test": evaluation.test | tests}

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError
 
+from sarto_core.config.data import TableData
 from sarto_core.config.fields import Count, Positive, StrictModel
 from sarto_core.config.mapping import (
     Rules,
@@ -18,7 +19,7 @@ from sarto_core.storage import read_record, write_json
 FILE = "site.json"
 AUDIT_LOG = "sent.jsonl"
 SITE_TABLE_KEYS = (
-    *("target", "ignore", "columns", "path_column", "sheet", "key"),
+    *("target", "event", "exposure", "ignore", "columns", "path_column", "sheet", "key"),
     *("missing", "decimal", "dates", "encoding", "mapping"),
 )
 """The `data.*` settings that a site may give for its own file."""
@@ -45,6 +46,8 @@ class Policy(StrictModel):
     keep_scores: bool = False
     share_scores: bool = False
     """Scores and choices leave in a private run too, outside its ε."""
+    share_description: bool = False
+    """The site has a column of its own in Table 1."""
     allow: list[str] = Field(default_factory=list)
     """The algorithm files and model factories that a run may ask for. Paths are absolute."""
     allow_backbone: list[str] = Field(default_factory=list)
@@ -72,6 +75,13 @@ class Policy(StrictModel):
                 "--share-scores sends scores that no ε covers, which --keep-scores and "
                 "--max-epsilon both forbid. Leave one out."
             )
+        if flags.get("share_description") and (
+            flags.get("max_epsilon") or flags.get("share_labels") is False
+        ):
+            raise UserError(
+                "--share-description sends counts without noise, which --no-share-labels and "
+                "--max-epsilon both forbid. Leave one out."
+            )
         try:
             return cls(**flags)
         except ValidationError as error:
@@ -82,6 +92,13 @@ class Policy(StrictModel):
     def holds_a_file(self) -> bool:
         """Whether the site has data of its own, and not a part of a public data set."""
         return Path(self.data).is_absolute()
+
+    @property
+    def target(self) -> TableData:
+        """The settings with which the operator has named a table's target."""
+        return TableData.model_validate(
+            {k: self.table.get(k) for k in ("target", "event", "exposure")}
+        )
 
     @property
     def local_data(self) -> dict[str, Any]:
@@ -108,5 +125,5 @@ def known_as(code: str) -> str:
     return re.sub(r"\.ya?ml$|\.py(?=:\w+$)", "", Path(code).name)
 
 
-SIMULATED = Policy(name="", data="", share_scores=True, allow_attacks=True)
+SIMULATED = Policy(name="", data="", share_scores=True, share_description=True, allow_attacks=True)
 """The policy of a simulated client, whose rows are the researcher's own."""

@@ -93,4 +93,4 @@ def _range_terms(site: Site, name: str, *, masked: bool) -> Reply:
         if (noised := noised_statistics(terms["terms"], site.ledger(name), privacy)) is None:
             return Reply(Contribution()).declining("its privacy budget is spent")
         terms = noised
-    return Reply(Contribution(), Bundle({"ranges": terms}))
+    return Reply(Contribution(), Bundle({"ranges": terms}), noised=isinstance(privacy, DpSgd))

@@ -9,8 +9,8 @@ from client_app.saved_model import FinalModel
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
 from sarto_core.learners import Parameters
-from sarto_core.tasks import task_of
 from sarto_core.tasks.base import Calibration, Predictions, Scores
+from sarto_core.user_functions import task_in
 
 
 class ScoredModel:
@@ -24,7 +24,7 @@ class ScoredModel:
     ) -> None:
         self.client, self.weights = client, weights
         self._run_schema = run_schema or client.schema
-        self._task, self._run_task = task_of(client.schema), task_of(self._run_schema)
+        self._task, self._run_task = client.task, task_in(client.config, self._run_schema)
 
     @cached_property
     def calibration(self) -> Calibration:

@@ -50,3 +50,4 @@ train:
   schedule: cooldown
   class_weight: auto
   augment: none
+  loss: null

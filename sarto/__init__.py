@@ -13,6 +13,7 @@ from sarto_core.errors import RunError, UserError  # noqa: E402
 if TYPE_CHECKING:
     from sarto.api import load, onboard, resume, run
     from sarto.deploy.approval import approve
+    from sarto.description import describe
     from sarto.experiments.comparison import compare
     from sarto.runs import Run, privacy_report
 
@@ -23,6 +24,7 @@ __all__ = [
     "__version__",
     "approve",
     "compare",
+    "describe",
     "load",
     "onboard",
     "privacy_report",
@@ -34,6 +36,7 @@ _LAZY = {
     "resume": "api",
     "onboard": "api",
     "load": "api",
+    "describe": "description",
     "Run": "runs",
     "privacy_report": "runs",
     "approve": "deploy.approval",

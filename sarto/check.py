@@ -137,6 +137,12 @@ def _print_encoding(encoding: Mapping[str, Any], console: Console) -> None:
     classes = encoding["classes"]
     inputs, target = encoding["inputs"], encoding["target"]
     task = f"{len(classes)} classes ({name_some(classes, 12)})" if classes else "a number"
+    if target and target["labels"]:
+        task = "yes or no, for each"
+    elif target and target["event"]:
+        task = f"the time to the event {printable(target['event'])}"
+    elif target and target["exposure"]:
+        task = f"a count over {printable(target['exposure'])}"
     subject = f"{printable(target['column'])}: " if target else ""
     lines = [f"To predict: {subject}{task}", f"Scored by: {encoding['metric']}"]
     if len(classes) == 2:

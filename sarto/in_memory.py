@@ -83,6 +83,7 @@ class Stage:
             for name, frame in self._parts().items():
                 settings = config.for_client(name).data.model_dump()
                 used = {settings["target"], data.client_column, config.split.by, config.split.group}
+                used |= set(data.target_columns)
                 _write_frame(frame, used | {*(settings["key"] or ())}, files[name])
             write_json(self.folder / CLIENTS, {"clients": {n: f.name for n, f in files.items()}})
             return

@@ -60,6 +60,24 @@ class Run:
         ]
         return pd.DataFrame(rows, index=pd.Index(list(clients), name="client"))
 
+    def coefficients(self, client: Name = None) -> "pd.DataFrame":
+        """Return the linear model's coefficients, in the user's units: the shared ones, or a client's."""
+        from sarto_core.evaluation.coefficients import as_frame, shared_coefficients
+        from sarto_core.evaluation.results import ClientResult
+
+        self._clients()
+        if client is None and self._whole_run():
+            rows = shared_coefficients(self.results)
+        else:
+            stored = ClientResult.load(self._model_folder(self._name(client)))
+            rows = [row.model_dump() for row in stored.coefficients]
+        if not rows:
+            raise UserError(
+                f"{self.path} has no table of coefficients. Run it with algorithm=glm, and at most "
+                "2,000 coefficients."
+            )
+        return as_frame(rows)
+
     def model(self, client: Name = None, **options: Any) -> Any:
         """Return the client's final model: a torch module for encoded inputs, in evaluation mode.
 
@@ -69,9 +87,10 @@ class Run:
         return saved.learner().model(saved.weights)
 
     def predict(self, client: Name, data: Any, **options: Any) -> "pd.DataFrame":
-        """Return a row for each of `data`: `prediction`, then the probability of each class.
+        """Return a row for each of `data`: `prediction`, then such columns as each class's probability.
 
-        `data` is a file's path, a DataFrame or an array of images.
+        `data` is a file's path, a DataFrame or an array of images. For survival, `at=TIME` adds the
+        risk by then, here and in an export, and is the time of the Brier score in `evaluate`.
         """
         return self._predictor(client, options).predict(data)
 
@@ -105,8 +124,9 @@ class Run:
         from sarto.inference.predictions import predictor_type
 
         given = {key: value for key, value in options.items() if not _is_unset(value)}
+        at = given.pop("at", None)
         kind = predictor_type(self.config.algorithm.name, given)
-        return kind(name, given, self._model_folder, self._whole_run())
+        return kind(name, given, self._model_folder, self._whole_run(), at)
 
     def _name(self, client: Name) -> str:
         names = self._clients()

@@ -22,6 +22,8 @@ class Kind(StrEnum):
     COLUMN_NAMES = auto()
     """Their names and types, the values that many rows hold, and flags such as that for gaps."""
     COLUMN_STATISTICS = auto()
+    OWN_DESCRIPTION = auto()
+    """The client's own column of Table 1, and its survival curve."""
     LABEL_COUNTS = auto()
     """The counts or shares of classes, or anything from which they follow."""
     WARNINGS = auto()
@@ -57,6 +59,8 @@ class Release:
     """How many rows it was computed from, if any: 1 where each entry stands for one row."""
     masked: bool = False
     """The server can read it only in a sum with other clients', or cannot read it at all."""
+    noised: bool = False
+    """It has the noise of differential privacy, whatever the algorithm's file says."""
 
     @property
     def in_header(self) -> bool:
@@ -74,6 +78,7 @@ MEANINGS: dict[str, str] = {
     Kind.SPLIT_POINTS: "Where rows with keys are split, sealed",
     Kind.COLUMN_NAMES: "The columns' names and types, and their common values",
     Kind.COLUMN_STATISTICS: "Means, deviations or histograms of columns",
+    Kind.OWN_DESCRIPTION: "This site's own means, quartiles, counts or survival curve",
     Kind.LABEL_COUNTS: "Numbers of rows in each class, or what they follow from",
     Kind.WARNINGS: "Warnings about the data",
     Kind.MODEL_UPDATE: "Model updates or gradients",

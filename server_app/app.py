@@ -12,6 +12,7 @@ from sarto_core.errors import UserError
 from sarto_core.runs.deployment import SERVED
 from sarto_core.runs.folder import RunFolder
 from server_app.clients.registration import Clients
+from server_app.questions import QUESTIONS, leave_answer
 from server_app.run import run_server
 from server_app.served import serve_run
 
@@ -28,6 +29,9 @@ def main(grid: Grid, context: Context) -> None:
         serve_run(grid, served, {key: str(value) for key, value in context.run_config.items()})
         return
     nodes = (clients := Clients(grid)).count()
+    if check := context.run_config.get("check"):
+        leave_answer(QUESTIONS[str(check)], grid, RunFolder.open(resume))
+        return
     if resume:
         run_server(grid, RunFolder.open(resume), clients.exchanges)
         return

@@ -12,10 +12,12 @@ import numpy as np
 from sarto_core import __version__
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
+from sarto_core.evaluation.coefficients import shared_coefficients, write_coefficients
 from sarto_core.evaluation.results import Role
 from sarto_core.evaluation.summary import scored_rows
+from sarto_core.evaluation.validation import combine
 from sarto_core.report import REPORT, write_report
-from sarto_core.tasks import goodness, task_of
+from sarto_core.tasks import goodness
 from server_app.rounds import Rounds
 from server_app.schedule import Outcome
 from strategies.runtime.attacks import attackers
@@ -64,7 +66,7 @@ def write_results(rounds: Rounds, outcome: Outcome) -> None:
         **outcome.seconds,
     }
     schemas = map(federation.schema_of, federation.clients)
-    metrics = dict.fromkeys(name for schema in schemas for name in task_of(schema).metrics)
+    metrics = dict.fromkeys(name for schema in schemas for name in schema.metrics)
     results = {
         **heading(config, "finished"),
         "rounds": outcome.rounds,
@@ -77,6 +79,7 @@ def write_results(rounds: Rounds, outcome: Outcome) -> None:
         "skipped": federation.skipped | outcome.faults,
         "summary": summarise(clients.values(), "test", metrics, folds),
         "val_summary": summarise(clients.values(), "val", metrics),
+        "validation": combine(clients.values()),
         "traffic": {
             "up_bytes": totals.up_bytes,
             "down_bytes": totals.down_bytes,
@@ -88,6 +91,7 @@ def write_results(rounds: Rounds, outcome: Outcome) -> None:
         "details": dict(details),
     }
     strategy.extend_results(results)
+    write_coefficients(folder.path, shared_coefficients(results))
     # The report comes first: an engine ends the run as soon as it reads "finished".
     try:
         write_report(folder, results)

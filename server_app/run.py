@@ -2,6 +2,8 @@
 
 import logging
 import time
+from functools import partial
+from typing import Any
 
 from flwr.serverapp import Grid
 
@@ -9,15 +11,21 @@ from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.types import Deployed
 from sarto_core.data.alignment import earlier_schema
+from sarto_core.data.schema import Schema
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import name_some
+from sarto_core.protocol.messages import Setup
 from sarto_core.runs.federation import Federation, name_at_sites, named_before
 from sarto_core.runs.folder import RunFolder
+from sarto_core.user_functions import try_functions
 from server_app.checkpoints import Checkpoints, Totals
 from server_app.clients.admission import fill_registry, with_members
 from server_app.clients.registration import Clients
 from server_app.clients.remote import RemoteClients
-from server_app.clients.statistics import summed_schema, with_scales
+from server_app.clients.statistics import registry_of, summed_schema, with_scales
+from server_app.describing.asking import Survey
+from server_app.describing.curves import survival_curves
+from server_app.describing.design import with_design
 from server_app.initial_model import reproducible_frozen, starting_weights
 from server_app.onboarding.waves import Waves
 from server_app.results import heading, write_results
@@ -72,7 +80,12 @@ def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int) -> None:
         found = with_scales(clients, setup, found, earlier_schema(config))
         federation = schedule.form(found, setup.config)
         schema = summed_schema(clients, setup, found, federation)
+        if formula := config.algorithm.formula:
+            members = registry_of(setup, found, federation.clients)
+            survey = partial(_survey, clients, setup, members)
+            schema = with_design(schema, formula, config.algorithm.settings["reference"], survey)
         federation = federation.model_copy(update={"data_schema": schema})
+        try_functions(config, schema)
         for warning in federation.warnings:
             log.warning("%s", warning)
 
@@ -106,8 +119,31 @@ def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int) -> None:
     outcome = schedule.run(rounds)
     if outcome.faults:
         log.warning("No result: %s", name_some(f"{n} {why}" for n, why in outcome.faults.items()))
+    if schema.target and schema.target.event:
+        outcome.details["survival"] = _curves(clients, setup, registry, totals)
     totals.seconds = time.monotonic() - began
     write_results(rounds, outcome)
+
+
+def _survey(clients: Clients, setup: Setup, registry: ClientRegistry, schema: Schema) -> Survey:
+    return Survey(clients, setup.model_copy(update={"data_schema": schema}), registry)
+
+
+def _curves(
+    clients: Clients, setup: Setup, registry: ClientRegistry, totals: Totals
+) -> dict[str, Any] | None:
+    """The models are made by now, so a fault here costs only the curves."""
+    schema, before = setup.data_schema, clients.exchanges
+    assert schema
+    try:
+        return survival_curves(
+            Survey(clients, setup, registry), schema.target_mean, schema.target_std
+        )
+    except (UserError, RunError) as error:
+        log.warning("The report has no survival curve. %s", error)
+        return None
+    finally:
+        totals.exchanges += clients.exchanges - before
 
 
 def _say_choice(config: Config) -> None:

@@ -12,16 +12,13 @@ from flwr.serverapp import Grid
 
 from sarto_core.config import Config, compose, parse_overrides
 from sarto_core.config.types import Deployed
-from sarto_core.data.alignment import earlier_schema
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.deployment import Submission, refuse_server_paths
 from sarto_core.runs.folder import RunFolder
 from sarto_core.runs.pending_updates import note_pending_updates
 from sarto_core.waiting import is_locked
-from server_app.clients.admission import form_federation
-from server_app.clients.remote import RemoteClients
-from server_app.clients.statistics import summed_schema, with_scales
 from server_app.predicting import ask_sites
+from server_app.questions import QUESTIONS, leave_answer
 from server_app.run import run_server
 from server_app.transport.remote_grid import RemoteGrid
 
@@ -34,10 +31,10 @@ def serve_run(grid: Grid, served: str, run_config: Mapping[str, str]) -> None:
         folder = _new_run(run_config.get("overrides", ""), served)
         print(f"Training in {folder.path}", flush=True)
     work: Callable[[Grid, RunFolder], object] = run_server
-    if run_config.get("check"):
-        work = partial(_leave_answer, _register)
+    if check := run_config.get("check"):
+        work = partial(leave_answer, QUESTIONS[check])
     elif question := run_config.get("predict"):
-        work = partial(_leave_answer, partial(_predict, **json.loads(question)))
+        work = partial(leave_answer, partial(_predict, **json.loads(question)))
     if not run_config.get("submission"):
         work(_remote(grid, folder, served, lambda: True), folder)
         note_pending_updates(folder)
@@ -70,29 +67,6 @@ def _remote(grid: Grid, folder: RunFolder, served: str, wanted: Callable[[], boo
     if not isinstance(config.engine, Deployed) or not Path(served).samefile(config.engine.dir):
         raise UserError(f"{folder.path} is not a run of the federation in {served}.")
     return RemoteGrid(grid, config.quorum, config.engine.wait, wanted)
-
-
-def _leave_answer(
-    ask: Callable[[Grid, Config], dict[str, Any]], grid: Grid, folder: RunFolder
-) -> None:
-    """As the results of a folder in which nothing trains. Sites keep nothing of it."""
-    with folder.logged():
-        try:
-            answer = ask(grid, folder.config())
-        except Exception as error:
-            folder.write_failure({}, error)
-            raise
-    folder.write_results({"status": "finished", **answer})
-
-
-def _register(grid: Grid, config: Config) -> dict[str, Any]:
-    assert isinstance(config.engine, Deployed)
-    clients = RemoteClients(grid, config.engine)
-    found, setup = clients.register_first(clients.setup_for(config))
-    found = with_scales(clients, setup, found, earlier_schema(config))
-    schema = summed_schema(clients, setup, found, form_federation(found, setup.config))
-    summaries = {name: summary.model_dump(mode="json") for name, summary in found.summaries.items()}
-    return {"summaries": summaries, "schema": schema.model_dump(mode="json")}
 
 
 def _predict(grid: Grid, config: Config, run: str, client: str, file: str) -> dict[str, Any]:

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from sarto_core.bundle import Bundle, Weights
+from sarto_core.data.merging.formula import reference_categories
 from sarto_core.errors import RunError
 from sarto_core.names import name_some
 from sarto_core.tabular.blending import federation_blend
 from sarto_core.tabular.fitting import Arrays, Fitter, Problem, one_thread
-from sarto_core.tabular.parts import BLEND, SHARED, shared_names, sums_of
+from sarto_core.tabular.glm.coefficients import tabulate
+from sarto_core.tabular.parts import BLEND, SHARED, UNCERTAINTY, shared_names, sums_of
 from strategies.base import FederatedStrategy, Round, Sum, Total
 
 log = logging.getLogger("sarto")
@@ -34,6 +36,7 @@ class Tabular(FederatedStrategy):
         return Problem.of(self.config, self.schema, self.algorithm.parts)
 
     def begin(self, initial: Weights) -> None:
+        reference_categories(self.problem.inputs.features, self._references)
         self._store(self._fitters())
         self.state.values |= {"exchanges": 0, "answered": {}}
 
@@ -56,8 +59,18 @@ class Tabular(FederatedStrategy):
         results = {name: self.state.tensors[name] for name in names if name in self.state.tensors}
         return dict.fromkeys(clients, Bundle(results))
 
+    def deliver_last(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
+        results = self.deliver([""])[""].tensors
+        about = {name: a for name, a in self._uncertainty().items() if name != "spread"}
+        return dict.fromkeys(clients, Bundle(results | ({UNCERTAINTY: about} if about else {})))
+
     def details(self) -> dict[str, Any]:
         details = {name: fitter.details() for name, fitter in self._fitters().items()}
+        if glm := self.state.tensors.get("glm"):
+            with one_thread():
+                kept = glm["coefficients"][-1]
+                rows = tabulate(self.schema, self._references, kept, self._uncertainty())
+            details["glm"]["coefficients"] = [row.model_dump() for row in rows]
         if blend := self.state.tensors.get(BLEND):
             weights = blend["weights"][-1].tolist()
             details[BLEND] = dict(zip(self.problem.parts, weights, strict=True))
@@ -68,6 +81,14 @@ class Tabular(FederatedStrategy):
         results["warnings"] = [*results["warnings"], *warnings]
         for warning in warnings:
             log.warning("%s", warning)
+
+    @property
+    def _references(self) -> list[str] | None:
+        return self.problem.settings.get("reference")
+
+    def _uncertainty(self) -> Arrays:
+        with one_thread():
+            return glm.uncertainty() if (glm := self._fitters().get("glm")) else {}
 
     def _fitters(self) -> dict[str, Fitter]:
         return {

@@ -11,7 +11,7 @@ from client_app.client import Client
 from client_app.passes import Pass, Trained
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.evaluation.selection import Gap
-from sarto_core.tasks import goodness, task_of
+from sarto_core.tasks import all_metrics, goodness
 from sarto_core.tasks.base import Predictions, Scores
 
 SAVE_EVERY = 4.0
@@ -93,9 +93,9 @@ def _clearly_better(client: Client, earlier: np.ndarray, last: np.ndarray, y: np
     A score that counts rows is noisy, and its best pass is mostly a lucky, undertrained one. That
     pass must therefore lead by over a standard error, in mistakes and in loss.
     """
-    schema, task = client.schema, task_of(client.schema)
+    schema, task = client.schema, client.task
     if (
-        task.METRICS[_deciding_metric(client)].is_error
+        all_metrics()[_deciding_metric(client)].is_error
         or not schema.classes
         or not np.isfinite(last).all()
     ):
@@ -110,12 +110,12 @@ def _clearly_better(client: Client, earlier: np.ndarray, last: np.ndarray, y: np
 
 
 def _scores(client: Client, outputs: np.ndarray, y: np.ndarray) -> Scores:
-    task = task_of(client.schema)
-    return task.score(Predictions(outputs), y, slow=task.METRICS[_deciding_metric(client)].is_slow)
+    slow = all_metrics()[_deciding_metric(client)].is_slow
+    return client.task.score(Predictions(outputs), y, slow=slow)
 
 
 def _deciding_metric(client: Client) -> str:
-    return task_of(client.schema).stopping_metric(client.schema.metric)
+    return client.task.stopping_metric(client.schema.metric)
 
 
 def rank(client: Client, scores: Scores) -> tuple[float, float]:

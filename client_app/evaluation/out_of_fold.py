@@ -12,14 +12,16 @@ import numpy as np
 
 from client_app.client import Client
 from client_app.evaluation.local_baseline import ALONE_FILE, by_itself
-from client_app.evaluation.selection import conclude
+from client_app.evaluation.selection import can_stand_alone, conclude
 from client_app.scored_model import ScoredModel
 from client_app.solvers.base import ExtraResults
 from client_app.solvers.tabular import Tabular, fitted_splits, folded_rows, joined_groups
 from sarto_core.bundle import Bundle
+from sarto_core.config.data import USUAL_FOLDS
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
 from sarto_core.evaluation.results import (
+    Choice,
     ClientResult,
     FinalEvaluation,
     Gaps,
@@ -29,7 +31,7 @@ from sarto_core.evaluation.results import (
 )
 from sarto_core.evaluation.selection import Gap, keeps_alone
 from sarto_core.protocol.messages import Request
-from sarto_core.tabular.fitting import Adapted, Problem, family_of, one_thread
+from sarto_core.tabular.fitting import Adapted, Problem, one_thread
 from sarto_core.tabular.folds import FoldedRows
 from sarto_core.tabular.model import outputs_of
 from sarto_core.tabular.parts import model_alone, personal_model, shared_model
@@ -46,7 +48,17 @@ class OutOfFold(ScoredModel):
 
     @cached_property
     def calibration(self) -> Calibration:
-        return self._task.decision(self._y, self._run_schema.metric)
+        client, schema = self.client, self.client.schema
+        outputs = outputs_of(schema, self._margins)
+        held_out = slice(len(client.rows.train) if schema.folds == 1 else 0, None)
+        on_all = outputs
+        # A linear model follows its own rows little, and its baseline hazard is then the textbook's.
+        if self._task.calibrates_on_training_rows and tuple(client.algorithm.parts) == ("glm",):
+            on_all = np.concatenate(
+                [client.outputs(self.weights, s) for s in fitted_splits(client)]
+            )
+        val = outputs[held_out], self._y[held_out]
+        return self._task.decision(val, (on_all, self._y), self._run_schema.metric)
 
     @cached_property
     def val(self) -> Scores:
@@ -68,8 +80,8 @@ class OutOfFold(ScoredModel):
 
     def losses(self) -> np.ndarray:
         """Return each row's loss, in the target's own units."""
-        family = family_of(schema := self.client.schema)
-        return family.loss(self._margins, family.response(self._y)) * schema.target_std**2
+        family, (_, scale) = self._task.family(), self._task.link_units
+        return family.loss(self._margins, family.response(self._y)) * scale**2
 
 
 def compare(solver: Tabular, request: Request, received: Bundle, state: Bundle) -> Gaps:
@@ -82,13 +94,14 @@ def select(solver: Tabular, request: Request, received: Bundle, state: Bundle) -
     models = _contenders(solver, received, state)
     gap = _gaps(solver, models).get("federated")
     alone = gap is not None and keeps_alone(gap, request.priors.get("federated"))
+    chosen: Choice = "alone" if alone and can_stand_alone(solver.client) else "federated"
     models["global"] = _shared(solver, received)
     weights = models["federated"].weights
     blend: dict[str, Any] = {
-        name: float(weights.get(f"{name}.weight", 0)) for name in solver.problem.parts
+        name: float(np.min(weights.get(f"{name}.weight", 0))) for name in solver.problem.parts
     }
     extra = ExtraResults({"blend": {"weights": blend}} if len(blend) > 1 else {})
-    return conclude(models, "alone" if alone else "federated", "personal", extra)
+    return conclude(models, chosen, "personal", extra, solver.coefficients(received))
 
 
 def preview(solver: Tabular, request: Request, received: Bundle, state: Bundle) -> Validation:
@@ -120,6 +133,10 @@ def _shared(solver: Tabular, received: Bundle) -> OutOfFold:
 
 def _alone(client: Client, rows: FoldedRows) -> OutOfFold:
     """The same parts on the client's own rows and columns, with every setting left to the data."""
+    if client.schema.left_out:  # by itself it has only its own rows to hold out
+        folds = {"left_out": {}, "folds": USUAL_FOLDS}
+        client = replace(client, schema=client.schema.model_copy(update=folds))
+        rows = folded_rows(client)
     # A fit with no rows predicts the schema's mean, which must then not be the held-out row's value.
     local = by_itself(client) if rows.trained_on(rows.folds).any(axis=1).all() else client
     path = client.folder / ALONE_FILE

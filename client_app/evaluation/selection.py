@@ -1,12 +1,13 @@
 """Scores a client's models, and chooses the one that it should use."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from client_app.client import Client
 from client_app.evaluation.early_stopping import last_pass
+from client_app.evaluation.figures import figures_of
 from client_app.evaluation.local_baseline import train_alone
 from client_app.rounds.attacks import is_attacker, lie
 from client_app.saved_model import START_FILE
@@ -15,7 +16,8 @@ from client_app.solvers.base import ExtraResults, Solver
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.config.defences import DpSgd
 from sarto_core.data.schema import RowCounts
-from sarto_core.evaluation.intervals import calibration_bins, gain_between
+from sarto_core.evaluation.coefficients import Coefficient, write_coefficients
+from sarto_core.evaluation.intervals import gain_between
 from sarto_core.evaluation.results import (
     Choice,
     ClientResult,
@@ -60,7 +62,8 @@ def select(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
     )
     roles: dict[str, Choice] = {variant: "federated", "global": "global", "alone": "alone"}
     roles = {name: role for name, role in roles.items() if name in contenders}
-    chosen = roles[choose(list(roles), gaps, request.priors)]
+    usable = [name for name in roles if name != "alone" or can_stand_alone(client)]
+    chosen = roles[choose(usable, gaps, request.priors)]
     models: dict[Role, ScoredModel] = {
         role: ScoredModel(*contenders[name], client.schema) for name, role in roles.items()
     }
@@ -68,8 +71,17 @@ def select(solver: Solver, request: Request, received: Bundle, state: Bundle) ->
     return conclude(models, chosen, variant.removeprefix(_VARIANT), extra)
 
 
+def can_stand_alone(client: Client) -> bool:
+    """Say whether the model that a client trains alone may be its final one."""
+    return client.task.is_complete(client.rows.train.y) and not client.schema.left_out
+
+
 def conclude(
-    models: Mapping[Role, ScoredModel], chosen: Choice, variant: str, extra: ExtraResults
+    models: Mapping[Role, ScoredModel],
+    chosen: Choice,
+    variant: str,
+    extra: ExtraResults,
+    coefficients: Sequence[Coefficient] = (),
 ) -> FinalEvaluation:
     """Store the chosen model as the final one, test them all, and store the result."""
     final, federated = models[chosen], models["federated"]
@@ -78,7 +90,7 @@ def conclude(
     for file, scored in extra.models.items():
         scored.model().save(client.folder, file)
     roles: dict[Role, ScoredModel] = {"final": final, **models}
-    further: dict[str, Any] = dict(extra.scores)
+    further: dict[str, Any] = figures_of(final) | dict(extra.scores)
     if "alone" in models:
         further |= _gains(final, federated, models["alone"])
     evaluation = FinalEvaluation(
@@ -87,12 +99,10 @@ def conclude(
         digest=digest(federated.weights),
         val={role: scored.val for role, scored in roles.items()},
         test={role: scored.test for role, scored in roles.items()},
-        threshold=final.calibration.threshold,
-        calibration=calibration_bins(final.tested, federated.test_rows.y, client.schema),
         privacy=_spent(client),
         **further,
     )
-    _keep(client, evaluation)
+    _keep(client, evaluation, list(coefficients))
     return evaluation
 
 
@@ -101,7 +111,8 @@ def _gains(final: ScoredModel, federated: ScoredModel, alone: ScoredModel) -> di
 
     def gain(model: ScoredModel, metric: str) -> Gain | None:
         by_metric = schema.model_copy(update={"metric": metric})
-        return gain_between(model.comparable, alone.comparable, rows.y, by_metric, rows.groups)
+        pair = model.comparable, alone.comparable
+        return gain_between(*pair, rows.y, by_metric, rows.groups, federated.client.task)
 
     gains: dict[str, Any] = {"gain": gain(final, schema.metric)}
     if schema.cross_validated:  # these rows also chose `final`, so its gain would flatter a mean
@@ -126,7 +137,7 @@ def _spent(client: Client) -> Spent | None:
     return client.ledger.spent(privacy.delta) if isinstance(privacy, DpSgd) else None
 
 
-def _keep(client: Client, evaluation: FinalEvaluation) -> None:
+def _keep(client: Client, evaluation: FinalEvaluation, coefficients: list[Coefficient]) -> None:
     train, val, test = client.rows
     classes = client.schema.classes
     counts = np.bincount(train.y, minlength=len(classes)).tolist() if classes else []
@@ -138,7 +149,9 @@ def _keep(client: Client, evaluation: FinalEvaluation) -> None:
         labels=dict(zip(classes, counts, strict=True)),
         evaluation=evaluation,
         split=client.source.split_rule(client.name),
+        coefficients=coefficients,
     ).save(client.folder)
+    write_coefficients(client.folder, [row.model_dump() for row in coefficients])
 
 
 def _compare_candidates(

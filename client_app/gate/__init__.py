@@ -23,9 +23,10 @@ from client_app.gate.declarations import Reply, header_releases, payload_release
 from client_app.gate.rules import Rules
 from client_app.policy import AUDIT_LOG, SIMULATED, Policy
 from client_app.study.approvals import note_answer, require_approval
-from client_app.study.terms import Study, shows_single_updates
+from client_app.study.terms import Study
 from sarto_core.bundle import Bundle
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.secure import shows_single_updates
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 from sarto_core.protocol.messages import (
@@ -73,19 +74,22 @@ class Gate:
         """What the site lets out in this run."""
         setup = self.setup
         algorithm = AlgorithmFile.named(setup.config.algorithm.name)
-        unmasked = shows_single_updates(algorithm, setup.secure, setup.clients)
+        unmasked = shows_single_updates(setup.config, setup.secure, setup.clients)
         return Rules(self.policy, algorithm, setup.config.private, self.folder is None, unmasked)
 
+    def admit_study(self) -> None:
+        """Raise `UserError` unless the site can take part in the study, and has approved it."""
+        self.rules.check_algorithm()  # nobody should be asked to approve what is then refused
+        if self.folder and self._study:
+            require_approval(self.folder, self._study, self.policy, self.setup.run)
+
     @cached_property
-    def study(self) -> Study | None:
-        """The study, once the site has approved it. Simulated and public rows need none."""
+    def _study(self) -> Study | None:
+        """Simulated and public rows need no approval."""
         if not (self.folder and self.rules.guards_rows):
             return None
-        _ = self.rules.withheld_groups  # nobody should be asked to approve what is then refused
         asked = Setup.model_validate_json(self._requested).config
-        study = Study.of(asked, unmasked=self.rules.unmasked)
-        require_approval(self.folder, study, self.policy, self.setup.run)
-        return study
+        return Study.of(asked, unmasked=self.rules.unmasked)
 
     def admit(self, request: Request) -> Request:
         """Give back `request`, or raise `UserError` if the site will not answer it."""
@@ -104,8 +108,8 @@ class Gate:
         rarest = reply.rows.get("rarest")
         passed = [kept for part in releases if (kept := self.rules.apply(part, rarest))]
         trained = isinstance(reply.header, TrainResult)
-        if self.folder and self.study and trained not in self._noted:
-            note_answer(self.folder, self.study, self.policy, self.setup.run, trained)
+        if self.folder and self._study and trained not in self._noted:
+            note_answer(self.folder, self._study, self.policy, self.setup.run, trained)
             self._noted.add(trained)
         return passed
 

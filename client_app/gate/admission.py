@@ -15,7 +15,8 @@ from client_app.policy import Policy, known_as, run_folder
 from sarto_core.config import Config, from_stored
 from sarto_core.config.algorithms import Accepts, AlgorithmFile
 from sarto_core.config.compatibility import check_shared_noise
-from sarto_core.config.data import USUAL_FOLDS
+from sarto_core.config.data import NO_TARGET, USUAL_FOLDS
+from sarto_core.config.formula import read_formula
 from sarto_core.config.groups import choices
 from sarto_core.config.mapping import (
     EVERY_CLIENT,
@@ -24,9 +25,12 @@ from sarto_core.config.mapping import (
     rules_for,
     source_name,
 )
+from sarto_core.data.inputs import TableInputs
 from sarto_core.data.normalisation import column_key
+from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError, first_problem
 from sarto_core.protocol.messages import Setup
+from sarto_core.user_functions import is_function
 
 _ABOUT_COLUMNS_AND_CELLS = frozenset(
     {
@@ -34,12 +38,14 @@ _ABOUT_COLUMNS_AND_CELLS = frozenset(
         *("data.ignore", "data.numbers", "data.categories", "data.columns", "data.missing"),
         *("data.encoding", "data.sheet", "data.schema.classes", "data.schema.features"),
         *("data.classes", "data.path_column", "data.key", "split.cuts"),
-        *("data.known", "data.mapping"),
+        *("data.known", "data.mapping", "data.event", "data.exposure"),
     }
 )
-_LABELS = frozenset({"preset.name", "model.head", "metric", "data.task", "data.schema.task"})
+_LABELS = frozenset({"preset.name", "model.head", "data.task", "data.schema.task"})
 _SET_BY_THE_SITE = frozenset({"out", "init", "engine.dir", "data.path", "model.weights"})
-_ONLY_IF_ALLOWED = frozenset({"algorithm.name", "model.factory", "model.backbone", "data.factory"})
+_ONLY_IF_ALLOWED = frozenset(
+    {"algorithm.name", "model.factory", "model.backbone", "data.factory", "train.loss", "metric"}
+)
 
 
 def admit_config(setup: Setup, policy: Policy, site: Path) -> Config:
@@ -56,9 +62,8 @@ def admit_config(setup: Setup, policy: Policy, site: Path) -> Config:
             f"This site has --max-epsilon {policy.max_epsilon:g}, and takes only split.by=random: "
             "in an ordered split one row moves others in or out of training. Leave split.by out."
         )
-    folds = setup.data_schema.folds if setup.data_schema else 1
-    if folds not in (1, USUAL_FOLDS, asked.split.folds):
-        raise UserError(f"The run's schema has {folds} folds, which split.folds does not say.")
+    if setup.data_schema:
+        _check_schema(setup.data_schema, asked)
     tree = asked.model_dump()
     tree["out"] = str(run_folder(site, setup.run)) if setup.run else None
     tree["init"] = str(run_folder(site, setup.earlier_run)) if setup.earlier_run else None
@@ -66,12 +71,34 @@ def admit_config(setup: Setup, policy: Policy, site: Path) -> Config:
     tree["data"] = _data(tree["data"], policy)
     tree["algorithm"] = _algorithm(asked, policy)
     tree["model"] = _model(tree["model"], policy)
+    if asked.train.loss:
+        tree["train"]["loss"] = _own_copy("train.loss", asked.train.loss, policy)
+    if is_function(asked.metric):
+        tree["metric"] = _own_copy("metric", asked.metric, policy)
     if not policy.allow_attacks:
         tree["attack"] = {"name": "none"}
     tree["device"] = policy.device or asked.device
     if policy.threads or isinstance(asked.threads, int):
         tree["threads"] = policy.threads or min(int(asked.threads), os.cpu_count() or 1)
     return from_stored(tree)
+
+
+def _check_schema(schema: Schema, asked: Config) -> None:
+    """A site has approved settings, so the schema may ask for nothing that they do not say."""
+    by_client = asked.split.folds == "clients"
+    if not by_client and (
+        schema.left_out or schema.folds not in (1, USUAL_FOLDS, asked.split.folds)
+    ):
+        raise UserError(
+            f"The run's schema has {schema.folds} folds, which split.folds does not say."
+        )
+    if isinstance(inputs := schema.inputs, TableInputs) and inputs.design:
+        formula = asked.algorithm.formula
+        terms = read_formula(formula, list(inputs.features)) if formula else []
+        allowed = {factor.expression for term in terms for factor in term}
+        parts = [part for one in inputs.design.inputs for part in one.parts if part.kind == "value"]
+        if not terms or any(part.source not in allowed for part in parts):
+            raise UserError("The run's schema has inputs that algorithm.formula does not say.")
 
 
 def free_text(section: BaseModel, prefix: str = "") -> Iterator[str]:
@@ -116,6 +143,8 @@ def _data(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:
     if asked.get("limit"):
         raise UserError("data.limit samples all clients' rows together. Leave it out.")
     local = policy.table
+    if "target" in local and asked.get("target") == NO_TARGET:
+        asked = asked | {"target": None}
     if asked.get("factory"):
         asked = asked | {"factory": _own_copy("data.factory", asked["factory"], policy)}
     if "target" in local:
@@ -128,6 +157,9 @@ def _data(asked: dict[str, Any], policy: Policy) -> dict[str, Any]:
                     f"data.{key}: this site reads its file by its own settings, with "
                     f"data.target={local['target']}. Ask for that, or have the site change them."
                 )
+    for key in {"event", "exposure"} & local.keys():
+        if asked.get(key) not in (None, local[key]):
+            raise UserError(f"data.{key}: this site has data.{key}={local[key]}. Ask for that.")
     lists = {
         key: [*(asked[key] or ()), *local[key]] for key in ("ignore", "missing") if key in local
     }
@@ -140,7 +172,8 @@ def _mapping(asked: dict[str, Any] | None, policy: Policy) -> DataMapping | None
     parts = TypeAdapter(DataMapping).validate_python(asked or {})
     rules, local = rules_for(parts, policy.name), policy.rules
     if target := policy.table.get("target"):
-        pinned = {column_key(name) for name in (str(target), source_name(str(target), local))}
+        columns = policy.target.target_columns
+        pinned = {column_key(n) for name in columns for n in (name, source_name(name, local))}
         for name, rule in rules.items():
             moved = rule.source and {column_key(name), column_key(rule.source)} & pinned
             if moved and rule.source != getattr(local.get(name), "source", None):
@@ -208,7 +241,8 @@ def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
             f"{known_as(name)}. Give the server and the site the same one."
         ) from error
     for key, value in settings.items():
-        offered = [algorithm.defaults[key], *algorithm.accepts.get(key, Accepts()).words]
-        if built_in and value not in offered and not _is_numeric(value):
+        accepts = algorithm.accepts.get(key, Accepts())
+        offered = [algorithm.defaults[key], *accepts.words]
+        if built_in and not (value in offered or accepts.about_columns or _is_numeric(value)):
             raise _could_be_a_path(f"algorithm.{key}")
     return {"name": name, **settings}

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from client_app.policy import known_as
 from sarto_core.bundle import Bundle
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.describing.messages import GROUP, Answer
 from sarto_core.errors import UserError
 from sarto_core.evaluation.results import FinalEvaluation, Gaps, UpdateResponse, Validation
 from sarto_core.masking.messages import KeyReply
@@ -40,6 +41,8 @@ class Reply:
     """The groups of tensors that the server asked for, if it named them."""
     has_statistics: bool = True
     """Of a registration: false once its columns' figures are taken out."""
+    noised: bool = False
+    """Its payload is no method's, and has the noise of differential privacy."""
     mask: Callable[[Any, Bundle], tuple[Any, Bundle]] | None = None
     """For a masked sum: turns the header and the terms into what travels."""
 
@@ -61,6 +64,8 @@ _FINAL_EVALUATION: Fields = {
     # A calibration curve counts the test rows of each class, and a threshold can be their odds.
     "threshold": ("train val", Kind.SCORES, Kind.LABEL_COUNTS),
     "calibration": ("used", Kind.SCORES, Kind.LABEL_COUNTS),
+    **dict.fromkeys(("estimates", "targets"), ("used", Kind.SCORES, Kind.LABEL_COUNTS)),
+    "importance": ("train", Kind.SCORES, Kind.COLUMN_STATISTICS),
     "privacy": _CONTROL,
     **dict.fromkeys(("test", "gain", "federated_gains"), ("used", Kind.SCORES)),
     "*": ("used", Kind.SCORES),  # a method's extra scores
@@ -89,6 +94,11 @@ HEADERS: dict[type[BaseModel], Fields] = {
         ),
     },
     ScalesReply: dict.fromkeys(("sealed", "scales"), ("train", Kind.COLUMN_STATISTICS)),
+    Answer: {
+        "limits": _CONTROL,
+        "rows": ("used", Kind.ROW_COUNTS),
+        **dict.fromkeys(("states", "columns", "curve"), ("used", Kind.OWN_DESCRIPTION)),
+    },
     Contribution: _CONTRIBUTION,
     TrainResult: {
         **_CONTRIBUTION,
@@ -108,6 +118,7 @@ HEADERS: dict[type[BaseModel], Fields] = {
 }
 PAYLOADS: dict[tuple[type[BaseModel], str], frozenset[Kind]] = {
     (Contribution, "columns"): frozenset({Kind.COLUMN_STATISTICS}),
+    (Contribution, GROUP): frozenset({Kind.COLUMN_STATISTICS}),
     (Contribution, "ranges"): frozenset({Kind.COLUMN_STATISTICS}),
 }
 """The tensors that are not a method's."""
@@ -153,7 +164,7 @@ def payload_releases(reply: Reply, algorithm: AlgorithmFile) -> Iterator[Release
         for name, data in parts.items():
             kinds = PAYLOADS.get((type(reply.header), name)) or _declared_kinds(name, algorithm)
             rows = 1 if kinds & {Kind.ROW_KEYS, Kind.ROW_OUTPUTS} else reply.rows.get("used")
-            yield Release((place, name), data, kinds, rows, reply.mask is not None)
+            yield Release((place, name), data, kinds, rows, reply.mask is not None, reply.noised)
 
 
 def _declared_kinds(name: str, algorithm: AlgorithmFile) -> frozenset[Kind]:

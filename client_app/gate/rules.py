@@ -93,18 +93,23 @@ class Rules:
                     raise self._cannot_keep(flag, reveals.how)
                 for group in reveals.optional:
                     withheld[group] = f"has {flag}, and sends no {group}, since {reveals.how}"
+        return withheld
+
+    def check_algorithm(self) -> None:
+        """Raise `UserError` if the algorithm's sums must not leave in this study."""
         if self.guards_rows and self.unmasked and "trees" in self.algorithm.parts:
             raise UserError(
                 f"The histograms of algorithm={known_as(self.algorithm.name)} give single rows away, "
                 "so a site sends them only into a masked sum of three or more clients. Add a "
-                "client and leave secure out, or choose algorithm=glm."
+                "client, leave secure and split.folds=clients out, or choose algorithm=glm."
             )
-        return withheld
 
     @cached_property
     def _kept(self) -> dict[Kind, str]:
         """The kinds that stay at the site, each with the flag that says so."""
         kept = {} if self.policy.share_labels else {Kind.LABEL_COUNTS: "--no-share-labels"}
+        if not self.policy.share_description:
+            kept[Kind.OWN_DESCRIPTION] = "no --share-description"
         if self.policy.keep_scores:
             kept |= dict.fromkeys((Kind.SCORES, Kind.MODEL_HASH), "--keep-scores")
         return kept
@@ -152,8 +157,10 @@ class Rules:
             if self.simulated:  # one operator has all the rows, and needs these to check them
                 allowed |= {Kind.SPLIT_POINTS, Kind.COLUMN_NAMES, Kind.COLUMN_STATISTICS}
             return release if release.kinds <= allowed else None
-        if release.path[-1] in ("columns", "ranges") and release.kinds == {Kind.COLUMN_STATISTICS}:
-            return release if release.path[-1] == "ranges" else None
+        if release.noised:
+            return release
+        if release.kinds == {Kind.COLUMN_STATISTICS}:
+            return None
         if not self.algorithm.private:
             raise UserError(
                 f"algorithm={known_as(self.algorithm.name)} sends {release.path[-1]}, and its file "

@@ -44,7 +44,7 @@ class DeployedSite(Site):
         self._policy, self._folder = gate.policy, gate.folder
         self._withheld = gate.rules.withheld_groups
         self._check_width(self.solver_type.least_width(self.config))
-        self._study = gate.study
+        gate.admit_study()
 
     @cached_property
     def source(self) -> FederatedDataset:

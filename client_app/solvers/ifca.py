@@ -7,7 +7,6 @@ from client_app.solvers.base import Solver, Work
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.data.rows import Rows
 from sarto_core.seeds import stream
-from sarto_core.tasks import task_of
 
 _MOST_ROWS = 512
 """The choice is made on a sample, since it costs a forward pass for each model."""
@@ -32,7 +31,7 @@ class Ifca(Solver):
 
         def loss(group: str) -> float:
             outputs = client.outputs(received.tensors[group], sample)
-            losses = task_of(client.schema).row_losses(outputs, sample.y)
+            losses = client.task.row_losses(outputs, sample.y)
             return np.nan_to_num(losses.mean(), nan=np.inf)
 
         return min(received.tensors, key=loss)

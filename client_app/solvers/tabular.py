@@ -14,13 +14,17 @@ from sarto_core.data.inputs import TableInputs
 from sarto_core.data.rows import Rows
 from sarto_core.data.tables.profiling.outliers import clip_wild_targets
 from sarto_core.errors import UserError
+from sarto_core.evaluation.coefficients import Coefficient
 from sarto_core.seeds import stream
 from sarto_core.tabular.fitting import Adapted, Arrays, Problem, family_of, one_thread
 from sarto_core.tabular.folds import NEVER_HELD_OUT, FoldedRows, assign_folds
+from sarto_core.tabular.glm.coefficients import tabulate
+from sarto_core.tabular.glm.effects import own_coefficients
 from sarto_core.tabular.glm.private import SHARES_IN_ALL, bounded_terms
 from sarto_core.tabular.parts import (
     BLEND,
     SHARED,
+    UNCERTAINTY,
     adapt_parts,
     shared_names,
     sums_of,
@@ -78,6 +82,18 @@ class Tabular(Solver):
         terms = terms_of_blend(self.problem, self.rows, received.tensors, parts)
         return Bundle({sums_of(BLEND): terms})
 
+    def coefficients(self, received: Bundle) -> list[Coefficient]:
+        """Return the table of the client's own linear model, if it has one."""
+        if "glm" not in received.tensors:
+            return []
+        with one_thread():
+            about = received.tensors.get(UNCERTAINTY, {})
+            coefficients, about = own_coefficients(
+                self.problem, self.rows, received.tensors["glm"], about
+            )
+            references = self.problem.settings.get("reference")
+            return tabulate(self.client.schema, references, coefficients, about)
+
     def parts(self, received: Bundle, state: Bundle) -> dict[str, Adapted]:
         """Return the client's own version of each part. `state` keeps them, as they are slow to make."""
         origin = [digest(received.tensors[name]) for name in shared_names(self.problem.parts)]
@@ -111,15 +127,16 @@ def folded_rows(client: Client) -> FoldedRows:
     y = np.concatenate([split.y for split in splits])
     if client.config.private and (schema.folds > 1 or schema.cross_validated):
         raise UserError("Under privacy there is one split: with folds, one row would move others.")
-    if schema.folds > 1:
-        strata = y if schema.classes else np.zeros(len(y), dtype=int)
+    if schema.left_out:
+        fold = np.full(len(y), schema.left_out.get(client.name, 0))
+    elif schema.folds > 1:
         random = stream(client.config.seed, client.name, "folds")
-        fold = assign_folds(strata, joined_groups(splits), schema.folds, random)
+        fold = assign_folds(client.task.strata(y), joined_groups(splits), schema.folds, random)
     else:
         fold = np.repeat([NEVER_HELD_OUT, 0], [len(split) for split in splits])
-    if client.config.private and not schema.classes:  # by a rule that asks no other row
+    if client.config.private and client.task.is_scaled:  # by a rule that asks no other row
         y = y.clip(-schema.inputs.clip, schema.inputs.clip)
-    elif not schema.classes:  # a test row's wild target is still as it was written
+    elif client.task.is_scaled:  # a test row's wild target is still as it was written
         clip_wild_targets(y, schema.inputs.clip)
     response = family_of(schema).response(y)
     return FoldedRows([split.x for split in splits], response, fold, schema.folds)

@@ -134,7 +134,9 @@ def _runs(sent: _Log) -> Iterator[Section]:
         titles = ["What left", "To the server", "Replies", "Fewest rows behind it"]
         yield Section(
             f"run-{number}",
-            f"Run {name}" if name else "Outside any run: greetings, and `sarto check`",
+            f"Run {name}"
+            if name
+            else "Outside any run: greetings, `sarto check` and `sarto describe`",
             table(titles, rows, words=True),
         )
 
@@ -177,6 +179,11 @@ def _rules(policy: Policy) -> Section:
         ["Fewest clients in a sum that is opened", "--min-clients", policy.min_clients],
         ["Class counts leave", "--no-share-labels", "yes" if policy.share_labels else "no"],
         ["Scores leave", "--keep-scores", "no" if policy.keep_scores else "yes"],
+        [
+            "Its own column in Table 1",
+            "--share-description",
+            "yes" if policy.share_description else "no",
+        ],
         ["Limit on ε over all runs", "--max-epsilon", policy.max_epsilon or "none"],
         ["May run unmasked", "--allow-unmasked", ", ".join(policy.allow_unmasked) or "none"],
         ["Code that runs may use", "--allow", ", ".join(policy.allow) or "sarto's own"],

@@ -6,22 +6,23 @@ from pydantic import field_validator
 
 from client_app.policy import Policy, known_as
 from sarto_core.config import Config, from_stored
-from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.auto import automatic_choices
+from sarto_core.config.data import NO_TARGET
 from sarto_core.config.fields import StrictModel
 from sarto_core.config.groups import compose_groups
 from sarto_core.config.mapping import rules_for
-from sarto_core.config.secure import FEWEST_IN_A_FEDERATION
 
 Terms = dict[str, Any]
 """Settings by their dotted keys."""
-_PICK_ROWS = "data.missing", "data.mapping", "data.min_rows", "data.key"
+_PICK_ROWS = (
+    "data.missing",
+    "data.mapping",
+    "data.min_rows",
+    "data.key",
+    "data.event",
+    "data.exposure",
+)
 _ADDED_TO = "ignore", "missing"
-
-
-def shows_single_updates(algorithm: AlgorithmFile, secure: bool, clients: int | None) -> bool:
-    """Say whether the server, or the one other client, can get a client's update by itself."""
-    return not (secure and algorithm.summed is True and (clients or 0) >= FEWEST_IN_A_FEDERATION)
 
 
 class Study(StrictModel):
@@ -49,15 +50,20 @@ class Study(StrictModel):
 
     def target(self, policy: Policy) -> str | None:
         """Return the target that the server has named, if any."""
-        return getattr(self.config.for_client(policy.name).data, "target", None)
+        target = getattr(self.config.for_client(policy.name).data, "target", None)
+        return None if target == NO_TARGET else target
 
     def row_terms(self, policy: Policy) -> Terms:
         """Return how the file is read and split, but for what the site has said itself."""
         config = self.config.for_client(policy.name)
-        data = config.data.model_dump(mode="json", exclude={"path"})
+        data = config.data.model_dump(mode="json", exclude={"path", "family"})
         for key, local in policy.table.items():
             added = [item for item in data.get(key) or () if key in _ADDED_TO and item not in local]
             data[key] = added or None
+        if (
+            policy.holds_a_file and data.get("task") == policy.target.task
+        ):  # the site has implied it
+            data["task"] = "auto"
         if mapping := getattr(config.data, "mapping", None):
             rules = rules_for(mapping, policy.name).items()
             data["mapping"] = {n: r.model_dump(exclude_none=True) for n, r in rules} or None
@@ -74,6 +80,7 @@ class Study(StrictModel):
         terms = {
             "aggregator": config.aggregator.name,
             "clients_per_round": config.clients_per_round,
+            "algorithm.formula": config.algorithm.settings.get("formula"),
         }
         terms["train.batch_size"] = batch if batch < policy.min_rows and not privacy else None
         return terms | _dotted("privacy", privacy)
@@ -109,7 +116,8 @@ class Study(StrictModel):
             found.remove("data.key")
         if "target" not in policy.table and (policy.kind == "table" or rows["data.target"]):
             found.insert(0, "data.target")
-        found += [key for key in ("clients_per_round", "train.batch_size") if method[key]]
+        narrowing = "clients_per_round", "train.batch_size", "algorithm.formula"
+        found += [key for key in narrowing if method[key]]
         found += ["privacy.shared_by"] * bool(method.get("privacy.shared_by"))
         return found + ["secure"] * (self.unmasked and self.algorithm not in policy.allow_unmasked)
 

@@ -9,12 +9,14 @@ from client_app.policy import Policy, known_as
 from client_app.study.terms import Study
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.compatibility import fixed_split
-from sarto_core.config.data import USUAL_FOLDS
+from sarto_core.config.data import NO_TARGET, USUAL_FOLDS
 from sarto_core.config.defences import DpSgd
 from sarto_core.config.groups import choices, compose_groups
 from sarto_core.names import printable
 
 _READING = {
+    "event": "Whether the time ended in the event is read from {}.",
+    "exposure": "Each count is taken over the exposure in {}.",
     "positive": "These values count as the outcome: {}.",
     "missing": "These cells count as empty, and a row whose target is one is left out: {}.",
     "mapping": "Columns are renamed or recoded, which can leave rows out: {}.",
@@ -39,7 +41,9 @@ def in_plain_words(study: Study, policy: Policy) -> dict[str, str]:
         if value not in (None, usual.get(key))
     ]
     sections = {
-        "Target": f"It predicts {target or 'the label of each sample'}.",
+        "Target": "There is none: the columns are only described."
+        if target == NO_TARGET
+        else f"It predicts {target or 'the label of each sample'}.",
         "Columns": f"{columns}.",
         "Rows": " ".join([*(reading or ["Every row that has a target."]), _split(study, policy)]),
         "Algorithm": _algorithm(study, policy),
@@ -72,7 +76,9 @@ def _split(study: Study, policy: Policy) -> str:
     if split.group_column:
         text += f" Rows of one {split.group_column} stay together."
     file = _file(study, policy)
-    if (
+    if split.folds == "clients":
+        text += " All are trained and tested on, and one of the fits leaves this site out."
+    elif (
         file
         and file.parts
         and split.folds != 1
@@ -98,6 +104,8 @@ def _algorithm(study: Study, policy: Policy) -> str:
     text = study.algorithm + (f": {file.about}." if file and file.about else ".")
     if study.unmasked and (settings := config.algorithm.settings):
         text += f" Its settings are {', '.join(f'{k}={v}' for k, v in settings.items())}."
+    elif formula := config.algorithm.settings.get("formula"):
+        text += f" Its formula is {formula}."
     if config.aggregator.name != "mean":
         text += f" Updates are combined by {config.aggregator.name}."
     if config.clients_per_round:
@@ -121,6 +129,9 @@ def _leaving(study: Study, policy: Policy) -> str:
             f"hold {file.server_holds if file else 'whatever the algorithm sends'}."
         )
     if not isinstance(privacy, DpSgd):
+        if policy.kind == "table" and policy.share_labels:
+            own = ", with a column of this site's own" * policy.share_description
+            text += f" The server may also ask for a table that describes all sites' columns{own}."
         return (
             f"{text} Row counts, column names, categories and scores leave unmasked, where at least "
             f"{policy.min_rows} rows stand behind them and {policy.min_count} hold each value."

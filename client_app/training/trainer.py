@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -27,6 +27,8 @@ from sarto_core.models import trained_part, weights_of
 from sarto_core.models.adapting import CONTIGUOUS
 from sarto_core.models.parts import Frozen, with_features
 from sarto_core.tasks import task_of
+from sarto_core.tasks.base import TorchLoss
+from sarto_core.user_functions import user_loss
 
 __all__ = ["Embedded", "Trainer"]
 
@@ -65,9 +67,16 @@ class Trainer:
         self._norms = [
             m for m in self.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
         ]
-        self.stacked = vectorised_layers(self.model, device)
+        self._task = task_of(schema)
+        rowwise = self._task.rowwise and not train.loss
+        self.stacked = vectorised_layers(self.model, device) if rowwise else None
         """Its layers for a stack of clients, where that is both right and faster."""
-        self.task_loss = task_of(schema).torch_loss(device)
+
+    @cached_property
+    def task_loss(self) -> TorchLoss:
+        """Each row's loss. A model that only predicts needs no file of `train.loss`."""
+        loss = self.train.loss
+        return user_loss(loss) if loss else self._task.torch_loss(self.device)
 
     def run(
         self, work: Pass, rows: Rows, lr: float, seed: int, private: Mechanism | None = None
@@ -89,7 +98,8 @@ class Trainer:
         def private_steps(mechanism: Mechanism) -> Iterator[None]:
             for step, (x, y) in enumerate(batches):
                 losses = partial(self._row_losses, work, step)
-                objective = Objective(self.model, moving, losses, task_only=work.loss is None)
+                task_only = work.loss is None and not self.train.loss
+                objective = Objective(self.model, moving, losses, task_only=task_only)
                 sums = clipper.sum(objective, x, y, mechanism.clip)
                 mechanism.set_gradients(moving, sums, len(rows))
                 yield

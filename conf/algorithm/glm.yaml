@@ -20,6 +20,10 @@ report_sections: [sarto_core.report.parts.fitted_parts]
 
 penalty: auto
 effects: auto
+formula: null
+reference: null
 accepts:
   penalty: {type: float, min: 0, max: 1.0e+12, words: [auto]}
   effects: {words: [auto, none, intercept, slopes]}
+  formula: {type: str, about_columns: true}
+  reference: {type: str, list: true, about_columns: true}

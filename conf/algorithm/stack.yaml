@@ -20,10 +20,12 @@ report_sections: [sarto_core.report.parts.fitted_parts]
 
 penalty: auto
 effects: auto
+reference: null
 depth: auto
 rate: auto
 accepts:
   penalty: {type: float, min: 0, max: 1.0e+12, words: [auto]}
   effects: {words: [auto, none, intercept, slopes]}
+  reference: {type: str, list: true, about_columns: true}
   depth: {type: int, min: 1, max: 8, words: [auto]}
   rate: {type: float, min: 0.001, max: 1, words: [auto]}

@@ -9,6 +9,10 @@ data:
   path: null
   limit: null
   target: null
+  event: null
+  horizon: null
+  exposure: null
+  family: null
   client_column: null
   key: null
   task: auto

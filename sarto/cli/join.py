@@ -52,6 +52,10 @@ def join(
     share_scores: Annotated[
         bool, typer.Option("--share-scores", help="Send scores in private runs too, outside ε.")
     ] = False,
+    share_description: Annotated[
+        bool,
+        typer.Option("--share-description", help="Show this site's own column in Table 1."),
+    ] = False,
     max_epsilon: Annotated[
         float | None, typer.Option(help="Join private runs only, up to this ε over all of them.")
     ] = None,
@@ -77,7 +81,7 @@ def join(
     ] = 3,
     allow: Annotated[
         list[str] | None,
-        typer.Option(metavar="CODE", help="An algorithm file or model factory that runs may use."),
+        typer.Option(metavar="CODE", help="An algorithm file or a function that runs may use."),
     ] = None,
     allow_backbone: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A timm model that runs may download.")
@@ -130,6 +134,7 @@ def join(
         share_labels=share_labels,
         keep_scores=keep_scores,
         share_scores=share_scores,
+        share_description=share_description,
         max_epsilon=max_epsilon,
         allow_unmasked=site.known_algorithms(allow_unmasked or [], allow or []),
         peers=peers and read_peers(peers.expanduser()),

@@ -34,17 +34,27 @@ Peers = Annotated[
     ),
 ]
 
+At = Annotated[
+    float | None,
+    typer.Option(metavar="TIME", help="For survival: the time by which to give a risk."),
+]
+
 commands = typer.Typer()
 
 
 @commands.command()
 def predict(
-    run: AnyRun, file: Rows, client: Client = None, width: Width = None, peer: Peers = None
+    run: AnyRun,
+    file: Rows,
+    client: Client = None,
+    width: Width = None,
+    peer: Peers = None,
+    at: At = None,
 ) -> None:
     """Print a CSV row for each input row: the prediction, then each class's probability."""
     from sarto.runs import open_run
 
-    predictions = open_run(run).predict(client, file, width=width, peers=_by_name(peer))
+    predictions = open_run(run).predict(client, file, width=width, peers=_by_name(peer), at=at)
     from sarto.inference.predictions import write_csv
 
     write_csv(predictions, sys.stdout.buffer)
@@ -58,11 +68,12 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
     width: Width = None,
     peer: Peers = None,
+    at: At = None,
 ) -> None:
     """Score a client's final model on new labelled rows."""
     from sarto.runs import open_run
 
-    scores = open_run(run).evaluate(client, file, width=width, peers=_by_name(peer))
+    scores = open_run(run).evaluate(client, file, width=width, peers=_by_name(peer), at=at)
     if as_json:
         print(json.dumps(scores))
         return
@@ -78,11 +89,12 @@ def export(
     to: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     client: Client = None,
     width: Width = None,
+    at: At = None,
 ) -> None:
     """Write a client's final model, with its preprocessing, to run without sarto."""
     from sarto.runs import open_run
 
-    folder = open_run(run).export(client, to, width=width)
+    folder = open_run(run).export(client, to, width=width, at=at)
     print(f"Exported to {folder}. Its README.md shows how to run it.")
 
 

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from client_app.study.terms import Study, shows_single_updates
+from client_app.study.terms import Study
 from sarto.deploy import keys
 from sarto.deploy.compose import write_compose_file
 from sarto.deploy.kit import Kit
 from sarto.deploy.status import await_registration
 from sarto_core.config import compose
-from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.secure import FEWEST_IN_A_FEDERATION, is_secure
+from sarto_core.config.secure import FEWEST_IN_A_FEDERATION, is_secure, shows_single_updates
 from sarto_core.config.settings import read_settings
 from sarto_core.errors import UserError, suggest
 from sarto_core.names import printable
@@ -118,10 +117,8 @@ def _read_study(file: Path, folder: DeploymentFolder, clients: int) -> Study:
     refuse_server_paths(config)
     if config.data.name == "table" and not (config.data.model_dump()["target"] or config.clients):
         raise UserError(f"--study: {file} does not say what to predict. Add data.target.")
-    count, algorithm = clients or FEWEST_IN_A_FEDERATION, AlgorithmFile.named(config.algorithm.name)
-    return Study.of(
-        config, unmasked=shows_single_updates(algorithm, is_secure(config, count), count)
-    )
+    count = clients or FEWEST_IN_A_FEDERATION
+    return Study.of(config, unmasked=shows_single_updates(config, is_secure(config, count), count))
 
 
 def _stored_study(folder: DeploymentFolder) -> Study | None:

@@ -1,14 +1,17 @@
 """The ways to run the one ServerApp and ClientApp. Each engine is a module named as its config."""
 
 import os
-from collections.abc import Callable
 from importlib import import_module
+from typing import Protocol
 
 from sarto_core.config import Config
 from sarto_core.runs.folder import RunFolder
 
-Launch = Callable[[RunFolder], None]
-"""Takes a run folder to its results, or raises."""
+
+class Launch(Protocol):
+    """Takes a run folder to its results, or raises. `run_config` goes to the ServerApp."""
+
+    def __call__(self, folder: RunFolder, **run_config: str) -> None: ...
 
 
 def engine_for(config: Config) -> Launch:

@@ -31,7 +31,7 @@ def prepare(config: Config) -> Launch:
 
 def register_clients(config: Config) -> tuple[dict[str, Summary], Schema]:
     """Return what each site says of its rows, and the schema that they give. Nothing is trained."""
-    answer = _ask(config, check="data")
+    answer = ask(config, check="data")
     summaries = {name: Summary.model_validate(said) for name, said in answer["summaries"].items()}
     return summaries, Schema.model_validate(answer["schema"])
 
@@ -41,10 +41,11 @@ def ask_sites(run: RunFolder, client: str, file: str) -> dict[str, Any]:
     config = run.config()
     impatient = config.model_copy(update={"engine": config.engine.model_copy(update={"wait": 0})})
     question = {"run": str(run.path), "client": client, "file": file}
-    return _ask(impatient, predict=json.dumps(question))
+    return ask(impatient, predict=json.dumps(question))
 
 
-def _ask(config: Config, **run_config: str) -> dict[str, Any]:
+def ask(config: Config, **run_config: str) -> dict[str, Any]:
+    """Return the ServerApp's answer to a question for which nothing is trained."""
     from sarto.monitor.progress import show_progress
 
     served = _served(config)

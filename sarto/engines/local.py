@@ -19,7 +19,7 @@ def prepare(config: Config) -> Launch:
     return partial(_launch, config=config, clients=clients)
 
 
-def _launch(folder: RunFolder, config: Config, clients: int) -> None:
+def _launch(folder: RunFolder, config: Config, clients: int, **run_config: str) -> None:
     workers = count_workers(config, clients)
     threads = max(1, cores() // workers)
     # The workers start first, so that they import torch while this process does.
@@ -35,7 +35,7 @@ def _launch(folder: RunFolder, config: Config, clients: int) -> None:
 
         if _shares_a_gpu(config):
             connections = connections[:_WORKERS_ON_A_GPU]
-        run_config = {"resume": str(folder.path)}
+        run_config |= {"resume": str(folder.path)}
         with computing(1 if connections else threads):
             grid = LocalGrid(clients, connections)
             app(grid, Context(grid.run_id, SERVER_NODE, {}, RecordDict(), dict(run_config)))

@@ -50,18 +50,18 @@ def _gpu_share(config: Config, workers: int) -> float:
     return int(100 / -(-workers // gpus)) / 100 if gpus else 0.0
 
 
-def _launch(folder: RunFolder, nodes: str) -> None:
+def _launch(folder: RunFolder, nodes: str, **run_config: str) -> None:
     with recording(folder):
-        _simulate(folder, nodes)
+        _simulate(folder, nodes, run_config)
 
 
-def _launch_on_a_cluster(folder: RunFolder, address: str, clients: int) -> None:
+def _launch_on_a_cluster(folder: RunFolder, address: str, clients: int, **run_config: str) -> None:
     """Flower never replaces a lost worker, so the run is resumed on the nodes that are left."""
     lost_in: list[int] = []
     while True:
         try:
             with recording(folder):
-                _join(folder, address, clients, again=bool(lost_in))
+                _join(folder, address, clients, run_config, again=bool(lost_in))
             return
         except WorkerLost as error:
             lost_in.append(number := len(folder.history()))
@@ -72,14 +72,16 @@ def _launch_on_a_cluster(folder: RunFolder, address: str, clients: int) -> None:
                 log.debug("%s", error)
 
 
-def _join(folder: RunFolder, address: str, clients: int, *, again: bool) -> None:
+def _join(
+    folder: RunFolder, address: str, clients: int, run_config: dict[str, str], *, again: bool
+) -> None:
     try:
         with monitoring(address, folder, clients, folder.path / _LOG_FILE) as cluster:
             size = cluster.placement
             with folder.logged():
                 log.info("Joined the Ray cluster at %s. Workers: %d", cluster.address, size.workers)
             nodes = launch.nodes_on_a_cluster(clients, size.cpus, size.gpu_share)
-            _simulate(folder, nodes, cluster.address, cluster.require_all_nodes)
+            _simulate(folder, nodes, run_config, cluster.address, cluster.require_all_nodes)
     except UserError as error:
         if again:  # the settings were right when the run began
             raise RunError(str(error)) from error
@@ -89,6 +91,7 @@ def _join(folder: RunFolder, address: str, clients: int, *, again: bool) -> None
 def _simulate(
     folder: RunFolder,
     nodes: str,
+    run_config: dict[str, str],
     cluster: str | None = None,
     check_cluster: Callable[[], None] = lambda: None,
 ) -> None:
@@ -102,5 +105,5 @@ def _simulate(
                 raise RunError(f"Flower's SuperLink stopped. See {output}.")
             check_cluster()
 
-        run_id = control.submit({"resume": str(folder.path)}, nodes)
+        run_id = control.submit({"resume": str(folder.path)} | run_config, nodes)
         wait_for_end(folder, control, run_id, check, output)

@@ -36,15 +36,15 @@ _LATEX = {
 }
 
 
-def _is_error(row: Row) -> bool:
-    return bool(row.metric) and all_metrics()[row.metric].is_error
+def _has_units(row: Row) -> bool:
+    return bool(row.metric) and not all_metrics()[row.metric].is_share
 
 
 def by_scenario(rows: Sequence[Row]) -> dict[str, list[Row]]:
     """Group rows under headings that name the scenario and its score."""
     blocks: dict[str, list[Row]] = {}
     for row in rows:
-        score = f"test {row.metric.replace('_', ' ')}" + ", %" * (not _is_error(row))
+        score = f"test {row.metric.replace('_', ' ')}" + ", %" * (not _has_units(row))
         parts = printable(row.scenario), score if row.metric else ""
         blocks.setdefault(": ".join(filter(None, parts)), []).append(row)
     return blocks
@@ -54,9 +54,9 @@ def cells(row: Row) -> list[str]:
     """Format a row's cells as text."""
 
     def score(value: float | None, spread: float | None = None) -> str:
-        error = _is_error(row)
+        plain = _has_units(row)
         shown = [
-            f"{v:.{digits}g}" if error else f"{100 * v:.1f}"
+            f"{v:.{digits}g}" if plain else f"{100 * v:.1f}"
             for v, digits in ((value, 4), (spread, 2))
             if v is not None
         ]

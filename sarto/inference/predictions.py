@@ -1,9 +1,10 @@
 """A model's outputs, in the user's own labels and units."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar
@@ -19,12 +20,18 @@ from sarto_core.config.data import TableData
 from sarto_core.config.groups import choices
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.schema import Schema
-from sarto_core.data.tables.encoding import encode_table, encode_target, read_new_table
+from sarto_core.data.tables.encoding import (
+    encode_table,
+    encode_target,
+    log_exposures,
+    read_new_table,
+)
 from sarto_core.errors import UserError
 from sarto_core.names import printable, spreadsheet_text
 from sarto_core.runs.folder import RunFolder
 from sarto_core.tasks import task_of
 from sarto_core.tasks.base import Calibration, Predictions, Scores
+from sarto_core.user_functions import task_in
 
 log = logging.getLogger("sarto")
 _FILE = "file"
@@ -46,10 +53,29 @@ class Predictor:
     run: RunFolder | None
     """The run's folder, unless only the client's own was opened."""
 
+    at: float | None = None
+    """For survival: the time by which a risk is wanted."""
+
     @cached_property
     def model(self) -> FinalModel:
         """The saved model that is used."""
         return FinalModel.load(self.folder_of(self.client))
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """The model's, for the time that is asked about."""
+        calibration, at = self.model.calibration, self.at
+        if at is None:
+            return calibration
+        if calibration.baseline is None:
+            raise UserError("--at is for a model of survival. Leave it out.")
+        if not 0 <= at < math.inf:
+            raise UserError(f"--at {at:g} is no time. Give one from 0 up, in the target's unit.")
+        if at > (last := calibration.baseline[-1][0]):
+            log.warning(
+                "Warning: the client's follow-up ends at %g, so these are risks by then.", last
+            )
+        return calibration.model_copy(update={"at": at})
 
     def outputs(self, x: Any, data: Any) -> np.ndarray:
         """Run the model on the rows `x`, which were encoded from `data`."""
@@ -59,12 +85,14 @@ class Predictor:
         """Predict each row of a table, an array, or a file of either."""
         model, schema = self.model, self.model.schema
         index = data.index if isinstance(data, pd.DataFrame | pd.Series) else None
+        calibration = self.calibration
         if isinstance(schema.inputs, TableInputs):
             x = encode_table(data := read_table(model, data), schema.inputs)
         else:
             new = read_new(data, schema, model.config, labelled=False)
             x, index = new.x, pd.Index(new.files, name=_FILE) if new.files else index
-        return as_table(check_finite(self.outputs(x, data)), schema, model.calibration, index)
+        outputs = check_finite(self.outputs(x, data)) + log_exposures(data, schema)
+        return as_table(outputs, schema, calibration, index)
 
     def evaluate(self, data: Any, labels: Any = None) -> Scores:
         """Score labelled rows. A table's rows with no target are left out, also from `rows`."""
@@ -82,11 +110,12 @@ class Predictor:
             outputs = outputs[known]
         if not len(y):
             raise UserError("No row has a label to score against. Fill them in, or use `predict`.")
-        return {"rows": len(y), **task_of(schema).score(Predictions(outputs, model.calibration), y)}
+        scores = task_in(model.config, schema).score(Predictions(outputs, self.calibration), y)
+        return {"rows": len(y), **scores}
 
     def export(self, to: Path) -> Path:
         """Write the model to a new folder, in forms that run without sarto."""
-        return export(self.model, to)
+        return export(replace(self.model, calibration=self.calibration), to)
 
 
 def predictor_type(algorithm: str, options: Collection[str] = ()) -> type[Predictor]:
@@ -111,17 +140,15 @@ def as_table(
 
 def write_csv(predictions: pd.DataFrame, file: BinaryIO) -> None:
     """Write predictions in UTF-8. A label that a spreadsheet would run as a formula gets a `'`."""
-    column = predictions["prediction"]
+    column, digits = predictions.iloc[:, 0], "%.10g"
     if not pd.api.types.is_numeric_dtype(column):
-        column = column.map({label: spreadsheet_text(label) for label in column.unique()})
-    digits = "%.10g" if pd.api.types.is_numeric_dtype(predictions["prediction"]) else "%.7g"
+        labels = column.map({label: spreadsheet_text(label) for label in column.unique()})
+        predictions, digits = predictions.assign(prediction=labels), "%.7g"
     if predictions.index.name == _FILE:  # of a folder, whose order the reader cannot know
         predictions = predictions.assign(
             file=[spreadsheet_text(printable(n)) for n in predictions.index]
         )
-    predictions.assign(prediction=column).to_csv(
-        file, index=False, float_format=digits, lineterminator="\n"
-    )
+    predictions.to_csv(file, index=False, float_format=digits, lineterminator="\n")
     file.flush()
 
 

@@ -31,6 +31,8 @@ class Accepts(StrictModel):
     """It takes a list, although its default is a word."""
     optional: bool = False
     """It may be null."""
+    about_columns: bool = False
+    """Its text names columns, and never a file or a module."""
 
     def annotation(self, default: Any) -> Any:
         """Return the type against which pydantic checks the setting."""

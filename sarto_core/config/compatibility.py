@@ -11,7 +11,7 @@ from sarto_core.config.secure import needs_single_updates
 from sarto_core.config.settings import flatten
 from sarto_core.config.types import Config
 from sarto_core.errors import UserError
-from sarto_core.tasks import has_family
+from sarto_core.tasks import all_tasks, has_family
 
 
 def check_compatibility(
@@ -20,7 +20,10 @@ def check_compatibility(
     """Raise `UserError` for settings that contradict each other or the algorithm's file."""
     if config.train.steps and config.train.epochs != defaults["train"]["epochs"]:
         raise UserError("train.epochs and train.steps both set a round's work. Give only one.")
+    check_task(config, algorithm)
     check_parts(config, algorithm)
+    if config.train.loss and not algorithm.trains_networks:
+        raise UserError(f"train.loss is for networks. Choose algorithm={for_networks()}.")
     if config.secure is True and (setting := needs_single_updates(config)):
         raise UserError(
             f"secure=true shows the server only sums, and {setting} needs each client's update by "
@@ -51,6 +54,26 @@ def check_compatibility(
         )
     if getattr(config.privacy, "shared_by", None):
         check_shared_noise(config, algorithm)
+
+
+def check_task(config: Config, algorithm: AlgorithmFile) -> None:
+    """Refuse a task that privacy, or the algorithm, has no form for."""
+    name = getattr(config.data, "stated_task", getattr(config.data, "task", "auto"))
+    if name == "auto":
+        return
+    task = all_tasks()[name]
+    if config.private and not task.rowwise:
+        raise UserError(
+            f"data.task={name} compares rows with each other, so privacy=dp_sgd cannot bound what "
+            "one of them adds. Leave privacy out, or predict the event by a fixed time as a class."
+        )
+    if config.private and algorithm.parts and not task.has_private_glm:
+        raise UserError(
+            f"algorithm={algorithm.name} has no private form for data.task={name}. "
+            f"Choose algorithm={for_networks()}."
+        )
+    if algorithm.aligned and not (task.has_classes or task.is_scaled):
+        raise UserError(f"algorithm={algorithm.name} cannot fit data.task={name}. Choose another.")
 
 
 def check_shared_noise(config: Config, algorithm: AlgorithmFile) -> None:
@@ -90,10 +113,14 @@ def check_parts(config: Config, algorithm: AlgorithmFile) -> None:
         return
     if config.private and config.algorithm.settings.get("penalty", "auto") != "auto":
         raise UserError("Under privacy the noise sets algorithm.penalty. Leave it out.")
+    if config.private and config.algorithm.formula:
+        raise UserError(
+            "algorithm.formula needs statistics that have no noise. Leave it or privacy out."
+        )
     instead = f"choose algorithm={for_networks()}"
     if not isinstance(data, TableData):
         raise UserError(f"{name} is for data=table. For data={data.name}, {instead}.")
-    if not has_family(task := data.declared.task if data.declared else data.task):
+    if not has_family(task := data.stated_task):
         raise UserError(f"{name} cannot fit data.task={task}. For that, {instead}.")
     usual = flatten(compose_groups({"data": data.name}))
     changed = {k: v for k, v in flatten(config.model_dump()).items() if v != usual.get(k)}

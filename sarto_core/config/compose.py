@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,14 @@ from sarto_core.config.auto import (
     network_setting,
 )
 from sarto_core.config.compatibility import check_compatibility
+from sarto_core.config.data import TableData
 from sarto_core.config.error_messages import settings_error, unknown_key
+from sarto_core.config.formula import read_formula
 from sarto_core.config.groups import choices, compose_groups, group_names
 from sarto_core.config.settings import merge, read_settings, upgraded
 from sarto_core.config.types import Config, OneClient
 from sarto_core.errors import UserError, suggest
-from sarto_core.tasks import has_family
+from sarto_core.tasks import all_tasks, has_family
 
 _KEPT_BY_INIT = {
     "model": "its weights would not fit",
@@ -96,10 +99,23 @@ def _compose(settings: Mapping[str, Any]) -> Config:
 
 
 def _automatic(settings: Mapping[str, Any]) -> str:
-    is_table = settings.get("data") == "table" and has_family(str(settings.get("data.task")))
-    if not is_table or network_setting(settings):
+    if settings.get("data") != "table" or network_setting(settings):
         return for_networks()
-    return FOR_TABLES if settings.get("privacy", "none") == "none" else WITHOUT_HISTOGRAMS
+    task = _stated_task(settings)
+    if not has_family(task):
+        return for_networks()
+    if settings.get("privacy", "none") != "none":
+        has_form = task == AUTO or all_tasks()[task].has_private_glm
+        return WITHOUT_HISTOGRAMS if has_form else for_networks()
+    return WITHOUT_HISTOGRAMS if settings.get("algorithm.formula") else FOR_TABLES
+
+
+def _stated_task(settings: Mapping[str, Any]) -> str:
+    """Wrong settings get their message later, with all the others in view."""
+    data = {key.removeprefix("data."): v for key, v in settings.items() if key.startswith("data.")}
+    with suppress(ValidationError):
+        return TableData.model_validate(data).stated_task
+    return AUTO
 
 
 def chosen_anew(config: Config, name: str) -> Config | None:
@@ -155,6 +171,11 @@ def _compose_common(settings: Mapping[str, Any]) -> Config:
         defaults[group].pop("about", None)
     config = validated(_overlay(defaults, values), algorithm)
     check_compatibility(config, algorithm, defaults)
+    if (formula := config.algorithm.formula) and isinstance(config.data, TableData):
+        marked = [f.columns[0] for term in read_formula(formula) for f in term if f.is_category]
+        if marked and not config.data.declared:
+            listed = list(dict.fromkeys([*(config.data.categories or ()), *marked]))
+            config = with_settings(config, {"data.categories": listed})
     sizes = [size for size in config.onboarding.batches or () if isinstance(size, int)]
     if len(sizes) == config.batch_count and config.partition.clients:
         return with_settings(

@@ -1,6 +1,7 @@
 """Settings that say which rows there are, whose they are, and which are held out."""
 
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
@@ -12,14 +13,22 @@ from sarto_core.config.fields import (
     Share,
     StrictModel,
     TaskSetting,
+    as_list,
+    list_text,
 )
 from sarto_core.config.mapping import DataMapping, read_mapping
 from sarto_core.config.tables import CellStyle, DeclaredSchema, read_declared
 from sarto_core.config.user_data import CustomData, ImagesData, LeafData
+from sarto_core.data.normalisation import column_key
 from sarto_core.tasks import takes_numbers
 
 _POSIX_LAST_YEAR = 2068
 NO_GROUP = "none"
+NO_TARGET = "(none)"
+"""The target of a table that is only described."""
+MOST_TARGETS = 200
+_TASK_OF = {"event": "survival", "horizon": "survival", "exposure": "count", "family": "count"}
+_SEVERAL = "multilabel"
 USUAL_FOLDS, MOST_FOLDS = 5, 20
 
 
@@ -79,6 +88,11 @@ class TableData(StrictModel):
     path: Location | None = None
     limit: Count | None = None
     target: str | None = None
+    """Several are written as a list, which `labels` reads."""
+    event: str | None = None
+    horizon: Positive | None = None
+    exposure: str | None = None
+    family: Literal["poisson", "negative_binomial"] | None = None
     client_column: str | None = None
     key: Items[str] | None = None
     task: TaskSetting = "auto"
@@ -106,13 +120,70 @@ class TableData(StrictModel):
         last_year = _POSIX_LAST_YEAR if self.reader == 1 else None
         return CellStyle(decimal=self.decimal, dates=self.dates, last_year=last_year)
 
+    @property
+    def stated_task(self) -> str:
+        """The task that the settings or the declared schema name, or `auto`."""
+        return self.declared.task if self.declared else self.task
+
+    @property
+    def labels(self) -> list[str]:
+        """The targets, if there are several."""
+        return as_list(self.target) if self.target and self.stated_task == _SEVERAL else []
+
+    @property
+    def target_columns(self) -> list[str]:
+        """All the columns that the target is read from."""
+        return self.labels or [name for name in (self.target, self.event, self.exposure) if name]
+
+    @property
+    def positive_classes(self) -> list[str] | None:
+        """`positive`, unless it is about the event."""
+        return None if self.event else self.positive
+
+    @model_validator(mode="before")
+    @classmethod
+    def _implied_task(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        target, task = fields.get("target"), fields.get("task", "auto")
+        listed = isinstance(target, list | tuple)
+        if task == "auto" and (listed or re.fullmatch(r"\[.+,.+\]", str(target))):
+            task = _SEVERAL
+        elif task == "auto":
+            task = next((task for key, task in _TASK_OF.items() if fields.get(key)), task)
+        if target and task == _SEVERAL:
+            target = list_text(as_list(target))
+        elif listed:
+            raise ValueError(
+                f"data.task={task} takes one target. For several, leave data.task out."
+            )
+        return fields | {"target": target, "task": task}
+
+    @model_validator(mode="after")
+    def _target_fits_the_task(self) -> Self:
+        task, columns = self.stated_task, self.target_columns
+        for key, needed in _TASK_OF.items():
+            if getattr(self, key) and task != needed:
+                raise ValueError(f"data.{key} is for data.task={needed}. Leave one of the two out.")
+        if task == _TASK_OF["event"] and not self.event:
+            raise ValueError(
+                "data.task=survival needs data.event: the column that says whether the time in "
+                "data.target ended in the event."
+            )
+        if len(set(map(column_key, columns))) < len(columns) or "" in columns:
+            raise ValueError(
+                f"The target is read from {', '.join(columns)}. Name each column once."
+            )
+        if len(columns) > MOST_TARGETS:
+            raise ValueError(f"data.target takes at most {MOST_TARGETS} columns. Name fewer.")
+        return self
+
     @model_validator(mode="after")
     def _one_task(self) -> Self:
         declared = self.declared
         if declared and self.task not in ("auto", declared.task):
             raise ValueError(f"data.task={self.task}, but data.schema says {declared.task}.")
-        if self.positive and (takes_numbers(self.task) or (declared and not declared.classes)):
-            task = declared.task if declared else self.task
+        if self.positive_classes and takes_numbers(task := self.stated_task):
             raise ValueError(f"data.positive makes two classes. Leave it out for {task}.")
         if self.positive and declared and len(declared.classes) > 2:
             raise ValueError("data.positive makes two classes. List only two in data.schema.")
@@ -198,7 +269,7 @@ class Split(StrictModel):
     test: Share
     by: str
     group: str | None = None
-    folds: Annotated[int, Field(ge=1, le=MOST_FOLDS)] | Literal["auto"] = "auto"
+    folds: Annotated[int, Field(ge=1, le=MOST_FOLDS)] | Literal["auto", "clients"] = "auto"
     follows: Literal["content", "position"] = "content"
     """What a row's side follows from. Public data sets never change, and always go by position."""
     cuts: Sealed | None = None

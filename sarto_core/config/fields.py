@@ -1,6 +1,7 @@
 """Field types that take a value as it is typed on a command line."""
 
 import csv
+import io
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -8,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import PydanticKnownError
 
-from sarto_core.tasks import all_metrics, all_tasks
+from sarto_core.tasks import USER_METRICS, all_metrics, all_tasks
 
 
 class StrictModel(BaseModel):
@@ -34,8 +35,8 @@ def stored_as(key: str, **options: Any) -> Any:
     return Field(validation_alias=key, serialization_alias=key, **options)
 
 
-def _items(value: Any) -> Any:
-    """`[a,b]`, `a,b` and `a` are all lists. Quotes protect a comma."""
+def as_list(value: Any) -> Any:
+    """Read `[a,b]`, `a,b` or `a` as a list. Quotes protect a comma."""
     if not isinstance(value, str):
         return [value] if isinstance(value, int | float) else value
     text = value.strip()
@@ -44,6 +45,12 @@ def _items(value: Any) -> Any:
     quote = "'" if text.startswith("'") or ",'" in text.replace(" ", "") else '"'
     cells = next(csv.reader([text], skipinitialspace=True, quotechar=quote), [])
     return [cell.strip() for cell in cells]
+
+
+def list_text(items: Iterable[Any]) -> str:
+    """Write a list so that `as_list` reads it back."""
+    csv.writer(text := io.StringIO(), lineterminator="").writerow(items)
+    return f"[{text.getvalue()}]"
 
 
 def _absolute(value: Any) -> Any:
@@ -60,7 +67,7 @@ def _with_absolute_file(value: Any) -> Any:
     return f"{_absolute(place)}{colon}{name}" if place.endswith(".py") else value
 
 
-def _one_of(names: Callable[[], Iterable[str]], *others: str) -> AfterValidator:
+def _one_of(names: Callable[[], Iterable[str]], *others: str) -> Callable[[str], str]:
     """Like `Literal`, for names that are known only when the program runs."""
 
     def check(value: str) -> str:
@@ -69,19 +76,21 @@ def _one_of(names: Callable[[], Iterable[str]], *others: str) -> AfterValidator:
             raise PydanticKnownError("literal_error", {"expected": f"{', '.join(first)} or {last}"})
         return value
 
-    return AfterValidator(check)
+    return check
 
 
-TaskName = Annotated[str, _one_of(all_tasks)]
-TaskSetting = Annotated[str, _one_of(all_tasks, "auto")]
-MetricName = Annotated[str, _one_of(all_metrics)]
-MetricSetting = Annotated[str, _one_of(all_metrics, "auto")]
+TaskName = Annotated[str, AfterValidator(_one_of(all_tasks))]
+TaskSetting = Annotated[str, AfterValidator(_one_of(all_tasks, "auto"))]
+MetricName = Annotated[str, AfterValidator(_one_of(all_metrics))]
 T = TypeVar("T")
-Items = Annotated[list[T], BeforeValidator(_items)]
+Items = Annotated[list[T], BeforeValidator(as_list)]
 Location = Annotated[str, BeforeValidator(_absolute)]
 """A path, made absolute so that every process and a later resume find the same file."""
 Reference = Annotated[str, BeforeValidator(_with_absolute_file)]
 """`package.module:name` or `file.py:name`."""
+_metric_name = _one_of(lambda: [n for n in all_metrics() if n not in USER_METRICS], "auto")
+MetricSetting = Annotated[Reference, AfterValidator(lambda v: v if ":" in v else _metric_name(v))]
+"""A metric's name, or a function of the user's own."""
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]

@@ -31,3 +31,13 @@ def is_secure(config: Config, clients: int | None) -> bool:
     if getattr(config.privacy, "shared_by", None):
         return True
     return (clients or 0) >= FEWEST_IN_A_FEDERATION and not needs_single_updates(config)
+
+
+def shows_single_updates(config: Config, secure: bool, clients: int | None) -> bool:
+    """Say whether the server, or the one other client, can get a client's update by itself.
+
+    A fit that leaves a client out differs from the fit on all by just that client's terms.
+    """
+    summed = AlgorithmFile.named(config.algorithm.name).summed is True
+    enough = (clients or 0) >= FEWEST_IN_A_FEDERATION
+    return not (secure and summed and enough) or config.split.folds == "clients"

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.data import Data, Partition, Split
 from sarto_core.config.defences import (
     Aggregator,
@@ -23,6 +24,7 @@ from sarto_core.config.fields import (
     Location,
     MetricSetting,
     Positive,
+    Reference,
     Share,
     StrictModel,
 )
@@ -71,6 +73,13 @@ class Algorithm(StrictModel):
         return dict(self.model_extra or {})
 
     @property
+    def formula(self) -> str | None:
+        """The terms of `glm`, if they are given."""
+        formula = self.settings.get("formula")  # a user's own method may mean something else by it
+        file = AlgorithmFile.of_finished_run(self.name) if formula else None
+        return formula if file and file.parts else None
+
+    @property
     def last_epochs(self) -> int:
         """The number of epochs of fine-tuning at the end."""
         return self.settings.get("last_pass", 0)
@@ -96,6 +105,7 @@ class Train(StrictModel):
     schedule: Literal["cooldown", "cosine", "constant"]
     class_weight: Literal["auto", "none", "balanced"]
     augment: Literal["none", "shift", "shift_flip"]
+    loss: Reference | None = None
 
     @model_validator(mode="after")
     def _momentum_needs_sgd(self) -> Self:

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from sarto_core.config.fields import Count, Items, Location, Reference, StrictModel, TaskSetting
 from sarto_core.config.tables import MOST_CLASSES
-from sarto_core.tasks import takes_numbers
+from sarto_core.tasks import all_tasks, takes_numbers
 
 MOST_TOKENS = 1 << 22
 MOST_PIXELS_A_SIDE = 2048
@@ -24,6 +24,8 @@ class UserData(StrictModel):
 
     @model_validator(mode="after")
     def _classes_fit(self) -> Self:
+        if self.task != "auto" and all_tasks()[self.task].needs_table:
+            raise ValueError(f"data.task={self.task} reads several columns. Give data=table.")
         if self.classes is None:
             return self
         if takes_numbers(self.task):

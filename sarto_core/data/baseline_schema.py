@@ -16,6 +16,7 @@ from sarto_core.data.normalisation import column_key
 from sarto_core.data.rows import FederatedDataset
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
+from sarto_core.tasks import task_of
 
 
 def baseline_schema(
@@ -31,12 +32,12 @@ def baseline_schema(
     is_table = isinstance(data, TableData)
     if is_table or not schema.classes:
         summary = source.summary(client)
-        if isinstance(data, TableData):
+        if isinstance(data, TableData) and not getattr(schema.inputs, "design", None):
             # With no usable column of its own, the client gets those of the run.
             with suppress(UserError):
                 features = Tables({client: summary}, data).features()
                 changes["inputs"] = schema.inputs.model_copy(update={"features": features})
-        if not schema.classes and (moments := _target_moments(summary)):
+        if task_of(schema).is_scaled and (moments := _target_moments(summary)):
             changes |= {"target_mean": moments.mean, "target_std": moments.std or 1.0}
     if schema.classes and not (isinstance(data, TableData) and data.declared):
         changes["class_weights"] = _own_class_weights(source, client, schema, config)

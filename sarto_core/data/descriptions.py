@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from sarto_core.config.data import MOST_TARGETS
 from sarto_core.config.fields import StrictModel
 from sarto_core.config.tables import MOST_CATEGORIES, MOST_CLASSES, MOST_COLUMNS
 from sarto_core.data.inputs import Adjustment
@@ -95,6 +96,8 @@ class TargetFacts(Anomalies):
     """Its different values, if they may be classes."""
     moments: Moments | None = None
     """If its values are numbers."""
+    lacking: Annotated[list[Name], Field(max_length=MOST_TARGETS)] = Field(default_factory=list)
+    """Those of several targets that it has not recorded, or the event if that never comes."""
     partial: bool = False
     """Over a fifth of its rows hold values too rare to be named."""
 

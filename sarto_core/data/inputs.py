@@ -1,15 +1,17 @@
 """The kinds of input that a model takes: arrays, tokens, texts, images and tables."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
+from sarto_core.config.data import TableData
 from sarto_core.config.fields import Count, Positive, StrictModel
 from sarto_core.config.mapping import Rules
 from sarto_core.config.tables import CellStyle, Features
 from sarto_core.config.user_data import MOST_TOKENS
+from sarto_core.data.design import Design
 from sarto_core.data.tokenisation import hash_words, number_characters
 from sarto_core.errors import UserError
 
@@ -188,15 +190,36 @@ Adjustment = Literal["unit", "level", "unused"]
 
 
 class TableTarget(StrictModel):
-    """The column that a table's models predict, and how its labels are read."""
+    """The columns that a table's models predict, and how their labels are read."""
 
     column: str
+    event: str | None = None
+    exposure: str | None = None
+    labels: list[str] = Field(default_factory=list)
+    """The columns of several targets. `column` is then their list, as it was typed."""
+    horizon: Positive | None = None
+    overdispersed: bool = False
     positive: list[str] = Field(default_factory=list)
-    """If there are any, these values are the second class, and all others the first."""
+    """If there are any, these values are the second class, or the event, and all others are not."""
     aliases: dict[str, str] = Field(default_factory=dict)
     """Other words for the classes, such as `ill.` for `ill`."""
     apart: list[str] = Field(default_factory=list)
     """The clients whose target seems to have another unit, and is scaled by their own rows."""
+
+    @classmethod
+    def of(cls, data: TableData) -> Self:
+        """Return the target that the settings name."""
+        return cls(
+            column=str(data.target),
+            overdispersed=data.family == "negative_binomial",
+            positive=data.positive or [],
+            **{key: getattr(data, key) for key in ("event", "exposure", "labels", "horizon")},
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        """All that it is read from."""
+        return self.labels or [name for name in (self.column, self.event, self.exposure) if name]
 
 
 class TableInputs(StrictModel):
@@ -214,11 +237,26 @@ class TableInputs(StrictModel):
     """In a client's own copy: how its file wrote each column, so that new rows are read alike."""
     rules: Rules = Field(default_factory=dict)
     """In a client's own copy: its part of `data.mapping`."""
+    design: Design | None = None
+    """What `algorithm.formula` makes of the features."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one row, as a model gets it."""
+        if self.design:
+            return (len(self.design.inputs),)
         return (sum(feature.width for feature in self.features.values()),)
+
+    @property
+    def blocks(self) -> dict[str, list[int]]:
+        """The places of the inputs of each feature, or of each term of the design."""
+        owners = [name for name, feature in self.features.items() for _ in range(feature.width)]
+        blocks: dict[str, list[int]] = {}
+        for place, name in enumerate(
+            [i.term for i in self.design.inputs] if self.design else owners
+        ):
+            blocks.setdefault(name, []).append(place)
+        return blocks
 
     def prepare(self, x: "Tensor") -> "Tensor":
         """Turn stored rows into a model's input."""

@@ -1,19 +1,23 @@
 """A client's encoded rows, and what every kind of data provides."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from sarto_core.data.pipeline.content_split import SplitRule
 from sarto_core.data.schema import Schema, Summary
+from sarto_core.errors import UserError
+
+if TYPE_CHECKING:  # it loads pandas
+    from sarto_core.data.tables.cells.columns import Column
 
 
 @dataclass(frozen=True)
 class Rows:
     """A set of encoded rows. `x` is compact: `schema.inputs.prepare` makes a model's input of it.
 
-    `y` holds class numbers as int64, or standardised values as float32.
+    `y` holds class numbers as int64, or what the task's `encode` gives, as float32.
     """
 
     x: np.ndarray
@@ -54,6 +58,10 @@ class FederatedDataset(Protocol):
     def training_values(self, client: str, column: str | None) -> np.ndarray:
         """Return the training rows' numbers in a table's column, or in its target."""
         return np.zeros(0)
+
+    def columns(self, client: str) -> "list[Column]":
+        """Return the target's columns and the features of a table, for all of a client's rows."""
+        raise UserError("Only a table can be described. Give data=table.")
 
     def row_hashes(self, client: str) -> list[tuple[np.ndarray, np.ndarray]]:
         """At a real site, return for each split its rows' places, and a hash of what each holds."""

@@ -76,6 +76,8 @@ class Schema(StrictModel):
     """The models for tables make their choices on these. With one, it is the validation rows."""
     cross_validated: bool = False
     """The folds hold all rows, and are the test. Else the test rows are in none of them."""
+    left_out: dict[str, Annotated[int, Field(ge=0, lt=MOST_FOLDS)]] = Field(default_factory=dict)
+    """If each fold is whole clients: the fold of each. One that comes later is in the first."""
 
     @property
     def per_client(self) -> bool:
@@ -86,6 +88,11 @@ class Schema(StrictModel):
     def test_folds(self) -> int:
         """The folds that test scores come from. With one, they come from the test rows."""
         return self.folds if self.cross_validated else 1
+
+    @property
+    def metrics(self) -> list[str]:
+        """All that the run's models are scored by."""
+        return list(dict.fromkeys([*task_of(self).metrics, self.metric]))
 
     @property
     def outputs(self) -> int:

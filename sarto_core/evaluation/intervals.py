@@ -9,8 +9,8 @@ import numpy as np
 
 from sarto_core.data.schema import Schema
 from sarto_core.evaluation.results import MOST_BINS, Bin, Gain
-from sarto_core.tasks import goodness, task_of
-from sarto_core.tasks.base import Predictions
+from sarto_core.tasks import all_metrics, goodness, task_of
+from sarto_core.tasks.base import Predictions, Task
 
 FEWEST_ROWS = 5
 _JACKKNIFE_PARTS = 20
@@ -28,12 +28,15 @@ def gain_between(
     y: np.ndarray,
     schema: Schema,
     groups: np.ndarray | None = None,
+    task: Task | None = None,
 ) -> Gain | None:
     """Return `new`'s gain in the schema's metric, with a 95% interval, or `None` if it has no value.
 
-    The rows of one of `groups` are not independent, so the interval counts groups.
+    The rows of one of `groups` are not independent, so the interval counts groups. `task` is the
+    schema's, with any functions of the user's own.
     """
-    task, metric = task_of(schema), schema.metric
+    task, metric = task or task_of(schema), schema.metric
+    is_share = all_metrics()[metric].is_share
     group = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
 
     def gain_on(rows: np.ndarray | slice) -> float:
@@ -50,14 +53,13 @@ def gain_between(
     elif (ours := task.hits(metric, new, y)) and (theirs := task.hits(metric, old, y)):
         interval = _paired_proportions(1.0 * ours[0] - theirs[0], ours[1], group)
     else:
-        strata = y if task.has_classes else np.zeros(len(y), dtype=int)
-        interval = _jackknife(gain_on, value, strata, group)
+        interval = _jackknife(gain_on, value, task.strata(y), group)
     if interval is None:
         return Gain(value=value)
     if schema.cross_validated:
-        unit = 1 if task.has_classes else task.score(old, y)[metric] or 0
+        unit = 1 if task.has_classes or is_share else abs(task.score(old, y)[metric] or 0)
         interval = _widened(interval, _LUCK_OF_FITTING * unit / (group.max() + 1))
-    low, high = interval if task.METRICS[metric].is_error else np.clip(interval, -1, 1)
+    low, high = np.clip(interval, -1, 1) if is_share else interval
     return Gain(value=value, low=min(low, value), high=max(high, value))
 
 

@@ -9,9 +9,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from sarto_core.config import Config, from_stored
+from sarto_core.config.data import MOST_TARGETS
 from sarto_core.config.fields import MetricName, StoredModel, StrictModel, stored_as
 from sarto_core.data.pipeline.content_split import SplitRule
 from sarto_core.data.schema import RowCounts, Schema
+from sarto_core.evaluation.coefficients import Coefficient
 from sarto_core.evaluation.selection import Gap
 from sarto_core.privacy import Spent
 from sarto_core.storage import read_record, write_json
@@ -19,7 +21,7 @@ from sarto_core.tasks import all_metrics
 from sarto_core.tasks.base import Scores
 
 RESULT_FILE = "verdict.json"
-MOST_BINS = 10
+MOST_BINS, MOST_IMPORTANT = 10, 30
 _LARGEST, _MOST_TABLES = 1e140, 10
 
 
@@ -27,7 +29,7 @@ def _possible(scores: Scores) -> Scores:
     for metric, value in scores.items():
         if (known := all_metrics().get(metric)) is None:
             raise ValueError("a score has an unknown name")
-        highest = _LARGEST if known.is_error else 1 + 1e-9
+        highest = 1 + 1e-9 if known.is_share else _LARGEST
         if value is not None and not max(known.lowest, -_LARGEST) <= value <= highest:
             raise ValueError(f"{metric} cannot be {value}")
     return scores
@@ -37,6 +39,7 @@ Choice = Literal["federated", "global", "alone"]
 Role = Literal["final", Choice]
 ScoresByRole = dict[Role, Annotated[Scores, AfterValidator(_possible)]]
 Label = Annotated[str, Field(max_length=200)]
+_Column = Annotated[str, Field(max_length=2000)]
 Amount = Annotated[float, Field(ge=-_LARGEST, le=_LARGEST)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 _Number = Annotated[int, Field(strict=True, ge=-(10**15), le=10**15)] | Amount | None
@@ -73,6 +76,15 @@ class Gain(StrictModel):
         return self
 
 
+class Estimate(StrictModel):
+    """A measure of discrimination or calibration, with its 95% interval unless it is at an edge."""
+
+    value: Amount
+    se: Annotated[Amount, Field(ge=0)]
+    low: Amount | None = None
+    high: Amount | None = None
+
+
 class Bin(StrictModel):
     """A group of test rows of like probability: its mean, and the share that came true."""
 
@@ -102,6 +114,16 @@ class FinalEvaluation(StrictModel):
     """Under cross-validation: the `federated` model's gains by metric, whichever model was chosen."""
     threshold: Probability | None = None
     calibration: Annotated[list[Bin], Field(max_length=MOST_BINS, default_factory=list)]
+    estimates: Annotated[dict[Label, Estimate], Field(max_length=20, default_factory=dict)]
+    importance: Annotated[
+        dict[_Column, Probability], Field(max_length=MOST_IMPORTANT, default_factory=dict)
+    ]
+    """The columns that move the final model's predictions most, each with its share."""
+    targets: Annotated[
+        dict[_Column, Annotated[Scores, AfterValidator(_possible)]],
+        Field(max_length=MOST_TARGETS, default_factory=dict),
+    ]
+    """Of several targets, the final model's test scores for each."""
     privacy: Spent | None = None
 
     @model_validator(mode="after")
@@ -138,6 +160,8 @@ class ClientResult(StoredModel):
     split: SplitRule | None = None
     taken_after: int | None = None
     """The run's round at which it last took an offered model."""
+    coefficients: list[Coefficient] = Field(default_factory=list)
+    """Of its own linear model, if it has one."""
 
     @field_validator("config", mode="before")
     @classmethod

@@ -64,26 +64,31 @@ class Scale:
         return all_metrics()[self.metric].is_error
 
     @property
+    def is_share(self) -> bool:
+        """Whether it is shown as a percentage."""
+        return all_metrics()[self.metric].is_share
+
+    @property
     def factor(self) -> int:
         """What a score is multiplied by when it is shown."""
-        return 1 if self.is_error else 100
+        return 100 if self.is_share else 1
 
     def plain(self, value: float | None) -> str:
         """Format a score in the units of `results.json`."""
         if value is None:
             return "-"
-        if not self.is_error:
+        if self.is_share:
             return f"{value:.3f}"
         return f"{value:,.0f}" if 1e4 <= value < 1e12 else f"{value:.4g}"
 
     def score(self, value: float | None) -> str:
         """Format a score for people: a share as a percentage."""
-        return self.plain(value) if self.is_error or value is None else f"{value:.1%}"
+        return self.plain(value) if not self.is_share or value is None else f"{value:.1%}"
 
     def gain(self, value: float) -> str:
         """Format a gain with its sign: of a share, in points."""
         size = abs(value) * self.factor
-        text = f"{size:.1f}" if not self.is_error else self.plain(float(f"{size:.3g}"))
+        text = f"{size:.1f}" if self.is_share else self.plain(float(f"{size:.3g}"))
         return text if not text.strip("0.") else f"{'+' if value > 0 else '-'}{text}"
 
     def interval(self, gain: Gain) -> str:
@@ -207,7 +212,7 @@ class ResultSummary:
         among = f" at the {len(scored):,} with a score" * (len(scored) < len(self.clients))
         start = f"{subject} {scale.name}{among} goes from {before} alone to {after}: "
         start += f"a gain of {scale.gain(gain.value)}"
-        start += "" if scale.is_error else " points"
+        start += " points" if scale.is_share else ""
         if gain.low is None or gain.high is None:
             return f"{start}, on too few rows for an interval."
         chance = ", which could be chance" * (gain.low <= 0 <= gain.high and gain.low < gain.high)
@@ -225,5 +230,5 @@ class ResultSummary:
             return Conclusion.BETTER
         if gain.high < 0:
             return Conclusion.WORSE
-        reach = _TOO_WIDE * (self.score(name, "alone") if self.scale.is_error else 1)
+        reach = _TOO_WIDE * (1 if self.scale.is_share else abs(self.score(name, "alone")))
         return Conclusion.TOO_FEW if (gain.high - gain.low) / 2 > reach else Conclusion.UNCLEAR

@@ -28,6 +28,8 @@ class MessageType(StrEnum):
     KEYS = "query.keys"
     SCALES = "query.scales"
     STATISTICS = "query.statistics"
+    DESCRIBE = "query.describe"
+    OWN_FIGURES = "query.own_figures"
     PREVIEW = "evaluate.preview"
     TRAIN = "train"
     VALIDATE = "evaluate"

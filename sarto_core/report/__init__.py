@@ -9,7 +9,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sarto_core.report import data, defences, gains, history, onboarding, scores
+from sarto_core.report import (
+    coefficients,
+    data,
+    defences,
+    gains,
+    history,
+    methods,
+    onboarding,
+    scores,
+    validation,
+)
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, page
 from sarto_core.runs.folder import RunFolder
@@ -32,7 +42,12 @@ SECTIONS: tuple[Callable[[Facts], Section | list[Section | None] | None], ...] =
     gains.gain_by_client,
     scores.by_client,
     scores.by_model,
+    validation.by_target,
+    validation.validation,
     scores.calibration,
+    validation.survival,
+    coefficients.coefficients,
+    validation.importance,
     onboarding.by_batch,
     _method_sections,
     history.learning_curves,
@@ -42,6 +57,7 @@ SECTIONS: tuple[Callable[[Facts], Section | list[Section | None] | None], ...] =
     defences.privacy,
     history.traffic,
     history.settings,
+    methods.methods,
 )
 
 

@@ -40,8 +40,8 @@ class Axis:
     def ticks(self) -> list[tuple[float, str]]:
         """Each tick's pixel and label."""
         decimals = max(0, -math.floor(math.log10(self._step) + 1e-9))
-        short = decimals <= 4 and max(-self.low, self.high) < 1e6
-        style = f",.{decimals}f" if short else ".3g"
+        plain = decimals <= 4 and max(-self.low, self.high) < 1e6
+        style = f",.{decimals}f" if plain else ".3g"
         return [(self(tick), format(tick, style)) for tick in self._ticks]
 
 
@@ -54,7 +54,7 @@ GREY = "#8b96a3"
 MOST_NAMED = 40
 """A chart of more clients than this draws each as a thin, unnamed line."""
 _NARROW = frozenset("abcdefghijklnopqrstuvxyz0123456789 _-.,")
-_WIDTH, _NAME_LETTERS, _MOST_POINTS = 920, 24, 400
+WIDTH, _NAME_LETTERS, _MOST_POINTS = 920, 24, 400
 
 _FIGURE = """<figure><div{% if wide %} class="scroll"{% endif %}>
 <svg viewBox="0 0 {{ width }} {{ height }}" role="img" aria-label="{{ about }}">
@@ -168,7 +168,7 @@ class Interval:
 
 def line_chart(lines: Sequence[Line], x_label: str, y_label: str, *, wide: bool = False) -> Markup:
     """Draw curves, at half of the page's width (see `side_by_side`) or all of it."""
-    width, height = _WIDTH if wide else 450, 290
+    width, height = WIDTH if wide else 450, 290
     xs, ys = ([point[side] for line in lines for point in line.points] for side in (0, 1))
     x = Axis(xs, 58, width - 18, whole=all(isinstance(value, int) for value in xs))
     colours = [line.colour or PALETTE[n % len(PALETTE)] for n, line in enumerate(lines)]
@@ -182,7 +182,7 @@ def line_chart(lines: Sequence[Line], x_label: str, y_label: str, *, wide: bool 
         y_label=y_label,
     )
     legend = {line.name: colour for line, colour in zip(lines, colours, strict=True)}
-    return _figure(marks, width, height, f"{y_label} by {x_label}", legend)
+    return figure(marks, width, height, f"{y_label} by {x_label}", legend)
 
 
 def interval_chart(
@@ -197,10 +197,10 @@ def interval_chart(
     reach = max((abs(end) for end in ends), default=0) / 5
     start, end = (_names_width([row.name for row in rows]) + 10, 640) if named else (24, 896)
     bottom = 26 + step * len(rows)
-    values = {"rows": rows, "step": step, "named": named, "bottom": bottom, "short": _short}
+    values = {"rows": rows, "step": step, "named": named, "bottom": bottom, "short": short}
     x = Axis([-reach, reach, *ends], start, end)
     marks = render(_INTERVALS, x=x, label=label, sides=sides, **values)
-    return _figure(marks, _WIDTH, bottom + 42, label, {} if named else legend)
+    return figure(marks, WIDTH, bottom + 42, label, {} if named else legend)
 
 
 def share_chart(
@@ -214,12 +214,12 @@ def share_chart(
         parts, start, total = [], float(left), sum(by_label.values())
         for part in (part for part in colours if by_label.get(part)):
             share = by_label[part] / total
-            parts.append((part, start, share * (_WIDTH - left), f"{share:.0%}"))
+            parts.append((part, start, share * (WIDTH - left), f"{share:.0%}"))
             start += parts[-1][2]
         bars.append((name, parts))
-    values = {"bars": bars, "step": step, "named": named, "short": _short}
+    values = {"bars": bars, "step": step, "named": named, "short": short}
     marks = render(_SHARES, colours=colours, dark=(PALETTE[0], *PALETTE[7:]), **values)
-    return _figure(marks, _WIDTH, step * len(bars), about, colours)
+    return figure(marks, WIDTH, step * len(bars), about, colours)
 
 
 def grid_chart(
@@ -231,10 +231,10 @@ def grid_chart(
     """Draw a grid. Each row has a name, a remark, and the colours of its marked columns."""
     named = len(rows) <= MOST_NAMED
     step, left = (20, _names_width([row[0] for row in rows])) if named else (360 / len(rows), 0)
-    right, bottom = _WIDTH - 90, step * len(rows)
+    right, bottom = WIDTH - 90, step * len(rows)
     frame = {"left": left, "right": right, "bottom": bottom, "width": (right - left) / columns}
-    marks = render(_GRID, rows=rows, step=step, named=named, short=_short, ends=ends, **frame)
-    return _figure(marks, _WIDTH, bottom + 22, "Clients by rounds", legend)
+    marks = render(_GRID, rows=rows, step=step, named=named, short=short, ends=ends, **frame)
+    return figure(marks, WIDTH, bottom + 22, "Clients by rounds", legend)
 
 
 def matrix_chart(
@@ -255,26 +255,27 @@ def matrix_chart(
         for name, row in zip(names, shares, strict=True)
     ]
     frames = zip(accumulate(blocks, initial=0), blocks, strict=False)
-    values = {"step": step, "left": left, "named": named, "short": _short, "colour": PALETTE[0]}
+    values = {"step": step, "left": left, "named": named, "short": short, "colour": PALETTE[0]}
     marks = render(_MATRIX, rows=rows, frames=frames, **values)
-    return _figure(marks, _WIDTH, step * len(names) + 4, about, {})
+    return figure(marks, WIDTH, step * len(names) + 4, about, {})
 
 
-def _figure(
+def figure(
     marks: Markup, width: int, height: float, about: str, legend: Mapping[str, str]
 ) -> Markup:
+    """Frame some marks as a chart, with a legend of colours by name."""
     values = {"marks": marks, "width": width, "height": height, "about": about, "legend": legend}
-    return render(_FIGURE, wide=width == _WIDTH, **values)
+    return render(_FIGURE, wide=width == WIDTH, **values)
 
 
-def _short(name: str) -> str:
-    """Long names tend to differ at their ends."""
-    half = _NAME_LETTERS // 2
-    return name if len(name) <= _NAME_LETTERS else f"{name[:half]}…{name[1 - half :]}"
+def short(name: str, letters: int = _NAME_LETTERS) -> str:
+    """Cut out the middle of a long name, since such names tend to differ at their ends."""
+    half = letters // 2
+    return name if len(name) <= letters else f"{name[:half]}…{name[1 - half :]}"
 
 
 def _names_width(names: Sequence[str]) -> int:
     """Generous, since the reader's font is not known."""
-    letters = (printable(_short(name)) for name in names)
+    letters = (printable(short(name)) for name in names)
     widths = (sum(8 if c in _NARROW else 13 for c in name) for name in letters)
     return 16 + min(max(widths), 13 * _NAME_LETTERS)

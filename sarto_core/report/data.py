@@ -58,7 +58,7 @@ def label_mix(facts: Facts) -> Section | None:
 def differences(facts: Facts) -> Section | None:
     """Show how the clients' tables disagree, which a reader must know before any score."""
     items = facts.results.get("differences")
-    return Section("differences", "Check the data first", _listed(items)) if items else None
+    return Section("differences", "Check the data first", listed(items)) if items else None
 
 
 def notices(facts: Facts) -> Section | None:
@@ -73,10 +73,11 @@ def notices(facts: Facts) -> Section | None:
         f"{name} gave no usable update in {rounds:,} of {len(facts.history):,} rounds."
         for name, rounds in missed.most_common()
     ]
-    return Section("notices", "Notices", _listed(items)) if items else None
+    return Section("notices", "Notices", listed(items)) if items else None
 
 
-def _listed(items: list[str]) -> Markup:
+def listed(items: list[str]) -> Markup:
+    """List some texts, and fold away all but the first few."""
     body, rest = render(_LIST, items=items[:_MOST_NOTICES]), items[_MOST_NOTICES:]
     if rest:
         body += folded(f"Show {len(rest):,} more", render(_LIST, items=rest))

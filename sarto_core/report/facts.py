@@ -9,8 +9,10 @@ from typing import Any, Self
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.data.schema import Schema
+from sarto_core.evaluation.coefficients import shared_coefficients
 from sarto_core.evaluation.results import ClientResult
 from sarto_core.evaluation.summary import ResultSummary
+from sarto_core.names import name_some
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder, rounds_played
 
@@ -28,6 +30,8 @@ class Facts:
     history: Sequence[Mapping[str, Any]] = ()
     client: str | None = None
     """The client whose own report this is."""
+    coefficients: Sequence[Mapping[str, Any]] = ()
+    """Of the linear model, if there is one."""
 
     @classmethod
     def of_run(cls, folder: RunFolder, results: Mapping[str, Any]) -> Self:
@@ -35,7 +39,8 @@ class Facts:
         federation = Federation.load(folder)
         labels = {name: member.labels for name, member in federation.clients.items()}
         history = folder.history()[: rounds_played(results)]
-        return cls(results, folder.config(), federation.data_schema, labels, history)
+        shared = shared_coefficients(results)
+        return cls(results, folder.config(), federation.data_schema, labels, history, None, shared)
 
     @classmethod
     def of_client(cls, folder: Path) -> Self:
@@ -48,6 +53,7 @@ class Facts:
             {stored.client: stored.labels},
             (),
             stored.client,
+            [row.model_dump() for row in stored.coefficients],
         )
 
     @cached_property
@@ -76,6 +82,8 @@ class Facts:
         clients, config = self.results["clients"], self.config
         rows = sum(sum(client["rows"].values()) for client in clients.values())
         target = getattr(config.data, "target", None)
+        if self.schema.target and self.schema.target.labels:
+            target = name_some(self.schema.target.labels, 3)
         if any("target" in client.data for client in config.clients.values()):
             target = "each client's own target"
         parts = [

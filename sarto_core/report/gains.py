@@ -69,7 +69,9 @@ def gain_by_client(facts: Facts) -> Section | None:
         if (gain and outcome is not Conclusion.KEPT) or not many:
             rows.append(Interval(name, value, low, high, COLOURS[outcome], remark))
     rows.sort(key=lambda row: (row.value is None, -(row.value or 0)))
-    label = f"Fall in {scale.name}" if scale.is_error else f"Gain in {scale.name}, in points"
+    label = (
+        f"{'Fall' if scale.is_error else 'Gain'} in {scale.name}" + ", in points" * scale.is_share
+    )
     drawn = {row.colour for row in rows}
     legend = {outcome.value: colour for outcome, colour in COLOURS.items() if colour in drawn}
     body = paragraph(
@@ -78,7 +80,11 @@ def gain_by_client(facts: Facts) -> Section | None:
         + (" Each line is a client, from the largest gain to the smallest." if many else "")
     )
     body += interval_chart(rows, label, ("← worse", "better →"), legend)
-    reach = "a tenth of the error" if scale.is_error else "10 points"
+    reach = (
+        "10 points"
+        if scale.is_share
+        else f"a tenth of the {'error' if scale.is_error else 'score'}"
+    )
     meanings = {
         Conclusion.BETTER: "“Better”: the whole interval is above zero.",
         Conclusion.UNCLEAR: "“No clear gain”: the interval includes zero.",

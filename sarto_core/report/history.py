@@ -33,7 +33,7 @@ def learning_curves(facts: Facts) -> Section | None:
             lines += [Line("on training rows", losses, PALETTE[2], dashed=True)] if losses else []
         if lines:
             label = "Loss" if scale.metric == "loss" else f"Validation {scale.name}"
-            charts.append((lines, label + ", %" * (not scale.is_error)))
+            charts.append((lines, label + ", %" * scale.is_share))
     if not charts:
         return None
     drawn = [line_chart(lines, "Round", label, wide=len(charts) == 1) for lines, label in charts]

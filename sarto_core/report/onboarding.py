@@ -12,7 +12,7 @@ from sarto_core.report.page import Section, note, paragraph, table
 
 def gains_of_batches(onboarding: Mapping[str, Any], scale: Scale) -> str:
     """State the gains of newcomers and of earlier clients in a few sentences."""
-    unit, sentences = "" if scale.is_error else " points", []
+    unit, sentences = " points" if scale.is_share else "", []
     pa, ri, unvetoed = (_gain(onboarding[key], scale) for key in ("pa", "ri", "ri_without_veto"))
     if onboarding["pa"] is not None:
         sentences.append(f"Newcomers gained {pa}{unit} over training alone (PA).")
@@ -44,7 +44,7 @@ def by_batch(facts: Facts) -> Section | None:
     ]
     body = paragraph(gains_of_batches(onboarding, scale))
     if lines:
-        label = f"Test {scale.name}" + ", %" * (not scale.is_error)
+        label = f"Test {scale.name}" + ", %" * scale.is_share
         body += line_chart(lines, "After batch", label, wide=True)
     rows = [
         [

@@ -1,5 +1,6 @@
 """The shell of a page, and the parts that any section may use. All text is escaped."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -107,6 +108,24 @@ def page(title: str, subtitle: str, sections: Iterable[Section]) -> str:
 def table(titles: Sequence[str], rows: Iterable[Sequence[Any]], *, words: bool = False) -> Markup:
     """Make a table whose first column names the rows. The others hold numbers, or `words`."""
     return render(_TABLE, titles=titles, rows=rows, words=words)
+
+
+def number(value: float | None, spread: float | None = None) -> str:
+    """Format a figure to three digits: of `spread` if there is one, and else of itself."""
+    if value is None:
+        return "-"
+    size = abs(spread or value) or 1
+    if not 1e-5 <= size < 1e12:
+        return f"{value:.3g}"
+    return f"{value:z,.{max(0, 2 - math.floor(math.log10(size)))}f}"
+
+
+def with_interval(value: float | None, low: float | None, high: float | None) -> str:
+    """Format a figure, with its interval in brackets if it has one."""
+    if value is None or low is None or high is None:
+        return number(value)
+    spread = min(max(abs(value), high - low), 10 * (high - low))
+    return f"{number(value, spread)} ({number(low, spread)} to {number(high, spread)})"
 
 
 def paragraph(text: str) -> Markup:

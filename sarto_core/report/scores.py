@@ -9,7 +9,7 @@ from sarto_core.evaluation.summary import Conclusion, Scale, scored_rows
 from sarto_core.report.charts import GREY, MOST_NAMED, Line, line_chart
 from sarto_core.report.facts import Facts
 from sarto_core.report.page import Section, folded, note, paragraph, side_by_side, table
-from sarto_core.tasks import all_metrics, task_of
+from sarto_core.tasks import all_metrics
 
 _ROLES = {"alone": "alone", "global": "shared", "federated": "own", "final": "final"}
 
@@ -41,13 +41,7 @@ def by_client(facts: Facts) -> Section | None:
     body += note(
         "“Alone” is trained on the client's own rows only, “shared” is the one model of the whole "
         "federation, and “own” is the model that the federation made for this client. “Final” is "
-        "the one to use. "
-        + (
-            f"Each row was scored once, by models that were fitted on the other {summary.folds - 1} of "
-            f"{summary.folds} folds. The model that a client keeps has then used all its rows."
-            if summary.folds > 1
-            else "It was chosen on validation rows, so another may do better on test rows."
-        )
+        "the one to use. " + _how_scored(facts)
     )
     return Section("clients", f"Test {scale.name}" + " by client" * (not facts.client), body)
 
@@ -57,7 +51,7 @@ def by_model(facts: Facts) -> Section | None:
     if not (roles := _roles(facts)):
         return None
     clients, rows = facts.summary.clients.values(), []
-    for metric in task_of(facts.schema).metrics:
+    for metric in facts.schema.metrics:
         scale = Scale(metric)
         scores = [[c["test"].get(role, {}).get(metric) for c in clients] for role in roles]
         defined = [[score for score in by_metric if score is not None] for by_metric in scores]
@@ -107,6 +101,20 @@ def calibration(facts: Facts) -> Section | None:
         text += paragraph(f"A row is predicted as {event} when its probability is above {above}.")
     chart = line_chart(lines, "Predicted probability, %", "Came true, %")
     return Section("calibration", "Can the probabilities be trusted?", side_by_side(chart, text))
+
+
+def _how_scored(facts: Facts) -> str:
+    if facts.schema.left_out:
+        return (
+            "All but “alone” were scored as they are for a client that they have never seen, and "
+            "“alone” on folds of its own rows. The model that a client keeps has then adapted to it."
+        )
+    if (folds := facts.summary.folds) > 1:
+        return (
+            f"Each row was scored once, by models that were fitted on the other {folds - 1} of {folds} "
+            "folds. The model that a client keeps has then used all its rows."
+        )
+    return "It was chosen on validation rows, so another may do better on test rows."
 
 
 def _roles(facts: Facts) -> list[str]:

@@ -18,9 +18,12 @@ _FEDERATION_SPREAD, _CLIENT_SPREAD = 0.25, 0.07
 def blend_terms(family: Family, rows: FoldedRows, base: np.ndarray, margins: np.ndarray) -> Arrays:
     """Return each fold's rows, loss, gradient and Hessian. `margins` is parts × rows × margins."""
     centred, held_out, even = margins - base, rows.held_out, margins.mean(axis=0)
-    mean = family.mean(even)
-    gradient = np.einsum("prm,rm->rp", centred, mean - rows.response)
-    hessian = np.einsum("prm,qrm->rpq", centred, family.hessian_times(mean, centred))
+    by_margin, curvature = family.derivatives(even, rows.response)
+    if not family.rowwise and curvature.any():  # what moves all rows alike changes nothing
+        centred -= np.average(centred, axis=1, weights=curvature[:, 0], keepdims=True)
+    gradient = np.einsum("prm,rm->rp", centred, by_margin)
+    turned = family.hessian_times(even, rows.response, centred)
+    hessian = np.einsum("prm,qrm->rpq", centred, turned)
     return {
         "rows": held_out.sum(axis=1, dtype=float),
         "loss": held_out @ family.loss(even, rows.response),
@@ -34,11 +37,10 @@ def federation_blend(family: Family, sums: Arrays, spread: float = _FEDERATION_S
     rows, loss, gradient, hessian = (
         other_folds(sums[name]) for name in ("rows", "loss", "gradient", "hessian")
     )
-    dispersion, parts = np.ones(len(rows)), gradient.shape[1]
-    if family.has_dispersion:
-        explained = np.einsum("fp,fpq,fq->f", gradient, np.linalg.pinv(hessian), gradient)
-        left = np.maximum(2 * loss - explained, 1e-12) / np.maximum(rows - parts, 1)
-        dispersion = np.where(rows > parts, left, 1)
+    parts = gradient.shape[1]
+    explained = np.einsum("fp,fpq,fq->f", gradient, np.linalg.pinv(hessian), gradient)
+    left = np.maximum(2 * loss - explained, 1e-12) / np.maximum(rows - parts, 1)
+    dispersion = np.where(rows > parts, family.dispersion(left), 1)
     prior = {"weights": np.full(gradient.shape, 1 / parts), "dispersion": dispersion}
     return prior | {"weights": _shrunk(sums, prior, spread)}
 

@@ -39,7 +39,13 @@ class Problem:
         assert isinstance(schema.inputs, TableInputs)
         settings = config.algorithm.settings
         family, inputs = family_of(schema), schema.inputs
+        if schema.left_out:  # a client that is left out has no rows to grow a forest on
+            parts = [part for part in parts if part != "forest"]
         return cls(family, inputs, schema.folds, config.seed, settings, parts, config.private)
+
+    def family_in(self, arrays: Arrays) -> Family:
+        """Return the family with the shape that a request or a result has, if any."""
+        return self.family.with_shape(float(arrays["shape"])) if "shape" in arrays else self.family
 
     def setting(self, name: str, auto: Any) -> Any:
         """Return a setting's value, or `auto` where it is left to sarto."""
@@ -80,6 +86,10 @@ class Fitter(ABC):
     @abstractmethod
     def warnings(self) -> list[str]:
         """Say where the fit falls short."""
+
+    def uncertainty(self) -> Arrays:
+        """Return what a table of coefficients needs beside them, if it can say."""
+        return {}
 
     def state(self) -> Arrays:
         """Return a copy of all that it has learnt."""

@@ -17,7 +17,7 @@ from sarto_core.tabular.trees.terms import adapt_trees, trees_terms
 _STEPS_ALONE = 140
 _SPREAD_ALONE = 0.4
 """Wider than a federation's: a baseline that is held to equal weights would make others look good."""
-BLEND = "blend"
+BLEND, UNCERTAINTY = "blend", "uncertainty"
 
 
 class SharedPart(NamedTuple):
@@ -63,6 +63,10 @@ def personal_model(
     weights = np.ones((1, 1))
     if len(parts) > 1:
         weights = client_blend(terms_of_blend(problem, rows, shared, parts), shared[BLEND])
+        # Of a target that the client has never recorded, only the shared parts know anything.
+        if not (recorded := problem.family.tallies(rows.response)[1].any(axis=0)).all():
+            among_shared = _taken_over(weights, [name in SHARED for name in parts])
+            weights = np.where(recorded, weights[..., None], among_shared[..., None])
     return _joined(rows, _base(problem, shared), parts, weights)
 
 
@@ -70,9 +74,8 @@ def shared_model(problem: Problem, rows: FoldedRows, shared: Mapping[str, Arrays
     """Join the parts that all clients have alike. They take over the weight of the others."""
     parts, weights = adapt_parts(problem, rows, shared, personal=False), np.ones((1, 1))
     if len(parts) > 1:
-        every = shared[BLEND]["weights"]
-        weights = every[:, [name in parts for name in problem.parts]] + 1e-9
-        weights *= (every.sum(axis=1) / weights.sum(axis=1))[:, None]
+        kept = [name in parts for name in problem.parts]
+        weights = _taken_over(shared[BLEND]["weights"], kept)[:, kept]
     return _joined(rows, _base(problem, shared), parts, weights)
 
 
@@ -106,15 +109,21 @@ def _base(problem: Problem, shared: Mapping[str, Arrays]) -> np.ndarray:
     return problem.family.link(shared["trees"]["average"].mean(axis=0))
 
 
+def _taken_over(weights: np.ndarray, kept: Sequence[bool]) -> np.ndarray:
+    """Each fit's weights, with that of all parts given to those that are `kept`."""
+    left = (weights + 1e-9) * kept
+    return left * (weights.sum(axis=1) / left.sum(axis=1))[:, None]
+
+
 def _joined(
     rows: FoldedRows, base: np.ndarray, parts: Mapping[str, Adapted], weights: np.ndarray
 ) -> Adapted:
-    """`weights` has a row for each fit, and the last is for the model that is kept."""
-    by_row = weights[np.minimum(rows.fold, len(weights) - 1)]
+    """`weights` is fits × parts, and may go on × margins. The last fit is the model that is kept."""
+    by_row = np.atleast_3d(weights)[np.minimum(rows.fold, len(weights) - 1)]
     centred = np.stack([part.margins for part in parts.values()]) - base
-    model = {"base": base * (1 - weights[-1].sum())}
+    model = {"base": base * (1 - weights[-1].sum(axis=0))}
     for (name, part), weight in zip(parts.items(), weights[-1], strict=True):
-        if weight:
+        if weight.any():
             model |= {f"{name}.{key}": array for key, array in part.weights.items()}
             model[f"{name}.weight"] = np.array(weight)
-    return Adapted(model, base + np.einsum("rp,prm->rm", by_row, centred))
+    return Adapted(model, base + np.einsum("rpm,prm->rm", by_row, centred))

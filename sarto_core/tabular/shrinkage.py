@@ -40,8 +40,9 @@ def intercept_sums(
     family: Family, rows: FoldedRows, margins: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the gradient and Hessian of each fit's loss by a constant that is added to its margins."""
-    mean, trained = family.mean(margins), rows.trained_on(len(margins))[:, None]
-    return (trained @ (mean - rows.response))[:, 0], (trained @ family.variance(mean))[:, 0]
+    trained = rows.trained_on(len(margins))
+    gradient, curvature = family.derivatives(margins, rows.response, trained)
+    return (trained[:, None] @ gradient)[:, 0], (trained[:, None] @ curvature)[:, 0]
 
 
 def widened(

@@ -7,6 +7,12 @@ from pkgutil import iter_modules
 
 from sarto_core.tasks.base import Metric, Target, Task
 
+USER_METRICS = {
+    "custom_score": Metric("custom score", "your own function", lowest=-math.inf, has_units=True),
+    "custom_error": Metric("custom error", "your own function; lower is better", True, -math.inf),
+}
+"""What the results call a `metric` that is a user's function."""
+
 
 @cache
 def all_tasks() -> dict[str, type[Task]]:
@@ -23,7 +29,8 @@ def all_tasks() -> dict[str, type[Task]]:
 @cache
 def all_metrics() -> dict[str, Metric]:
     """Return the metrics of every task, by name."""
-    return {name: m for task in all_tasks().values() for name, m in task.METRICS.items()}
+    of_tasks = {name: m for task in all_tasks().values() for name, m in task.METRICS.items()}
+    return of_tasks | USER_METRICS
 
 
 def task_of(target: Target) -> Task:

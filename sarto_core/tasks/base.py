@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from sarto_core.tasks.families import AddNode, Family
+from sarto_core.tasks.measures import Measured
 
 if TYPE_CHECKING:
     import torch
@@ -18,6 +19,19 @@ Labelled = tuple[np.ndarray, np.ndarray]
 """A model's outputs for some rows, and those rows' encoded targets."""
 TorchLoss = Callable[["torch.Tensor", "torch.Tensor"], "torch.Tensor"]
 """From a batch's outputs and targets to each row's loss."""
+
+
+class TargetColumns(Protocol):
+    """The fields of a table's target that a task reads."""
+
+    @property
+    def labels(self) -> list[str]: ...
+    @property
+    def exposure(self) -> str | None: ...
+    @property
+    def overdispersed(self) -> bool: ...
+    @property
+    def horizon(self) -> float | None: ...
 
 
 class Target(Protocol):
@@ -35,6 +49,8 @@ class Target(Protocol):
     def target_std(self) -> float: ...
     @property
     def values(self) -> int: ...
+    @property
+    def target(self) -> TargetColumns | None: ...
 
 
 class Metric(NamedTuple):
@@ -44,12 +60,22 @@ class Metric(NamedTuple):
     meaning: str
     """A phrase for the report. `{0}` and `{1}` stand for the first two classes."""
     is_error: bool = False
-    """Lower is better, and it has its own units. Any other metric is a share from 0 to 1."""
+    """Lower is better, and it has its own units."""
     lowest: float = 0.0
     is_slow: bool = False
     """It is computed only where it is needed."""
     beside: str | None = None
     """A second metric, whose gain is stated with this one's."""
+    has_units: bool = False
+
+    @property
+    def is_share(self) -> bool:
+        """Whether it lies between 0 and 1, and is shown as a percentage."""
+        return not (self.is_error or self.has_units)
+
+
+def _if_set(default: Any = None) -> Any:
+    return Field(default=default, exclude_if=lambda value: value is None)
 
 
 class Calibration(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True):
@@ -60,6 +86,12 @@ class Calibration(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False, d
     """Added to each scaled output."""
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     """Of two classes, the second is predicted where its probability is above this."""
+    reach: Annotated[float, Field(ge=0)] | None = _if_set()
+    """How far a prediction interval reaches each way, in the units of the outputs."""
+    baseline: list[tuple[float, float]] | None = _if_set()
+    """Rising times, each with the cumulative hazard from then on of a row whose output is 0."""
+    at: float | None = _if_set()
+    """The time by which a risk is wanted."""
 
 
 class Predictions(NamedTuple):
@@ -93,6 +125,16 @@ class Task(ABC):
     """All that it can have, `loss` among them. The first is the default one."""
     has_classes: ClassVar[bool] = False
     """The target's cells are labels, which the data pipeline numbers. Else they are numbers."""
+    is_scaled: ClassVar[bool] = False
+    """The target is standardised, so a client may scale it by its own rows, and clips wild values."""
+    needs_table: ClassVar[bool] = False
+    """The target is several columns."""
+    rowwise: ClassVar[bool] = True
+    """A row's loss does not depend on the other rows, as privacy and vectorised clients need."""
+    has_private_glm: ClassVar[bool] = False
+    user_loss: TorchLoss | None = None
+    user_metric: tuple[str, Callable[[np.ndarray, np.ndarray], float | None]] | None = None
+    """Its name in the results, and the function."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -120,6 +162,19 @@ class Task(ABC):
         """Return the numbers that `encode` uses, for `sarto check` and an export's `model.json`."""
         return {}
 
+    def strata(self, y: np.ndarray) -> np.ndarray:
+        """Number the kinds of row that each fold should have its share of."""
+        return np.zeros(len(y), dtype=int)
+
+    def is_complete(self, y: np.ndarray) -> bool:
+        """Say whether a model of these rows alone could predict all that is asked of it."""
+        return True
+
+    def example_targets(self, rows: int) -> np.ndarray:
+        """Make up some encoded targets."""
+        values = np.arange(rows * self.target.values).reshape(rows, -1) % 5
+        return self.encode(values[:, 0] if self.target.values == 1 else values)
+
     def random_targets(self, y: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Draw targets like `y` that say nothing of the rows, as a label attack trains on."""
         return random.permutation(y)
@@ -146,11 +201,26 @@ class Task(ABC):
         """Return each row's loss. All are infinite if any output is not finite."""
         if not np.isfinite(outputs).all():
             return np.full(len(y), np.inf)
-        return self._row_losses(outputs, y)
+        if self.user_loss is None or not len(y):
+            return self._row_losses(outputs, y)
+        import torch
+
+        with torch.no_grad():
+            return self.user_loss(torch.tensor(outputs).float(), torch.tensor(y)).double().numpy()
 
     def family(self) -> Family:
         """Return the loss for `glm` and `trees`. A task that does not define it has networks only."""
         raise NotImplementedError
+
+    @property
+    def link_units(self) -> tuple[float, float]:
+        """What to add to a margin, after multiplying it by the second, to have the user's units."""
+        return 0.0, 1.0
+
+    @property
+    def margin_names(self) -> list[str]:
+        """What each output is about, if there are several."""
+        return self.target.classes
 
     # Metrics.
 
@@ -170,11 +240,15 @@ class Task(ABC):
 
     def score(self, model: Predictions, y: np.ndarray, *, slow: bool = True) -> Scores:
         """Compute the metrics. `loss` is that of the outputs themselves, before calibration."""
-        scores: Scores = dict.fromkeys(self.metrics)
+        scores: Scores = dict.fromkeys([*self.metrics, *(self.user_metric or ())[:1]])
         if len(y) == 0 or not np.isfinite(model.outputs).all():
             return scores
         losses = self._row_losses(model.outputs, y)
-        return scores | {"loss": float(losses.mean())} | self._scores(model, y, losses, slow)
+        scores |= self._scores(model, y, losses, slow)
+        loss = (self.row_losses(model.outputs, y) if self.user_loss else losses).mean()
+        if self.user_metric:
+            scores[self.user_metric[0]] = self.user_metric[1](*self.as_numbers(model, y))
+        return scores | {"loss": float(loss) if np.isfinite(loss) else None}
 
     def row_gains(
         self, metric: str, new: Predictions, old: Predictions, y: np.ndarray
@@ -192,6 +266,18 @@ class Task(ABC):
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """If the metric is a weighted share of right rows, return which are right and the weights."""
         return None
+
+    def performance(self, model: Predictions, y: np.ndarray) -> dict[str, Measured | None]:
+        """Measure discrimination and calibration, for a validation with intervals."""
+        return {}
+
+    def scores_by_target(self, model: Predictions, y: np.ndarray) -> dict[str, Scores]:
+        """Score each of several targets by itself."""
+        return {}
+
+    def as_numbers(self, model: Predictions, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the targets and the predictions in the user's units, for a metric of the user's own."""
+        return y, self.columns(model)["prediction"]
 
     # Model selection.
 
@@ -217,9 +303,12 @@ class Task(ABC):
         """Fit the calibration. `train` is empty unless `calibrates_on_training_rows`."""
         return Calibration()
 
-    def decision(self, y: np.ndarray, metric: str) -> Calibration:
-        """Return the calibration of a model whose probabilities are right already, given its rows."""
-        return Calibration()
+    def decision(self, val: Labelled, train: Labelled, metric: str) -> Calibration:
+        """Fit the calibration of a model whose probabilities are right already.
+
+        `val` has the rows that were held out, and `train` has those and all the others.
+        """
+        return self.calibrate(val, train, metric)
 
     def forecasts(self, model: Predictions, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Return each row's probability of an event and whether it came true, for the report."""
@@ -229,7 +318,7 @@ class Task(ABC):
 
     @abstractmethod
     def columns(self, model: Predictions) -> dict[str, np.ndarray]:
-        """Return what `sarto predict` writes, in the user's labels and units: `prediction` first."""
+        """Return what `sarto predict` writes, in the user's labels and units."""
 
     @abstractmethod
     def to_onnx(self, add: AddNode, outputs: str, calibration: Calibration) -> list[GraphOutput]:

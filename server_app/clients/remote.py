@@ -14,7 +14,7 @@ from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.auto import WITHOUT_HISTOGRAMS, for_networks
 from sarto_core.config.compose import chosen_anew
-from sarto_core.config.secure import FEWEST_IN_A_FEDERATION, is_secure
+from sarto_core.config.secure import is_secure, shows_single_updates
 from sarto_core.config.types import Deployed
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import in_name_order, name_some, printable
@@ -52,11 +52,11 @@ class RemoteClients(Clients):
 
     def register_first(self, setup: Setup) -> tuple[Registrations, Setup]:
         """Register for a new run. `algorithm=auto` turns to what the sites can send."""
-        masked = setup.secure and (setup.clients or 0) >= FEWEST_IN_A_FEDERATION
+        masked = not shows_single_updates(setup.config, setup.secure, setup.clients)
         histograms = "trees" in AlgorithmFile.named(setup.config.algorithm.name).parts
         if histograms and not masked and (config := chosen_anew(setup.config, WITHOUT_HISTOGRAMS)):
             log.info(
-                "algorithm=auto chose %s, since trees need masked sums of three or more clients.",
+                "algorithm=auto chose %s, since trees need sums that hide each of three or more clients.",
                 config.algorithm.name,
             )
             setup = setup.model_copy(update={"config": config})

@@ -1,6 +1,6 @@
 """Gets a new schema its means and deviations: as a sum, and with a referee if that is masked."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +29,7 @@ from server_app.clients.registration import Clients, Registrations
 from strategies.runtime.exchanges import screen
 from strategies.runtime.key_exchange import KeyExchange, Steps
 from strategies.runtime.registry import ClientRegistry
-from strategies.runtime.replies import Replies
+from strategies.runtime.replies import Cause, Replies
 from strategies.runtime.secure_sums import SecureSums, SumPlan
 
 
@@ -40,7 +40,7 @@ def with_scales(
     names = [name for name, summary in found.summaries.items() if has_moments(summary)]
     if not (setup.secure and names):
         return found
-    answer = clients.carry_out(_refereed(_registry(setup, found), names, earlier))
+    answer = clients.carry_out(_refereed(registry_of(setup, found), names, earlier))
     summaries = {n: with_common_scales(s, n, answer.scales) for n, s in found.summaries.items()}
     return replace(found, summaries=summaries)
 
@@ -53,8 +53,8 @@ def summed_schema(
     config, schema = setup.config, draft.data_schema
 
     def summed(asked: Bundle, group: str, **example: np.ndarray) -> dict[str, np.ndarray]:
-        payloads, registry = dict.fromkeys(summaries, asked), _registry(setup, found)
-        return clients.carry_out(_summed(registry, setup, payloads, Bundle({group: example})))
+        payloads, registry = dict.fromkeys(summaries, asked), registry_of(setup, found)
+        return clients.carry_out(add_up(registry, setup, payloads, Bundle({group: example})))[1]
 
     if columns := columns_to_sum(schema, summaries, config):
         asked = Bundle(values={"columns": [column.model_dump() for column in columns]})
@@ -71,8 +71,13 @@ def summed_schema(
     return ranges.with_range_totals(schema, ends, totals["terms"], noise)
 
 
-def _registry(setup: Setup, found: Registrations) -> ClientRegistry:
-    rows = {name: summary.rows for name, summary in found.summaries.items()}
+def registry_of(
+    setup: Setup, found: Registrations, among: Collection[str] | None = None
+) -> ClientRegistry:
+    """Return what addresses the clients that have registered, before there is a federation."""
+    rows = {
+        n: summary.rows for n, summary in found.summaries.items() if among is None or n in among
+    }
     return ClientRegistry(setup.model_dump_json(), rows, found.nodes, secure=setup.secure)
 
 
@@ -105,28 +110,41 @@ def _refereed(
     return (yield from ask({referee: request})).headers[referee]
 
 
-def _summed(
-    registry: ClientRegistry, setup: Setup, payloads: Mapping[str, Bundle], example: Bundle
-) -> Steps[dict[str, np.ndarray]]:
+def add_up(
+    registry: ClientRegistry,
+    setup: Setup,
+    payloads: Mapping[str, Bundle],
+    example: Bundle,
+    kind: MessageType = MessageType.STATISTICS,
+    precision: Precision = Precision.ANY_UNIT,
+) -> Steps[tuple[list[str], dict[str, np.ndarray]]]:
+    """Sum one group of terms outside the rounds. Return whose terms are in it, and the sum."""
+
     def messages(fields: Mapping[str, Mapping[str, Any]]) -> list[Message]:
-        return registry.address(MessageType.STATISTICS, payloads, None, fields)[0]
+        return registry.address(kind, payloads, None, fields)[0]
 
     def read(arrived: Iterable[Message]) -> Replies[Contribution]:
         replies = registry.collect(payloads, arrived, Contribution)
-        replies.require_quorum(setup.config, "The schema's statistics")
+        for name, fault in replies.faults.items():
+            if fault.cause is Cause.REFUSED and kind is not MessageType.STATISTICS:
+                raise fault.error(name)
+        replies.require_quorum(setup.config, "The columns' statistics")
         return replies
 
-    ((group, total),) = example.tensors.items()
+    ((group, zeros),) = example.tensors.items()
+    total, names = {key: term.astype(float) for key, term in zeros.items()}, []
     if setup.secure:
         plan = SumPlan([list(payloads)], messages, read, lambda _: example, last=True)
-        opened = yield from SecureSums(registry, None, Precision.ANY_UNIT).add_up(plan)
-        return opened.sums[0][1].tensors[group] if opened.sums else total
+        opened = yield from SecureSums(registry, None, precision).add_up(plan)
+        return next(((among, sums.tensors[group]) for among, sums in opened.sums), ([], total))
     replies = read((yield messages({})))
     for name in [name for name, header in replies.headers.items() if header.declined is None]:
         try:
             terms = screen(read_payload(replies.contents[name]), example.tensors)
-            total = {key: total[key] + term for key, term in terms.tensors[group].items()}
         except MalformedMessage as error:
             replies.reject(name, error)
-    replies.require_quorum(setup.config, "The schema's statistics")
-    return total
+        else:
+            total = {key: total[key] + term for key, term in terms.tensors[group].items()}
+            names.append(name)
+    replies.require_quorum(setup.config, "The columns' statistics")
+    return names, total

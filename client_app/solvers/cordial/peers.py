@@ -12,7 +12,7 @@ from sarto_core.bundle import Weights
 from sarto_core.data.rows import Rows
 from sarto_core.evaluation.results import ScoreTable
 from sarto_core.models.coordination import ON_INPUTS, columns_of, coordinated
-from sarto_core.tasks import goodness, task_of
+from sarto_core.tasks import goodness
 from sarto_core.tasks.base import Predictions
 
 EMBEDDING_FILE = "embedding.safetensors"
@@ -51,7 +51,7 @@ def peer_contributions(model: ScoredModel, embeddings: np.ndarray) -> ScoreTable
         for name in present:
             peers[:, columns[name]] = embeddings[:, columns[name]]
         outputs = add_peers(client.trainer, model.weights, test.x, alone, peers)
-        scores = task_of(schema).score(Predictions(outputs, model.calibration), test.y)
+        scores = client.task.score(Predictions(outputs, model.calibration), test.y)
         return goodness(schema.metric, scores[schema.metric])
 
     with_none, with_all = score_with(), score_with(*columns)

@@ -45,6 +45,7 @@ _TENSORS = {
     "UTC; NaN where missing",
     "categories": "string, rows × columns | the columns of `inputs.categories`, spelled as in "
     "`encoding` or in lower case; any other text counts as missing",
+    "exposure": "double, rows × 1 | what the count is taken over; 1 gives the rate",
 }
 _EXAMPLES = {"table": "rows.csv", "image": "image.png    # or images.npy", "text": "lines.txt"}
 _TYPES = {float: "double", int: "int64", str: "string"}
@@ -69,7 +70,8 @@ def describe(model: FinalModel, outputs: list[GraphOutput]) -> dict[str, Any]:
         **task_of(schema).constants(),
     }
     if schema.classes or model.calibration != Calibration():
-        about |= model.calibration.model_dump(mode="json")
+        # The baseline hazard lists the times of the client's events.
+        about |= model.calibration.model_dump(mode="json", exclude={"baseline"})
     if isinstance(schema.inputs, TableInputs):
         about["text_encoding"] = getattr(model.config.data, "encoding", None) or "utf-8-sig"
     return about
@@ -100,4 +102,6 @@ def graph_inputs(schema: Schema) -> dict[str, list]:
         columns.setdefault("categories" if feature.type == "category" else "numbers", []).append(
             name
         )
+    if schema.target and schema.target.exposure:
+        columns["exposure"] = [schema.target.exposure]
     return columns

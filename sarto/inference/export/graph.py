@@ -44,6 +44,24 @@ def encode_columns(nodes: Nodes, inputs: TableInputs, out: str) -> list[ValueInf
     ]
 
 
+def _designed(nodes: Nodes, inputs: TableInputs, out: str) -> list[ValueInfoProto]:
+    assert inputs.design
+    given = encode_columns(nodes, inputs, out="sarto/features")
+    encoded = nodes("Cast", "sarto/features", to=float)
+    numbers = [name for name, feature in inputs.features.items() if feature.type != "category"]
+    computed = inputs.design.compute(
+        inputs.features,
+        nodes,
+        lambda name: nodes("Gather", "numbers", [numbers.index(name)], axis=1),
+        lambda place: nodes("Gather", encoded, [place], axis=1),
+    )
+    whole = nodes("Concat", *computed, axis=1)
+    # Adding 0·x keeps a value that is not finite, such as the log of 0, from being clipped to one.
+    held = nodes("Add", nodes("Clip", whole, -inputs.clip, inputs.clip), nodes("Mul", whole, 0.0))
+    nodes("Cast", held, to=TensorProto.FLOAT, out=out)
+    return given
+
+
 def _scaled(nodes: Nodes, placed: list, clip: float) -> list[Block]:
     def zero_where_missing(matrix: str) -> str:
         return nodes("Where", nodes("IsNaN", matrix), 0.0, matrix)
@@ -91,11 +109,12 @@ def onnx_model(model: FinalModel) -> tuple[ModelProto, list[GraphOutput]]:
     inputs, nodes = model.schema.inputs, Nodes("sarto")
     tokens = getattr(inputs, "tokens", False)
     if isinstance(inputs, TableInputs):
-        given = encode_columns(nodes, inputs, out=_INSIDE + "x")
+        encode = _designed if inputs.design else encode_columns
+        given = encode(nodes, inputs, out=_INSIDE + "x")
     else:
-        ((name, shape),) = graph_inputs(model.schema).items()
+        ((name, sides),) = graph_inputs(model.schema).items()
         kind = TensorProto.INT64 if tokens else TensorProto.FLOAT
-        given = [helper.make_tensor_value_info(name, kind, ["rows", *shape])]
+        given = [helper.make_tensor_value_info(name, kind, ["rows", *sides])]
         nodes("Identity", name, out=_INSIDE + "x")
     whole = model.learner().to_onnx(model.weights)
     add_prefix(whole.graph, _INSIDE)
@@ -106,6 +125,12 @@ def onnx_model(model: FinalModel) -> tuple[ModelProto, list[GraphOutput]]:
     nodes.graph.initializer.extend(whole.graph.initializer)
     nodes.graph.input.extend(given)
     doubles = nodes("Cast", _INSIDE + "outputs", to=float)
+    if "exposure" in graph_inputs(model.schema):
+        shape: list[str | int] = ["rows", 1]
+        nodes.graph.input.append(
+            helper.make_tensor_value_info("exposure", TensorProto.DOUBLE, shape)
+        )
+        doubles = nodes("Add", doubles, nodes("Log", "exposure"))
     outputs = task_of(model.schema).to_onnx(nodes, doubles, model.calibration)
     for name, dtype, _, columns in outputs:
         sizes: list[str | int] = ["rows", len(columns)] if columns else ["rows"]

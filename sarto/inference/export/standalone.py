@@ -93,11 +93,14 @@ def _table(rows: pd.DataFrame, about: dict[str, Any], folder: Path) -> dict[str,
             except ValueError as error:
                 raise ValueError(f"Column {name}: {error}") from error
         feed[given] = np.stack(columns, axis=1)
+    if "exposure" in feed and not (feed["exposure"] > 0).all():
+        raise ValueError("Every row needs an exposure above 0. With 1, you get the rate.")
     return feed
 
 
 def _column(cells: pd.Series, name: str, rule: dict, encoding: dict, reader: Any) -> np.ndarray:
-    feature, style = encoding["features"][name], encoding["styles"].get(name, {})
+    feature = encoding["features"].get(name, {"type": "number"})  # an exposure is no feature
+    style = encoding["styles"].get(name, {})
     if str(cells.dtype).lower() in ("float32", "float[pyarrow]"):
         cells = cells.astype(str).astype(float)  # 0.1, as it is printed
     codes, distinct = pd.factorize(cells)
@@ -160,8 +163,8 @@ def _main(path: str) -> None:
         table = predict(Path(path).read_text("utf-8-sig").removesuffix("\n").split("\n"))
     else:
         table = predict(_read_csv(path, about))
-    spelled = about["classes_in_csv"]
-    table["prediction"] = [spelled.get(label, label) for label in table["prediction"]]
+    if spelled := about["classes_in_csv"]:
+        table["prediction"] = [spelled.get(label, label) for label in table["prediction"]]
     table.to_csv(sys.stdout.buffer, index=False, lineterminator="\n")
 
 

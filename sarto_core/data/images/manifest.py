@@ -14,7 +14,7 @@ from sarto_core.data.images.folders import Listing
 from sarto_core.data.normalisation import MISSING, column_key, label_key, text_key
 from sarto_core.data.samples.pool import SPLITS_BY_NAME
 from sarto_core.data.tables.cells.columns import BadCell, Column, cell_style, column_of, is_filled
-from sarto_core.data.tables.encoding import read_target
+from sarto_core.data.tables.outcomes import read_target
 from sarto_core.data.tables.profiling.groups import names_something, person_by_name
 from sarto_core.data.tables.reading.formats import parse_rowwise, read_file, read_table
 from sarto_core.data.tables.reading.layout import find_columns

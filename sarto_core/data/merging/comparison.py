@@ -14,6 +14,7 @@ from sarto_core.data.merging.vocabularies import Vocabulary, compare_words, find
 from sarto_core.data.normalisation import BOOLEANS, label_key
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.names import name_some
+from sarto_core.tasks import task_for
 
 _EARLIER, _ALL_ROWS = "the earlier run", 10**12
 _LEAKS = {
@@ -76,14 +77,16 @@ def compare_targets(
     if is_regression(by_client, data):
         as_columns = {
             client: ColumnFacts(
-                kind="number", **facts.model_dump(exclude={"name", "values", "partial"})
+                kind="number", **facts.model_dump(exclude={"name", "values", "partial", "lacking"})
             )
             for client, facts in by_client.items()
         }
         before = (
             NumberFeature(mean=earlier.target_mean, std=earlier.target_std) if earlier else None
         )
-        return compare_column(name, as_columns, "number", before, across=across)
+        if task_for(data.task, classes=False).is_scaled:
+            return compare_column(name, as_columns, "number", before, across=across)
+        return _compare_times(name, as_columns, data, across=across)
     found = Compared(find_anomalies(name, by_client, Moments()), {}, {})
     labels = {client: facts.values for client, facts in by_client.items() if facts.values}
     if (
@@ -119,6 +122,23 @@ def compare_targets(
         found.differences.extend(differences)
         found.aliases.update(aliases)
     return found
+
+
+def _compare_times(
+    name: str, by_client: Mapping[str, ColumnFacts], data: TableData, *, across: bool
+) -> Compared:
+    """Counts and times are taken as they are. Only a time or an exposure has a unit to get wrong."""
+    measured = data.exposure or (data.event and name)
+    found = compare_column(name, by_client, "number", None, across=across and bool(measured))
+    anomalies = compare_column(name, by_client, "number", None, across=False).differences
+    kept = [one for one in found.differences if one.mistake or one in anomalies]
+    if odd := [client for client, how in found.apart.items() if how == "unit"]:
+        text = (
+            f"The target {name} is on another scale at {name_some(odd)} than elsewhere. If {measured} "
+            "has another unit there, convert it in data.mapping."
+        )
+        kept.append(Difference(name, text))
+    return Compared(kept, {}, dict.fromkeys(odd, "unit"))
 
 
 def find_leaking(

@@ -7,8 +7,9 @@ from typing import Any
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.compatibility import fixed_split
-from sarto_core.config.data import USUAL_FOLDS, Natural, TableData
-from sarto_core.data.inputs import TableInputs
+from sarto_core.config.data import MOST_FOLDS, NO_TARGET, USUAL_FOLDS, Natural, TableData
+from sarto_core.config.formula import named_columns
+from sarto_core.data.inputs import TableInputs, TableTarget
 from sarto_core.data.merging.differences import Difference, refuse_mistakes
 from sarto_core.data.merging.samples import check_fit, pool_schema
 from sarto_core.data.merging.tables import Tables
@@ -18,7 +19,9 @@ from sarto_core.data.samples.labels import find_classes
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
 from sarto_core.names import printable
-from sarto_core.tasks import task_of
+from sarto_core.seeds import stream
+from sarto_core.tasks import USER_METRICS, task_of
+from sarto_core.user_functions import is_function, user_metric
 
 _HEAVIEST_AUTO_WEIGHT = 100.0
 _SMALLEST_CLASS, _LARGE_CLASS = 3, 20
@@ -29,6 +32,10 @@ _NO_CLIP = 1e30
 def merge_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
     """Merge the clients' summaries into a new schema."""
     if isinstance(config.data, TableData):
+        if config.data.target == NO_TARGET:
+            raise UserError(
+                "data.target needs a value: the column to predict, as data.target=NAME."
+            )
         schema = _tables(summaries, config).schema()
     else:
         schema = pool_schema(summaries, config, _distrusts(config))
@@ -43,7 +50,7 @@ def reuse_schema(earlier: Schema, summaries: Mapping[str, Summary], config: Conf
             "init: the earlier run trained on another kind of data. Start without init."
         )
     if isinstance(data, TableData) and target:
-        same = column_key(data.target or "") == column_key(target.column)
+        same = [*map(column_key, data.target_columns)] == [*map(column_key, target.columns)]
         if (
             not same
             or (data.positive or []) != target.positive
@@ -53,6 +60,8 @@ def reuse_schema(earlier: Schema, summaries: Mapping[str, Summary], config: Conf
                 "init: data.target, data.positive or data.task differs from the earlier run's. "
                 "Leave them out, and they are taken from that run."
             )
+        today = TableTarget.of(data).model_dump(include={"horizon", "overdispersed"})
+        earlier = earlier.model_copy(update={"target": target.model_copy(update=today)})
         tables = _tables(summaries, config, earlier)
         tables.check_fit(earlier := tables.adjusted(earlier))
         inputs = earlier.inputs.model_copy(update={"missing": data.missing or []})
@@ -122,6 +131,8 @@ def choose_metric(config: Config, schema: Schema, default: str) -> str:
     """Return the metric that the settings name, or `default` for `auto`."""
     if config.metric == "auto":
         return default
+    if is_function(config.metric):
+        return user_metric(config.metric)[0]
     if config.metric not in (task := task_of(schema)).metrics:
         raise UserError(
             f"metric={config.metric} is not defined for {task}. "
@@ -150,7 +161,10 @@ def _tables(
 ) -> Tables:
     assert isinstance(config.data, TableData)
     synthetic = not isinstance(config.partition, Natural)
-    return Tables(summaries, config.data, _distrusts(config), synthetic=synthetic, earlier=earlier)
+    only = named_columns(formula) if (formula := config.algorithm.formula) else None
+    return Tables(
+        summaries, config.data, _distrusts(config), synthetic=synthetic, earlier=earlier, only=only
+    )
 
 
 def _class_sizes(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[float]:
@@ -189,7 +203,7 @@ def _with_training_settings(
     usual = "balanced_accuracy" if rare else schema.metric
     if _has_parts(config) and len(schema.classes) == 2:
         usual = "log_loss"
-    elif usual == "log_loss":  # from the run that `init` names
+    elif usual == "log_loss" or usual in USER_METRICS:  # from the run that `init` names
         usual = task_of(schema).default_metric()
     changes: dict[str, Any] = {
         "metric": choose_metric(config, schema, usual),
@@ -199,7 +213,7 @@ def _with_training_settings(
         # The plain pooled fit takes every value as it is.
         plain = _has_parts(config) and config.algorithm.settings.get("penalty") == 0
         clip = _NO_CLIP if plain else TableInputs.model_fields["clip"].default
-        changes["inputs"] = inputs.model_copy(update={"clip": clip})
+        changes["inputs"] = inputs.model_copy(update={"clip": clip, "design": None})
     return schema.model_copy(update=changes | _folds(summaries, config))
 
 
@@ -211,8 +225,20 @@ def _folds(summaries: Mapping[str, Summary], config: Config) -> dict[str, Any]:
     """Cross-validate where rows are few. Beside fixed test rows, folds stand in for validation rows."""
     rows, asked = [summary.rows for summary in summaries.values()], config.split.folds
     few = asked == "auto" and sum(n.train + n.val + n.test for n in rows) < _FEW_ROWS
+    one_split = {"folds": 1, "cross_validated": False, "left_out": {}}
     if not _has_parts(config) or config.private:
-        return {"folds": 1, "cross_validated": False}
+        return one_split
+    if asked == "clients":
+        return _by_client(list(summaries), config.seed)
     if asked not in ("auto", 1) or (few and not fixed_split(config)):
-        return {"folds": USUAL_FOLDS if few else asked, "cross_validated": True}
-    return {"folds": 1 if any(n.val for n in rows) else USUAL_FOLDS, "cross_validated": False}
+        return one_split | {"folds": USUAL_FOLDS if few else asked, "cross_validated": True}
+    return one_split | {"folds": 1 if any(n.val for n in rows) else USUAL_FOLDS}
+
+
+def _by_client(names: list[str], seed: int) -> dict[str, Any]:
+    """Beyond the most folds that a run can have, several clients are left out together."""
+    if len(names) < 2:
+        raise UserError("split.folds=clients needs two clients or more. Leave it out.")
+    folds = (stream(seed, "left out").permutation(len(names)) % MOST_FOLDS).tolist()
+    left_out = dict(zip(names, folds, strict=True))
+    return {"folds": max(folds) + 1, "cross_validated": True, "left_out": left_out}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from sarto_core.config.data import TableData
+from sarto_core.config.data import NO_TARGET, TableData
 from sarto_core.config.mapping import EVERY_CLIENT
 from sarto_core.config.tables import (
     MOST_CATEGORIES,
@@ -39,7 +39,7 @@ from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError, first_problem
 from sarto_core.names import in_name_order, name_some, printable
-from sarto_core.tasks import all_tasks
+from sarto_core.tasks import all_tasks, task_of
 
 _IDENTIFIER = (
     "looks like an identifier, and is left out. If it is a feature, list it in data.numbers or "
@@ -81,12 +81,16 @@ class Tables:
         *,
         synthetic: bool = False,
         earlier: Schema | None = None,
+        only: Collection[str] | None = None,
+        for_model: bool = True,
     ) -> None:
         """If `robust`, clients count equally and by medians, so that a liar cannot set a scale.
 
-        Clients that are `synthetic` differ by design. `earlier` is the schema of `init`.
+        Clients that are `synthetic` differ by design. `earlier` is the schema of `init`. A formula
+        may use `only` some columns. Unless they are `for_model`, a column may be lacking at a client
+        or give the target away.
         """
-        self._across, self._earlier = not synthetic, earlier
+        self._across, self._earlier, self._for_model = not synthetic, earlier, for_model
         before = getattr(earlier and earlier.inputs, "features", {})
         self._used_before = {column_key(name): feature for name, feature in before.items()}
         self._summaries, self._data, self._robust = summaries, data, robust
@@ -101,6 +105,10 @@ class Tables:
         self._columns = {
             spellings[k].most_common(1)[0][0]: by_key[k] for k in in_name_order(by_key)
         }
+        self._names, self._is_chosen = list(self._columns), only is not None
+        if only is not None and not data.declared:
+            used = find_columns(only, self._names, "The data", "algorithm.formula names")
+            self._columns = {name: held for name, held in self._columns.items() if name in used}
 
     def schema(self) -> Schema:
         """Merge the tables into a schema with a default metric and no class weights."""
@@ -122,7 +130,7 @@ class Tables:
             features = self.features()
         schema = Schema(
             inputs=TableInputs(features=features, missing=data.missing or []),
-            target=TableTarget(column=str(data.target), positive=data.positive or []),
+            target=TableTarget.of(data),
             metric=all_tasks()[fields["task"]].default_metric(),
             **fields,
         )
@@ -145,6 +153,7 @@ class Tables:
                 apart.setdefault(client, {})[name] = adjustment
         _, aliases, adjustments = self.target
         scaled = sorted({*target.apart, *(c for c, how in adjustments.items() if how != "unused")})
+        scaled = scaled if task_of(schema).is_scaled else []
         return schema.model_copy(
             update={
                 "inputs": inputs.model_copy(update={"features": features, "apart": apart}),
@@ -213,9 +222,11 @@ class Tables:
             name: facts.unlabelled for name, facts in self._facts.items() if facts.unlabelled
         }:
             places = name_some((f"{count:,} at {name}" for name, count in gaps.items()), 3)
-            found.append(
-                f"Rows with no {self._data.target} are left out: {sum(gaps.values()):,} ({places})."
-            )
+            lack = "target" if self._data.labels else " or no ".join(self._data.target_columns)
+            found.append(f"Rows with no {lack} are left out: {sum(gaps.values()):,} ({places}).")
+        for name in self._data.labels:
+            lacking = [c for c, facts in self._targets.items() if name in facts.lacking]
+            found += [f"{name} is not recorded at {name_some(lacking)}."] * bool(lacking)
         for name, (feature, remark, _) in self._settled.items():
             if (feature is not None) != (column_key(name) in used):
                 remark = "is left out, as in the run that init names" if feature else None
@@ -241,7 +252,7 @@ class Tables:
     def _check_listed_columns(self) -> None:
         """A name in these lists need not be at every client, but one that none has is a slip."""
         known = [
-            *self._columns,
+            *self._names,
             *(name for facts in self._facts.values() for name in facts.ignored),
         ]
         for key in ("ignore", "numbers", "categories", "known"):
@@ -253,6 +264,9 @@ class Tables:
         """Return the model's inputs, by column."""
         if self._data.declared:
             return self._data.declared.features
+        for name, (feature, remark, _) in self._settled.items():
+            if self._is_chosen and feature is None:
+                raise UserError(printable(f"algorithm.formula names {name}, which {remark}."))
         if features := {
             name: settled.feature for name, settled in self._settled.items() if settled.feature
         }:
@@ -271,7 +285,7 @@ class Tables:
     @cached_property
     def target(self) -> Compared:
         """What a comparison of the clients' targets finds."""
-        if not self._targets:
+        if not self._targets or self._data.target == NO_TARGET:
             return Compared([], {}, {})
         return compare_targets(
             self._targets, self._summaries, self._data, self._earlier, across=self._across
@@ -286,8 +300,10 @@ class Tables:
     def _merge_column(self, name: str, by_client: Mapping[str, ColumnFacts]) -> _MergedColumn:
         for about, remark in _ABOUT_SUBJECTS.items():
             if any(facts.warning_kind == about for facts in by_client.values()):
-                return _left_out(remark, ask_about_subjects(name, by_client))
-        if lacking := [client for client in self._facts if client not in by_client]:
+                question = ask_about_subjects(name, by_client) if self._for_model else None
+                return _left_out(remark, question)
+        lacking = [client for client in self._facts if client not in by_client]
+        if lacking and self._for_model:
             return _left_out(
                 f"is left out, because {name_some(lacking)} has no such column. To keep it, spell "
                 "it alike everywhere, rename it in data.mapping, or add it there with empty cells"
@@ -298,7 +314,8 @@ class Tables:
         if not filled:
             return _left_out("is empty, and is left out")
         rows = {client: self._summaries[client].rows.train for client in filled}
-        if (leak := find_leaking(name, filled, rows)) and leak.mistake:
+        leak = find_leaking(name, filled, rows) if self._for_model else None
+        if leak and leak.mistake:
             return _left_out("gives the target away, and is left out", leak)
         if not (kind := _common_kind(filled)):
             kinds = {facts.kind: client for client, facts in filled.items()}

@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import median
 from typing import Any
 
-from sarto_core.config.data import TableData
+from sarto_core.config.data import NO_TARGET, TableData
 from sarto_core.config.tables import MOST_CLASSES
 from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES, Moments, TargetFacts
 from sarto_core.data.normalisation import (
     BOOLEANS,
+    column_key,
     find_labels,
     has_twins,
     is_yes_and_no,
@@ -93,7 +94,7 @@ def class_numbers(labels: Iterable[str], schema: Schema) -> list[int]:
 
 def is_regression(targets: Mapping[str, TargetFacts], data: TableData) -> bool:
     """Say whether the target is a quantity: numbers everywhere, and too many to be classes."""
-    if data.positive or not all(facts.moments for facts in targets.values()):
+    if data.positive_classes or not all(facts.moments for facts in targets.values()):
         return False
     labels = {label_key(value) for facts in targets.values() for value in facts.values or ()}
     whole = all(label.lstrip("-").isdigit() for label in labels)
@@ -111,6 +112,8 @@ def merge_targets(
     apart: Collection[str],
 ) -> dict[str, Any]:
     """Return the fields of the schema that describe the target. `counts` are training rows by label."""
+    if data.target == NO_TARGET:
+        return {"task": task_for("auto", classes=False).name}
     exact, other_words = any(facts.exact for facts in targets.values()), set(map(text_key, aliases))
     spellings = [(value, 1) for facts in targets.values() for value in facts.values or ()]
     rows = merge_spellings(((aliases.get(n, n), count) for n, count in counts), exact=exact)
@@ -127,6 +130,7 @@ def merge_targets(
     numeric = is_regression(targets, data)
     task = task_for(data.task, classes=not numeric).name
     if numeric:
+        _refuse_unrecorded(targets, data)
         usual = [
             facts.moments for name, facts in targets.items() if facts.moments and name not in apart
         ]
@@ -148,6 +152,18 @@ def merge_targets(
             * (len(labels) < 2)
         )
     return {"task": task, "classes": _positive_last(labels, rows, targets)}
+
+
+def _refuse_unrecorded(targets: Mapping[str, TargetFacts], data: TableData) -> None:
+    lacking = [set(map(column_key, facts.lacking)) for facts in targets.values()]
+    if not (names := [n for n in data.target_columns if all(column_key(n) in s for s in lacking)]):
+        return
+    if data.event:
+        raise UserError(
+            f"No row of {data.event} is an event. Check data.event, and that data.positive names "
+            "the values that mean one."
+        )
+    raise UserError(f"No client has recorded {name_some(names)}. Check the names in data.target.")
 
 
 def _two_classes(labels: list[str], data: TableData, aliases: Mapping[str, str]) -> list[str]:

@@ -1,10 +1,8 @@
 """From columns to the arrays that a model trains on."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +12,28 @@ import pandas as pd
 from sarto_core.config.data import TableData
 from sarto_core.config.mapping import source_name
 from sarto_core.config.tables import CategoryFeature, CellStyle, DateFeature
-from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES
+from sarto_core.data.design import in_numpy
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.merging.targets import class_numbers
 from sarto_core.data.normalisation import (
     column_key,
     find_labels,
-    has_twins,
     label_key,
     missing_keys,
 )
 from sarto_core.data.schema import Schema
 from sarto_core.data.tables.cells.columns import PLAIN, Column, cell_style, column_of, is_filled
 from sarto_core.data.tables.cells.mapping import mapped
+from sarto_core.data.tables.outcomes import outcomes_among, read_exposure, read_outcomes
 from sarto_core.data.tables.reading.formats import marks_in, read_table
 from sarto_core.data.tables.reading.layout import check_names, find_columns
 from sarto_core.errors import UserError
 from sarto_core.names import name_some, printable
-from sarto_core.tasks import all_tasks, takes_classes, takes_numbers, task_of
+from sarto_core.tasks import task_of
 
 log = logging.getLogger("sarto")
 MOST_NUMBERS = 1 << 31
+_LARGEST_INPUT = 1e30
 
 
 def read_new_table(path: Path, data: TableData, inputs: TableInputs) -> pd.DataFrame:
@@ -78,53 +77,31 @@ def encode_target(data: Any, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
     assert schema.target and isinstance(schema.inputs, TableInputs)
     table, styles = _as_in_training(data, schema.inputs)
     missing = missing_keys(schema.inputs.missing) - set(map(label_key, schema.classes))
-    column = column_of(table, _find(table, [schema.target.column])[0], missing)
-    column = read_target(column, schema.task, styles[schema.target.column])
-    known = is_filled(column)
-    return encode_labels(column.take(np.flatnonzero(known)), schema), known
+    if not schema.target.labels:
+        _find(table, schema.target.columns)
+    roles = read_outcomes(table, schema.target, schema.task, missing, styles.__getitem__)
+    rows = np.flatnonzero(known := is_filled(roles["target"]))
+    return encode_labels([column.take(rows) for column in outcomes_among(roles)], schema), known
 
 
-def read_target(column: Column, task: str, style: CellStyle, reader: int = 2) -> Column:
-    """Read a target as numbers where it can be. Classes such as 007 and 3.10 keep their spelling."""
-    if takes_numbers(task):
-        column = column.read_as("number", style)
-        if (wrong := all_tasks()[task].impossible(column.values)).any() and not column.rowwise:
-            raise column.format_error(wrong, f"does not fit data.task={task}. Correct it")
-        return replace(column, values=np.where(wrong, np.nan, column.values))
-    if column.rowwise or column.recognise(style, reader) != "number":
-        return column.read_as("category")
-    if column.codes is not None and _spelling_matters(column, task, style, reader):
-        return column
-    try:
-        return column.read_as("number", style)
-    except UserError:
-        if task == "auto":
-            raise
-        return column.read_as("category")
-
-
-def _spelling_matters(target: Column, task: str, style: CellStyle, reader: int) -> bool:
-    labels = target.values.tolist()
-    few = len(labels) <= MOST_NUMBERED_CLASSES
-    padded = all(label.isdigit() and len(label) == len(labels[0]) for label in labels)
-    if padded and few and any(label[0] == "0" != label for label in labels):
-        return True
-    labels = [label for label in labels if label]
-    dotted = all(re.fullmatch(r"\d+(\.\d+)?", label) for label in labels)
-    if reader == 1 or not dotted or not any(float(label) % 1 for label in labels):
-        return False
-    # With four decimals, a 0 at the end marks a workbook's number.
-    if style.decimal == "comma" or not any(re.search(r"\.\d{0,2}0$", label) for label in labels):
-        return False
-    two_as_numbers = len(set(map(float, labels))) <= 2
-    repeated = few and len(target.rows) >= 4 * len(labels)
-    return takes_classes(task) or two_as_numbers or (repeated and has_twins(labels))
+def log_exposures(data: Any, schema: Schema) -> np.ndarray | float:
+    """Return what is added to a model's outputs for new rows: the log of any exposure."""
+    if not (schema.target and (name := schema.target.exposure)):
+        return 0.0
+    assert isinstance(schema.inputs, TableInputs)
+    table, styles = _as_in_training(data, schema.inputs)
+    column = column_of(table, _find(table, [name])[0], missing_keys(schema.inputs.missing))
+    if not (known := is_filled(column := read_exposure(column, styles[name]))).all():
+        raise column.format_error(~known, "is no exposure. Fill it in, with 1 to get the rate")
+    return np.log(column.values)[:, None]
 
 
 def encode_features(
     columns: Sequence[Column], inputs: TableInputs, styles: Sequence[CellStyle] = ()
 ) -> np.ndarray:
     """Encode columns, given in the order of the features, as a model's inputs."""
+    if inputs.design:
+        return _designed(columns, inputs, styles or [PLAIN] * len(columns))
     rows, (width,) = len(columns[0].rows), inputs.shape
     if rows * width > MOST_NUMBERS:
         raise UserError(
@@ -150,10 +127,32 @@ def encode_features(
     return x
 
 
-def encode_labels(column: Column, schema: Schema) -> np.ndarray:
-    """Encode a target column that has no missing cell."""
+def _designed(
+    columns: Sequence[Column], inputs: TableInputs, styles: Sequence[CellStyle]
+) -> np.ndarray:
+    assert inputs.design
+    encoded = encode_features(columns, inputs.model_copy(update={"design": None}), styles)
+    cells = dict(zip(inputs.features, zip(columns, styles, strict=True), strict=True))
+
+    def number(name: str) -> np.ndarray:
+        kind: Any = inputs.features[name].type
+        return cells[name][0].floats(kind, cells[name][1])
+
+    computed = inputs.design.compute(inputs.features, in_numpy, number, lambda n: encoded[:, n])
+    for one, values in zip(inputs.design.inputs, computed, strict=True):
+        if (wrong := ~(np.abs(values) < _LARGEST_INPUT)).any():
+            used = (column for name, column in inputs.design.columns.items() if name in one.term)
+            problem = f"gives {one.term} no finite value. Correct it, or change algorithm.formula"
+            raise cells[next(used, next(iter(cells)))][0].format_error(wrong, printable(problem))
+    return np.column_stack(computed).clip(-inputs.clip, inputs.clip).astype(np.float32)
+
+
+def encode_labels(columns: Sequence[Column], schema: Schema) -> np.ndarray:
+    """Encode the columns of a target, for rows that have one."""
+    column = columns[0]
     if not schema.classes:
-        return task_of(schema).encode(column.floats("number"))
+        values = [column.floats("number") for column in columns]
+        return task_of(schema).encode(np.column_stack(values) if values[1:] else values[0])
     labels, codes = column.labels
     y = np.array(class_numbers(labels, schema), dtype=np.int64)[codes]
     if (y < 0).any():

@@ -93,7 +93,8 @@ class Identity:
     @cached_property
     def labels(self) -> np.ndarray:
         """A hash of each row's target."""
-        return hash_cells(self.table.roles["target"])
+        outcomes = self.table.outcomes
+        return _hash_rows(outcomes, len(self.table)) if outcomes[1:] else hash_cells(outcomes[0])
 
     def marks(
         self, places: np.ndarray, client: str, earlier: SplitRule | None

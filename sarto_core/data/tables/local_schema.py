@@ -40,7 +40,7 @@ def local_schema(
     if client in target.apart and not (schema.classes or private):
         scale = scale_of(table.roles["target"].take(train).floats("number"), VERY_FAR)
         fields = {"target_mean": scale.mean, "target_std": scale.std or schema.target_std}
-    columns[target.column] = table.roles["target"]
+    columns |= dict(zip(target.columns, table.outcomes, strict=True))
     own_inputs = {
         "features": features,
         "apart": {},

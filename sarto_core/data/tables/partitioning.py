@@ -183,7 +183,7 @@ def fingerprint(share: Share) -> str:
     total = hashlib.sha256(share.row_splits.tobytes())
     if share.hashes is not None:
         total.update(share.hashes.tobytes())
-    columns = [share.table.roles["target"], *share.table.features.values()]
+    columns = [*share.table.outcomes, *share.table.features.values()]
     for whole in sorted(columns, key=lambda column: column_key(column.name)):
         column = whole.take(share.places)
         total.update(json.dumps(column_key(column.name)).encode())

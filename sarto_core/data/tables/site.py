@@ -109,14 +109,18 @@ class SiteSource(TableSource):
     def _without_label_counts(self, summary: Summary, client: str) -> Summary:
         """Also refuse settings under which a count of rows would be the count of a class."""
         table, data, pinned = self._share(client).table, self._settings(client), self._own.target
-        if self._share(client).unlabelled:
-            name, rules = table.roles["target"].name, rules_for(self._own.mapping, client)
+        for outcome in table.outcomes:
+            if is_filled(outcome).all() or not is_filled(outcome).any():
+                continue
+            name, rules = outcome.name, rules_for(self._own.mapping, client)
             written = source_name(name, rules_for(data.mapping, client))
             frame = read_table(self._files[client], data.model_copy(update={"target": written}))
             if source_name(name, rules) == written:
                 frame, written = mapped(frame, rules, self._own.missing), name
             (written,) = find_columns([written], frame.columns, "The table", "data.target names")
-            refuse_dropped_labels(table, column_of(frame, written, missing_keys(self._own.missing)))
+            refuse_dropped_labels(
+                outcome, column_of(frame, written, missing_keys(self._own.missing))
+            )
         refuse_split_by_labels(table, pinned=bool(pinned))
         return without_label_counts(summary, table, pinned=bool(pinned))
 
@@ -204,7 +208,10 @@ def _takes_the_rows_of(schema: Schema, declared: Schema) -> bool:
             name in known and known[name].type == feature.type for name, feature in features.items()
         )
         and schema.task == declared.task
-        and getattr(schema.target, "positive", None) == getattr(declared.target, "positive", None)
+        and all(
+            getattr(schema.target, key, None) == getattr(declared.target, key, None)
+            for key in ("positive", "labels")
+        )
         and not getattr(schema.target, "aliases", None)
         and schema.classes == declared.classes
     )

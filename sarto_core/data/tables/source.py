@@ -46,6 +46,7 @@ from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.data.tables.table import Table, join_tables, load_table
 from sarto_core.errors import UserError, suggest
 from sarto_core.names import printable
+from sarto_core.tasks import task_of
 
 _SMALLEST_CACHED = 1 << 18
 _LARGEST_ENCODED_WHOLE = 1 << 23
@@ -153,6 +154,10 @@ class TableSource(FederatedDataset):
         whole = table.features[names[0]] if names else table.roles["target"]
         return whole.take(self.row_numbers(client)[0]).floats("number")
 
+    def columns(self, client: str) -> list[Column]:
+        table, places = self._share(client).table, self._share(client).places
+        return [column.take(places) for column in (*table.outcomes, *table.features.values())]
+
     def row_hashes(self, client: str) -> list[tuple[np.ndarray, np.ndarray]]:
         splits, identity = self.row_numbers(client), self._identities[client]
         return [(rows, mix(identity.content[rows]) ^ identity.labels[rows]) for rows in splits]
@@ -239,7 +244,7 @@ class TableSource(FederatedDataset):
 
         `None` if a column has another type or a wrong cell: that must concern only its own client.
         """
-        if self._files or len(table) * inputs.shape[0] > _LARGEST_ENCODED_WHOLE:
+        if self._files or inputs.design or len(table) * inputs.shape[0] > _LARGEST_ENCODED_WHOLE:
             return None
         if self._whole is None:
             columns = _needed(table, inputs)
@@ -260,15 +265,14 @@ class TableSource(FederatedDataset):
         places = share.places[order := np.argsort(share.row_splits, kind="stable")]
 
         def encode() -> dict[str, np.ndarray]:
-            target = table.roles["target"].take(places)
             if (whole := self._encoded_whole(table, inputs)) is not None:
                 x = whole[places]
             else:
                 x = encode_features(
                     [column.take(places) for column in _needed(table, inputs)], inputs
                 )
-            y = encode_labels(target, schema)
-            if not schema.classes and not self._config.private:
+            y = encode_labels([column.take(places) for column in table.outcomes], schema)
+            if task_of(schema).is_scaled and not self._config.private:
                 clip_wild_targets(y[: np.count_nonzero(share.row_splits != TEST)], inputs.clip)
             return {"x": x, "y": y}
 

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sarto_core.config.data import Split, TableData
+from sarto_core.config.data import NO_TARGET, Split, TableData
 from sarto_core.config.mapping import rules_for, source_name
 from sarto_core.config.tables import CellStyle
 from sarto_core.data import cache
+from sarto_core.data.inputs import TableTarget
 from sarto_core.data.normalisation import column_key, label_key, missing_keys
 from sarto_core.data.tables.cells.columns import FILE_STRIDE, Column, cell_style, column_of
 from sarto_core.data.tables.cells.mapping import mapped_file
-from sarto_core.data.tables.encoding import read_target
 from sarto_core.data.tables.keys import key_columns
+from sarto_core.data.tables.outcomes import outcomes_among, read_outcomes
 from sarto_core.data.tables.profiling.groups import names_something
 from sarto_core.data.tables.reading.formats import parse_table, read_file
 from sarto_core.data.tables.reading.layout import find_columns
@@ -30,7 +31,7 @@ _SMALLEST_CACHED = 1 << 18
 
 @dataclass(frozen=True)
 class Table:
-    """A table's features, and its `roles`: `target`, and any `client`, `group`, `moment` and keys."""
+    """A table's features, and its `roles`: `target`, and any outcomes, keys, `client` and so on."""
 
     features: dict[str, Column]
     roles: dict[str, Column]
@@ -48,6 +49,11 @@ class Table:
         """Give back the memory of a large table's cells. All its columns lie in one file."""
         target = self.roles["target"]
         cache.release(target.values if target.codes is None else target.codes)
+
+    @property
+    def outcomes(self) -> list[Column]:
+        """The columns that the target was read from."""
+        return outcomes_among(self.roles)
 
     @property
     def keys(self) -> list[Column]:
@@ -72,8 +78,9 @@ def load_table(path: Path, data: TableData, split: Split, client: str = "") -> T
         expect = [
             source_name(name, rules) for name in (data.declared.features if data.declared else ())
         ]
-        as_written = data.model_copy(update={"target": source_name(data.target or "", rules)})
-        frame = parse_table(content, str(path), as_written, expect)
+        target, *others = (source_name(name, rules) for name in data.target_columns)
+        as_written = data.model_copy(update={"target": target})
+        frame = parse_table(content, str(path), as_written, [*expect, *others])
         return typed_table(mapped_file(frame, data, client), data, split, checksum)
 
     if len(content) < _SMALLEST_CACHED:
@@ -118,9 +125,10 @@ def typed_table(frame: pd.DataFrame, data: TableData, split: Split, checksum: st
     origin, style, missing = frame.attrs["origin"], cell_style(frame), missing_keys(data.missing)
     keys = {column_key(name): name for name in frame.columns}
     numeric = sum(bool(re.fullmatch(r"[-\d.,?]+", name)) for name in frame.columns)
-    if column_key(data.target or "") not in keys and numeric > frame.shape[1] / 2:
+    if keys.keys().isdisjoint(map(column_key, data.target_columns)) and numeric > len(keys) / 2:
+        lacks = "" if data.target == NO_TARGET else f"has no column {data.target!r}, and "
         raise UserError(
-            f"{origin} has no column {data.target!r}, and seems to have no header. "
+            f"{origin} {lacks}seems to have no header. "
             "Name its columns in order, as in data.columns=age,sex,diagnosis."
         )
 
@@ -131,9 +139,15 @@ def typed_table(frame: pd.DataFrame, data: TableData, split: Split, checksum: st
         return [keys[key] for key in map(column_key, names or ()) if key in keys]
 
     classes = set(map(label_key, data.declared.classes if data.declared else ()))
-    target = column_of(frame, find(str(data.target), "data.target"), missing - classes)
-    task = data.declared.task if data.declared else data.task
-    roles = {"target": read_target(target, task, style, data.reader)}
+    roles = read_outcomes(
+        frame,
+        TableTarget.of(data),
+        data.stated_task,
+        missing - classes,
+        lambda _: style,
+        data.reader,
+    )
+    outcomes = [column.name for column in outcomes_among(roles)]
     for role, name, key in (
         ("client", data.client_column, "data.client_column"),
         ("group", split.group_column, "split.group"),
@@ -151,11 +165,13 @@ def typed_table(frame: pd.DataFrame, data: TableData, split: Split, checksum: st
         roles[f"key {number}"] = column
         taken += [] if column.name in kinds else [column.name]
     ignored = listed(data.ignore)
+    if clash := [name for name in outcomes[not data.labels :] if name in ignored]:
+        raise UserError(f"{clash[0]} is ignored, and also part of the target. Take one out.")
     names = [name for name in frame.columns if name not in {*taken, *ignored}]
     if declared := data.declared:
         names = find_columns(declared.features, frame.columns, origin, "data.schema names")
         kinds = {n: f.type for n, f in zip(names, declared.features.values(), strict=True)}
-        if clash := [name for name in names if name in (target.name, *ignored)]:
+        if clash := [name for name in names if name in (*outcomes, *ignored)]:
             raise UserError(
                 f"data.schema has {clash[0]}, which is the target or ignored. Remove it."
             )

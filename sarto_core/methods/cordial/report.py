@@ -17,7 +17,8 @@ def peer_contributions(facts: Facts) -> Section | None:
         return None
     scale = Scale(facts.results["metric"])
     peers = [name for name in dict.fromkeys([*scores, *facts.schema.peers]) if name != facts.client]
-    unit = f"fall in test {scale.name}" if scale.is_error else f"points of test {scale.name}"
+    unit = "points of" if scale.is_share else "fall in" if scale.is_error else "gain in"
+    unit += f" test {scale.name}"
 
     def matrix(column: str, written: Callable[[float], str]) -> Markup:
         rows = []

@@ -19,7 +19,7 @@ def scores_by_width(facts: Facts) -> Section | None:
         "Parameters, thousands": {p: details["parameters"][p] / 1000 for p in scores},
         "Milliseconds for one row": {p: 1000 * seconds[p] for p in scores},
     }
-    label = f"Test {scale.name}" + ", %" * (not scale.is_error)
+    label = f"Test {scale.name}" + ", %" * scale.is_share
     heights = [scale.factor * score for score in scores.values()]
     charts: list[Markup] = []
     for name, cost in costs.items():

@@ -31,7 +31,8 @@ class GlmFitter(Fitter):
         self.penalties[:, 0] = _INTERCEPT_PENALTY * self.chooses_penalty
         effects = problem.setting("effects", "slopes" if sends_hessian(problem) else "intercept")
         self.variances = np.full((fits, width), _FIRST_SLOPE_VARIANCE * (effects == "slopes"))
-        self.variances[:, 0] = _FIRST_INTERCEPT_VARIANCE * (effects != "none")
+        has_intercept = effects != "none" and problem.family.rowwise
+        self.variances[:, 0] = _FIRST_INTERCEPT_VARIANCE * has_intercept
         self.dispersion = np.ones(fits)
         self.steps = 0
 
@@ -46,6 +47,7 @@ class GlmFitter(Fitter):
     def expected(self) -> Arrays:
         return {
             **dict.fromkeys(("rows", "loss", "objective"), self.rows),
+            **({"scatter": self.rows} if self.problem.family.may_scatter else {}),
             "held_out": np.zeros(2),
             "gradient": self.coefficients,
             "hessian": self.coefficients,
@@ -69,6 +71,9 @@ class GlmFitter(Fitter):
             "intercept_spread": float(deviations[0]),
             "slope_spread": float(np.median(deviations[1:])),
         }
+
+    def uncertainty(self) -> Arrays:
+        return {"spread": self.variances[-1] * self.dispersion[-1]}
 
     def warnings(self) -> list[str]:
         if self.done:
@@ -97,9 +102,10 @@ class GlmFitter(Fitter):
     def _update_variances(self, sums: Arrays, shared_freedom: np.ndarray) -> np.ndarray:
         """Choose the dispersion and τ anew, and return by how much each fit's evidence has risen."""
         squares, freedom = sums["effects"][0], freedom_between_clients(*sums["effects"][1:])
-        if self.problem.family.has_dispersion:
-            left = np.maximum(self.rows - shared_freedom - freedom.sum(axis=1), 1)
-            self.dispersion = np.maximum(2 * sums["loss"] / left, 1e-12)
+        left = np.maximum(self.rows - shared_freedom - freedom.sum(axis=1), 1)
+        self.dispersion = self.problem.family.dispersion(
+            sums.get("scatter", 2 * sums["loss"]) / left
+        )
         squares, before = squares / self.dispersion[:, None], self.variances
         self.variances = np.hstack(
             [

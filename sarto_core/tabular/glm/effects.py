@@ -12,7 +12,8 @@ from sarto_core.tabular.shrinkage import widened
 from sarto_core.tasks.families import Family
 
 _MOST_STEPS, _MOST_HALVINGS = 50, 30
-_ROWS_AT_ONCE = 8192
+_LEAST_VARIANCE = 1e-3
+"""It keeps one event that was all but ruled out from setting the scatter of all."""
 
 
 @dataclass
@@ -26,12 +27,12 @@ class _Design:
     trained: np.ndarray
 
     @classmethod
-    def of(cls, problem: Problem, rows: FoldedRows, fits: int) -> "_Design":
+    def of(cls, family: Family, rows: FoldedRows, fits: int) -> "_Design":
         x = rows.x()
         used = np.flatnonzero(np.append(True, x.any(axis=0)))
         design = np.ones((len(x), len(used)))
         design[:, 1:] = x[:, used[1:] - 1]
-        return cls(problem.family, design, used, rows.response, rows.trained_on(fits))
+        return cls(family, design, used, rows.response, rows.trained_on(fits))
 
     def part(self, columns: np.ndarray) -> "_Design":
         x = self.x if columns.all() else self.x[:, columns]
@@ -41,46 +42,54 @@ class _Design:
         return self.x @ coefficients.transpose(0, 2, 1)
 
     def loss(self, margins: np.ndarray) -> np.ndarray:
-        return (self.family.loss(margins, self.response) * self.trained).sum(axis=1)
+        return (self.family.loss(margins, self.response, self.trained) * self.trained).sum(axis=1)
 
-    def gradient(self, mean: np.ndarray) -> np.ndarray:
-        return ((mean - self.response) * self.trained[..., None]).transpose(0, 2, 1) @ self.x
+    def derivatives(self, margins: np.ndarray) -> list[np.ndarray]:
+        """Fits × margins × rows, and 0 for a row that is held out."""
+        both = self.family.derivatives(margins, self.response, self.trained)
+        return [(part * self.trained[..., None]).transpose(0, 2, 1) for part in both]
 
-    def hessian(self, mean: np.ndarray) -> np.ndarray:
-        size = self.family.size * len(self.used)
-        hessians = np.zeros((len(mean), size, size))
-        for hessian, means, trained in zip(hessians, mean, self.trained, strict=True):
-            rows = np.flatnonzero(trained)
-            for start in range(0, len(rows), _ROWS_AT_ONCE):
-                some = rows[start : start + _ROWS_AT_ONCE]
-                hessian += self.family.hessian(self.x[some], means[some])
-        return hessians
+    def hessian(self, margins: np.ndarray) -> np.ndarray:
+        fits = zip(margins, self.trained, strict=True)
+        return np.stack(
+            [
+                self.family.hessian(self.x[rows], of_fit[rows], self.response[rows])
+                for of_fit, rows in fits
+            ]
+        )
 
 
 def glm_terms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Arrays) -> Arrays:
     """Return the loss, gradient and curvature by the shared coefficients, and sums for the shrinkage."""
     shared, variances = request["coefficients"], request["variances"]
     fits, size, width = shared.shape
-    design, family = _Design.of(problem, rows, fits), problem.family
+    design = _Design.of(family := problem.family_in(request), rows, fits)
     effects, margins = _solve_effects(design, shared, variances, memory.get("effects"))
-    memory["effects"], mean = effects, family.mean(margins)
+    memory["effects"], (by_margin, weights) = effects, design.derivatives(margins)
     gradient, curvature = np.zeros(shared.shape), np.zeros(shared.shape)
-    gradient[..., design.used] = design.gradient(mean)
+    gradient[..., design.used] = by_margin @ design.x
     if sends_hessian(problem):
         places = (np.arange(size)[:, None] * width + design.used).ravel()
         whole = np.zeros((fits, size * width, size * width))
         whole[:, places[:, None], places] = _eliminate(
-            design.hessian(mean), np.tile(variances[:, design.used], size)
+            design.hessian(margins), np.tile(variances[:, design.used], size)
         )
         curvature = np.diagonal(whole, axis1=1, axis2=2).reshape(shared.shape)
         hessian = whole.reshape(fits, -1).take(upper_triangle(size * width), axis=1)
     else:
-        weights = family.variance(mean) * design.trained[..., None]
-        curvature[..., design.used] = weights.transpose(0, 2, 1) @ design.x**2
+        curvature[..., design.used] = weights @ design.x**2
         hessian = curvature = curvature / (1 + variances[:, None] * curvature)
     losses, squares = family.loss(margins, rows.response), (effects**2).sum(axis=1)
-    loss, freedom = (losses * design.trained).sum(axis=1), curvature * variances[:, None]
-    return {
+    loss = (losses * design.trained).sum(axis=1) if family.rowwise else design.loss(margins)
+    freedom, further = curvature * variances[:, None], {}
+    if "shape" in request:
+        kept = design.trained[-1]
+        *by_shape, mixed = family.shape_derivatives(margins[-1, kept], rows.response[kept])
+        further["shape"] = np.append(np.sum(by_shape, axis=1), np.zeros(width))
+        further["shape"][2 + design.used] = mixed @ design.x[kept]
+    if family.may_scatter:  # Pearson's statistic
+        further["scatter"] = (by_margin**2 / np.maximum(weights, _LEAST_VARIANCE)).sum(axis=(1, 2))
+    return further | {
         "rows": design.trained.sum(axis=1, dtype=float),
         "loss": loss,
         "objective": loss + (squares / np.where(variances, variances, 1)).sum(axis=1) / 2,
@@ -93,17 +102,43 @@ def glm_terms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Array
 
 def adapt_glm(problem: Problem, rows: FoldedRows, shared: Arrays, personal: bool) -> Adapted:
     """Return a client's linear model: with its own effects if it is `personal`."""
-    coefficients = shared["coefficients"]
-    design = _Design.of(problem, rows, len(coefficients))
-    variances, margins = (
-        shared["variances"] * personal,
-        design.margins(coefficients[..., design.used]),
-    )
-    variances[:, :1] = widened(
-        problem.family, rows, margins, variances[:, :1], shared["dispersion"]
-    )
+    design = _Design.of(problem.family_in(shared), rows, len(shared["coefficients"]))
+    _, coefficients, margins = _adapted(design, rows, shared, personal)
+    return Adapted({"coefficients": coefficients[-1]}, rows.out_of_fold(margins))
+
+
+def own_coefficients(
+    problem: Problem, rows: FoldedRows, shared: Arrays, about: Arrays
+) -> tuple[np.ndarray, Arrays]:
+    """Return the coefficients that a client keeps, and `about` the shared ones restated for them.
+
+    Their covariance is that of its effects given β, and that of β as far as the effects let it through.
+    """
+    design = _Design.of(problem.family_in(shared), rows, len(shared["coefficients"]))
+    variances, coefficients, margins = _adapted(design, rows, shared, personal=True)
+    if not variances.any():
+        return coefficients[-1], about
+    if "covariance" not in about:
+        return coefficients[-1], {}
+    (size, width), through = coefficients.shape[1:], np.eye(len(about["covariance"]))
+    places, hessian = (np.arange(size)[:, None] * width + design.used).ravel(), 0 * through
+    hessian[np.ix_(places, places)] = design.hessian(margins)[-1]
+    prior = np.tile(variances[-1], size)
+    within = np.linalg.solve(through + prior[:, None] * hessian, np.diag(prior))
+    through -= within @ hessian
+    covariance = through @ about["covariance"] @ through.T + shared["dispersion"][-1] * within
+    return coefficients[-1], {"covariance": covariance, "folding": about["folding"]}
+
+
+def _adapted(
+    design: _Design, rows: FoldedRows, shared: Arrays, personal: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each fit's variances at this client, its coefficients, and its margins."""
+    coefficients, variances = shared["coefficients"], shared["variances"] * personal
+    margins = design.margins(coefficients[..., design.used])
+    variances[:, :1] = widened(design.family, rows, margins, variances[:, :1], shared["dispersion"])
     effects, margins = _solve_effects(design, coefficients, variances, None)
-    return Adapted({"coefficients": (coefficients + effects)[-1]}, rows.out_of_fold(margins))
+    return variances, coefficients + effects, margins
 
 
 @lru_cache(maxsize=2)
@@ -129,8 +164,8 @@ def _solve_effects(
     point = (effects if start is None else start)[..., part.used]
     objective, margins = evaluate(point)
     for _ in range(_MOST_STEPS):
-        mean = part.family.mean(margins)
-        gradient, hessian = part.gradient(mean) + precision * point, part.hessian(mean)
+        gradient = part.derivatives(margins)[0] @ part.x + precision * point
+        hessian = part.hessian(margins)
         np.einsum("fii->fi", hessian)[:] += np.tile(precision[:, 0], part.family.size)
         step = np.linalg.solve(hessian, gradient.reshape(len(point), -1, 1)).reshape(point.shape)
         foretold = objective - (gradient * step).sum(axis=(1, 2)) / 2

@@ -33,6 +33,8 @@ class Grower(Fitter):
     average: np.ndarray
     """Fits × margins: the mean response, where boosting starts."""
     edges: np.ndarray
+    row_weights = np.ones(1)
+    """Fits × margins: the mean weight of a row."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -61,7 +63,8 @@ class Grower(Fitter):
     def expected(self) -> Arrays:
         fits, size = self.problem.folds, self.problem.family.size
         if self.steps == 0:
-            return {"counts": np.zeros((2, fits)), "response": np.zeros((fits, size))}
+            totals = dict.fromkeys(("response", "weight"), np.zeros((fits, size)))
+            return {"counts": np.zeros((2, fits)), **totals}
         if self.steps == 1:
             columns = Columns.of(self.problem.inputs)
             return {"grid": np.zeros((len(columns.numbers), columns.cells), np.float32)}
@@ -71,7 +74,8 @@ class Grower(Fitter):
     def update(self, sums: Arrays) -> None:
         if self.steps == 0:
             rows, clients = sums["counts"]
-            self.average = self.problem.family.average(sums["response"], rows[:, None])
+            self.average = self.problem.family.average(sums["response"], sums["weight"])
+            self.row_weights = np.maximum(sums["weight"], 1) / np.maximum(rows, 1)[:, None]
             self.rows, self.clients = max(rows.mean(), 1), max(clients[0], 1)
             self.variances += _FIRST_OFFSET_VARIANCE * (self.clients > 1)
         elif self.steps == 1:
@@ -105,8 +109,9 @@ class Grower(Fitter):
 
     @property
     def _dispersion(self) -> float:
-        known = self.problem.family.has_dispersion and np.isfinite(self.held_out)
-        return max(self.held_out, 1e-12) if known else 1.0
+        family = self.problem.family
+        deviance = np.array(self.held_out * (1 if family.has_dispersion else 2))
+        return float(family.dispersion(deviance)) if np.isfinite(deviance) else 1.0
 
     def _plan(self, counts: np.ndarray) -> None:
         """Choose the trees' size, and how finely they see the columns."""
@@ -171,7 +176,8 @@ class Grower(Fitter):
     def _grow(self, histogram: np.ndarray) -> None:
         """Split a level of each open tree. The deepest may then be finished, and a new one starts."""
         fits, levels = self.widths.shape
-        curvature = self.problem.family.variance(self.average).mean()
+        family = self.problem.family
+        curvature = family.usual_curvature(self.average, self.row_weights).mean()
         ridge, least = _RIDGE_ROWS * curvature, _LEAF_ROWS * curvature
         columns, rights = self.open_columns.copy(), self.open_rights.copy()
         children = np.zeros((fits, levels, 2**levels, histogram.shape[1]))
@@ -188,6 +194,7 @@ class Grower(Fitter):
             grown = _FIRST_RATE * _RATE_GROWTH ** min(self.leaves.shape[1], 1000)
             rate = self.problem.setting("rate", min(grown, _LAST_RATE))
             leaves = -rate * sums[..., ::2] / (np.abs(sums[..., 1::2]) + ridge)
+            leaves = leaves.clip(-rate * family.longest_step, rate * family.longest_step)
             self.leaves = np.hstack([self.leaves, leaves.astype(np.float32)])
             self.columns = np.hstack([self.columns, columns[:, -1:]])
             self.rights = np.hstack([self.rights, rights[:, -1:]])

@@ -19,7 +19,8 @@ def trees_terms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Arr
     trained = rows.trained_on(problem.folds)
     if "average" not in request:
         counts = np.stack([trained.sum(axis=1, dtype=float), np.ones(len(trained))])
-        return {"counts": counts, "response": trained @ rows.response}
+        outcome, weight = problem.family.totals(rows.response, trained)
+        return {"counts": counts, "response": outcome, "weight": weight}
     if "edges" not in request:
         x = rows.x()[trained.any(axis=0)]
         levels = _levels(problem.family, rows, request["average"])
@@ -46,10 +47,10 @@ def _histograms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Arr
     memory |= {"margins": margins, "offsets": offsets}
     memory["trees"] = request["first"] + request["leaves"].shape[1]
     margins = margins + offsets[:, None]
-    mean, losses = family.mean(margins), family.loss(margins, rows.response)
+    losses = family.loss(margins, rows.response)
     derivatives = np.empty((problem.folds, family.size, len(rows)), np.complex64)
     by_row = derivatives.transpose(0, 2, 1)
-    by_row.real, by_row.imag = mean - rows.response, family.variance(mean)
+    by_row.real, by_row.imag = family.derivatives(margins, rows.response, trained)
     histogram = np.zeros((family.size, request["slots"]), np.complex64)
     for fit in range(problem.folds):
         bins[:, level] = levels[fit]
@@ -89,9 +90,11 @@ def adapt_trees(problem: Problem, rows: FoldedRows, shared: Arrays, personal: bo
 def _levels(family: Family, rows: FoldedRows, average: np.ndarray) -> np.ndarray:
     """For each fit, how far the client's target lies above the federation's. Of classes, the last."""
     trained, last = rows.trained_on(len(average)), average[:, -1]
+    outcome, weight = (total[:, -1] for total in family.totals(rows.response, trained))
     count = trained.sum(axis=1)
-    excess = (trained @ rows.response[:, -1] - count * last) / (count + _LEVEL_PRIOR_ROWS)
-    return (excess / np.sqrt(family.variance(last))).astype(np.float32)
+    each = np.where(weight > 0, weight / np.maximum(count, 1), 1)
+    excess = (outcome - weight * last) / (count + _LEVEL_PRIOR_ROWS)
+    return (excess / np.sqrt(family.variance(last) * each)).astype(np.float32)
 
 
 def _step_offsets(

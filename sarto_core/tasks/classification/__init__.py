@@ -24,6 +24,7 @@ from sarto_core.tasks.classification.calibration import (
     predicted_classes,
 )
 from sarto_core.tasks.families import Binomial, Family, Multinomial
+from sarto_core.tasks.measures import Measured, areas, measure_events
 
 if TYPE_CHECKING:
     import torch
@@ -36,7 +37,7 @@ class Classification(Task):
     """Predicts one of two or more classes. Of two, the second is the positive one."""
 
     name = "classification"
-    has_classes = True
+    has_classes = has_private_glm = True
     METRICS: ClassVar = {
         "accuracy": Metric("accuracy", "rows predicted rightly"),
         "balanced_accuracy": Metric(
@@ -58,6 +59,12 @@ class Classification(Task):
     @property
     def outputs(self) -> int:
         return len(self.target.classes)
+
+    def example_targets(self, rows: int) -> np.ndarray:
+        return np.arange(rows) % self.outputs
+
+    def strata(self, y: np.ndarray) -> np.ndarray:
+        return y
 
     def random_targets(self, y: np.ndarray, random: np.random.Generator) -> np.ndarray:
         return random.integers(self.outputs, size=len(y))
@@ -105,10 +112,10 @@ class Classification(Task):
         if slow and len(recall) > 1:
             logs = log_probabilities(model)
             if self.outputs == 2:  # log-odds keep apart the rows whose probability rounds to 1
-                areas = [_areas(logs[:, 1] - logs[:, 0], y == 1)]
+                found = [areas(logs[:, 1] - logs[:, 0], y == 1)]
             else:
-                areas = [_areas(logs[:, label], y == label) for label in recall]
-            scores["auroc"], scores["auprc"] = np.mean(areas, axis=0).tolist()
+                found = [areas(logs[:, label], y == label) for label in recall]
+            scores["auroc"], scores["auprc"] = np.mean(found, axis=0).tolist()
         return scores
 
     def row_gains(
@@ -128,6 +135,20 @@ class Classification(Task):
             "specificity": 1.0 * (y == 0),
         }
         return (predicted_classes(model) == y, weights[metric]) if metric in weights else None
+
+    def performance(self, model: Predictions, y: np.ndarray) -> dict[str, Measured | None]:
+        """Each of a table's several classes is set against the rest, and their mean is taken."""
+        if self.outputs > 2 and self.target.target is None:
+            return {}
+        logs = log_probabilities(model)
+        if self.outputs == 2:
+            return measure_events(logs[:, 1:] - logs[:, :1], y[:, None].astype(float))
+        log_odds = logs - np.log(np.maximum(-np.expm1(logs), 1e-15))
+        return measure_events(log_odds, 1.0 * (y[:, None] == np.arange(self.outputs)))
+
+    def as_numbers(self, model: Predictions, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chances = np.exp(log_probabilities(model))
+        return y, chances[:, 1] if self.outputs == 2 else chances
 
     def selection_costs(self, outputs: np.ndarray, y: np.ndarray, votes: np.ndarray) -> np.ndarray:
         wrong = votes.argmax(axis=1) != y
@@ -151,12 +172,12 @@ class Classification(Task):
         weights = self.target.class_weights or [1.0] * self.outputs
         return fit_calibration(val, train, weights, balanced=self._balances(metric))
 
-    def decision(self, y: np.ndarray, metric: str) -> Calibration:
+    def decision(self, val: Labelled, train: Labelled, metric: str) -> Calibration:
         """For true probabilities, the best balanced accuracy is at the positives' own share."""
         shift = (-np.log(self.target.class_weights or [1.0] * self.outputs)).tolist()
         if self.outputs != 2:
             return Calibration(shift=shift)
-        share = float(y.sum() + 1) / (len(y) + 2)
+        share = float(train[1].sum() + 1) / (len(train[1]) + 2)
         return Calibration(shift=shift, threshold=share if self._balances(metric) else 0.5)
 
     def _balances(self, metric: str) -> bool:
@@ -198,18 +219,3 @@ class Classification(Task):
 
 def _log_losses(model: Predictions, y: np.ndarray) -> np.ndarray:
     return -log_probabilities(model)[np.arange(len(y)), y]
-
-
-def _areas(confidence: np.ndarray, positive: np.ndarray) -> tuple[float, float]:
-    """AUROC and average precision from one sort.
-
-    scikit-learn gives the same values, but its checks cost a millisecond for each class, model,
-    split and client, which is minutes for a few hundred writers of 62 characters.
-    """
-    order = np.argsort(-confidence)
-    ends = np.flatnonzero(np.append(np.diff(confidence[order]) != 0, True))
-    hits = np.cumsum(positive[order])[ends]
-    misses = ends + 1 - hits
-    new_hits, new_misses = np.diff(hits, prepend=0), np.diff(misses, prepend=0)
-    auroc = (new_misses * (hits - new_hits / 2)).sum() / (hits[-1] * misses[-1])
-    return auroc, (new_hits * hits / (ends + 1)).sum() / hits[-1]

@@ -50,7 +50,7 @@ def without_label_counts(summary: Summary, table: Table, *, pinned: bool) -> Sum
         description["columns"] = {
             name: _evened(facts, table.features[name], rows)
             if name in table.features
-            and (not pinned or _follows(table.features[name], table.roles["target"]))
+            and (not pinned or _follows_the_target(table.features[name], table))
             else facts
             for name, facts in columns.items()
         }
@@ -65,9 +65,8 @@ def even_moments(values: Iterable[float], rows: int) -> dict[str, Any]:
     return Moments(count=rows, mean=distinct.mean(), std=distinct.std()).model_dump()
 
 
-def refuse_dropped_labels(table: Table, written: Column) -> None:
+def refuse_dropped_labels(target: Column, written: Column) -> None:
     """Refuse a run that leaves out the rows of a class. `written` is the target as the file has it."""
-    target = table.roles["target"]
     if _could_be_labels(target) and is_filled(target).sum() < is_filled(written).sum():
         raise UserError(
             f"This run takes a value of {printable(target.name)} for missing, and the rows left "
@@ -83,7 +82,7 @@ def refuse_split_by_labels(table: Table, *, pinned: bool) -> None:
         if (
             column
             and _has_few_values(column)
-            and (not pinned or _follows(column, table.roles["target"]))
+            and (not pinned or _follows_the_target(column, table))
         ):
             raise UserError(
                 f"{key}={printable(column.name)}: the sides' sizes could give the sizes of the "
@@ -113,6 +112,10 @@ def _could_be_labels(column: Column) -> bool:
 
 def _has_few_values(column: Column) -> bool:
     return sum(map(bool, column.labels[0])) <= MOST_NUMBERED_CLASSES
+
+
+def _follows_the_target(column: Column, table: Table) -> bool:
+    return any(_follows(column, outcome) for outcome in table.outcomes if is_filled(outcome).any())
 
 
 def _follows(column: Column, target: Column) -> bool:

@@ -23,7 +23,7 @@ class TargetColumn(NamedTuple):
     @classmethod
     def of(cls, target: Column, data: TableData) -> Self:
         """Prepare a target that has no missing cell for comparison with other columns."""
-        if target.codes is None and not data.positive:
+        if target.codes is None and not data.positive_classes:
             distinct, codes = np.unique(target.values, return_inverse=True)
             few = len(distinct) <= min(MOST_NUMBERED_CLASSES, len(codes) / 4) or takes_classes(
                 data.task
@@ -31,8 +31,8 @@ class TargetColumn(NamedTuple):
             return cls(codes if few else None, target.values)
         labels, codes = target.labels
         keys = np.array(list(map(key_among(labels), labels)), dtype=object)
-        if data.positive:
-            keys = np.isin(keys, [*data.positive, *map(label_key, data.positive)])
+        if data.positive_classes:
+            keys = np.isin(keys, [*data.positive_classes, *map(label_key, data.positive_classes)])
         return cls(np.unique(keys, return_inverse=True)[1][codes], None)
 
     def take(self, places: np.ndarray) -> "TargetColumn":

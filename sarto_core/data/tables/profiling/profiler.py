@@ -92,8 +92,16 @@ class Describer:
                 kind="category", warning_kind=self._subjects[group.name]
             )
         rule = rules.get(column_key(target.name), _NO_RULE)
+        outcomes = [column.take(share.places) for column in table.outcomes]
+        if self.data.labels:  # the number of yeses is no figure to compare clients by
+            lacking = [column.name for column in outcomes if not is_filled(column).any()]
+            said = TargetFacts(name=outcomes[0].name, moments=Moments(), lacking=lacking)
+        else:
+            said = _target(target, train, self.data, rule, self.fewest)
+        if self.data.event and not (outcomes[1].values == 1).any():
+            said = said.model_copy(update={"lacking": [self.data.event]})
         return TableFacts(
-            target=_target(target, train, self.data, rule, self.fewest),
+            target=said,
             columns=columns,
             ignored=[
                 *table.ignored,
@@ -141,13 +149,17 @@ class Describer:
         identity, known = self.identity, set(map(column_key, self.data.known or ()))
         if identity.groups is not None:  # a subject's rows are one piece of evidence
             rows = _one_of_each(rows, identity.groups, identity.labels)
-        outcome = TargetColumn.of(identity.table.roles["target"].take(rows), self.data)
-        return {
-            name: leak
-            for name, column in identity.table.features.items()
-            if column_key(name) not in known and name not in self._subjects
-            if (leak := find_leak(column.take(rows), outcome))
-        }
+        found: dict[str, Leak] = {}
+        for whole in identity.table.outcomes[: 1 if self.data.exposure else None]:
+            filled = rows[is_filled(whole)[rows]]
+            outcome = TargetColumn.of(whole.take(filled), self.data)
+            for name, column in identity.table.features.items():
+                if column_key(name) in known or name in self._subjects:
+                    continue
+                leak = find_leak(column.take(filled), outcome)
+                if leak and (name not in found or leak.sign == "sure"):
+                    found[name] = leak
+        return found
 
 
 def count_labels(column: Column, *, exact: bool = False) -> dict[str, int]:
@@ -178,7 +190,7 @@ def _target(
         numbers = _numbers(column.floats("number"), train, rule, VERY_FAR, fewest)
         kept = ["codes"] if takes_classes(data.task) else list(numbers)
         fields |= {key: numbers[key] for key in kept} | {"unit": column.style.unit or ""}
-    if "moments" not in fields or data.positive:
+    if "moments" not in fields or data.positive_classes:
         values = list(count_labels(column))
     elif data.task == "auto":
         distinct = np.unique(column.floats("number"))
