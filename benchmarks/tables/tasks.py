@@ -61,7 +61,9 @@ def counts(data, seed, *settings):
     for name, unused in (("pooled boosting", ["y", "site"]), ("told the site", ["y"])):
         x = pd.concat([train, test]).drop(columns=unused)
         x = x.astype({column: "category" for column in ("sex", "site") if column in x})
-        model = HistGradientBoostingRegressor(loss="poisson", early_stopping=True, random_state=seed)
+        model = HistGradientBoostingRegressor(
+            loss="poisson", early_stopping=True, random_state=seed
+        )
         means[name] = model.fit(x.loc[train.index], train.y).predict(x.loc[test.index])
     return {name: mean_poisson_deviance(test.y, mean) for name, mean in means.items()}
 
@@ -102,4 +104,6 @@ if __name__ == "__main__":
     chosen = [measure for measure in seeds if measure.__name__ in sys.argv] or seeds
     for measure in chosen:
         runs = [measure(Path(sys.argv[1]), seed, *overrides) for seed in range(seeds[measure])]
-        print(measure.__doc__, pd.DataFrame(runs).agg(["mean", "std"]).round(4), sep="\n", flush=True)
+        print(
+            measure.__doc__, pd.DataFrame(runs).agg(["mean", "std"]).round(4), sep="\n", flush=True
+        )

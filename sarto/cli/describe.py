@@ -37,6 +37,7 @@ def describe(
         for row in rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         console.width = console.width if console.is_terminal else 250
-        console.print(table, Text(f"\n{LEGEND}"))
+        console.print(table)
+        console.print(Text(f"\n{LEGEND}"), soft_wrap=True)
     for warning in described["warnings"]:
         print(f"Warning: {printable(warning)}", file=sys.stderr)

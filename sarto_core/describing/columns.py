@@ -104,7 +104,7 @@ class Described:
                 continue
             states[name] = held
             if name in question.hidden and is_safe(held, hidden := question.hidden[name]):
-                columns[name] = without(whole, hidden)
+                columns[name] = without(whole, hidden, limits)
         if question.step == "states":
             return Answer.model_validate({"states": states})
         times = question.times

@@ -42,16 +42,22 @@ def is_safe(states: Sequence[int], hidden: Collection[int]) -> bool:
     return SMALL not in states or (SMALL not in shown and LARGE in (states[c] for c in hidden))
 
 
-def without(column: Tabulated, hidden: Collection[int]) -> Tabulated:
+def without(column: Tabulated, hidden: Collection[int], limits: Limits) -> Tabulated:
     """Hide some cells, and whatever of the figures would give them away."""
     cells = [None if cell in hidden else count for cell, count in enumerate(column.cells)]
-    figures, sd = column.figures, column.figures.get("sd")
-    if hidden and figures and len(cells) > 2:  # the moments of a few values give their counts
+    figures, by_value = column.figures, [count for count in _known(column)[:-1] if count]
+    if hidden and figures and any(map(limits.is_small, by_value)):
         figures = dict.fromkeys(FIGURES)
-    elif hidden and sd:  # an exact mean of whole numbers tells how many there are
-        places = -math.ceil(math.log10(2 * sd / column.rows))
-        rounded = {name: round(figures[name] or 0, places) for name in ("mean", "sd")}
-        figures = figures | rounded
+    elif hidden and (sd := figures.get("sd")):
+        # An exact mean of whole numbers tells how many there are.
+        units = dict.fromkeys(("mean", "sd"), 2 * sd / column.rows)
+        if len(cells) > 2:  # that of a few values tells how many of each, until rounding blurs it
+            gap = sd * math.sqrt(2 * column.rows / min(by_value))
+            blur = 2 * limits.min_count * gap / column.rows
+            units = {"mean": blur, "sd": blur * gap / sd / 2}
+        for name, unit in units.items():
+            rounded = round(figures[name] or 0, -math.ceil(math.log10(unit)))
+            figures = figures | {name: rounded if unit < sd / 2 else None}
     return Tabulated(rows=column.rows, cells=cells, figures=figures)
 
 
@@ -114,7 +120,9 @@ class Pattern:
         while True:
             shown = {name: parts[name] for name in self.asked()}
             shown = {
-                name: part if None in part.cells else without(part, self.hidden_at(name))
+                name: part
+                if None in part.cells
+                else without(part, self.hidden_at(name), self.limits)
                 for name, part in shown.items()
             }
             if not (shown and self._hide_another(shown)):

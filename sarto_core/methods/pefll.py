@@ -6,12 +6,16 @@ from torch.nn import functional
 
 from sarto_core.bundle import Weights
 from sarto_core.data.schema import Schema
+from sarto_core.errors import UserError
+from sarto_core.tasks import task_of
 
 _POOLED, _HIDDEN = 64, 64
 
 
 def new_encoder(schema: Schema, outputs: int, seed: int) -> Weights:
     """Make the encoder's starting weights."""
+    if task_of(schema).example_targets(1).size > schema.outputs:
+        raise UserError(f"PeFLL cannot embed rows of data.task={schema.task}. Choose pfedhn.")
     random = torch.Generator().manual_seed(seed)
     return {
         "inputs": torch.randn(_HIDDEN, _POOLED, generator=random) / _POOLED,
@@ -29,7 +33,7 @@ def embed(encoder: Weights, x: Tensor, y: Tensor) -> Tensor:
     pooled = functional.adaptive_avg_pool1d(values[:, None], _POOLED)[:, 0]
     classes = encoder["targets"].shape[1]
     targets = (
-        y.reshape(len(y), -1)
+        y.reshape(len(y), -1).nan_to_num(0.5)  # a yes-or-no target that was not recorded
         if y.is_floating_point()
         else functional.one_hot(y, classes) - 1 / classes
     )

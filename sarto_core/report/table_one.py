@@ -97,6 +97,15 @@ def _count(count: int | None, rows: int | None = None) -> str:
     return f"{count:,} ({count / rows:.1%})" if rows else f"{count:,}"
 
 
+def _figure(value: float | str | None, sd: float | None) -> str:
+    """A figure that is whole, or has been rounded, gets no zeros that it does not have."""
+    if isinstance(value, str):
+        return value
+    text = number(value, sd)
+    is_exact = value is not None and float(text.replace(",", "")) == value
+    return text.rstrip("0").rstrip(".") if is_exact and "." in text and "e" not in text else text
+
+
 def _lines(column: Entry, entry: Entry) -> dict[str, str]:
     """The lines of Table 1 for one column, by their labels."""
     if "counts" in entry:
@@ -104,10 +113,7 @@ def _lines(column: Entry, entry: Entry) -> dict[str, str]:
         commonest = sorted(pooled, key=lambda name: -(pooled[name] or 0))[:_MOST_CATEGORIES]
         lines = {n: _count(entry["counts"][n], entry["rows"]) for n in pooled if n in commonest}
     else:
-        mean, sd, q1, median, q3 = (
-            entry[key] if isinstance(entry[key], str) else number(entry[key], entry["sd"])
-            for key in FIGURES
-        )
+        mean, sd, q1, median, q3 = (_figure(entry[key], entry["sd"]) for key in FIGURES)
         lines = {
             "mean (SD)": "-" if entry["mean"] is None else f"{mean} ({sd})",
             "median [quartiles]": "-" if entry["median"] is None else f"{median} [{q1}, {q3}]",
@@ -124,7 +130,7 @@ def _is_flag(column: Entry) -> bool:
     mean, sd = column["all"].get("mean"), column["all"].get("sd")
     if (
         column["type"] != "number"
-        or mean is None
+        or None in (mean, sd)
         or {column["all"]["q1"], column["all"]["q3"]} - {0, 1}
     ):
         return False

@@ -30,7 +30,7 @@ class TableOne:
         self._exact = self._summed()
         """By column: of all rows, and then of each outcome."""
         self._pooled = {
-            name: without(groups[0], hidden_in_total(groups[0], self._limits))
+            name: without(groups[0], hidden_in_total(groups[0], self._limits), self._limits)
             for name, groups in self._exact.items()
             if states_of(groups[0], self._limits)
         }
@@ -91,7 +91,11 @@ class TableOne:
         sizes = self._survey.sizes
         rows = Tabulated(rows=sum(sizes.values()), cells=list(sizes.values()))
         return dict(
-            zip(sizes, without(rows, hidden_in_total(rows, self._limits)).cells, strict=True)
+            zip(
+                sizes,
+                without(rows, hidden_in_total(rows, self._limits), self._limits).cells,
+                strict=True,
+            )
         )
 
     def _by_client(self, sizes: Mapping[str, int | None]) -> dict[str, dict[str, Tabulated]]:
