@@ -12,10 +12,15 @@ from sarto_core.config import Config, compose, flatten, parse_overrides
 from sarto_core.config.data import NO_TARGET
 from sarto_core.config.settings import merge, read_settings
 from sarto_core.errors import UserError
+from sarto_core.names import name_some
 from sarto_core.runs.folder import RunFolder
 from sarto_core.storage import FORMAT, write_text
 
 CSV, PAGE = "describe.csv", "describe.html"
+_OF_TRAINING = Config.model_fields.keys() - {
+    *("data", "partition", "split", "seed", "init", "clients", "out", "format"),
+    *("engine", "secure", "privacy", "quorum", "deadline", "threads"),
+}
 
 
 def describe(*overrides: str, config: str | Path | None = None, **values: Any) -> dict[str, Any]:
@@ -44,6 +49,8 @@ def describe(*overrides: str, config: str | Path | None = None, **values: Any) -
             _make_folder(Path(checked.out))
         with show_notices(shown=True):
             described = {"format": FORMAT} | _ask(checked)
+    if unused := [key for key in settings if key.partition(".")[0] in _OF_TRAINING]:
+        described["warnings"].append(f"A description has no use for {name_some(unused)}.")
     if checked.out:
         from sarto_core.evaluation.coefficients import write_csv
         from sarto_core.report.table_one import csv_rows, describe_page

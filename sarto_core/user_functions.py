@@ -73,6 +73,8 @@ def try_functions(config: Config, schema: Schema) -> None:
     task, random = task_of(schema), np.random.default_rng(0)
     outputs = random.normal(size=(_TRIAL_ROWS, schema.outputs)).astype(np.float32)
     y = task.example_targets(_TRIAL_ROWS)
+    if task.is_scaled:  # on both sides of the outputs
+        y = task.random_targets(y, random)
     if config.train.loss:
         _try_loss(config.train.loss, outputs, y)
     if is_function(config.metric):

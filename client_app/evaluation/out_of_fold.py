@@ -51,12 +51,12 @@ class OutOfFold(ScoredModel):
         client, schema = self.client, self.client.schema
         outputs = outputs_of(schema, self._margins)
         held_out = slice(len(client.rows.train) if schema.folds == 1 else 0, None)
+        if schema.left_out and self._task.is_scaled:  # the model that is kept knows the level here
+            outputs = outputs - outputs.mean() + self._fitted().mean()
         on_all = outputs
         # A linear model follows its own rows little, and its baseline hazard is then the textbook's.
         if self._task.calibrates_on_training_rows and tuple(client.algorithm.parts) == ("glm",):
-            on_all = np.concatenate(
-                [client.outputs(self.weights, s) for s in fitted_splits(client)]
-            )
+            on_all = self._fitted()
         val = outputs[held_out], self._y[held_out]
         return self._task.decision(val, (on_all, self._y), self._run_schema.metric)
 
@@ -82,6 +82,11 @@ class OutOfFold(ScoredModel):
         """Return each row's loss, in the target's own units."""
         family, (_, scale) = self._task.family(), self._task.link_units
         return family.loss(self._margins, family.response(self._y)) * scale**2
+
+    def _fitted(self) -> np.ndarray:
+        """The kept model's outputs for the rows that it was fitted on."""
+        splits = fitted_splits(self.client)
+        return np.concatenate([self.client.outputs(self.weights, split) for split in splits])
 
 
 def compare(solver: Tabular, request: Request, received: Bundle, state: Bundle) -> Gaps:

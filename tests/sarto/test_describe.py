@@ -92,8 +92,13 @@ def test_a_column_that_one_site_lacks_is_missing_there():
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [("data=digits", "Only a table"), ("privacy=dp_sgd", "no noise"), ("rounds=3", "rounds")],
+    [("data=digits", "Only a table"), ("privacy=dp_sgd", "no noise")],
 )
 def test_what_a_description_cannot_follow_is_refused(setting, message):
     with pytest.raises(UserError, match=message):
         sarto.describe(setting, data=make_sites("classes", 30))
+
+
+def test_a_setting_of_training_is_named_as_unused():
+    described = sarto.describe("rounds=3", "seed=1", data=make_sites("classes", 30))
+    assert described["warnings"] == ["A description has no use for rounds."]

@@ -21,7 +21,7 @@ def benchmark(monkeypatch):
 
 
 def assert_fit_equals(run, rows, family):
-    ours = run.coefficients()
+    ours = run.coefficients().dropna(subset="estimate")
     x = pd.get_dummies(rows.drop(columns="site"), prefix_sep="=", dtype=float).assign(intercept=1)
     fit = sm.GLM(rows.y, x[ours.index], family).fit(tol=1e-13)
     assert np.linalg.matrix_rank(x.drop(columns="y")) == len(ours)
@@ -47,13 +47,14 @@ def test_vietnam_has_the_rate_ratios_of_statsmodels(train, benchmark, real_data)
     assert_fit_equals(run, rows, sm.families.Poisson())
 
 
-def test_tcga_has_the_hazard_ratios_of_lifelines(train, real_data):
+@pytest.mark.parametrize("days", [1, 90])
+def test_tcga_has_the_hazard_ratios_of_lifelines(train, real_data, days):
     """Without a penalty, a rare flag or one that repeats others has no estimate in either."""
     rows = pd.read_csv(real_data / "tcga_brca" / "tcga_brca.csv").drop(columns="split")
     flags = rows.columns[1:-3]
     common = [name for name in flags if 5 <= rows[name][rows.E == 1].sum() <= rows.E.sum() - 5]
     rows = rows.drop(columns=flags.difference(common))
-    assert rows[rows.E == 1].duplicated(["region", "T"]).any()
+    rows["T"] //= days  # in quarters, deaths are tied
     settings = "data.target=T", "data.event=E", "data.client_column=region"
     ours = train(*settings, *PLAIN, data=rows).coefficients().dropna(subset="estimate")
     assert len(ours) > 15
