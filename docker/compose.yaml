@@ -6,7 +6,7 @@
 name: sarto
 
 x-sarto: &sarto
-  image: sarto:0.4.0
+  image: sarto:0.5.0
   pull_policy: never
   init: true
   cap_drop: [ALL]

@@ -162,4 +162,5 @@ def _gaps(solver: Tabular, models: dict[Role, OutOfFold]) -> dict[str, Gap]:
         return {}
     held_out = solver.rows.held_out.any(axis=0)
     gap = Gap.between(*(models[role].losses()[held_out] for role in ("federated", "alone")))
-    return {"federated": gap} if gap else {}
+    rows = solver.problem.family.informative(solver.rows.response[held_out])
+    return {"federated": gap.model_copy(update={"rows": rows})} if gap else {}

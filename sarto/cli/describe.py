@@ -30,14 +30,15 @@ def describe(
 
         from sarto_core.report.table_one import LEGEND, overview
 
-        titles, *rows = overview(described)
-        table, console = Table(box=box.SIMPLE_HEAD, show_edge=False), Console(highlight=False)
-        for number, title in enumerate(titles):
-            table.add_column(Text(printable(title)), justify="right" if number else "left")
-        for row in rows:
-            table.add_row(*(Text(printable(cell)) for cell in row))
+        console = Console(highlight=False)
         console.width = console.width if console.is_terminal else 250
-        console.print(table)
-        console.print(Text(f"\n{LEGEND}"), soft_wrap=True)
+        for titles, *rows in overview(described):
+            table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+            for number, title in enumerate(titles):
+                table.add_column(Text(printable(title)), justify="right" if number else "left")
+            for row in rows:
+                table.add_row(*(Text(printable(cell)) for cell in row))
+            console.print(table, "")
+        console.print(Text(LEGEND), soft_wrap=True)
     for warning in described["warnings"]:
         print(f"Warning: {printable(warning)}", file=sys.stderr)

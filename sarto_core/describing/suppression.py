@@ -56,8 +56,9 @@ def without(column: Tabulated, hidden: Collection[int], limits: Limits) -> Tabul
             blur = 2 * limits.min_count * gap / column.rows
             units = {"mean": blur, "sd": blur * gap / sd / 2}
         for name, unit in units.items():
-            rounded = round(figures[name] or 0, -math.ceil(math.log10(unit)))
-            figures = figures | {name: rounded if unit < sd / 2 else None}
+            power = math.ceil(math.log10(unit))
+            rounded = round(figures[name] or 0, -power)
+            figures = figures | {name: rounded if 10.0**power < sd / 2 else None}
     return Tabulated(rows=column.rows, cells=cells, figures=figures)
 
 

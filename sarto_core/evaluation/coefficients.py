@@ -19,7 +19,7 @@ _NAMES = "outcome", "term", "reference"
 
 
 class Coefficient(StrictModel):
-    """One term of a linear model, on the link's scale. One that is aliased has no figures."""
+    """One term of a linear model, on the link's scale. One with no finite estimate has no figures."""
 
     outcome: str | None = None
     """The class or the target, if there are several."""

@@ -81,8 +81,10 @@ def keeps_alone(gap: Gap, typical: float | None) -> bool:
     """Say whether a client should pass over a federated model that has adapted to its rows.
 
     Such a model is seldom truly worse, so the client needs evidence: two standard errors where the
-    federation's clients mostly gain, one where that is not known, and none where they mostly lose.
+    federation's clients mostly gain, and one where that is not known. Where they mostly lose it needs
+    less, down to none if they lose by one of its errors: the sign of a small median is luck.
     """
     if gap.rows < _FEWEST_ROWS_TO_LEAVE:
         return False
-    return gap.mean > gap.error * (1 if typical is None else 2 * (typical <= 0))
+    needed = gap.error if typical is None else 2 * (gap.error - max(typical, 0))
+    return gap.mean > max(needed, 0)

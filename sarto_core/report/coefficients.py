@@ -33,7 +33,7 @@ def coefficients(facts: Facts) -> Section | None:
         "A number's figure is for one unit of it, and a category's is against its reference.",
         f"The plot has the {_MOST_DRAWN} clearest of {len(drawn):,} terms."
         * (len(drawn) > _MOST_DRAWN),
-        "A term without figures is a sum of earlier ones."
+        "A term without figures is a sum of earlier ones, or separates the outcomes."
         * any(r["estimate"] is None for r in rows),
         f"All are in {FILE}.",
     ]

@@ -29,7 +29,7 @@ def methods(facts: Facts) -> Section | None:
 def _data(facts: Facts) -> list[str]:
     schema, clients = facts.schema, facts.results["clients"].values()
     sizes = [sum(client["rows"].values()) for client in clients]
-    each = f" ({min(sizes):,} to {max(sizes):,} each)" * (len(sizes) > 1)
+    each = f" ({min(sizes):,} to {max(sizes):,} each)" * (min(sizes) < max(sizes))
     text = f"The data were {sum(sizes):,} rows of {_counted(len(sizes), 'client')}{each}."
     if (
         not (target := schema.target)
@@ -79,9 +79,7 @@ def _model(facts: Facts) -> list[str]:
     *first, last = filter(None, (names[part] for part in parts))
     text = f"The model was {last}."
     if first:
-        text = (
-            f"The model was a blend of {'; '.join(first)}; and {last}, weighted on held-out rows."
-        )
+        text = f"The model was a blend, weighted on held-out rows, of {', of '.join(first)} and of {last}."
     if config.algorithm.formula:
         text += f" Its terms were {config.algorithm.formula}."
     return [text, *(_shrinkage(facts) if "glm" in parts else ())]

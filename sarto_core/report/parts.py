@@ -16,10 +16,10 @@ def fitted_parts(facts: Facts) -> Section | None:
     if (glm := details.get("glm")) and facts.config.private:
         said["glm"] = f"{glm['steps']} exchanges with noise. Each client fitted its own effects."
     elif glm:
-        said["glm"] = (
-            f"{glm['steps']} steps, penalty {glm['penalty']:.3g}. Between clients, the intercept has "
-            f"a deviation of {glm['intercept_spread']:.2f} and a slope of {glm['slope_spread']:.2f}."
-        )
+        spreads = {"the intercept": glm["intercept_spread"], "a typical slope": glm["slope_spread"]}
+        varying = " and ".join(f"{size:.2f} for {name}" for name, size in spreads.items() if size)
+        said["glm"] = f"{glm['steps']} steps, penalty {glm['penalty']:.3g}."
+        said["glm"] += f" The deviation between clients is {varying}." * bool(varying)
     if trees := details.get("trees"):
         said["trees"] = f"{sum(trees['trees']):,} trees of depth {trees['depth']}."
     rows = [

@@ -15,12 +15,14 @@ from sarto_core.report.validation import survival_section
 Entry = Mapping[str, Any]
 LEGEND = (
     "A dash hides a count of 1 to 4, a figure from which one would follow, or a client's own figure that "
-    "it does not share. “Difference” is the largest standardised difference between one client and "
-    "the rest."
+    "it does not share. Figures beside a hidden count are rounded. “Difference” is the largest "
+    "standardised difference between one client and the rest, or a lower bound where that one is hidden."
 )
 _ALL, _MOST_BESIDE, _MOST_CATEGORIES = "All", 4, 12
 _REST = "hidden, missing or other"
-_GRID = """<div class="pair" style="align-items:start">{% for name, remark, body in columns %}
+_GRID = """<div class="pair"
+ style="align-items:start;grid-template-columns:repeat(auto-fill,minmax(min(24rem,100%),1fr))">
+{% for name, remark, body in columns %}
 <div style="min-width:0"><b>{{ name }}</b> <span class="note">{{ remark }}</span>{{ body }}</div>
 {% endfor %}</div>"""
 
@@ -38,32 +40,44 @@ def csv_rows(described: Mapping[str, Any]) -> Iterator[list[Any]]:
                 yield [name, column["type"], client, outcome, *pair, *map(entry.get, keys)]
 
 
-def overview(described: Mapping[str, Any]) -> list[list[str]]:
-    """Return Table 1 with its titles: for all rows, the outcomes and, if they are few, the clients."""
+def overview(described: Mapping[str, Any]) -> list[list[list[str]]]:
+    """Return Table 1 with its titles. If the clients are few, they are side by side in another."""
     columns = described["columns"]
     first = next(iter(columns.values()))
-    beside = len(first["clients"]) in range(2, _MOST_BESIDE + 1) and _has_own_figures(columns)
     outcomes = [f"{described['by']}={outcome}" for outcome in first.get("outcomes", ())]
+    groups = {"outcomes": outcomes} if outcomes else {}
+    if len(first["clients"]) in range(2, _MOST_BESIDE + 1) and _has_own_figures(columns):
+        groups["clients"] = list(first["clients"])
+    tables = [_beside(columns, *pair) for pair in (groups or {"outcomes": []}).items()]
+    for row, smd in zip(tables[0], _differences(columns), strict=True):
+        row.append(smd)
+    return tables
 
+
+def _beside(columns: Mapping[str, Entry], group: str, titles: list[str]) -> list[list[str]]:
     def entries(column: Entry) -> list[Entry]:
-        clients = column["clients"].values() if beside else ()
-        return [column["all"], *column.get("outcomes", {}).values(), *clients]
+        return [column["all"], *column.get(group, {}).values()]
 
-    rows = [
-        ["", _ALL, *outcomes, *(first["clients"] if beside else ()), "Difference"],
-        ["Rows", *(_count(entry["rows"]) for entry in entries(first)), ""],
-    ]
+    first = next(iter(columns.values()))
+    rows = [["", _ALL, *titles], ["Rows", *(_count(entry["rows"]) for entry in entries(first))]]
     for name, column in columns.items():
         lines = [_lines(column, entry) for entry in entries(column)]
-        for place, label in enumerate(lines[0]):
-            smd = "" if place else "-" if column["smd"] is None else f"{column['smd']:.2f}"
-            rows.append([f"{name}: {label}", *(line[label] for line in lines), smd])
+        rows += [[f"{name}: {label}", *(line[label] for line in lines)] for label in lines[0]]
     return rows
+
+
+def _differences(columns: Mapping[str, Entry]) -> Iterator[str]:
+    """A cell for each row of Table 1."""
+    yield from ("Difference", "")
+    for column in columns.values():
+        yield "-" if column["smd"] is None else f"{column['smd']:.2f}"
+        yield from [""] * (len(_lines(column, column["all"])) - 1)
 
 
 def describe_page(described: Mapping[str, Any]) -> str:
     """Make `describe.html`."""
-    columns, (titles, *rows) = described["columns"], overview(described)
+    columns = described["columns"]
+    tables = Markup().join(table(titles, rows) for titles, *rows in overview(described))
     first = next(iter(columns.values()))
     plots = [(name, _remark(column), _plot(name, column)) for name, column in columns.items()]
     introduction = (
@@ -77,7 +91,7 @@ def describe_page(described: Mapping[str, Any]) -> str:
         Section("notices", "Check the data first", listed(warnings)) if warnings else None,
         Section("columns", "Each column", paragraph(introduction) + render(_GRID, columns=plots)),
         survival_section(described.get("survival"), described.get("time")),
-        Section("table", "Table 1", table(titles, rows) + note(LEGEND)),
+        Section("table", "Table 1", tables + note(LEGEND)),
     ]
     counts = f"{len(first['clients']):,} clients · {_count(first['all']['rows'])} rows"
     return page(

@@ -57,6 +57,14 @@ class Family(ABC):
         """Estimate a mean from the sums of some rows' `tallies`. Its link is always finite."""
         return total / np.maximum(weight, 1)
 
+    def levelled(self, margins: np.ndarray) -> np.ndarray:
+        """Return several fits' margins in a form in which one fit's can stand beside another's."""
+        return margins
+
+    def informative(self, response: np.ndarray) -> int:
+        """Count the rows that tell two models apart."""
+        return len(response)
+
     def outputs(self, margins: np.ndarray) -> np.ndarray:
         """Return the outputs that the task takes. They are linear in the margins."""
         return margins

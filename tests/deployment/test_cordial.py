@@ -40,8 +40,8 @@ def test_it_gives_the_models_and_live_predictions_of_a_local_run(fed, train, mon
 
     def predict():
         lines = fed.sarto("predict", "run", "--client", "air", "today.csv").ends_with(0)
-        said, numbers = lines.split("prediction\n")
-        return said, np.array(numbers.split(), dtype=float)
+        said, numbers = lines.split("prediction,low,high\n")
+        return said, np.loadtxt(numbers.split(), delimiter=",")[:, 0]
 
     def locally(*peers):
         return local.predict("air", NEW["air"], peers={n: NEW[n] for n in peers})["prediction"]

@@ -320,3 +320,13 @@ def test_the_officers_page_has_what_left_and_keeps_text_as_text(site):
     ):
         assert words in page
     assert "<script>" not in page and "column_statistics" not in page
+
+
+@pytest.mark.parametrize("key", ["train.loss", "metric"])
+def test_a_users_function_runs_only_where_the_site_allows_it(site, tmp_path, key):
+    (code := tmp_path / "mine.py").write_text("def cost(a, b):\n    return 0 * a.sum()\n")
+    site.join(**UNMASKED)
+    with pytest.raises(Refusal, match="--allow"):
+        site.register(f"{key}={code}:cost", clients=2)
+    site.join(allow=[f"{code}:cost"], **UNMASKED)
+    assert site.register(f"{key}=/at/the/server/mine.py:cost", clients=2).rows.train

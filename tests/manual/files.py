@@ -43,6 +43,17 @@ def sites():
     patients(2, 5).to_csv("new_patients.csv", index=False)
 
 
+def followed_up():
+    def outcomes(seed):
+        table, random = patients(seed), np.random.default_rng(seed + 9)
+        flags = {name: random.integers(2, size=60) for name in ("died", "fever", "rash")}
+        amounts = {name: random.integers(1, 900, 60) for name in ("days", "visits", "years")}
+        return table.assign(**flags, **amounts)
+
+    saved({"north": outcomes(0), "south": outcomes(1)}, Path("sites"))
+    outcomes(2).to_csv("new_patients.csv", index=False)
+
+
 def regions():
     sites()
     trial = pd.concat(patients(number).assign(regl=number) for number in (4, 5))
@@ -131,8 +142,10 @@ BY_PAGE = {
     "docs/edge-devices.md": [federation],
     "docs/images-and-custom-data.md": [scans, leaf, federation],
     "docs/onboarding.md": [a_further_site, federation],
+    "docs/outcomes.md": [followed_up],
     "docs/own-method.md": [examples],
     "docs/privacy.md": [sites],
     "docs/site-it.md": [a_sites_model, federation],
+    "docs/study.md": [sites],
     "docs/your-data.md": [sites],
 }

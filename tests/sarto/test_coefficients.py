@@ -135,6 +135,18 @@ def test_a_term_that_repeats_others_has_no_figures_and_spoils_none(plain):
     assert_equal(ours.drop("w"), logistic(TERMS, pooled(sites)), 1e-5)
 
 
+@pytest.mark.parametrize(("reference", "lost"), [("east", 1), ("rare", 4)])
+def test_a_category_that_separates_the_outcomes_gets_no_p_value(plain, reference, lost):
+    sites = make_sites("classes")
+    sites["a"].loc[:11, ["ward", "y"]] = "rare", "no"
+    run = plain("classes", f"algorithm.reference=ward={reference}", sites=sites)
+    ours, rows = run.coefficients(), pooled(sites)
+    assert ours.estimate.isna().sum() == ours.p.isna().sum() == lost
+    assert "ward, so those coefficients have no finite" in run.results["warnings"][0]
+    others = logistic("u + v + age + ward", rows[rows.ward != "rare"])
+    assert ours.se[["u", "v"]].tolist() == pytest.approx(others.bse[["u", "v"]].tolist(), abs=1e-6)
+
+
 def test_a_missing_number_is_the_mean_with_a_term_of_its_own(plain):
     sites = {n: t.assign(u=t.u.mask(t.index % 5 == 0)) for n, t in make_sites("classes").items()}
     rows = pooled(sites).pipe(lambda t: t.assign(gap=t.u.isna() * 1, u=t.u.fillna(t.u.mean())))
@@ -179,6 +191,14 @@ def test_a_formula_gives_interactions_and_logs(plain):
     fit = logistic("np.log(age) + u*ward + I(v**2) + v:u", pooled(make_sites("classes")))
     names = {"log(age)": "np.log(age)"}
     assert_equal(run.coefficients().rename(names), fit, 2e-5)
+
+
+def test_a_formula_takes_numbers_as_categories_and_names_with_spaces(plain):
+    sites = {n: t.assign(stage=t.age // 20 % 3) for n, t in make_sites("classes").items()}
+    named = {name: table.rename(columns={"u": "heart rate"}) for name, table in sites.items()}
+    ours = plain("classes", "algorithm.formula=C(stage) + `heart rate`", sites=named).coefficients()
+    fit = logistic("C(stage) + u", pooled(sites).astype({"stage": int}))
+    assert_equal(ours.rename({"heart rate": "u"}), fit)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 
 import sarto
 from sarto_core.errors import UserError
+from tests.browser import measure_pages
 from tests.outcomes import SETTINGS, assert_describes, make_sites, pooled
 from tests.processes import command
 from tests.views import saved
@@ -102,3 +103,17 @@ def test_what_a_description_cannot_follow_is_refused(setting, message):
 def test_a_setting_of_training_is_named_as_unused():
     described = sarto.describe("rounds=3", "seed=1", data=make_sites("classes", 30))
     assert described["warnings"] == ["A description has no use for rounds."]
+
+
+@pytest.mark.parametrize("clients", [4, 45, pytest.param(200, marks=pytest.mark.exhaustive)])
+def test_the_pages_of_a_study_are_readable(train, tmp_path, clients):
+    long = "<img src=x> days on the ward before the second operation"
+    sites = make_sites("survival", 60, [f"St Mary's and St John's {n}" for n in range(clients)])
+    sites = {name: table.rename(columns={"u": long}) for name, table in sites.items()}
+    sarto.describe(*SETTINGS["survival"], data=sites, out=tmp_path / "table")
+    run = train(*SETTINGS["survival"], "algorithm=glm", "baseline=false", data=sites)
+    pages = "table/describe", f"{run.path.name}/report"
+    for page in measure_pages(tmp_path, [(p, w) for p in pages for w in (1100, 380)]).values():
+        assert long in page["text"]
+        assert "Kaplan" in page["text"]
+        assert (page["active"], page["too_wide"], page["cut_or_overlapping"]) == (0, False, [])

@@ -65,5 +65,5 @@ def test_it_refuses_what_it_cannot_encode_and_other_tasks_metrics(count_task, tr
 
 
 def test_a_task_that_is_not_there_is_refused_with_those_that_are(train):
-    with pytest.raises(UserError, match="'auto', 'classification' or 'regression'"):
+    with pytest.raises(UserError, match="'auto', 'classification', 'count', "):
         train(*COUNTS, data={"a": visits(0), "b": visits(1)})

@@ -53,7 +53,7 @@ def test_tcga_has_the_hazard_ratios_of_lifelines(train, real_data, days):
     rows = pd.read_csv(real_data / "tcga_brca" / "tcga_brca.csv").drop(columns="split")
     flags = rows.columns[1:-3]
     common = [name for name in flags if 5 <= rows[name][rows.E == 1].sum() <= rows.E.sum() - 5]
-    rows = rows.drop(columns=flags.difference(common))
+    rows = rows.drop(columns=[*flags.difference(common), "synchronous_malignancy_Not Reported"])
     rows["T"] //= days  # in quarters, deaths are tied
     settings = "data.target=T", "data.event=E", "data.client_column=region"
     ours = train(*settings, *PLAIN, data=rows).coefficients().dropna(subset="estimate")

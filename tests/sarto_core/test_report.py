@@ -1,9 +1,4 @@
-import html
-import json
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -16,30 +11,10 @@ from sarto_core.report import render_report
 from sarto_core.report.charts import Axis
 from sarto_core.report.facts import Facts
 from tests import toys
-from tests.processes import loopback_only
+from tests.browser import measure_pages
 
 HOSTILE = '<script>document.title="hacked"</script>'
 NAMES = [HOSTILE, "Zürich & Genève", '"><img src=x>{{ 7*7 }}', "St Mary's " + "W" * 80]
-MEASURE = """<body>%s<script>
-onload = () => document.body.textContent = JSON.stringify([...document.querySelectorAll("iframe")]
-  .map(({ contentDocument: page }) => ({
-    title: page.title,
-    text: page.body.innerText,
-    active: page.querySelectorAll("script, img, link, [src], [href]").length,
-    too_wide: page.documentElement.scrollWidth > page.documentElement.clientWidth,
-    height: page.body.scrollHeight,
-    marks: page.querySelectorAll("#gains .row").length,
-    cut_or_overlapping: [...page.querySelectorAll("svg")].flatMap(svg => {
-      const frame = svg.getBoundingClientRect();
-      const boxes = [...svg.querySelectorAll("text")].map(t => [t, t.getBoundingClientRect()]);
-      const meet = (a, b) => a.left < b.right - 1 && b.left < a.right - 1
-        && a.top < b.bottom - 2 && b.top < a.bottom - 2;
-      return boxes.filter(([t, a]) => a.left < frame.left - 1 || a.right > frame.right + 1
-        || a.bottom > frame.bottom + 1 || boxes.some(([u, b]) => t != u && meet(a, b))
-      ).map(([t]) => t.textContent);
-    }),
-  })));
-</script>"""
 
 
 def made_up(names):
@@ -73,25 +48,11 @@ def made_up(names):
 @pytest.fixture(scope="module")
 def in_chromium(tmp_path_factory):
     """What Chromium makes of each report, by its clients and the window's width."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
     folder = tmp_path_factory.mktemp("pages")
     for names in (NAMES, [*NAMES, *(f"site {number}" for number in range(996))]):
         (folder / f"{len(names)}.html").write_text(render_report(made_up(names)), encoding="utf-8")
     views = [(clients, width) for clients in (4, 1000) for width in (1100, 380)]
-    frames = "".join(f'<iframe src="{n}.html" width="{width}"></iframe>' for n, width in views)
-    (folder / "measure.html").write_text(MEASURE % frames)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom "
-    flags += "--disable-background-networking --disable-component-update "
-    flags += "--allow-file-access-from-files"
-    # Inside the network namespace every user is root, and as root Chromium has no sandbox.
-    flags += " --no-sandbox" if loopback_only() or os.geteuid() == 0 else ""
-    command = [*loopback_only(), chromium, *flags.split(), f"--user-data-dir={folder / 'profile'}"]
-    done = subprocess.run(
-        [*command, (folder / "measure.html").as_uri()], capture_output=True, timeout=120, check=True
-    )
-    measured = html.unescape(re.search("<body>(.*)</body>", done.stdout.decode(), re.S)[1])
-    return dict(zip(views, json.loads(measured), strict=True))
+    return measure_pages(folder, views)
 
 
 @pytest.mark.slow
@@ -113,7 +74,7 @@ def test_the_report_has_its_sections_and_says_what_the_server_held():
     page = render_report(made_up(NAMES))
     assert re.findall('<section id="(.*?)"', page) == [
         *("verdict", "gains", "clients", "scores", "calibration", "curves", "labels", "notices"),
-        *("unused", "traffic", "settings"),
+        *("unused", "traffic", "settings", "methods"),
     ]
     assert "never a personal model" in page
     assert "4.0 MB" in page

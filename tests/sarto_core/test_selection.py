@@ -48,6 +48,8 @@ def test_a_wrecked_model_is_never_chosen():
         (2.1, 50, -1, True),
         (1.1, 50, None, True),
         (0.1, 50, 1, True),
+        (1.5, 50, 0.2, False),
+        (1.7, 50, 0.2, True),
         (9, 9, 1, False),
     ],
 )

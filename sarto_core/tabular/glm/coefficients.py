@@ -17,7 +17,7 @@ from sarto_core.tasks import task_of
 MOST_TABULATED = 2000
 _NO_ROWS, _ALIASED = 1e-10, 1e-10
 """The shares of the largest curvature, and of its own, under which a term has none."""
-_LARGEST_EXPONENT = 300
+_LARGEST_EXPONENT, _DRIFT = 300, 0.01
 
 
 class _Term(NamedTuple):
@@ -92,7 +92,8 @@ def tabulate(
     """Make the table of one fit's `coefficients`, which are margins × (1 + inputs).
 
     `about` may have their `covariance` and `folding`, the `spread` of each input's coefficient between
-    clients as a variance, the degrees of `freedom` for t intervals, and `tested` if p-values hold.
+    clients as a variance, the degrees of `freedom` for t intervals, `tested` if p-values hold, and the
+    direction of a `runaway` fit, along which no term has an estimate.
     """
     assert isinstance(schema.inputs, TableInputs)
     if coefficients.size > MOST_TABULATED:
@@ -105,6 +106,8 @@ def tabulate(
         change = scale * basis.units @ foldings[margin] @ basis.contrasts
         whole = np.kron(np.eye(size)[margin] - against_first * np.eye(size)[0], change)
         estimates = whole @ coefficients.ravel() + shift * np.eye(width)[0]
+        drift = whole @ about.get("runaway", 0 * coefficients).ravel()
+        estimates[np.abs(drift) > _DRIFT * scale * np.diagonal(basis.units)] = np.nan
         errors = spreads = np.full(width, np.nan)
         if "covariance" in about:
             errors = np.sqrt(((whole @ about["covariance"]) * whole).sum(axis=1).clip(0))
@@ -116,12 +119,13 @@ def tabulate(
                 continue
             figures = _figures(estimates[place], errors[place], about, ratios=bool(family.ratio))
             figures |= {"spread": spreads[place]}
+            shown = known and np.isfinite(estimates[place])
             rows.append(
                 Coefficient(
                     outcome=task.margin_names[margin] if size > 1 else None,
                     term=term.name,
                     reference=term.reference,
-                    **{name: float(x) for name, x in figures.items() if known and np.isfinite(x)},
+                    **{name: float(x) for name, x in figures.items() if shown and np.isfinite(x)},
                 )
             )
     return rows

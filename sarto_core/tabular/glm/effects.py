@@ -104,7 +104,9 @@ def adapt_glm(problem: Problem, rows: FoldedRows, shared: Arrays, personal: bool
     """Return a client's linear model: with its own effects if it is `personal`."""
     design = _Design.of(problem.family_in(shared), rows, len(shared["coefficients"]))
     _, coefficients, margins = _adapted(design, rows, shared, personal)
-    return Adapted({"coefficients": coefficients[-1]}, rows.out_of_fold(margins))
+    return Adapted(
+        {"coefficients": coefficients[-1]}, rows.out_of_fold(design.family.levelled(margins))
+    )
 
 
 def own_coefficients(
@@ -127,7 +129,9 @@ def own_coefficients(
     within = np.linalg.solve(through + prior[:, None] * hessian, np.diag(prior))
     through -= within @ hessian
     covariance = through @ about["covariance"] @ through.T + shared["dispersion"][-1] * within
-    return coefficients[-1], {"covariance": covariance, "folding": about["folding"]}
+    return coefficients[-1], {"covariance": covariance} | {
+        name: about[name] for name in ("folding", "runaway") if name in about
+    }
 
 
 def _adapted(

@@ -17,7 +17,7 @@ _MOST_TUNINGS, _LEAST_EVIDENCE = 14, 0.01
 _COLLINEAR = 1e-11
 """Inputs are single precision, so a sum of other inputs leaves an eigenvalue of about 1e-14."""
 _SHAPES, _LAST_SHAPE_STEP = (1e-5, 1e3), 1e-6
-_OVERDISPERSED = 1.5
+_OVERDISPERSED, _RUNAWAY_STEP = 1.5, 0.1
 
 
 class Newton(GlmFitter):
@@ -26,13 +26,13 @@ class Newton(GlmFitter):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self.tunings_left = _MOST_TUNINGS * bool(self.chooses_penalty or self.variances.any())
-        self.diverging = np.zeros(self.penalties.shape[1], dtype=bool)
-        """The coefficients of the kept fit that have no finite estimate."""
+        self.runaway = np.zeros(self.coefficients.shape[1:])
+        """Under separation, the direction in which the kept fit would go on for ever."""
         self.hessian, self.squares = np.zeros((0, 0)), 0.0
         """Of the kept fit, at the latest step and without the penalty. `squares` are its residuals'."""
         self.settled = False
         """The step before this one was short too."""
-        self.shape, self.by_shape = problem.family.shape or 0.0, np.zeros(2 + self.diverging.size)
+        self.shape, self.by_shape = problem.family.shape or 0.0, np.zeros(2 + self.runaway.shape[1])
 
     def request(self, missed: int = 0) -> Arrays:
         return super().request(missed) | self._with_shape(np.array(self.shape))
@@ -57,6 +57,8 @@ class Newton(GlmFitter):
         blocks = self.hessian.reshape(size, width, size, width)
         folding = np.stack([basis.folding(blocks[margin, :, margin]) for margin in range(size)])
         about, dispersion = super().uncertainty() | {"folding": folding}, self.dispersion[-1]
+        if self.runaway.any():
+            about["runaway"] = self.runaway
         if not self.penalties.any():
             about["tested"] = np.array(True)
         if family.has_dispersion and not (self.chooses_penalty or self.variances.any()):
@@ -90,22 +92,21 @@ class Newton(GlmFitter):
             return
         # Under separation the objective stops falling, while the steps stay as long as ever.
         lengths = np.abs(step).max(axis=1)
-        diverging = (decrement < 1e-6)[:, None] & (lengths > 0.1)
+        diverging = (decrement < 1e-6)[:, None] & (lengths > _RUNAWAY_STEP)
         if self.problem.family.has_dispersion:
             diverging[:] = False
-        self.diverging |= diverging[-1]
+        if diverging[-1].any():
+            self.runaway = np.where(np.abs(step[-1]) > np.abs(self.runaway), step[-1], self.runaway)
         is_short = bool(((lengths.max(axis=1) < _LAST_STEP) | diverging.any(axis=1)).all())
         # Standard errors need the Hessian at the optimum itself, which is one step further.
         self.done = is_short and not reshaped and (self.settled or self.chooses_penalty)
         self.settled = is_short
 
     def warnings(self) -> list[str]:
-        if not self.diverging.any():
+        if not (diverging := np.abs(self.runaway).max(axis=0) > _RUNAWAY_STEP).any():
             return super().warnings() + self._overdispersion()
         blocks = {"the intercept": [-1], **self.problem.inputs.blocks}
-        named = name_some(
-            n for n, places in blocks.items() if self.diverging[np.add(places, 1)].any()
-        )
+        named = name_some(n for n, places in blocks.items() if diverging[np.add(places, 1)].any())
         return [
             f"The outcomes are separated by {named}, so those coefficients have no finite "
             "estimate. Set algorithm.penalty=auto, or ignore the column that separates them."

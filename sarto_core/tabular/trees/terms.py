@@ -84,7 +84,7 @@ def adapt_trees(problem: Problem, rows: FoldedRows, shared: Arrays, personal: bo
         offsets, _ = _step_offsets(family, rows, margins, offsets, variances)
     nodes["values"] = nodes["values"] / np.float32(len(average))
     weights = nodes | {"offset": (family.link(average) + offsets).mean(axis=0)}
-    return Adapted(weights, rows.out_of_fold(margins + offsets[:, None]))
+    return Adapted(weights, rows.out_of_fold(family.levelled(margins + offsets[:, None])))
 
 
 def _levels(family: Family, rows: FoldedRows, average: np.ndarray) -> np.ndarray:

@@ -59,6 +59,15 @@ class Cox(LogLink):
         alike = np.zeros((*fits, len(response), 1))
         return response[:, 1:], _by_fit(lambda sets: sets.shares(1), alike, response, among)
 
+    def levelled(self, margins: np.ndarray) -> np.ndarray:
+        """A fit's level is arbitrary, and would count as noise between the rows of different folds."""
+        if not margins.size:
+            return margins
+        return margins - margins.mean(axis=1, keepdims=True) + margins.mean()
+
+    def informative(self, response: np.ndarray) -> int:
+        return int(response[:, 1].sum())
+
     def loss(
         self, margins: np.ndarray, response: np.ndarray, among: np.ndarray | None = None
     ) -> np.ndarray:

@@ -197,6 +197,6 @@ def test_one_new_row_is_read_as_training_read_its_file(save, train, tmp_path):
     printed = subprocess.check_output(
         [sys.executable, script, tmp_path / "semicolons.csv"], text=True
     )
-    assert float(printed.split()[1]) == expected
+    assert float(printed.split()[1].split(",")[0]) == expected
     english = row.assign(dose="1.25")
     assert run.predict("a", english).prediction.item() == expected
