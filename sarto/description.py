@@ -48,7 +48,7 @@ def describe(*overrides: str, config: str | Path | None = None, **values: Any) -
         if checked.out:
             _make_folder(Path(checked.out))
         with show_notices(shown=True):
-            described = {"format": FORMAT} | _ask(checked)
+            described: dict[str, Any] = {"format": FORMAT} | _ask(checked)
     if unused := [key for key in settings if key.partition(".")[0] in _OF_TRAINING]:
         described["warnings"].append(f"A description has no use for {name_some(unused)}.")
     if checked.out:

@@ -31,6 +31,7 @@ from sarto_core.names import printable, spreadsheet_text
 from sarto_core.runs.folder import RunFolder
 from sarto_core.tasks import task_of
 from sarto_core.tasks.base import Calibration, Predictions, Scores
+from sarto_core.tasks.measures import FEWEST_EVENTS
 from sarto_core.user_functions import task_in
 
 log = logging.getLogger("sarto")
@@ -71,6 +72,8 @@ class Predictor:
             raise UserError("--at is for a model of survival. Leave it out.")
         if not 0 <= at < math.inf:
             raise UserError(f"--at {at:g} is no time. Give one from 0 up, in the target's unit.")
+        if len(calibration.baseline) <= FEWEST_EVENTS:
+            log.warning("Warning: the client has had few events, so the risks' level is rough.")
         if at > (last := calibration.baseline[-1][0]):
             log.warning(
                 "Warning: the client's follow-up ends at %g, so these are risks by then.", last

@@ -109,7 +109,8 @@ class Regression(Task):
         """Set the prediction interval by the client's own held-out errors, as conformal prediction does.
 
         A new row is as likely to have any rank among n of them, so the one of rank 0.9(n + 1) covers
-        90%. Where there is no such rank, errors are taken to be normal.
+        90%. Where there is no such rank, errors are taken to be normal, with one more of the
+        target's own size, since so few may all be small by luck.
         """
         from scipy.special import ndtri, stdtrit
 
@@ -119,6 +120,7 @@ class Regression(Task):
         if COVERAGE * (len(errors) + 1) <= len(errors):
             return Calibration(reach=np.quantile(errors, COVERAGE, method="weibull"))
         if len(errors):
+            errors = np.append(errors, 1)
             return Calibration(reach=stdtrit(len(errors), upper) * np.sqrt(np.mean(errors**2)))
         return Calibration(reach=ndtri(upper))  # of the target itself
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sarto_core.bundle import Bundle
 from sarto_core.config import Config
-from sarto_core.data.merging.schemas import differences_among, reuse_schema
+from sarto_core.data.merging.schemas import adopt_schema, differences_among
 from sarto_core.errors import UserError
 from sarto_core.names import name_some, printable
 from sarto_core.protocol.messages import Setup
@@ -88,8 +88,7 @@ def _admit(federation: Federation, found: Registrations, config: Config, played:
     texts = [printable(found.text) for found in differences_among(newcomers, config, schema)]
     for text in texts:
         log.warning("Warning: %s", text)
-    adopted = reuse_schema(schema, newcomers, config)
-    schema = schema.model_copy(update={"inputs": adopted.inputs, "target": adopted.target})
+    schema = adopt_schema(schema, newcomers, config)
     members = {name: admission.new_member(found, name, schema, played) for name in wave_of}
     changes = {
         "data_schema": schema,

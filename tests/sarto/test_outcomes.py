@@ -18,6 +18,7 @@ from sarto_core.config.groups import choices
 from sarto_core.errors import UserError
 from tests.outcomes import SETTINGS, make_sites, pooled
 from tests.processes import command
+from tests.views import saved
 
 pytestmark = pytest.mark.slow
 KINDS = "survival", "poisson", "negative_binomial", "labels"
@@ -111,6 +112,29 @@ def test_the_commands_give_a_risk_and_curves_that_follow_kaplan_and_meier(train,
         np.testing.assert_allclose(ours.survival, theirs.predict(ours.index), atol=0.006)
         ends = theirs.confidence_interval_.reindex(ours.index, method="ffill")
         np.testing.assert_allclose(ours[["low", "high"]], ends, atol=0.008)
+
+
+def test_a_site_with_no_event_is_not_told_that_it_has_no_risk(train, caplog):
+    sites = make_sites("survival", 100)
+    sites["c"] = sites["c"].head(12).assign(died=0, days=80)
+    run = train(*SETTINGS["survival"], "algorithm=glm", data=sites)
+    with caplog.at_level(logging.WARNING, "sarto"):
+        assert run.predict("c", sites["c"], at=80).risk.sum() == pytest.approx(0.5, rel=0.1)
+    assert "few events" in caplog.text
+
+
+@pytest.mark.parametrize("setting", ["algorithm.formula=bs(u, 4) + v", "split.folds=clients"])
+def test_a_site_can_join_a_finished_study(train, tmp_path, setting):
+    sites = make_sites("survival", 200, "abcde")
+    late, folder = sites.pop("e"), tmp_path / "sites"
+    saved(sites, folder)
+    run = train(
+        "data=table", f"data.path={folder}", *SETTINGS["survival"], "algorithm=glm", setting
+    )
+    late.to_csv(folder / "e.csv", index=False)
+    run = sarto.onboard(run.path, progress=False)
+    assert independent_score("survival", late, run.predict("e", late)) > 0.7
+    assert run.coefficients("e").estimate["v"] == pytest.approx(-0.7, abs=0.15)
 
 
 def test_the_expected_count_follows_the_exposure_of_a_new_row(train):

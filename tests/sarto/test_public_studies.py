@@ -70,7 +70,7 @@ def test_tcga_has_the_hazard_ratios_of_lifelines(train, real_data, days):
 
 
 def test_the_default_passes_the_published_c_index_of_training_alone(benchmark, real_data):
-    assert benchmark.survival(real_data, 0)["sarto"] > 0.78
+    assert benchmark.survival(real_data, 0)["sarto"] > 0.79
 
 
 def test_the_default_ranks_18_targets_as_well_as_pooled_logistic_regression(benchmark, real_data):

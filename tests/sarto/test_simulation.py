@@ -1,5 +1,6 @@
 """Flower's own runtime, through the real `flwr` command, with no way off this machine."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from sarto.flower.grid import SERVER_NODE, LocalGrid
 from sarto.processes.supervisor import supervised
 from sarto_core.runs.folder import RunFolder
 from server_app.app import app as server
+from tests import outcomes
 from tests.processes import (
     ROOT,
     SARTO,
@@ -26,6 +28,7 @@ from tests.processes import (
     wait_until,
 )
 from tests.sarto.test_table_models import make_sites
+from tests.views import saved
 
 pytest.importorskip("ray")
 pytestmark = pytest.mark.slow
@@ -141,3 +144,14 @@ def test_the_default_for_a_table_equals_the_local_engines(train, tmp_path):
     done = sarto_command("run", "engine=simulation", *same, f"out={out}", prefix=loopback_only())
     assert done.returncode == 0, done.stderr
     assert sarto.load(out).results["clients"] == train(*same).results["clients"]
+
+
+@pytest.mark.exhaustive
+def test_a_description_is_that_of_the_local_engine(tmp_path):
+    saved(outcomes.make_sites("survival", 60), tmp_path / "sites")
+    settings = f"data.path={tmp_path / 'sites'}", *outcomes.SETTINGS["survival"]
+    done = sarto_command(
+        "describe", "--json", "engine=simulation", *settings, prefix=loopback_only()
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == sarto.describe(*settings)

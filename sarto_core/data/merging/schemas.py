@@ -44,6 +44,11 @@ def merge_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
 
 def reuse_schema(earlier: Schema, summaries: Mapping[str, Summary], config: Config) -> Schema:
     """Return an earlier run's encoding, for today's rows and settings."""
+    return _with_training_settings(adopt_schema(earlier, summaries, config), summaries, config)
+
+
+def adopt_schema(earlier: Schema, summaries: Mapping[str, Summary], config: Config) -> Schema:
+    """Return a schema that also reads these clients' rows. Raises `UserError` if it cannot."""
     data, target = config.data, earlier.target
     if isinstance(data, TableData) != (target is not None):
         raise UserError(
@@ -68,7 +73,7 @@ def reuse_schema(earlier: Schema, summaries: Mapping[str, Summary], config: Conf
         earlier = earlier.model_copy(update={"inputs": inputs})
     else:
         check_fit(summaries, earlier)
-    return _with_training_settings(earlier, summaries, config)
+    return earlier
 
 
 def differences_among(

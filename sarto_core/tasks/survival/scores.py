@@ -41,7 +41,14 @@ def brier_terms(chance: np.ndarray, time: np.ndarray, event: np.ndarray, at: flo
 def baseline_hazard(
     log_risk: np.ndarray, time: np.ndarray, event: np.ndarray
 ) -> list[tuple[float, float]]:
-    """Return the times of events and the last time of all, each with the cumulative hazard."""
+    """Return the times of events and the last time of all, each with the cumulative hazard.
+
+    Rows without any event do not show that there is no risk. They get half an event, as under
+    Jeffreys' prior for a constant hazard, in a few steps.
+    """
+    if not event.any():
+        rate, last = 0.5 / (np.exp(log_risk) @ time or 1), float(time.max())
+        return [(last * n / 4, float(rate * last * min(n + 0.5, 4) / 4)) for n in range(5)]
     times, rank = np.unique(time, return_inverse=True)
     events = np.bincount(rank, event)
     hazard = np.cumsum(events / np.bincount(rank, np.exp(log_risk))[::-1].cumsum()[::-1])
