@@ -51,7 +51,8 @@ def with_sarto(table, kept, *settings):
         run = sarto.run(*settings, out=f"{folder}/run", data=table[~kept], progress=False)
         seconds = time.perf_counter() - began
         for site, rows in table[kept].groupby("site"):
-            guesses[rows.index] = run.predict(site, rows).iloc[:, -1]
+            found = run.predict(site, rows)
+            guesses[rows.index] = found.prediction if "low" in found else found.iloc[:, -1]
     return error(table, kept, guesses), seconds, run.results["traffic"]
 
 

@@ -51,6 +51,7 @@ def _continue_from(earlier_run: Path, settings: Mapping[str, Any]) -> Config:
     automatic = settings.get("algorithm", AUTO if earlier.algorithm.auto else None) == AUTO
     if automatic and AlgorithmFile.named(earlier.algorithm.name).parts:
         kept = {"data": earlier.data.name, "privacy": earlier.privacy.name}
+        kept["algorithm.formula"] = earlier.algorithm.formula or ""
         # A stored run lists the networks' settings too, so only the new ones can say what is meant.
         settings = {**settings, "algorithm": _automatic(kept | dict(settings))}
     if settings.get("algorithm", earlier.algorithm.name) != earlier.algorithm.name:

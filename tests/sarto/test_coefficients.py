@@ -1,6 +1,5 @@
 """Tables of coefficients and formulas, against statsmodels and lifelines on the pooled rows."""
 
-import json
 import re
 import runpy
 
@@ -218,13 +217,15 @@ def test_a_spline_predicts_as_patsys_and_is_exported(plain, tmp_path, spline):
         pd.testing.assert_frame_equal(exported["predict"](some), run.predict("a", some), atol=1e-5)
 
 
-def test_a_formula_alone_gives_a_personalised_glm_that_resumes(train):
+def test_a_formula_alone_gives_a_personalised_glm_that_resumes_and_is_rerun(train):
     sites = make_sites("survival")
     run = train(*SETTINGS["survival"], "algorithm.formula=bs(u, 4) + v", "rounds=1", data=sites)
     run = sarto.resume(run.path, "rounds=9", data=sites, progress=False)
     assert run.results["algorithm"] == "glm"
     assert run.results["summary"]["final"]["c_index"]["mean"] > 0.7
-    assert json.dumps(run.results["clients"]["a"]["importance"]).count(":") == 2
+    assert set(run.results["clients"]["a"]["importance"]) == {"bs(u, 4)", "v"}
+    again = train(f"init={run.path}", "rounds=9", data=sites)
+    pd.testing.assert_frame_equal(again.coefficients(), run.coefficients())
 
 
 @pytest.mark.parametrize(
