@@ -28,6 +28,7 @@ from sarto_core.data.rows import FederatedDataset, Rows, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.learners import Learner
+from sarto_core.models.neighbours import without_memory
 from sarto_core.seeds import derive_seed
 from sarto_core.tasks.base import Predictions, Scores, Task
 from sarto_core.user_functions import task_in
@@ -106,7 +107,7 @@ class Client:
             earlier = FinalModel.load(self.earlier_folder, file)
             same_kind = bool(earlier.learner_reference) != isinstance(self.learner, Network)
             if same_kind and earlier.config.model.width == self.config.model.width:
-                return earlier.weights
+                return without_memory(earlier.weights)
         return None
 
     @property

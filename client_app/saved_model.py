@@ -17,6 +17,7 @@ from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.learners import Learner
 from sarto_core.models import build_model
+from sarto_core.models.neighbours import without_memory
 from sarto_core.models.parts import constant_tensors
 from sarto_core.storage import damaged
 from sarto_core.tasks.base import Calibration
@@ -90,7 +91,7 @@ class FinalModel:
         built = module.state_dict()
         constants = {name: built[name] for name in constant_tensors(module)}
         body = {f"body.{name}": tensor for name, tensor in self.body.items()}
-        module.load_state_dict(constants | body | self.weights)
+        module.load_state_dict(constants | body | without_memory(self.weights))
         return Network(config, schema, module.eval(), torch.device("cpu"))
 
     def outputs(self, x: np.ndarray) -> np.ndarray:

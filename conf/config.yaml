@@ -38,6 +38,10 @@ split:
   group: null
   follows: content
 
+server:
+  optimizer: auto
+  lr: auto
+
 train:
   optimizer: sgd
   lr: 0.05

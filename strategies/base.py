@@ -33,6 +33,7 @@ from strategies.runtime.exchanges import Exchange, Round, Sum
 from strategies.runtime.history import RoundRecord
 from strategies.runtime.registry import ClientRegistry
 from strategies.runtime.total import Total
+from strategies.server_optimizer import server_step
 
 __all__ = ["Ask", "Exchange", "FederatedStrategy", "Round", "Sum", "Total"]
 
@@ -124,6 +125,21 @@ class FederatedStrategy(Strategy):
     ) -> Weights:
         """Make one model, by the run's aggregator, of those that some clients trained from `base`."""
         return self._aggregation.aggregate(models, base, weighted)
+
+    def step(self, group: str, mean: Weights, before: Weights | None = None) -> None:
+        """Move the model `self.state.tensors[group]` to a round's `mean`, by the server optimiser.
+
+        `before` is what the clients trained from, if that is not the model as it stands.
+        """
+        tensors = self.state.tensors
+        if self.config.server.optimizes:
+            named = self.architecture.named_parameters(remove_duplicate=False)
+            mean = server_step(
+                *(self.config, self.record.round, before or tensors[group], mean),
+                parameters={name for name, parameter in named if parameter.requires_grad},
+                memory=tensors.setdefault(f"optimizer of {group}", {}),
+            )
+        tensors[group] = mean
 
     # Flower's interface. The models stay in `self.state`: they may differ by client, or not exist.
 

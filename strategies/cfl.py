@@ -33,7 +33,7 @@ class Cfl(FederatedStrategy):
         for cluster, members in enumerate(self._clusters()):
             base = self.state.tensors[f"cluster {cluster}"]
             if trained := {n: updates[n].tensors["model"] for n in members if n in updates}:
-                self.state.tensors[f"cluster {cluster}"] = self.aggregate(trained, base)
+                self.step(f"cluster {cluster}", self.aggregate(trained, base))
                 folded = {n: folded_update(x, base, parameters) for n, x in trained.items()}
                 self.state.tensors["updates"] |= folded
                 age = number - self.state.values["born"][cluster]

@@ -19,7 +19,7 @@ class FedAvg(FederatedStrategy):
     def round(self, number: int, cohort: Sequence[str]) -> Round:
         expect = {self.group: self.state.tensors[self.group]}
         if total := (yield Sum(self.deliver(cohort), dict.fromkeys(cohort, expect))):
-            self.state.tensors[self.group] = total.mean(self.group)
+            self.step(self.group, total.mean(self.group))
 
     def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
         return dict.fromkeys(clients, Bundle({self.group: self.state.tensors[self.group]}))

@@ -25,4 +25,4 @@ class FedSelect(FedAvg):
             rows = torch.from_numpy(sharing).to(w[name].dtype)
             undiluted = w[name].lerp(mean[name], total.weight(self.group) / rows.clamp(min=1))
             mean[name] = undiluted.where(rows > 0, w[name]).nan_to_num()
-        self.state.tensors[self.group] = mean
+        self.step(self.group, mean)

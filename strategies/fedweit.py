@@ -26,7 +26,7 @@ class FedWeIt(FederatedStrategy):
             self._add_sources(name)
         updates = yield Exchange(self.deliver(cohort), dict.fromkeys(cohort, expect))
         if trained := {name: update.tensors["base"] for name, update in updates.items()}:
-            self.state.tensors["base"] = self.aggregate(trained, base)
+            self.step("base", self.aggregate(trained, base))
         for name, update in updates.items():
             self.state.tensors[f"source {slots.setdefault(name, len(slots))}"] = update.tensors[
                 "sparse"

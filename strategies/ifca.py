@@ -21,7 +21,7 @@ class Ifca(FederatedStrategy):
         self.state = Bundle({f"model {j}": initial for j in range(self.settings.k)}, {"of": {}})
 
     def round(self, number: int, cohort: Sequence[str]) -> Round:
-        bases, of = dict(self.state.tensors), self.state.values["of"]
+        bases, of = self._models(), self.state.values["of"]
         any_one = [{group: model} for group, model in bases.items()]
         updates = yield Exchange(self.deliver(cohort), dict.fromkeys(cohort, any_one))
         trained: dict[str, dict[str, Weights]] = {group: {} for group in bases}
@@ -32,19 +32,22 @@ class Ifca(FederatedStrategy):
             self._seed_again(unchosen[0], trained, bases)
         for group, models in trained.items():
             if models:
-                self.state.tensors[group] = self.aggregate(models, bases[group])
+                self.step(group, self.aggregate(models, bases[group]), bases[group])
         if updates:  # left at the start, these would be chosen by whoever the others serve badly
             first = self.state.tensors[of[next(iter(updates))]]
             self.state.tensors |= {group: first for group in unchosen if not trained[group]}
         self.record.numbers["clusters"] = len(set(of.values()))
 
     def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
-        return dict.fromkeys(clients, Bundle(dict(self.state.tensors)))
+        return dict.fromkeys(clients, Bundle(self._models()))
 
     def details(self) -> dict[str, Any]:
         of = self.state.values["of"]
-        clusters = ([n for n in self.roster.rows if of.get(n) == g] for g in self.state.tensors)
+        clusters = ([n for n in self.roster.rows if of.get(n) == g] for g in self._models())
         return {"clusters": [names for names in clusters if names]}
+
+    def _models(self) -> dict[str, Weights]:
+        return {g: model for g, model in self.state.tensors.items() if g.startswith("model ")}
 
     def _seed_again(
         self, empty: str, trained: dict[str, dict[str, Weights]], bases: dict[str, Weights]

@@ -29,5 +29,5 @@ class Scaffold(FedAvg):
         sent, expect = Bundle({"shared": w, "control": c}), {"shared": w, "change": c}
         if total := (yield Sum(dict.fromkeys(cohort, sent), dict.fromkeys(cohort, expect))):
             change, share = total.mean("change"), total.weight("change") / rows
-            self.state.tensors["shared"] = total.mean("shared")
+            self.step("shared", total.mean("shared"))
             self.state.tensors["control"] = {n: (c[n] + share * change[n]).nan_to_num() for n in c}

@@ -17,6 +17,7 @@ from sarto_core.data.rows import Rows, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.learners import Learner
 from sarto_core.models import trained_part, weights_of
+from sarto_core.models.neighbours import Neighbours, has_memory
 from sarto_core.storage import replacing
 
 if TYPE_CHECKING:
@@ -46,7 +47,11 @@ class Network(Learner):
         return self.trainer.initial
 
     def outputs(self, weights: Weights, x: np.ndarray) -> np.ndarray:
-        return self.trainer.outputs(weights, x)
+        outputs = self.trainer.outputs(weights, x)
+        if not (has_memory(weights) and len(x)):
+            return outputs
+        features = self.trainer.features(weights, x)
+        return self._with_memory(weights).blend(torch.from_numpy(outputs), features).numpy()
 
     def to_onnx(self, weights: Weights) -> "ModelProto":
         from sarto_core.models.tracing import trace  # onnx is optional
@@ -55,7 +60,7 @@ class Network(Learner):
 
     def model(self, weights: Weights) -> nn.Module:
         trained_part(self._module).load_state_dict(weights, strict=False)
-        return self._module.eval()
+        return (self._with_memory(weights) if has_memory(weights) else self._module).eval()
 
     def tensors(self, weights: Weights) -> Weights:
         return self.model(weights).state_dict()
@@ -73,6 +78,9 @@ class Network(Learner):
             else replace(part, x=self._features(part, folder / f"features-{split}.npy"))
             for split, part in rows._asdict().items()
         )
+
+    def _with_memory(self, weights: Weights) -> Neighbours:
+        return Neighbours(self._module, weights, classes=bool(self.schema.classes))
 
     def _features(self, rows: Rows, path: Path) -> np.ndarray:
         if not path.exists():

@@ -4,7 +4,6 @@ The functional forms are used because `torch.optim.Optimizer` hides its state be
 objects, and imports the compiler (about two seconds) when it is first built.
 """
 
-import math
 from collections.abc import Mapping
 
 import torch
@@ -16,17 +15,10 @@ from torch.optim.sgd import sgd
 from sarto_core.bundle import Weights
 from sarto_core.config.types import Train
 
-_COOLDOWN = 0.3
-
 
 def learning_rate(train: Train, number: int, rounds: int) -> float:
-    """Return the rate in round `number`, from 1. A falling schedule would reach 0 after the last."""
-    done = (number - 1) / rounds
-    if train.schedule == "cooldown":
-        return train.lr * min(1.0, (1 - done) / _COOLDOWN)
-    if train.schedule == "cosine":
-        return train.lr * (1 + math.cos(math.pi * done)) / 2
-    return train.lr
+    """Return the rate in round `number`, from 1."""
+    return train.lr * train.share_of_rate(number, rounds)
 
 
 class Optimizer:

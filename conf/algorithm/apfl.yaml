@@ -2,6 +2,7 @@ name: apfl
 about: Each client predicts with a learned mix of its own model and the shared one
 server_holds: each client's update of the shared model; never a personal model
 summed: true
+averages: true
 sends:
   shared: model_update
 private: true

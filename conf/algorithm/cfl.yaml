@@ -1,6 +1,7 @@
 name: cfl
 about: FedAvg that splits into clusters where clients' updates pull apart
 server_holds: each client's update of its cluster's model
+averages: true
 sends:
   model: model_update
 strategy:

@@ -1,6 +1,7 @@
 name: dapa
 about: A model for each client, mixed from those of clients whose private sketches are alike
 server_holds: each client's latest model, and one noisy sketch of its classes and features
+averages: true
 sends:
   model: model_update
   sketch: [label_counts, feature_statistics]

@@ -2,6 +2,7 @@ name: ditto
 about: A personal model for each client, pulled toward FedAvg's shared one
 server_holds: each client's update of the shared model; never a personal model
 summed: true
+averages: true
 sends:
   shared: model_update
 private: true

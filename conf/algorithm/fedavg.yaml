@@ -2,6 +2,7 @@ name: fedavg
 about: One shared model, the mean of the clients' local training
 server_holds: each client's update of the shared model
 summed: true
+averages: true
 sends:
   shared: model_update
 private: true

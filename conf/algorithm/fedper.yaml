@@ -2,6 +2,7 @@ name: fedper
 about: A shared body, and a head for each client; both train together
 server_holds: each client's update of the shared body; never a head
 summed: true
+averages: true
 sends:
   body: model_update
 private: true

@@ -2,6 +2,7 @@ name: fedprox
 about: FedAvg with local steps held near the shared model; slow clients send partial work
 server_holds: each client's update of the shared model
 summed: true
+averages: true
 sends:
   shared: model_update
 private: true

@@ -2,6 +2,7 @@ name: fedrep
 about: A shared body, and a head for each client; the head trains first, then the body
 server_holds: each client's update of the shared body; never a head
 summed: true
+averages: true
 sends:
   body: model_update
 private: true

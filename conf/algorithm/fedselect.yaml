@@ -2,6 +2,7 @@ name: fedselect
 about: Each client makes the weights that it moves most its own
 server_holds: each client's update of the entries that it shares, and which those are
 summed: true
+averages: true
 sends:
   common: model_update
   sharing: model_update

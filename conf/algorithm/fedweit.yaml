@@ -1,6 +1,7 @@
 name: fedweit
 about: A shared base, a sparse part of each client's own, and attention to others' parts
 server_holds: each client's update of the base, and its sparse part, which some other clients get too
+averages: true
 sends:
   base: model_update
   sparse: model_update

@@ -2,6 +2,7 @@ name: finetune
 about: FedAvg, and then each client tunes the shared model on its own rows
 server_holds: each client's update of the shared model
 summed: true
+averages: true
 sends:
   shared: model_update
 private: true

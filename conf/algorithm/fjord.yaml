@@ -2,6 +2,7 @@ name: fjord
 about: One nested model for small and large devices, by ordered dropout
 server_holds: each client's update of its slice of the model
 summed: partly
+averages: true
 sends:
   weights: model_update
   statistics *: model_update

@@ -2,6 +2,7 @@ name: heterofl
 about: Each client trains the widest slice of one model that it can run
 server_holds: each client's update of its slice of the model
 summed: partly
+averages: true
 sends:
   weights: model_update
   statistics *: model_update

@@ -1,6 +1,7 @@
 name: ifca
 about: k shared models; each client trains the one that fits its rows best
 server_holds: each client's update of the model that it chose
+averages: true
 sends:
   model *: model_update
 strategy:

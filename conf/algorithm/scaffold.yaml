@@ -2,6 +2,7 @@ name: scaffold
 about: One shared model, with control variates against each client's drift
 server_holds: each client's update of the shared model, and of its control variate
 summed: true
+averages: true
 sends:
   shared: model_update
   change: model_update

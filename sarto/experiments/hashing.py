@@ -13,7 +13,9 @@ from sarto_core.data.sources import open_dataset
 _PACKAGES = Path(__file__).resolve().parents[2]
 _OURS = "client_app", "sarto_core", "strategies"
 _NO_BEARING = {"out", "engine", "preset"}
-_NO_BEARING_ON_ALONE = _NO_BEARING | {"algorithm", "aggregator", "attack", "eval_every", "quorum"}
+_NO_BEARING_ON_ALONE = _NO_BEARING | {
+    *("algorithm", "aggregator", "server", "attack", "eval_every", "quorum")
+}
 
 
 class Identities:

@@ -14,9 +14,9 @@ from sarto_core.config.auto import AUTO, network_setting
 from sarto_core.config.groups import choices, group_names, read_choice
 from sarto_core.errors import UserError
 
-_NAMES_A_METHOD = ("algorithm", "aggregator")
+_NAMES_A_METHOD = ("algorithm", "aggregator", "server")
 _OF_A_SCENARIO = ("attack", "privacy", "clients_per_round")
-_TUNED = ("algorithm.", "aggregator.", "train.")
+_TUNED = ("algorithm.", "aggregator.", "train.", "server.")
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,9 @@ def _applies(key: str, settings: Mapping[str, Any]) -> bool:
     algorithm = None if name == AUTO else AlgorithmFile.named(name)
     if algorithm and algorithm.parts and network_setting({key: settings[key]}):
         return group in _OF_A_SCENARIO  # these would change the problem, and so are refused
+    if group == "server":
+        optimizes = settings.get("server.optimizer") not in (AUTO, "none")
+        return (algorithm is None or algorithm.averages) and (leaf != "lr" or optimizes)
     if algorithm and group == "aggregator" and group in algorithm.refuses:
         return False
     if not leaf or group not in settings or group not in group_names():

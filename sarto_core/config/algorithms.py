@@ -83,6 +83,8 @@ class AlgorithmFile(StrictModel):
 
     With `partly`, payloads differ, and a client whose payload nobody shares sends its term unmasked.
     """
+    averages: bool = False
+    """Its strategy gives each mean model to `step`, so that it takes a server optimiser."""
     private: bool = False
     """Its replies are made only of passes that `leave`, so that DP-SGD covers all that it sends."""
     shares_noise: bool = False

@@ -23,6 +23,8 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "choose_by": ("loss",),
     "precision": ("fp32",),
     "device": ("auto", "cpu"),
+    "server.optimizer": ("auto", "none"),
+    "server.lr": ("auto",),
     "algorithm.last_pass": (0, "0"),
 }
 """Other values of these settings need a network."""

@@ -24,6 +24,11 @@ def check_compatibility(
     check_parts(config, algorithm)
     if config.train.loss and not algorithm.trains_networks:
         raise UserError(f"train.loss is for networks. Choose algorithm={for_networks()}.")
+    if config.server.optimizes and not algorithm.averages:
+        raise UserError(
+            f"server.optimizer is for methods that average models, and algorithm={algorithm.name} "
+            "does not. Leave it out."
+        )
     if config.secure is True and (setting := needs_single_updates(config)):
         raise UserError(
             f"secure=true shows the server only sums, and {setting} needs each client's update by "

@@ -4,6 +4,7 @@ A key that is added here needs a default here too: stored configurations do not 
 """
 
 import json
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
@@ -29,6 +30,9 @@ from sarto_core.config.fields import (
     StrictModel,
 )
 from sarto_core.config.models import Model
+
+_COOLDOWN = 0.3
+"""The share of the rounds over which the rate falls."""
 
 
 class OneMachine(StrictModel):
@@ -107,12 +111,37 @@ class Train(StrictModel):
     augment: Literal["none", "shift", "shift_flip"]
     loss: Reference | None = None
 
+    def share_of_rate(self, number: int, rounds: int) -> float:
+        """Return the schedule in round `number`, from 1. One that falls would reach 0 after the last."""
+        done = (number - 1) / rounds
+        if self.schedule == "cooldown":
+            return min(1.0, (1 - done) / _COOLDOWN)
+        return (1 + math.cos(math.pi * done)) / 2 if self.schedule == "cosine" else 1.0
+
     @model_validator(mode="after")
     def _momentum_needs_sgd(self) -> Self:
         if self.momentum and self.optimizer != "sgd":
             raise ValueError(
                 "train.momentum applies to SGD only. Leave it out, or set train.optimizer=sgd."
             )
+        return self
+
+
+class Server(StrictModel):
+    """How the server moves a model toward the mean of the clients' training."""
+
+    optimizer: Literal["auto", "none", "momentum", "adam", "yogi"] = "auto"
+    lr: Positive | Literal["auto"] = "auto"
+
+    @property
+    def optimizes(self) -> bool:
+        """Whether the next model is anything but the mean itself."""
+        return self.optimizer not in ("auto", "none")
+
+    @model_validator(mode="after")
+    def _a_rate_needs_an_optimizer(self) -> Self:
+        if self.lr != "auto" and not self.optimizes:
+            raise ValueError("server.lr needs server.optimizer=momentum, adam or yogi. Set one.")
         return self
 
 
@@ -167,6 +196,7 @@ class Config(StrictModel):
     split: Split
     model: Model
     train: Train
+    server: Server = Server()
     preset: Preset = Preset()
     onboarding: Onboarding = Onboarding()
     clients: dict[str, OneClient] = Field(default_factory=dict)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from sarto_core.bundle import is_finite
+from sarto_core.config import Config
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError, suggest
 from sarto_core.models.probing import changed_by
@@ -75,6 +76,27 @@ def head_tensors(model: nn.Module) -> set[str]:
     }
     names = {name for name, t in model.state_dict(keep_vars=True).items() if id(t) in held}
     return names - constant_tensors(model)
+
+
+def linear_head(model: nn.Module) -> tuple[str, str]:
+    """Return the names of the head's weight and bias, in a model that `check_linear_head` takes."""
+    name = head_name(model)
+    return f"{name}.weight".lstrip("."), f"{name}.bias".lstrip(".")
+
+
+def check_linear_head(model: nn.Module, config: Config, schema: Schema) -> None:
+    """Refuse a model whose outputs would not simply follow a change in its head's weight and bias."""
+    head = model.get_submodule(head_name(model))
+    fits = isinstance(head, nn.Linear) and head_tensors(model) == set(linear_head(model))
+    if fits and not config.model.freeze:
+        with torch.no_grad():
+            outputs, features = with_features(model.eval(), example_inputs(schema))
+            fits = features.dim() == 2 and torch.allclose(head(features), outputs, equal_nan=True)
+    if not (fits and all(parameter.requires_grad for parameter in head.parameters())):
+        raise UserError(
+            f"algorithm={config.algorithm.name} needs a model that ends in one linear layer, which "
+            "has a bias and is not tied or frozen. Change the model, or choose algorithm=ditto."
+        )
 
 
 def mark_constants(model: nn.Module, example: Tensor) -> None:

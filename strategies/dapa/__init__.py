@@ -55,7 +55,8 @@ class Dapa(FederatedStrategy):
         updates = yield Exchange(sent, replies)
         trained = {name: update.tensors["model"] for name, update in updates.items()}
         if trained:
-            tensors["shared"] = self.aggregate(trained, base=tensors["shared"])
+            self.step("shared", mean := self.aggregate(trained, base=tensors["shared"]))
+            trained = self._carried_along(trained, mean)
         new = [name for name, update in updates.items() if "sketch" in update.tensors]
         for name in new:
             tensors[f"sketch {len(values['sketched'])}"] = updates[name].tensors["sketch"]
@@ -98,6 +99,15 @@ class Dapa(FederatedStrategy):
             spent = epsilon_of([(noise_for(*budget, 1.0, 1), 1.0, 1)], budget.delta)
             details["sketch"] = {"epsilon": spent, "delta": budget.delta}
         return details
+
+    def _carried_along(self, trained: dict[str, Weights], mean: Weights) -> dict[str, Weights]:
+        """Each model moves as far as the server optimiser has moved their mean."""
+        stepped = self.state.tensors["shared"]
+        beyond = {name: t - mean[name] for name, t in stepped.items() if t is not mean[name]}
+        return {
+            client: model | {name: (model[name] + t).nan_to_num() for name, t in beyond.items()}
+            for client, model in trained.items()
+        }
 
     def _blank(self) -> Weights:
         classes = sketch_classes(self.schema)

@@ -144,7 +144,7 @@ class Fjord(FederatedStrategy):
             holders = {name for name in total.clients if self.width_of(name) >= width}
             for name, t in total.mean(WEIGHTS, holders, partial(cut, shapes=shapes)).items():
                 corner(name, merged[name], shapes[name]).copy_(corner(name, t, shapes[name]))
-        self.state.tensors[WEIGHTS] = merged
+        self.step(WEIGHTS, merged)
 
     def _merge_statistics(self, total: Total) -> None:
         for group in map(statistics_at, self._widths):

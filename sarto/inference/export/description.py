@@ -7,6 +7,7 @@ from client_app.saved_model import FinalModel
 from sarto_core import __version__
 from sarto_core.data.inputs import ImageInputs, TableInputs
 from sarto_core.data.schema import Schema
+from sarto_core.models.neighbours import has_memory
 from sarto_core.names import spreadsheet_text
 from sarto_core.tasks import task_of
 from sarto_core.tasks.base import Calibration, GraphOutput
@@ -32,6 +33,10 @@ _README = """\
 """
 _FOREST = """\
 The model has a forest whose leaves hold as few as three of the client's rows. Guard it as you would them.
+
+"""
+_MEMORY = """\
+The model holds the features and the labels of the client's training rows. Guard it as you would them.
 
 """
 _TENSORS = {
@@ -86,7 +91,7 @@ def readme(model: FinalModel, outputs: list[GraphOutput]) -> str:
         rows.append(f"| `{name}` (out) | {_TYPES[dtype]}, {shape} | {meaning} |")
     kind = model.schema.inputs.kind
     example, extra = _EXAMPLES.get(kind, "rows.npy"), " pillow" if kind == "image" else ""
-    caution = _FOREST * ("forest.weight" in model.weights)
+    caution = _FOREST * ("forest.weight" in model.weights) + _MEMORY * has_memory(model.weights)
     return _README.format(example=example, extra=extra, rows="\n".join(rows), caution=caution)
 
 

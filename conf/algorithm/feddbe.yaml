@@ -1,0 +1,18 @@
+name: feddbe
+about: A shared model, with a personal offset on its features
+server_holds: each client's update of the shared model, and once the mean of its features; never its offset
+summed: true
+averages: true
+sends:
+  shared: model_update
+  features: feature_statistics
+strategy:
+  _target_: strategies.feddbe.FedDbe
+solver:
+  _target_: client_app.solvers.feddbe.FedDbe
+
+kappa: 50.0
+momentum: 1.0
+accepts:
+  kappa: {min: 0}
+  momentum: {min: 0.001, max: 1}
