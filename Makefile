@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all quick lint install
 
-demo: $(VENV)/.sarto  ## Train Ditto on scikit-learn's digits
+demo: $(VENV)/.sarto  ## Train on scikit-learn's digits
 	$(BIN)/sarto run
 
 test: install  ## The tests that are not marked exhaustive

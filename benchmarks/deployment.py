@@ -78,7 +78,7 @@ def seconds_a_round(root: Path, nodes: int, rounds: int, eval_every: int, *more:
     out = Path(tempfile.mkdtemp(dir=root))
     settings = {"engine": "deployment", "engine.dir": root / "fed", "engine.wait": 600, "out": out}
     settings |= {"partition.clients": nodes, "rounds": rounds, "eval_every": eval_every}
-    settings |= {"threads": 1, "device": "cpu", "baseline": False}
+    settings |= {"algorithm": "ditto", "threads": 1, "device": "cpu", "baseline": False}
     command = [*SARTO, "run", *(f"{key}={value}" for key, value in settings.items()), *more]
     subprocess.run(command, check=True, capture_output=True)
     history = RunFolder(out).history()

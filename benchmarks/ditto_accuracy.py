@@ -21,7 +21,7 @@ out = Path(given.get("out", Path(__file__).parent / "results" / f"ditto-{name}")
 run = (
     sarto.resume(out)
     if out.exists()
-    else sarto.run(f"data={name}", *TASKS[name], *overrides, out=out)
+    else sarto.run("algorithm=ditto", f"data={name}", *TASKS[name], *overrides, out=out)
 )
 
 print("| model | mean | weighted | spread | worst decile |\n| --- | --- | --- | --- | --- |")

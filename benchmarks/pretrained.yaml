@@ -1,6 +1,7 @@
 # Ditto on a frozen pretrained ResNet-18, against the cnn from scratch:
 #   sarto compare --config benchmarks/pretrained.yaml --jobs 1 [data.path=FOLDER]
 out: benchmarks/results/pretrained
+algorithm: ditto
 data: cifar10
 data.limit: 5000
 partition.clients: 10

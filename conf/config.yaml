@@ -2,7 +2,7 @@
 defaults:
   - _self_
   - engine: local
-  - algorithm: ditto  # what algorithm=auto gives networks
+  - algorithm: ditto  # what algorithm=auto gives a network on a table, or under a defence
   - aggregator: mean
   - attack: none
   - privacy: none
@@ -38,10 +38,6 @@ split:
   group: null
   follows: content
 
-server:
-  optimizer: auto
-  lr: auto
-
 train:
   optimizer: sgd
   lr: 0.05
@@ -55,3 +51,7 @@ train:
   class_weight: auto
   augment: none
   loss: null
+
+server:
+  optimizer: auto
+  lr: auto

@@ -33,10 +33,11 @@ from strategies.runtime.exchanges import Exchange, Round, Sum
 from strategies.runtime.history import RoundRecord
 from strategies.runtime.registry import ClientRegistry
 from strategies.runtime.total import Total
-from strategies.server_optimizer import server_step
+from strategies.server_optimizer import ServerOptimizer
 
 __all__ = ["Ask", "Exchange", "FederatedStrategy", "Round", "Sum", "Total"]
 
+_MEMORY = "optimizer of "
 Ask = Callable[[str, Mapping[str, Bundle]], dict[str, Bundle | Exception]]
 """Sends a named query to some sites, and gives each one's unscreened reply, or why there is none."""
 
@@ -134,12 +135,17 @@ class FederatedStrategy(Strategy):
         tensors = self.state.tensors
         if self.config.server.optimizes:
             named = self.architecture.named_parameters(remove_duplicate=False)
-            mean = server_step(
-                *(self.config, self.record.round, before or tensors[group], mean),
-                parameters={name for name, parameter in named if parameter.requires_grad},
-                memory=tensors.setdefault(f"optimizer of {group}", {}),
-            )
+            moving = {name for name, parameter in named if parameter.requires_grad}
+            optimizer = ServerOptimizer(self.config, tensors.setdefault(_MEMORY + group, {}))
+            mean = optimizer.step(self.record.round, before or tensors[group], mean, moving)
         tensors[group] = mean
+
+    def look_ahead(self) -> None:
+        """Before a round, move each model that `step` has stepped on by its momentum."""
+        tensors = self.state.tensors
+        for group in [group for group in tensors if _MEMORY + group in tensors]:
+            optimizer = ServerOptimizer(self.config, tensors[_MEMORY + group])
+            tensors[group] = optimizer.look_ahead(tensors[group])
 
     # Flower's interface. The models stay in `self.state`: they may differ by client, or not exist.
 
@@ -148,6 +154,7 @@ class FederatedStrategy(Strategy):
     ) -> Iterable[Message]:
         """Return the messages of the round's next exchange."""
         if self.dispatcher.exchange is None:
+            self.look_ahead()
             self.dispatcher.begin(server_round, partial(self.round, server_round))
         return self.dispatcher.send()
 

@@ -13,3 +13,5 @@ solver:
 blend_lr: 1.0
 accepts:
   blend_lr: {min: 0}
+refuses:
+  privacy: the blend that it trains from is learnt without noise

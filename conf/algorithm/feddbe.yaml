@@ -16,3 +16,5 @@ momentum: 1.0
 accepts:
   kappa: {min: 0}
   momentum: {min: 0.001, max: 1}
+refuses:
+  privacy: its penalty is on a batch's mean, and its mean features have no noise

@@ -1,6 +1,6 @@
 name: finetune
 about: FedAvg, and then each client tunes the shared model on its own rows
-server_holds: each client's update of the shared model
+server_holds: each client's update of the shared model; never a personal model
 summed: true
 averages: true
 sends:

@@ -115,7 +115,8 @@ def _place(
     tune: Collection[str],
     show: Collection[str],
 ) -> Cell:
-    scenarios, methods, settings = [scenario], [method or Path(config.algorithm.name).stem], []
+    name = AUTO if swept.get("algorithm") == AUTO else Path(config.algorithm.name).stem
+    scenarios, methods, settings = [scenario], [method or name], []
     for key, value in swept.items():
         if key in tune or (key.startswith(_TUNED) and key not in show):
             settings.append(f"{key}={value}")

@@ -9,7 +9,10 @@ from sarto_core.config.groups import general_default
 AUTO, FOR_TABLES = "auto", "stack"
 WITHOUT_HISTOGRAMS = "glm"
 """For a table under privacy, or at real sites whose sums are not masked."""
-ABOUT = "The default: stack for a table, or glm under privacy; ditto for other data or for networks"
+FOR_SAMPLES = "finetune"
+"""For images, texts and arrays."""
+ABOUT = "The default: stack for a table, and finetune with server momentum for other data"
+_DEFENCES = "aggregator", "attack", "privacy", "preset"
 _NETWORK_GROUPS = "model", "train", "clients"
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "aggregator": ("mean",),
@@ -31,13 +34,30 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
 
 
 def for_networks() -> str:
-    """Name the default algorithm for networks."""
+    """Name the algorithm for networks that takes any data and any defence."""
     return general_default("algorithm")["name"]
 
 
 def automatic_choices() -> tuple[str, ...]:
     """Name all that `algorithm=auto` can choose."""
-    return FOR_TABLES, WITHOUT_HISTOGRAMS, for_networks()
+    return FOR_TABLES, WITHOUT_HISTOGRAMS, FOR_SAMPLES, for_networks()
+
+
+def for_samples(settings: Mapping[str, Any]) -> str:
+    """Name the algorithm for data that is no table.
+
+    Fine-tuning needs a sound shared model. Where noise or attackers may spoil that, each client keeps a
+    model of its own from the start.
+    """
+    known = {f"algorithm.{key}" for key in AlgorithmFile.named(FOR_SAMPLES).defaults}
+    asked = any(key.startswith("algorithm.") and key not in known for key in settings)
+    defended = any(settings.get(key, "none") not in ("none", "mean") for key in _DEFENCES)
+    return for_networks() if asked or defended else FOR_SAMPLES
+
+
+def optimizer_for_samples(settings: Mapping[str, Any]) -> str:
+    """Name the server optimiser that goes with it. Momentum amplifies the noise of one or two clients."""
+    return "none" if str(settings.get("clients_per_round")) in ("1", "2") else "momentum"
 
 
 def network_setting(settings: Mapping[str, Any]) -> str | None:

@@ -11,10 +11,13 @@ from pydantic import ValidationError
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.auto import (
     AUTO,
+    FOR_SAMPLES,
     FOR_TABLES,
     WITHOUT_HISTOGRAMS,
     for_networks,
+    for_samples,
     network_setting,
+    optimizer_for_samples,
 )
 from sarto_core.config.compatibility import check_compatibility
 from sarto_core.config.data import TableData
@@ -32,6 +35,7 @@ _KEPT_BY_INIT = {
     "clients": "its weights would not fit",
     "split": "rows that it trained on would become test rows",
 }
+_OF_AN_ALGORITHM = "split.folds", "server."
 
 
 def compose(settings: Mapping[str, Any]) -> Config:
@@ -55,7 +59,7 @@ def _continue_from(earlier_run: Path, settings: Mapping[str, Any]) -> Config:
         # A stored run lists the networks' settings too, so only the new ones can say what is meant.
         settings = {**settings, "algorithm": _automatic(kept | dict(settings))}
     if settings.get("algorithm", earlier.algorithm.name) != earlier.algorithm.name:
-        inherited.pop("split.folds", None)
+        inherited = {k: v for k, v in inherited.items() if not k.startswith(_OF_AN_ALGORITHM)}
     config = _compose(merge(inherited, settings))
     # Models that are scored on folds are fitted anew, so their folds may change.
     earlier = with_settings(earlier, {"split.folds": config.split.folds})
@@ -84,6 +88,8 @@ def _compose(settings: Mapping[str, Any]) -> Config:
             common[key] = value
     if common.get("algorithm", AUTO) == AUTO:
         common |= {"algorithm": _automatic(settings), "algorithm.auto": True}
+        if common["algorithm"] == FOR_SAMPLES and common.get("server.optimizer", AUTO) == AUTO:
+            common["server.optimizer"] = optimizer_for_samples(settings)
     config = _compose_common(common)
     if by_client and not AlgorithmFile.named(config.algorithm.name).own_models:
         raise UserError(
@@ -100,7 +106,9 @@ def _compose(settings: Mapping[str, Any]) -> Config:
 
 
 def _automatic(settings: Mapping[str, Any]) -> str:
-    if settings.get("data") != "table" or network_setting(settings):
+    if settings.get("data") != "table":
+        return for_samples(settings)
+    if network_setting(settings):
         return for_networks()
     task = _stated_task(settings)
     if not has_family(task):

@@ -58,7 +58,7 @@ def unknown_key(key: str, tree: Mapping[str, Any]) -> UserError:
         if inner != "name"
     ]
     keys = [known for known in keys if known != key]
-    # "lr" and "model.lr" both mean "train.lr".
+    # "lr" and "model.lr" both mean "train.lr", or "server.lr".
     same_leaf = [known for known in keys if known.rpartition(".")[2] == leaf]
     hint = f"Did you mean {' or '.join(same_leaf)}?" if same_leaf else suggest(key, keys)
     return UserError(f"{key} is not a setting. {hint}")

@@ -66,6 +66,15 @@ class Dapa(FederatedStrategy):
         if new:
             self._relate()
 
+    def look_ahead(self) -> None:
+        tensors = self.state.tensors
+        before, models = (
+            tensors["shared"],
+            {g: tensors[g] for g in tensors if g.startswith("model ")},
+        )
+        super().look_ahead()
+        tensors |= self._carried_along(models, before)
+
     def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
         tensors, sketched = self.state.tensors, self.state.values["sketched"]
         sent = dict.fromkeys(clients, Bundle({"model": tensors["shared"]}))
@@ -101,7 +110,7 @@ class Dapa(FederatedStrategy):
         return details
 
     def _carried_along(self, trained: dict[str, Weights], mean: Weights) -> dict[str, Weights]:
-        """Each model moves as far as the server optimiser has moved their mean."""
+        """Each model moves as far as the server optimiser has moved the shared one from `mean`."""
         stepped = self.state.tensors["shared"]
         beyond = {name: t - mean[name] for name, t in stepped.items() if t is not mean[name]}
         return {

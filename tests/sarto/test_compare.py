@@ -135,7 +135,9 @@ def test_a_sweep_picks_on_validation_rows_goes_past_failures_and_is_not_run_twic
     table = done.table().set_index("method")
     assert table["setting"].tolist() == ["train.lr=0.2"] * 3
     assert table["federated"].iloc[0] >= table["federated"].iloc[1]
-    alone = [train(*SMALL, "train.lr=0.2", f"seed={seed}").results for seed in (0, 1)]
+    alone = [
+        train(*SMALL, "algorithm=ditto", "train.lr=0.2", f"seed={seed}").results for seed in (0, 1)
+    ]
     for method, role in (("ditto", "federated"), ("fedavg", "global"), ("alone", "alone")):
         means = [results["summary"][role]["accuracy"]["mean"] for results in alone]
         expected = statistics.fmean(means), statistics.stdev(means)
@@ -175,7 +177,9 @@ def test_a_killed_comparison_resumes(train, tmp_path):
         wait_until(lambda: list(tmp_path.glob("c/cells/*/history.jsonl")), "a round")
         process.send_signal(signal.SIGKILL)
     resumed = sarto.compare(*swept, progress=False).runs["ditto, seed=0"]
-    assert digests(resumed.results) == digests(train(*SMALL, "rounds=20").results)
+    assert digests(resumed.results) == digests(
+        train(*SMALL, "algorithm=ditto", "rounds=20").results
+    )
 
 
 def test_a_written_partition_gives_the_same_run(train, tmp_path):

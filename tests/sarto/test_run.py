@@ -22,7 +22,7 @@ def test_the_results_follow_the_contract(train, device):
     heading = {
         key: results[key] for key in ("format", "status", "algorithm", "seed", "rounds", "metric")
     }
-    assert list(heading.values()) == [1, "finished", "ditto", 0, 10, "accuracy"]
+    assert list(heading.values()) == [1, "finished", "finetune", 0, 10, "accuracy"]
     clients = list(results["clients"].values())
     assert sum(sum(client["rows"].values()) for client in clients) == 600
     for client in clients:

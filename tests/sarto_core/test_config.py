@@ -21,7 +21,7 @@ def config(*overrides):
     ("overrides", "message"),
     [
         ("train.lrr=1", "Did you mean train.lr?"),
-        ("lr=1", "Did you mean train.lr?"),
+        ("lr=1", "Did you mean train.lr or server.lr?"),
         ("round=3", "Did you mean rounds?"),
         ("algorithm=dito", "Did you mean ditto?"),
         ("data=MNIST", "Did you mean mnist?"),
@@ -70,7 +70,7 @@ def test_paths_are_absolute_and_may_hold_odd_characters():
 
 
 def test_a_data_set_brings_defaults_that_the_user_can_override():
-    femnist = config("data=femnist")
+    femnist = config("data=femnist", "algorithm=ditto")
     assert (femnist.model.name, femnist.partition.name, femnist.train.batch_size) == (
         "cnn",
         "natural",

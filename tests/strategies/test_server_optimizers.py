@@ -26,23 +26,36 @@ def halfway(*overrides):
     return [value(toy.play().shared) for _ in range(3)]
 
 
-@pytest.mark.parametrize(
-    ("overrides", "reference"),
-    [
-        (("server.optimizer=momentum",), lambda w: torch.optim.SGD(w, 1, 0.8, nesterov=True)),
-        (
-            ("server.optimizer=adam", "server.lr=0.3"),
-            lambda w: torch.optim.Adam(w, 0.3, (0.7, 0.99), 1e-5),
-        ),
-    ],
-)
-def test_the_steps_are_those_of_torch(overrides, reference):
-    optimizer, expected = reference([w := torch.zeros(())]), []
+def test_adams_steps_are_those_of_torch():
+    optimizer, expected = torch.optim.Adam([w := torch.zeros(())], 0.3, (0.7, 0.99), 1e-5), []
     for _ in range(3):
         w.grad = (w - 1) / 2
         optimizer.step()
         expected.append(w.item())
-    assert halfway(*overrides) == pytest.approx(expected, rel=1e-5)
+    assert halfway("server.optimizer=adam", "server.lr=0.3") == pytest.approx(expected, rel=1e-5)
+
+
+def test_momentum_looks_ahead_before_each_round():
+    # 0.5 looks ahead to 0.9, and 0.95 by 0.8 · 0.45 to 1.31.
+    assert halfway("server.optimizer=momentum") == pytest.approx([0.5, 0.95, 1.155])
+
+
+@pytest.mark.parametrize(
+    ("overrides", "algorithm", "optimizer"),
+    [
+        ("", "finetune", "momentum"),
+        ("algorithm.last_pass=1 server.optimizer=none", "finetune", "none"),
+        ("clients_per_round=2", "finetune", "none"),
+        ("algorithm=finetune", "finetune", "auto"),
+        ("algorithm.lam=0.1", "ditto", "auto"),
+        ("aggregator=median", "ditto", "auto"),
+        ("privacy=dp_sgd", "ditto", "auto"),
+        ("data=table data.target=y server.optimizer=adam", "ditto", "adam"),
+    ],
+)
+def test_the_default_for_samples_is_fine_tuning_with_momentum(overrides, algorithm, optimizer):
+    config = settings(*overrides.split())
+    assert (config.algorithm.name, config.server.optimizer) == (algorithm, optimizer)
 
 
 def test_yogi_adds_each_square_whole_while_its_sum_is_below_it():
@@ -58,7 +71,7 @@ def test_batchnorm_statistics_take_the_plain_mean():
         classes(
             "algorithm=fedavg", f"server.optimizer={name}", model=small_net(nn.BatchNorm1d(8))
         ).play()
-        for name in ("none", "momentum")
+        for name in ("none", "adam")
     )
     assert torch.equal(plain.shared["2.running_var"], fast.shared["2.running_var"])
     assert not torch.equal(plain.shared["2.weight"], fast.shared["2.weight"])
@@ -105,4 +118,4 @@ def test_its_memory_is_resumed_and_masks_change_nothing(train, tmp_path):
 
 def test_a_rate_without_an_optimiser_is_refused():
     with pytest.raises(UserError, match=r"server\.lr needs server\.optimizer"):
-        settings("server.lr=2")
+        settings("algorithm=fedavg", "server.lr=2")
