@@ -53,12 +53,13 @@ def _continue_from(earlier_run: Path, settings: Mapping[str, Any]) -> Config:
     inherited.pop("onboarding.batches", None)  # all of its clients are there now
     earlier = _compose(inherited)
     automatic = settings.get("algorithm", AUTO if earlier.algorithm.auto else None) == AUTO
-    if automatic and AlgorithmFile.named(earlier.algorithm.name).parts:
-        kept = {"data": earlier.data.name, "privacy": earlier.privacy.name}
+    name = earlier.algorithm.name
+    if automatic and (AlgorithmFile.named(name).parts or name == FOR_SAMPLES):
+        kept: dict[str, Any] = {"data": earlier.data.name, "privacy": earlier.privacy.name}
         kept["algorithm.formula"] = earlier.algorithm.formula or ""
         # A stored run lists the networks' settings too, so only the new ones can say what is meant.
         settings = {**settings, "algorithm": _automatic(kept | dict(settings))}
-    if settings.get("algorithm", earlier.algorithm.name) != earlier.algorithm.name:
+    if settings.get("algorithm", name) != name:
         inherited = {k: v for k, v in inherited.items() if not k.startswith(_OF_AN_ALGORITHM)}
     config = _compose(merge(inherited, settings))
     # Models that are scored on folds are fitted anew, so their folds may change.

@@ -78,13 +78,11 @@ def test_the_default_ranks_18_targets_as_well_as_pooled_logistic_regression(benc
     assert found["sarto"] >= found["pooled logistic"]
 
 
-@pytest.mark.exhaustive
 def test_the_default_has_no_more_deviance_than_pooled_boosting(benchmark, real_data):
     found = benchmark.counts(real_data, 0)
     assert found["sarto"] <= found["pooled boosting"]
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("table", ["school", "king_county"])
 def test_nine_in_ten_new_rows_lie_in_their_intervals(benchmark, real_data, table):
     assert 0.88 <= benchmark.intervals(real_data, 0, tables=[table])[table] <= 0.92

@@ -58,6 +58,14 @@ def test_the_default_for_samples_is_fine_tuning_with_momentum(overrides, algorit
     assert (config.algorithm.name, config.server.optimizer) == (algorithm, optimizer)
 
 
+@pytest.mark.slow
+def test_a_run_that_starts_from_the_default_keeps_its_momentum_only_with_its_method(train):
+    init = f"init={train('partition.clients=3', 'data.limit=200', 'rounds=1').path}"
+    configs = (settings(init, *more) for more in ((), ["algorithm.lam=1"], ["algorithm=pfedhn"]))
+    found = [(config.algorithm.name, config.server.optimizer) for config in configs]
+    assert found == [("finetune", "momentum"), ("ditto", "auto"), ("pfedhn", "auto")]
+
+
 def test_yogi_adds_each_square_whole_while_its_sum_is_below_it():
     # d = 0.5 and then 0.35: m = 0.21, and s = 0.01(0.25 + 0.1225).
     second = 0.3 + 0.3 * (0.21 / 0.51) / (0.003725 / 0.0199) ** 0.5
