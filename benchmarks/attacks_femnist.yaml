@@ -1,4 +1,4 @@
-# Model replacement by 20% of FEMNIST's writers:
+# Ditto's attacks by 20% of FEMNIST's writers:
 #   sarto compare --config benchmarks/attacks_femnist.yaml [data.path=FOLDER]
 out: benchmarks/results/attacks-femnist
 seed: [0, 1, 2]
@@ -9,11 +9,9 @@ rounds: 25
 train.lr: 0.05
 train.batch_size: 16
 eval_every: 0
-attack: [none, replacement]
+attack: [none, label_poison, random_update, replacement]
+against: Local
 
 methods:
-  FedAvg: {algorithm: fedavg}
   Local: {algorithm: local}
   Ditto: {algorithm: ditto}
-  Ditto choosing by error: {algorithm: ditto, choose_by: error}
-  Ditto median: {algorithm: ditto, aggregator: median}

@@ -192,9 +192,11 @@ class Client:
 
         `votes` are the outputs that pick a row's class, where they are not `outputs`.
         """
-        if self.config.choose_by == "loss":
-            return self.task.row_losses(outputs, y)
-        return self.task.selection_costs(outputs, y, outputs if votes is None else votes)
+        if self.config.choose_by == "error":
+            return self.task.error_costs(outputs, y, outputs if votes is None else votes)
+        if self.config.choose_by == "auto":
+            return self.task.selection_costs(outputs, y, self.schema.metric)
+        return self.task.row_losses(outputs, y)
 
     def score(self, weights: Weights, rows: Rows) -> Scores:
         """Score a model on some rows, without calibration."""

@@ -21,7 +21,7 @@ metric: auto
 clients_per_round: null
 eval_every: 1
 baseline: true
-choose_by: loss
+choose_by: auto
 device: auto
 threads: auto
 precision: fp32

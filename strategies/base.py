@@ -8,7 +8,6 @@ import logging
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -53,7 +52,7 @@ class FederatedStrategy(Strategy):
     ) -> None:
         self.config, self.schema, self.roster = config, schema, roster
         self.algorithm = AlgorithmFile.named(config.algorithm.name)
-        self.settings = SimpleNamespace(**config.algorithm.settings)
+        self.settings = self.algorithm.settings_in(config.algorithm.settings)
         self.state = Bundle()
         """All that the method remembers between rounds. Checkpoints save this and nothing else."""
         self._aggregation = Aggregation(config, roster, aggregator, lambda: self.frozen)

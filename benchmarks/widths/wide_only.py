@@ -7,7 +7,7 @@ from strategies.heterofl import HeteroFl
 
 
 class WideOnly(HeteroFl):
-    weighted = True
+    unweighted = ()
 
     def round(self, number: int, cohort: Sequence[str]) -> Round:
         return super().round(number, [name for name in cohort if self.width_of(name) == 1])

@@ -1,4 +1,4 @@
-"""Local training and fine-tuning that keep the pass with the best validation score."""
+"""Runs passes at home, and keeps the one with the best validation score."""
 
 import time
 from collections.abc import Callable
@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from client_app.client import Client
-from client_app.passes import Pass, Trained
-from sarto_core.bundle import Bundle, Weights, digest
+from client_app.passes import Trained
+from sarto_core.bundle import Bundle, Weights
 from sarto_core.evaluation.selection import Gap
 from sarto_core.tasks import all_metrics, goodness
 from sarto_core.tasks.base import Predictions, Scores
@@ -122,21 +122,3 @@ def rank(client: Client, scores: Scores) -> tuple[float, float]:
     """Order models by the task's stopping metric, then by loss. With no validation rows all tie."""
     metric = _deciding_metric(client)
     return goodness(metric, scores[metric]), goodness("loss", scores["loss"])
-
-
-_FIRST_RATE = 0.5
-"""As a share of `train.lr`. It falls evenly from there."""
-
-
-def last_pass(client: Client, start: Weights, slot: int) -> Best:
-    """Fine-tune `start` for `algorithm.last_pass` epochs. Each candidate has its own `slot`."""
-    epochs = client.config.algorithm.last_epochs
-
-    def step(number: int, weights: Weights, optimizer: Weights) -> Trained:
-        lr = client.config.train.lr * _FIRST_RATE * (epochs + 2 - number) / epochs
-        # The first trains nothing, so that `start` itself is in the running.
-        work = Pass(weights, optimizer=optimizer, epochs=int(number > 1), lr=lr, stream="last pass")
-        return client.run(work, number, epochs + 1)
-
-    plan = {"passes": epochs + 1, "start": digest(start)}
-    return best_of_passes(client, f"last-pass-{slot}", plan, start, step)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from client_app.client import Client
-from client_app.evaluation.early_stopping import last_pass
 from client_app.evaluation.figures import figures_of
+from client_app.evaluation.fine_tuning import last_pass
 from client_app.evaluation.local_baseline import train_alone
 from client_app.rounds.attacks import is_attacker, lie
 from client_app.saved_model import START_FILE

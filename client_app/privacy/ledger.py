@@ -22,7 +22,7 @@ from sarto_core.privacy import Spent
 
 FILE = "privacy.safetensors"
 SUMMARY, STATISTICS = " summary", " statistics"
-"""What a run releases once, beside its passes: a method's summary, and its term of the schema."""
+"""What a run releases beside its passes: a method's summary, and its term of the schema."""
 
 
 @dataclass(frozen=True)
@@ -109,16 +109,19 @@ class Ledger:
         noise: float,
         kind: str = SUMMARY,
         shared_by: int | None = None,
+        number: int = 1,
     ) -> Weights | None:
         """Return `exact` with Gaussian noise of `noise × sensitivity`, or `None` at the site's limit.
 
-        A run has one release of each kind: asked again, it gets the first answer.
+        A run's releases of one kind have rising numbers. Asked for any other, it gives its last again.
         """
         key = self.run + kind
         with self._open() as book:
-            if key not in book.tensors:
+            numbers = book.values.setdefault("release numbers", {})
+            if key not in book.tensors or number > numbers.get(key, 1):
                 noise /= math.sqrt(_note_sharers(book, key, shared_by))
-                book.values["runs"][key] = [[noise, 1.0, 1]]
+                book.values["runs"].setdefault(key, []).append([noise, 1.0, 1])
+                numbers[key] = number
                 if self._over_limit(book):
                     return None
                 random = SecureRandom()

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from client_app.client import Client
@@ -49,7 +48,7 @@ class Solver(ABC):
 
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.settings = SimpleNamespace(**client.config.algorithm.settings)
+        self.settings = client.algorithm.settings_in(client.config.algorithm.settings)
         self.round = 0
         """While it trains: the round's number, from 1."""
         self.numbers: dict[str, float] = {}

@@ -1,4 +1,4 @@
-"""DAPA's client: train the model that is given and, once, release a sketch.
+"""DAPA's client: train the model that is given and release a sketch when asked.
 
 A sketch has, for every class, the count, the sum and the sum of squares of the rows' features.
 Each row's features are centred, projected by a matrix that all clients share, and given norm 1.
@@ -22,14 +22,18 @@ class Dapa(TrainGiven):
 
     def train(self, received: Bundle, state: Bundle) -> Work:
         model, budget = received.tensors["model"], sketch_budget(self.client.config)
-        noise = noise_for(*budget, 1.0, 1) if budget and self._needs_noise(received) else 0.0
-        trained = yield Pass(model, leaves=True, reserved=((noise, 1.0, 1),) if noise else ())
+        count = self.settings.sketches
+        noise = noise_for(*budget, 1.0, count) if budget and self._needs_noise(received) else 0.0
+        trained = yield Pass(model, leaves=True, reserved=((noise, 1.0, count),) if noise else ())
         reply = Bundle({"model": trained.weights})
         if self._sends_sketch(received):
             sketch: Weights | None = self._sketch(received.tensors.get("extractor", model))
             if sketch and noise:
                 sensitivity = sketch_sensitivity(self.client.config)
-                sketch = self.client.ledger.release_summary(sketch, sensitivity, noise)
+                # The budget is for `count` releases, whatever numbers a server asks for.
+                number = min(max(int(received.values["sketch"]), 1), count)
+                ledger = self.client.ledger
+                sketch = ledger.release_summary(sketch, sensitivity, noise, number=number)
             reply.tensors |= {"sketch": sketch} if sketch else {}
         return reply
 

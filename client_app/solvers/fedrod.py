@@ -5,19 +5,16 @@ what the classes look like and not how common they are here. A personal linear h
 learns what to add to those logits, and sends no gradient back.
 """
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from client_app.class_shares import log_shares
 from client_app.passes import Batch, Pass
 from client_app.side_tensors import SideTensors
 from client_app.solvers.base import Solver, Work
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.models.parts import linear_head, with_features
-
-_PRIOR_ROWS = 0.1
-"""Added to each class, so that one which the client lacks has a finite logit."""
 
 
 class FedRod(Solver):
@@ -61,10 +58,4 @@ class FedRod(Solver):
         return {name: stored.get(name, torch.zeros_like(w[name])) for name in self._head_names()}
 
     def _log_shares(self) -> Tensor:
-        """Against equal shares. A row counts with the weight that its class has in the loss."""
-        schema = self.client.schema
-        if not schema.classes:
-            return torch.zeros(schema.outputs)
-        counts = np.bincount(self.client.rows.train.y, minlength=schema.outputs) + _PRIOR_ROWS
-        counts = counts * np.array(schema.class_weights or 1)
-        return torch.tensor(np.log(counts / counts.mean())).float()
+        return log_shares(self.client.rows.train, self.client.schema)

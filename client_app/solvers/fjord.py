@@ -39,7 +39,7 @@ class Fjord(NestedSolver):
         }
 
         def loss(model: nn.Module, batch: Batch) -> Tensor:
-            p = widths[int(torch.randint(len(widths), ()))]
+            p = widths[self._draw(len(widths))]
             if p == self.width:
                 return batch.task_loss(model(batch.x), batch.y)
             outline, shapes = self._outline(p, rows=len(batch.y))
@@ -57,6 +57,13 @@ class Fjord(NestedSolver):
         for p, buffers in statistics.items():
             reply.tensors[statistics_at(p)] = {name: t.cpu() for name, t in buffers.items()}
         return reply
+
+    def _draw(self, count: int) -> int:
+        """One of the first `count` widths. If `draws` gives none of them a share, the widest."""
+        if self.settings.draws == "even":
+            return int(torch.randint(count, ()))
+        shares = torch.tensor(self.settings.draws[:count], dtype=torch.float64)
+        return int(torch.multinomial(shares, 1)) if shares.any() else count - 1
 
     def _outline(self, width: float, rows: int) -> tuple[nn.Module, Shapes]:
         """The model at a lesser width, with no tensors of its own, ready to train on `rows` rows."""

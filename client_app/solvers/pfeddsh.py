@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from client_app.passes import Batch, Correction, Pass
 from client_app.solvers.base import Solver, Work
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.methods.pfeddsh.masks import along, folded, frozen, links_of
+from sarto_core.methods.pfeddsh.links import links_of
+from sarto_core.methods.pfeddsh.masks import along, folded, frozen
 
 
 class PFedDsh(Solver):
@@ -30,9 +31,10 @@ class PFedDsh(Solver):
         def loss(network: nn.Module, batch: Batch) -> Tensor:
             with ExitStack() as stack:
                 for link in links:
-                    gate = partial(_gated, gates[link.layer].repeat_interleave(link.repeat))
-                    reader = network.get_submodule(link.reader)
-                    stack.enter_context(reader.register_forward_pre_hook(gate))
+                    for name, repeat in link.readers.items():
+                        gate = partial(_gated, gates[link.layer].repeat_interleave(repeat))
+                        reader = network.get_submodule(name)
+                        stack.enter_context(reader.register_forward_pre_hook(gate))
                 return batch.task_loss(network(batch.x), batch.y)
 
         held = {

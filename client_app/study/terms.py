@@ -6,10 +6,11 @@ from pydantic import field_validator
 
 from client_app.policy import Policy, known_as
 from sarto_core.config import Config, from_stored
+from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.auto import automatic_choices
 from sarto_core.config.data import NO_TARGET
 from sarto_core.config.fields import StrictModel
-from sarto_core.config.groups import compose_groups
+from sarto_core.config.groups import choices, compose_groups
 from sarto_core.config.mapping import rules_for
 
 Terms = dict[str, Any]
@@ -102,7 +103,10 @@ class Study(StrictModel):
             changes.append("algorithm")
         elif self.unmasked and self.algorithm == approved.algorithm:
             # Its settings can say what is sent, as with the noise on DAPA's sketch.
-            changes += _differing(*(_dotted("algorithm", one.settings) for one in (ours, theirs)))
+            built_in = ours.name in choices("algorithm")  # an older approval lacks newer settings
+            usual = AlgorithmFile.named(ours.name).defaults if built_in else {}
+            settings = (_dotted("algorithm", usual | one.settings) for one in (ours, theirs))
+            changes += _differing(*settings)
         return changes + ["secure"] * (self.unmasked and not approved.unmasked)
 
     def unusual_terms(self, policy: Policy) -> list[str]:

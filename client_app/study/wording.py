@@ -41,9 +41,7 @@ def in_plain_words(study: Study, policy: Policy) -> dict[str, str]:
         if value not in (None, usual.get(key))
     ]
     sections = {
-        "Target": "There is none: the columns are only described."
-        if target == NO_TARGET
-        else f"It predicts {target or 'the label of each sample'}.",
+        "Target": _target(study, policy, target),
         "Columns": f"{columns}.",
         "Rows": " ".join([*(reading or ["Every row that has a target."]), _split(study, policy)]),
         "Algorithm": _algorithm(study, policy),
@@ -64,6 +62,20 @@ def _listed(value: Any) -> str:
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _target(study: Study, policy: Policy, target: str | None) -> str:
+    holder = study.config.algorithm.settings.get("labels_at")
+    if study.config.algorithm.lacks_labels(policy.name):
+        return f"There is none here: this site's columns help {holder} to predict its own."
+    if target == NO_TARGET:
+        return "There is none: the columns are only described."
+    text = f"It predicts {target or 'the label of each sample'}."
+    if holder == policy.name:
+        text += (
+            " THE SERVER AND THE OTHER SITES CAN TELL EACH TRAINING ROW'S LABEL from what is sent."
+        )
+    return text
 
 
 def _split(study: Study, policy: Policy) -> str:

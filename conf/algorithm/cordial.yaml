@@ -8,7 +8,7 @@ sends:
   uses_peers: model_choice
   calibration: model_update
 reveals:
-  labels: {how: a row's embedding is close to its label}
+  labels: {how: a row's embedding is close to its label or is its residual}
 strategy:
   _target_: strategies.cordial.Cordial
 solver:
@@ -20,15 +20,18 @@ own_models: true
 aligned: true
 
 variant: deep
+labels_at: null
 pace: 0.5
 drop: 0.3
 noise: 0.0
 accepts:
   variant: {words: [deep, linear]}
+  labels_at: {type: str, about_columns: true}
   pace: {min: 0}
   drop: {min: 0, max: 1}
   noise: {min: 0, max: 100}
 only_when:
+  labels_at: {variant: deep}
   pace: {variant: deep}
   drop: {variant: deep}
   noise: {variant: deep}

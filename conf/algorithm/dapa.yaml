@@ -1,6 +1,6 @@
 name: dapa
 about: A model for each client, mixed from those of clients whose private sketches are alike
-server_holds: each client's latest model, and one noisy sketch of its classes and features
+server_holds: each client's latest model, and a noisy sketch of its classes and features
 averages: true
 sends:
   model: model_update
@@ -16,16 +16,19 @@ report_sections: [sarto_core.methods.clusters.cluster_section]
 
 epsilon: auto
 tau: 0.3
-body: affinity
+body: adaptive
 warmup: auto
+sketches: 1
 dimensions: 16
 features: true
+affinity: true
 clusters: true
 last_pass: 3
 accepts:
   epsilon: {type: float, min: 0.2, words: [auto, none], optional: true}
   tau: {min: 0}
-  body: {words: [affinity, shared]}
+  body: {words: [adaptive, affinity, shared]}
+  sketches: {min: 1, max: 100}
   warmup: {type: int, min: 0, words: [auto]}
   dimensions: {min: 1, max: 512}
 only_when:

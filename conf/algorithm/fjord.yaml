@@ -16,11 +16,13 @@ report_sections: [sarto_core.methods.widths.report.scores_by_width]
 
 widths: [0.2, 0.4, 0.6, 0.8, 1.0]
 tiers: auto
+draws: even
 distill: true
 even_start: true
 accepts:
   widths: {min: 0.001, max: 1}
   tiers: {type: float, min: 0, words: [auto], list: true}
+  draws: {type: float, min: 0, words: [even], list: true}
 refuses:
   privacy: a step runs several widths on the same weights, and Opacus cannot clip such rows
   model.width: algorithm.widths gives the widths

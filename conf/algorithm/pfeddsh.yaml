@@ -15,18 +15,30 @@ report_sections:
 rank: 16
 rate: 0.5
 claim: 0.6
+price: 0.1
 replay: true
 images: 256
+inversion_steps: 15
 replay_steps: 30
-union: false
+teachers: all
+replay_into: copies
+union: auto
 accepts:
   rank: {min: 1, max: 1024}
   rate: {min: 0, max: 1}
-  claim: {min: 0.01, max: 1}
+  claim: {min: 0.01, max: 1, words: [auto]}
+  price: {min: 0}
   replay: {words: [noise]}
   images: {min: 16, max: 100000}
+  inversion_steps: {min: 1}
   replay_steps: {min: 1}
-between_batches: [claim, replay, images, replay_steps, union]
+  teachers: {words: [all, newest]}
+  replay_into: {words: [copies, hypernetwork]}
+  union: {type: bool, words: [auto]}
+only_when:
+  price: {claim: auto}
+between_batches:
+  [claim, price, replay, images, inversion_steps, replay_steps, teachers, replay_into, union]
 refuses:
   aggregator: each client's change is pulled back by its own embedding, and no models are averaged
   model.local_batchnorm: the server already keeps BatchNorm statistics for each client

@@ -27,13 +27,21 @@ def compare(
     show: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="Give each value of this key a row.")
     ] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="METHOD", help="Show each row's paired lead over this.")
+    ] = None,
 ) -> None:
     """Run methods over settings and seeds, and rank them in one table."""
     from sarto.experiments import comparison
 
     try:
         done = comparison.compare(
-            *overrides or (), config=config, jobs=jobs, tune=tune or (), show=show or ()
+            *overrides or (),
+            config=config,
+            jobs=jobs,
+            tune=tune or (),
+            show=show or (),
+            against=against,
         )
     except KeyboardInterrupt:
         raise KeyboardInterrupt("Give the same command again to go on.") from None

@@ -8,7 +8,7 @@ from sarto.engines import cores
 from sarto.experiments.sweeps import read_sweep
 from sarto.experiments.trials import expand
 from sarto.monitor.progress import show_notices
-from sarto_core.errors import UserError
+from sarto_core.errors import UserError, suggest
 from sarto_core.storage import write_text
 
 if TYPE_CHECKING:
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 class Comparison:
     """The result of a sweep: its ranked rows, and its runs."""
 
-    def __init__(self, path: Path, jobs: Sequence["Job"]) -> None:
+    def __init__(self, path: Path, jobs: Sequence["Job"], against: str | None = None) -> None:
         from sarto.experiments.ranking import rank
 
         self.path = path
-        self.rows = rank(jobs)
+        self.rows = rank(jobs, against)
         self.failed = {str(job.cell): job.failure for job in jobs if job.failure}
         """Why each failed cell failed."""
         self._jobs = jobs
@@ -71,6 +71,7 @@ def compare(
     jobs: int | None = None,
     tune: Collection[str] = (),
     show: Collection[str] = (),
+    against: str | None = None,
     progress: bool = True,
     **values: Any,
 ) -> Comparison:
@@ -78,6 +79,7 @@ def compare(
 
     Swept `algorithm.*`, `aggregator.*` and `train.*` keys are picked on validation rows, unless
     `show` names them; other keys get a block of rows for each value, unless `tune` names them.
+    `against` is the method over which each row's lead is taken, seed by seed.
     """
     sweep = read_sweep(overrides, values, Path(config) if config else None)
     folders = [grid.pop("out", []) for grid in (sweep.common, sweep.given)]
@@ -89,6 +91,9 @@ def compare(
     if jobs is not None and jobs < 1:
         raise UserError(f"--jobs {jobs}: give at least 1.")
     cells = expand(sweep, tune, [*show, *sweep.show])
+    against, methods = against or sweep.against, dict.fromkeys(cell.method for cell in cells)
+    if against and against not in methods:
+        raise UserError(f"against: {against} is not a row's method. {suggest(against, methods)}")
     engines = {cell.config.engine.name for cell in cells}
     if "deployment" in engines:
         raise UserError(
@@ -106,6 +111,6 @@ def compare(
     with show_notices(progress):
         planned = plan(cells, path)
         Scheduler(planned, jobs or (cores() if engines == {"local"} else 1)).run()
-    comparison = Comparison(path, planned)
+    comparison = Comparison(path, planned, against)
     comparison.write()
     return comparison

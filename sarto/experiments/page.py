@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from sarto.experiments.ranking import Row
-from sarto.experiments.tables import TITLES, by_scenario, cells
+from sarto.experiments.tables import TITLES, by_scenario, cells, columns
 from sarto_core.evaluation.summary import Scale
 from sarto_core.report.charts import PALETTE, Line, line_chart
 from sarto_core.report.page import Section, note, page, table
@@ -13,7 +13,8 @@ from sarto_core.runs.folder import RunFolder
 _HOW_TO_READ = (
     "Scores are means over honest clients, then mean ± standard deviation over seeds. Methods are "
     "ranked by their own model (federated); final is the model that each client chose, which may be "
-    "the one it trained alone. Settings were picked on validation rows, for alone too."
+    "the one it trained alone. Settings were picked on validation rows, for alone too. A lead is the "
+    "mean difference from one method in the same seeds, ± its standard error."
 )
 
 
@@ -21,9 +22,9 @@ def comparison_page(rows: Sequence[Row], failed: Mapping[str, str]) -> str:
     """Make a comparison's HTML page."""
     methods = dict.fromkeys(row.method for row in rows if row.runs)
     colours = {method: PALETTE[n % len(PALETTE)] for n, method in enumerate(methods)}
-    sections = []
+    sections, shown = [], columns(rows)
     for number, (heading, block) in enumerate(by_scenario(rows).items()):
-        body = table(TITLES, map(cells, block))
+        body = table([TITLES[n] for n in shown], ([cells(row)[n] for n in shown] for row in block))
         curves = [
             Line(row.method, points, colours[row.method])
             for row in block

@@ -1,7 +1,7 @@
 """Picks each method's setting on validation rows, and makes the table's rows from test rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -30,6 +30,10 @@ class Row:
     worse_than_alone: float | None = None
     bytes: float | None = None
     seconds: float | None = None
+    lead: float | None = None
+    """Of `federated` over another method's in the same seeds. Above 0 is better."""
+    lead_error: float | None = None
+    """Its standard error."""
     runs: tuple[str, ...] = ()
 
 
@@ -60,7 +64,7 @@ def _record(job: Job, results: dict[str, Any]) -> dict[str, Any]:
     return {**labels, "seed": cell.config.seed, **scores, "folder": folder, "failure": job.failure}
 
 
-def rank(jobs: Sequence[Job]) -> list[Row]:
+def rank(jobs: Sequence[Job], against: str | None = None) -> list[Row]:
     """List, for each scenario, the methods from best to worst by `federated`, and then `alone`."""
     rows: list[Row] = []
     for scenario in dict.fromkeys(job.cell.scenario for job in jobs):
@@ -75,8 +79,14 @@ def rank(jobs: Sequence[Job]) -> list[Row]:
         # `alone` gets the same tuning: it is picked among the training settings of all methods.
         baselines = cells[cells.has_alone].drop_duplicates("baseline", keep="last")
         alone = _pick(baselines, "train", "alone", metric)
-        for method, settings in cells.groupby("method"):
-            ranked[str(method)] = _row(_pick(settings, "setting", "federated", metric), alone)
+        picked = {
+            str(method): _pick(settings, "setting", "federated", metric)
+            for method, settings in cells.groupby("method")
+        }
+        for method, seeds in picked.items():
+            ranked[method] = _row(seeds, alone)
+            if against in picked and method != against:
+                ranked[method] = _with_lead(ranked[method], seeds, picked[against])
         rows += sorted(ranked.values(), key=lambda row: -goodness(metric, row.federated))
         if len(alone):
             setting = " ".join(s for s in alone.setting.iloc[0].split() if s.startswith("train."))
@@ -139,6 +149,13 @@ def _row(picked: pd.DataFrame, alone: pd.DataFrame) -> Row:
         ),
         runs=tuple(picked.path),
     )
+
+
+def _with_lead(row: Row, own: pd.DataFrame, other: pd.DataFrame) -> Row:
+    ours, theirs = (cells.set_index("seed").test_federated.astype(float) for cells in (own, other))
+    leads = goodness(row.metric, 1) * (ours - theirs).dropna()
+    spread = _spread(leads)
+    return replace(row, lead=_mean(leads), lead_error=spread and spread / len(leads) ** 0.5)
 
 
 def _share_worse(results: dict[str, Any], baseline: dict[str, Any] | None) -> float | None:

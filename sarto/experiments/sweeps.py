@@ -25,6 +25,7 @@ class Sweep:
     scenarios: dict[str, Grid] = field(default_factory=lambda: {"": {}})
     methods: dict[str, Grid] = field(default_factory=lambda: {"": {}})
     show: list[str] = field(default_factory=list)
+    against: str | None = None
 
 
 def read_sweep(overrides: Iterable[str], values: Mapping[str, Any], file: Path | None) -> Sweep:
@@ -33,10 +34,11 @@ def read_sweep(overrides: Iterable[str], values: Mapping[str, Any], file: Path |
     if file is None:
         return Sweep(given)
     content = read_yaml(file, "--config")
-    show = content.pop("show", [])
+    show, against = content.pop("show", []), content.pop("against", None)
     scenarios, methods = (_named_grids(content, key, file) for key in ("scenarios", "methods"))
     shown = [show] if isinstance(show, str) else list(show or [])
-    return Sweep(given, _grid(content, str(file), file.parent), scenarios, methods, shown)
+    common = _grid(content, str(file), file.parent)
+    return Sweep(given, common, scenarios, methods, shown, against and str(against))
 
 
 def _named_grids(content: dict[str, Any], key: str, file: Path) -> dict[str, Grid]:

@@ -14,6 +14,7 @@ from sarto_core.tasks import all_metrics
 TITLES = (
     "method",
     "federated",
+    "lead",
     "final",
     "worst decile",
     "worse than alone",
@@ -65,6 +66,7 @@ def cells(row: Row) -> list[str]:
     return [
         printable(row.method),
         score(row.federated, row.federated_spread) if row.seeds else "failed",
+        ("+" if (row.lead or 0) > 0 else "") + score(row.lead, row.lead_error),
         score(row.final, row.final_spread),
         score(row.worst_decile),
         "-" if row.worse_than_alone is None else f"{row.worse_than_alone:.0%}",
@@ -75,20 +77,24 @@ def cells(row: Row) -> list[str]:
     ]
 
 
-def _columns(rows: Sequence[Row]) -> int:
-    return len(TITLES) - (not any(row.setting for row in rows))
+def columns(rows: Sequence[Row]) -> list[int]:
+    """List the places in `TITLES` of the columns that have something to show."""
+    used = {
+        "lead": any(row.lead is not None for row in rows),
+        "picked": any(row.setting for row in rows),
+    }
+    return [place for place, title in enumerate(TITLES) if used.get(title, True)]
 
 
 def as_text(rows: Sequence[Row]) -> str:
     """Format the table as aligned plain text."""
-    count = _columns(rows)
+    shown = columns(rows)
     widths = [max(map(len, column)) for column in zip(TITLES, *map(cells, rows), strict=True)]
 
     def line(texts: Sequence[str]) -> str:
         words = (0, len(TITLES) - 1)
         padded = (
-            text.ljust(widths[n]) if n in words else text.rjust(widths[n])
-            for n, text in enumerate(texts[:count])
+            texts[n].ljust(widths[n]) if n in words else texts[n].rjust(widths[n]) for n in shown
         )
         return "  ".join(padded).rstrip()
 
@@ -112,13 +118,14 @@ def as_csv(records: Sequence[dict[str, Any]]) -> str:
 
 def as_latex(rows: Sequence[Row]) -> str:
     """Return a `tabular` for the booktabs package."""
-    count, escapes = _columns(rows), str.maketrans(_LATEX)
+    shown, escapes = columns(rows), str.maketrans(_LATEX)
+    aligned = "".join("l" if n in (0, len(TITLES) - 1) else "r" for n in shown)
 
     def line(texts: Sequence[str]) -> str:
-        return " & ".join(text.translate(escapes) for text in texts[:count]) + r" \\"
+        return " & ".join(texts[n].translate(escapes) for n in shown) + r" \\"
 
-    lines = [rf"\begin{{tabular}}{{{'lrrrrrrrl'[:count]}}}", r"\toprule", line(TITLES)]
+    lines = [rf"\begin{{tabular}}{{{aligned}}}", r"\toprule", line(TITLES)]
     for heading, block in by_scenario(rows).items():
-        title = rf"\multicolumn{{{count}}}{{l}}{{\emph{{{heading.translate(escapes)}}}}} \\"
+        title = rf"\multicolumn{{{len(shown)}}}{{l}}{{\emph{{{heading.translate(escapes)}}}}} \\"
         lines += [r"\midrule", title, *(line(cells(row)) for row in block)]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])

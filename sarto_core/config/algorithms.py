@@ -1,7 +1,9 @@
 """An algorithm's YAML file: its two classes, its settings, and what it refuses."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
@@ -32,7 +34,7 @@ class Accepts(StrictModel):
     optional: bool = False
     """It may be null."""
     about_columns: bool = False
-    """Its text names columns, and never a file or a module."""
+    """Its text names columns or a client, and never a file or a module."""
 
     def annotation(self, default: Any) -> Any:
         """Return the type against which pydantic checks the setting."""
@@ -146,6 +148,10 @@ class AlgorithmFile(StrictModel):
     def defaults(self) -> dict[str, Any]:
         """The default of each setting. Every algorithm has `last_pass`."""
         return {"last_pass": 0} | dict(self.model_extra or {})
+
+    def settings_in(self, given: Mapping[str, Any]) -> SimpleNamespace:
+        """Return a run's settings as attributes. A stored run may lack newer ones."""
+        return SimpleNamespace(**(self.defaults | dict(given)))
 
     @cached_property
     def settings_type(self) -> type[BaseModel]:

@@ -23,7 +23,7 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "privacy.batch_size": (None, "auto"),
     "preset": ("none",),
     "clients_per_round": (None,),
-    "choose_by": ("loss",),
+    "choose_by": ("auto", "loss"),
     "precision": ("fp32",),
     "device": ("auto", "cpu"),
     "server.optimizer": ("auto", "none"),

@@ -56,7 +56,8 @@ def _continue_from(earlier_run: Path, settings: Mapping[str, Any]) -> Config:
     name = earlier.algorithm.name
     if automatic and (AlgorithmFile.named(name).parts or name == FOR_SAMPLES):
         kept: dict[str, Any] = {"data": earlier.data.name, "privacy": earlier.privacy.name}
-        kept["algorithm.formula"] = earlier.algorithm.formula or ""
+        if earlier.algorithm.formula:
+            kept["algorithm.formula"] = earlier.algorithm.formula
         # A stored run lists the networks' settings too, so only the new ones can say what is meant.
         settings = {**settings, "algorithm": _automatic(kept | dict(settings))}
     if settings.get("algorithm", name) != name:

@@ -140,6 +140,12 @@ class TableData(StrictModel):
         """`positive`, unless it is about the event."""
         return None if self.event else self.positive
 
+    def without_target(self, labels: list[str]) -> Self:
+        """Return the settings for a table whose `labels` are elsewhere. It ignores any copy of them."""
+        ignore = [*(self.ignore or ()), *labels] or None
+        changes = {"target": NO_TARGET, "task": "auto", "positive": None, "ignore": ignore}
+        return self.model_copy(update=changes)
+
     @model_validator(mode="before")
     @classmethod
     def _implied_task(cls, fields: Any) -> Any:

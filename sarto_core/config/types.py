@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from sarto_core.config.algorithms import AlgorithmFile
-from sarto_core.config.data import Data, Partition, Split
+from sarto_core.config.data import NO_TARGET, Data, Partition, Split, TableData
 from sarto_core.config.defences import (
     Aggregator,
     Attack,
@@ -82,6 +82,12 @@ class Algorithm(StrictModel):
         formula = self.settings.get("formula")  # a user's own method may mean something else by it
         file = AlgorithmFile.of_finished_run(self.name) if formula else None
         return formula if file and file.parts else None
+
+    def lacks_labels(self, client: str) -> bool:
+        """Say whether only another client holds labels, under an algorithm that aligns rows."""
+        holder = self.settings.get("labels_at")
+        file = AlgorithmFile.of_finished_run(self.name) if holder not in (None, client) else None
+        return bool(file and file.aligned)
 
     @property
     def last_epochs(self) -> int:
@@ -181,7 +187,7 @@ class Config(StrictModel):
     clients_per_round: Count | None = None
     eval_every: Annotated[int, Field(ge=0)]
     baseline: bool
-    choose_by: Literal["loss", "error"] = "loss"
+    choose_by: Literal["auto", "loss", "error"] = "loss"
     device: Literal["auto", "cpu", "cuda", "mps"]
     threads: Count | Literal["auto"]
     precision: Literal["fp32", "bf16"]
@@ -203,13 +209,22 @@ class Config(StrictModel):
 
     def for_client(self, name: str) -> Self:
         """Return the configuration as one client runs it."""
-        if not self.clients:
+        unlabelled = self.algorithm.lacks_labels(name)
+        if not (self.clients or unlabelled):
             return self
         client = self.clients.get(name) or OneClient(model=self.model)
         data = self.data
         if client.data:  # as JSON, so that no setting can name a file to open
             data = data.model_validate_json(json.dumps(data.model_dump(mode="json") | client.data))
+        if unlabelled and isinstance(data, TableData):
+            data = data.without_target(self.held_labels)
         return self.model_copy(update={"model": client.model, "data": data, "clients": {}})
+
+    @property
+    def held_labels(self) -> list[str]:
+        """The target's columns at the one client that holds labels."""
+        data = self.for_client(self.algorithm.settings["labels_at"]).data
+        return [name for name in getattr(data, "target_columns", ()) if name != NO_TARGET]
 
     def with_cuts(self, cuts: str | None) -> Self:
         """Return this configuration with other `split.cuts`."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.data import TableData
 from sarto_core.data.merging.differences import Difference
 from sarto_core.data.merging.schemas import (
     differences_among,
@@ -13,10 +14,11 @@ from sarto_core.data.merging.schemas import (
     warnings_about,
 )
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.errors import UserError
+from sarto_core.errors import UserError, suggest
 from sarto_core.names import name_some, printable
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
+from sarto_core.tasks import task_for
 
 MOST_PEERS = 100
 
@@ -80,7 +82,7 @@ def _agree(summaries: Mapping[str, Summary], config: Config) -> Agreement:
     _check_alignable(summaries, config, earlier)
     schemas, warnings, differences = {}, [], []
     for name, summary in summaries.items():
-        alone, client_config = {name: summary}, _as_read(config.for_client(name), summary)
+        alone, client_config = {name: summary}, _as_read(config, name, summary)
         try:
             differences += differences_among(
                 alone, client_config, earlier.schema_of(name) if earlier else None
@@ -97,12 +99,22 @@ def _agree(summaries: Mapping[str, Summary], config: Config) -> Agreement:
             text if name in text else f"{printable(name)}: {text}"
             for text in warnings_about(alone, schema, client_config)
         ]
-    metric = _common_metric(schemas)
-    sizes = {name: schema.outputs for name, schema in schemas.items()}
+    return _agreement(_with_peers(schemas, config), warnings, differences)
+
+
+def _with_peers(schemas: Mapping[str, Schema], config: Config) -> dict[str, Schema]:
+    """A client without labels has as many outputs as the label holder, which is its only peer."""
+    labelled = {n: s for n, s in schemas.items() if not config.algorithm.lacks_labels(n)}
+    metric, held = _common_metric(labelled), {n: s.outputs for n, s in labelled.items()}
+    sizes = {name: held.get(name, sum(held.values())) for name in schemas}
+    found = {}
     for name, schema in schemas.items():
-        peers = {peer: size for peer, size in sizes.items() if peer != name}
-        schemas[name] = schema.model_copy(update={"metric": metric, "peers": peers})
-    return _agreement(schemas, warnings, differences)
+        changes = {"metric": metric, "peers": {p: size for p, size in sizes.items() if p != name}}
+        if name not in labelled:
+            task = {"task": task_for("auto", classes=False).name, "values": sizes[name]}
+            changes |= task | {"classes": [], "class_weights": None, "peers": held}
+        found[name] = schema.model_copy(update=changes)
+    return found
 
 
 def earlier_schema(config: Config) -> Schema | None:
@@ -143,6 +155,9 @@ def _check_alignable(
             f"{algorithm} must know which rows of {name_some(keyless)} are those of the others. "
             "Name the columns that say so, as in data.key=timestamp."
         )
+    if all(map(config.algorithm.lacks_labels, summaries)):
+        hint = suggest(holder := config.algorithm.settings["labels_at"], summaries)
+        raise UserError(printable(f"algorithm.labels_at={holder} is not a client. {hint}"))
     if not 2 <= len(summaries) <= MOST_PEERS:
         raise UserError(
             f"{algorithm} takes 2 to {MOST_PEERS} clients, and there are {len(summaries):,} with "
@@ -155,13 +170,18 @@ def _check_alignable(
         )
 
 
-def _as_read(config: Config, summary: Summary) -> Config:
-    """A real site may have named its target itself."""
-    described = summary.description.get("target")
-    if config.data.name != "table" or config.data.model_dump()["target"]:
+def _as_read(run: Config, client: str, summary: Summary) -> Config:
+    """A real site may have named its target itself, and one without labels need have no such column."""
+    config, described = run.for_client(client), summary.description.get("target")
+    if not isinstance(data := config.data, TableData):
         return config
-    name = str(described.get("name")) if isinstance(described, dict) else "target"
-    return config.model_copy(update={"data": config.data.model_copy(update={"target": name})})
+    if run.algorithm.lacks_labels(client):
+        ignore = [name for name in data.ignore or () if name not in run.held_labels]
+        data = data.model_copy(update={"ignore": ignore or None})
+    elif not data.target:
+        name = str(described.get("name")) if isinstance(described, dict) else "target"
+        data = data.model_copy(update={"target": name})
+    return config.model_copy(update={"data": data})
 
 
 def _common_metric(schemas: Mapping[str, Schema]) -> str:

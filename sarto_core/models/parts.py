@@ -67,6 +67,13 @@ def output_layer(model: nn.Module) -> str:
     return next((n for n in layers[::-1] if isinstance(model.get_submodule(n), _MAPS)), layers[0])
 
 
+def output_bias(model: nn.Module) -> str | None:
+    """Return the name that the output layer's bias would have, or `None` if there is no head."""
+    with suppress(UserError):
+        return f"{output_layer(model)}.bias".lstrip(".")
+    return None
+
+
 def head_tensors(model: nn.Module) -> set[str]:
     """Return the names of the head's parameters and buffers, also where the body has them too."""
     held = {

@@ -281,8 +281,12 @@ class Task(ABC):
 
     # Model selection.
 
-    def selection_costs(self, outputs: np.ndarray, y: np.ndarray, votes: np.ndarray) -> np.ndarray:
-        """Return what the choice among models lowers, for each row, unless `choose_by=loss`.
+    def selection_costs(self, outputs: np.ndarray, y: np.ndarray, metric: str) -> np.ndarray:
+        """Return what the choice among models lowers, for each row, given the run's metric."""
+        return self.row_losses(outputs, y)
+
+    def error_costs(self, outputs: np.ndarray, y: np.ndarray, votes: np.ndarray) -> np.ndarray:
+        """Return what that choice lowers under `choose_by=error`.
 
         `votes` are the outputs from which the model itself predicts, before `convert_outputs`.
         """

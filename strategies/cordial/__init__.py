@@ -6,7 +6,7 @@ round old.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -52,27 +52,16 @@ class Cordial(FederatedStrategy):
     def round(self, number: int, cohort: Sequence[str]) -> Round:
         if not self.state.tensors:
             yield from self._meet()
-            yield from self._gather({name: Bundle() for name in cohort}, "embed", number)
-        (rows, places), sent = self._rows_of(number), {}
-        peers, found = {n: self.roster.schemas[n].peers for n in cohort}, self._embedded("train")
-        sizes = {peer: size for sizes in peers.values() for peer, size in sizes.items()}
-        relayed = {peer: join_embeddings({peer: size}, found, rows) for peer, size in sizes.items()}
-        for name in cohort:
-            ranks = ranks_in(self._keys(name)["train"], rows)
-            held = ranks >= 0
-            batch = {
-                "ranks": ranks[held].int(),
-                "peers": torch.cat([relayed[peer] for peer in peers[name]], dim=1)[held],
-                "steps": torch.where(held, held.cumsum(0) - 1, -1)[places].int(),
-            }
-            sent[name] = Bundle({"batch": batch})
+            yield from self._gather(self._requests(cohort), "embed", number)
+        if (holder := self.settings.labels_at) is not None:  # it answers with its residuals
+            yield from self._gather(self._relayed(number, [holder]), "train", number)
+        sent = self._relayed(number, list(self._requests(cohort)))
         every = self.config.eval_every
         scored = every and (number % every == 0 or number == self.config.rounds)
         yield from self._gather(sent, "train", number + 1, ["val"] if scored else [])
 
     def conclude(self) -> Round:
-        sent = {name: Bundle() for name in self.roster.rows}
-        yield from self._gather(sent, "embed", None, ["val", "test"])
+        yield from self._gather(self._requests(self.roster.rows), "embed", None, ["val", "test"])
 
     def deliver(self, clients: Sequence[str]) -> Mapping[str, Bundle]:
         return {name: self._held_out(name, "val") for name in clients}
@@ -108,6 +97,27 @@ class Cordial(FederatedStrategy):
         _check_overlap(keys)
         self.state.tensors |= {f"keys {slot}": keys[name] for slot, name in enumerate(counts)}
 
+    def _requests(self, clients: Iterable[str]) -> dict[str, Bundle]:
+        """An empty message for each client that sends embeddings. Nobody needs a sole label holder's."""
+        return {name: Bundle() for name in clients if name != self.settings.labels_at}
+
+    def _relayed(self, number: int, cohort: Sequence[str]) -> dict[str, Bundle]:
+        """Each client's batches of a round, with what its peers have sent of those rows."""
+        (rows, places), sent = self._rows_of(number), {}
+        peers, found = {n: self.roster.schemas[n].peers for n in cohort}, self._embedded("train")
+        sizes = {peer: size for sizes in peers.values() for peer, size in sizes.items()}
+        relayed = {peer: join_embeddings({peer: size}, found, rows) for peer, size in sizes.items()}
+        for name in cohort:
+            ranks = ranks_in(self._keys(name)["train"], rows)
+            held = ranks >= 0
+            batch = {
+                "ranks": ranks[held].int(),
+                "peers": torch.cat([relayed[peer] for peer in peers[name]], dim=1)[held],
+                "steps": torch.where(held, held.cumsum(0) - 1, -1)[places].int(),
+            }
+            sent[name] = Bundle({"batch": batch})
+        return sent
+
     def _rows_of(self, number: int) -> tuple[Tensor, Tensor]:
         """A round's sorted keys, and its batches as places among them. The round before asks too."""
         if self._drawn is None or self._drawn[0] != number:
@@ -140,6 +150,8 @@ class Cordial(FederatedStrategy):
             expect[name] = {"embeddings": {s: torch.empty(len(wanted[s]), size) for s in wanted}}
         updates = yield Exchange(sent, expect, exchange)
         for name, slot in self._slots.items():
+            if name not in sent and f"embeddings {slot}" in self.state.tensors:
+                continue
             found = updates[name].tensors["embeddings"] if name in updates else {}
             self.state.tensors[f"embeddings {slot}"] = found
             self.state.tensors[f"embedded keys {slot}"] = asked[name] if found else {}

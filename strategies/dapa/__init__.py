@@ -1,8 +1,9 @@
 """DAPA: distribution-aware personalised aggregation.
 
-After some rounds of FedAvg, that model is kept as the extractor, and each client sends one sketch
+After some rounds of FedAvg, that model is kept as the extractor, and each client sends a sketch
 made with it. From then on client i gets Σⱼ Wᵢⱼxⱼ, where xⱼ is client j's latest model and W comes
-from the sketches. A client without a sketch gets FedAvg's mean.
+from the sketches: for the head from labels and features, and for the body from features alone.
+A client without a sketch of the current extractor gets FedAvg's mean.
 """
 
 from collections.abc import Mapping, Sequence
@@ -46,12 +47,10 @@ class Dapa(FederatedStrategy):
         sent, expect = dict(self.deliver(cohort)), {"model": tensors["shared"]}
         replies = {name: [expect] for name in cohort}
         if number > values["warmup"]:
-            asking = Bundle({"model": tensors["shared"]}, {"sketch": True})
-            if "extractor" in tensors:
-                asking.tensors["extractor"] = tensors["extractor"]
-            tensors.setdefault("extractor", tensors["shared"])
+            self._renew_extractor(number)
             for name in set(cohort) - set(values["sketched"]):
-                sent[name], replies[name] = asking, [expect | {"sketch": self._blank()}, expect]
+                sent[name] = self._with_request(sent[name])
+                replies[name] = [expect | {"sketch": self._blank()}, expect]
         updates = yield Exchange(sent, replies)
         trained = {name: update.tensors["model"] for name, update in updates.items()}
         if trained:
@@ -81,11 +80,14 @@ class Dapa(FederatedStrategy):
         if not (slots := [slot for slot, name in enumerate(sketched) if name in sent]):
             return sent
         models = [tensors[f"model {slot}"] for slot in range(len(sketched))]
-        mixed = head_tensors(self.architecture) if self.settings.body == "shared" else models[0]
-        blended = blend(models, sorted(set(mixed) - self.frozen), tensors["mix"]["weights"][slots])
+        mixed = [dict(tensors["shared"]) for _ in slots]
+        for key, names in self._parts().items():
+            blended = blend(models, sorted(names - self.frozen), tensors["mix"][key][slots])
+            for model, weights in zip(mixed, blended, strict=True):
+                model |= weights
         return sent | {
-            sketched[slot]: Bundle({"model": tensors["shared"] | weights})
-            for slot, weights in zip(slots, blended, strict=True)
+            sketched[slot]: Bundle({"model": model})
+            for slot, model in zip(slots, mixed, strict=True)
         }
 
     def details(self) -> dict[str, Any]:
@@ -104,10 +106,49 @@ class Dapa(FederatedStrategy):
             "clusters": list(clusters.values()),
             "affinity": {"clients": shown, "weights": matrix},
         }
+        together = mix["clusters"][:, None] == mix["clusters"]
+        details["own_cluster"] = {
+            part: (mix[key] * together).sum(dim=1).mean().item()
+            for part, key in (("head", "weights"), ("body", "body"))
+            if key in mix
+        }
         if budget := sketch_budget(self.config):
-            spent = epsilon_of([(noise_for(*budget, 1.0, 1), 1.0, 1)], budget.delta)
+            released = self.state.values.get("extractors", 1)
+            spent = epsilon_of([(self._noise(), 1.0, released)], budget.delta)
             details["sketch"] = {"epsilon": spent, "delta": budget.delta}
         return details
+
+    def _renew_extractor(self, number: int) -> None:
+        """The rounds after the warm-up fall into equal stretches, each with an extractor of its own."""
+        tensors, values, count = self.state.tensors, self.state.values, self.settings.sketches
+        passed = (number - values["warmup"] - 1) / max(1, self.config.rounds - values["warmup"])
+        due = min(count, 1 + int(passed * count))
+        if "extractor" in tensors and due <= values.get("extractors", 1):
+            return
+        for slot in range(len(values["sketched"])):  # features of two extractors do not compare
+            del tensors[f"sketch {slot}"], tensors[f"model {slot}"]
+        tensors["extractor"] = tensors["shared"]
+        values |= {"extractors": due, "sketched": []}
+
+    def _with_request(self, sent: Bundle) -> Bundle:
+        extractor = self.state.tensors["extractor"]
+        beside = {} if sent.tensors["model"] is extractor else {"extractor": extractor}
+        return Bundle(sent.tensors | beside, {"sketch": self.state.values.get("extractors", 1)})
+
+    def _parts(self) -> dict[str, set[str]]:
+        """The tensors that each matrix of weights mixes. Any others are the shared model's."""
+        whole = set(self.state.tensors["shared"])
+        if self.settings.body == "affinity":
+            return {"weights": whole}
+        head = head_tensors(self.architecture)
+        return {"weights": head} | (
+            {} if self.settings.body == "shared" else {"body": whole - head}
+        )
+
+    def _noise(self) -> float:
+        """The multiple of the sensitivity that each release of a sketch gets."""
+        budget = sketch_budget(self.config)
+        return noise_for(*budget, 1.0, self.settings.sketches) if budget else 0.0
 
     def _carried_along(self, trained: dict[str, Weights], mean: Weights) -> dict[str, Weights]:
         """Each model moves as far as the server optimiser has moved the shared one from `mean`."""
@@ -126,18 +167,24 @@ class Dapa(FederatedStrategy):
     def _relate(self) -> None:
         tensors, names = self.state.tensors, self.state.values["sketched"]
         rows = np.array([self.weight(name) for name in names], dtype=float)
-        budget = sketch_budget(self.config)
-        noise = sketch_sensitivity(self.config) * noise_for(*budget, 1.0, 1) if budget else 0.0
+        noise = sketch_sensitivity(self.config) * self._noise()
         sketches = [tensors[f"sketch {slot}"] for slot in range(len(names))]
         held = np.array([self.roster.rows[name].train for name in names], dtype=float)
         mixtures = affinity.mixtures(sketches, held, noise)
         costs = affinity.distances(mixtures, _LABEL_PENALTY)
-        distance = affinity.over_median(costs, least=_LABEL_PENALTY)
-        labels = np.zeros(len(names), dtype=int)
+        domains = labels = np.zeros(len(names), dtype=int)
         if self.settings.clusters:
             domains = affinity.find_domains(mixtures)
-            distance = distance + _DOMAIN_PENALTY * (domains[:, None] != domains)
             labels = domains if domains.any() else affinity.find_clusters(costs)
-        near = affinity.affinities(distance, rows, self.settings.tau)
-        mix = {"weights": affinity.two_level(near, labels, rows), "clusters": labels}
+
+        def weights(costs: np.ndarray, apart: np.ndarray) -> np.ndarray:
+            distance = affinity.over_median(costs, least=_LABEL_PENALTY) * self.settings.affinity
+            distance = distance + _DOMAIN_PENALTY * (apart[:, None] != apart)
+            near = affinity.affinities(distance, rows, self.settings.tau)
+            return affinity.two_level(near, labels, rows)
+
+        mix = {"clusters": labels}
+        mix["weights"] = weights(costs, domains if self.settings.affinity else labels)
+        if self.settings.body == "adaptive":
+            mix["body"] = weights(affinity.feature_distances(mixtures), domains)
         tensors["mix"] = {name: torch.from_numpy(array) for name, array in mix.items()}

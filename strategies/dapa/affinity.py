@@ -89,6 +89,17 @@ def distances(clients: Mixtures, penalty: float) -> np.ndarray:
     return costs + costs.T
 
 
+def feature_distances(clients: Mixtures) -> np.ndarray:
+    """Return the mean cost between two clients' rows of the same class, whatever their mixes of classes."""
+    shares, points = clients
+    costs = np.zeros((len(shares), len(shares)))
+    for i, (share, point) in enumerate(zip(shares, points, strict=True)):
+        common = np.minimum(share, shares[:i])
+        summed = (common * np.square(points[:i] - point).sum(axis=2)).sum(axis=1)
+        costs[i, :i] = summed / common.sum(axis=1).clip(min=1e-12)
+    return costs + costs.T
+
+
 def over_median(distance: np.ndarray, least: float) -> np.ndarray:
     """Divide distances by their median, or by `least` if that is larger.
 

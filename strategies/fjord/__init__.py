@@ -27,14 +27,16 @@ class Fjord(FederatedStrategy):
     unweighted: ClassVar[tuple[str, ...]] = ()
 
     def begin(self, initial: Weights) -> None:
-        tiers, widths = self.settings.tiers, self.settings.widths
+        widths = self.settings.widths
         if sorted(set(widths)) != widths:
             raise UserError("algorithm.widths must rise, as in [0.25,0.5,1]. Reorder them.")
-        if tiers != "auto" and (len(tiers) != len(widths) or not sum(tiers)):
-            raise UserError(
-                f"algorithm.tiers needs a share of the clients for each of the {len(widths)} widths, "
-                f"as in [{','.join('1' * len(widths))}], and not all can be 0."
-            )
+        for key, whole in ("tiers", "clients"), ("draws", "minibatches"):
+            shares = getattr(self.settings, key, None)
+            if isinstance(shares, list) and (len(shares) != len(widths) or not sum(shares)):
+                raise UserError(
+                    f"algorithm.{key} needs a share of the {whole} for each of the {len(widths)} "
+                    f"widths, as in [{','.join('1' * len(widths))}], and not all can be 0."
+                )
         for width in widths:
             check_nested(self.architecture, width, example_inputs(self.schema))
         weights, statistics = parted(initial)

@@ -14,6 +14,7 @@ import torch
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.errors import UserError
 from sarto_core.methods.pfeddsh import masks
+from sarto_core.methods.pfeddsh.links import Link, links_of, output_reader
 from sarto_core.models.parts import head_tensors
 from sarto_core.seeds import derive_seed
 from strategies.base import Exchange, Round
@@ -86,8 +87,9 @@ class PFedDsh(PFedHn):
             pull = self.aggregate(
                 pulls, {n: torch.zeros_like(z) for n, z in tensors["logits"].items()}
             )
+            claim, price = self.settings.claim, self.settings.price
             tensors["logits"] = {
-                layer: mask_learning.stepped(z, pull[layer], claimed[layer], self.settings.claim)
+                layer: mask_learning.stepped(z, pull[layer], claimed[layer], claim, price)
                 for layer, z in tensors["logits"].items()
             }
 
@@ -116,7 +118,8 @@ class PFedDsh(PFedHn):
         tensors, newest = self.state.tensors, self.roster.training
         for stale in "union", "synthetic":
             tensors.pop(stale, None)
-        if self.settings.union:
+        union = self.settings.union
+        if self.settings.replay is True if union == "auto" else union:
             models = {name: self.model_of(name) for name in newest}
             tensors["union"] = self.aggregate(models, models[newest[0]])
             shares = torch.stack([self.weight(n) * self.class_shares(n) for n in newest]).sum(0)
@@ -126,10 +129,17 @@ class PFedDsh(PFedHn):
         seed = derive_seed(self.config.seed, "replay", len(self.state.values["batches"]))
         replay = Replay(self.architecture, self.schema, self.settings, seed)
         earlier = {n: self._subnetwork(n) for n in self.roster.rows if n in self.roster.earlier}
-        tensors["synthetic"] = replay.prepare({n: self._subnetwork(n) for n in newest}, earlier)
-        # Each time from the frozen one: a client may have refused the last offer, for good reason.
+        tensors["synthetic"] = replay.prepare(
+            {n: self._subnetwork(n) for n in newest},
+            earlier if self.settings.teachers == "all" else {},
+        )
+        together: dict[object, dict[str, Subnetwork]] = {}
         for name, frozen in earlier.items():
-            tensors[self.group_of(name, "replayed")] = replay.tune(name, frozen)
+            group = name if self.settings.replay_into == "copies" else self._batch_of(name)
+            together.setdefault(group, {})[name] = frozen
+        # Each time from the frozen one: a client may have refused the last offer, for good reason.
+        for students in together.values():
+            tensors |= {self.group_of(n, "replayed"): w for n, w in replay.tune(students).items()}
 
     def details(self) -> dict[str, Any]:
         tensors, capacity = self.state.tensors, []
@@ -147,8 +157,8 @@ class PFedDsh(PFedHn):
         )
 
     @cached_property
-    def _links(self) -> list[masks.Link]:
-        return masks.links_of(self.architecture)
+    def _links(self) -> list[Link]:
+        return links_of(self.architecture)
 
     @property
     def _mask(self) -> Weights:
@@ -201,7 +211,7 @@ class PFedDsh(PFedHn):
         if "union" in tensors:
             union, bias = (
                 masks.folded(self._links, self._union, tensors["union"]),
-                f"{self._links[-1].reader}.bias",
+                f"{output_reader(self._links)}.bias",
             )
             if self.schema.classes and bias in union:
                 union[bias] = (

@@ -9,14 +9,21 @@ from torch.nn import functional
 
 from sarto_core.bundle import Weights
 
-_STEPS, _RATE = 15, 0.3
+_RATE, _FINE_RATE = 0.3, 0.1
+_FINE_FROM = 100
+"""With this many steps, images also get detail at their full resolution."""
 _SCALES, _JITTER = (2, 4, 8), 5
 _STATISTICS, _VARIATION, _SIZE = 1.0, 0.3, 0.01
 """Each term's weight, beside the cross-entropy."""
 
 
 def invert(
-    model: nn.Module, weights: Weights, start: Tensor, labels: Tensor, limits: tuple[float, float]
+    model: nn.Module,
+    weights: Weights,
+    start: Tensor,
+    labels: Tensor,
+    limits: tuple[float, float],
+    steps: int,
 ) -> Tensor:
     """Optimise images until a model takes them for `labels`.
 
@@ -25,8 +32,9 @@ def invert(
     An image is a sum of coarse and fine ones. Pixel by pixel, a few steps would give only speckle.
     """
     size, gaps = start.shape[2:], []
-    levels = [functional.avg_pool2d(start, min(scale, *size)) for scale in _SCALES]
-    optimizer = torch.optim.Adam([x.requires_grad_() for x in levels], _RATE, (0.5, 0.9), 1e-12)
+    scales, rate = ((1, *_SCALES), _FINE_RATE) if steps >= _FINE_FROM else (_SCALES, _RATE)
+    levels = [functional.avg_pool2d(start, min(scale, *size)) for scale in scales]
+    optimizer = torch.optim.Adam([x.requires_grad_() for x in levels], rate, (0.5, 0.9), 1e-12)
 
     def images() -> Tensor:
         parts = [functional.interpolate(level, size, mode="bilinear") for level in levels]
@@ -46,7 +54,7 @@ def invert(
     with ExitStack() as stack:
         for norm in norms_of(model):
             stack.enter_context(norm.register_forward_pre_hook(note_gap))
-        for step in range(_STEPS):
+        for step in range(steps):
             gaps.clear()
             # Moved about, or what makes it its class would not survive a shift of one pixel.
             x = images().roll(

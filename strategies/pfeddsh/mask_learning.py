@@ -16,7 +16,7 @@ def soft_rounds(rounds: int) -> int:
     return rounds - math.ceil(rounds / 5)
 
 
-def first_logits(claimed: Tensor, claim: float, random: torch.Generator) -> Tensor:
+def first_logits(claimed: Tensor, claim: float | str, random: torch.Generator) -> Tensor:
     """Draw the logits that a new wave's gates start from."""
     noise = _STEP * torch.randn(len(claimed), generator=random)
     return _penalised(torch.where(claimed, _CLAIMED_START, noise), claimed, claim)
@@ -35,19 +35,23 @@ def mask_of(logits: Tensor) -> Tensor:
     return (logits > 0) | (torch.arange(len(logits)) == logits.argmax())
 
 
-def stepped(logits: Tensor, gradient: Tensor, claimed: Tensor, claim: float) -> Tensor:
-    """Return the logits after one step.
+def stepped(
+    logits: Tensor, gradient: Tensor, claimed: Tensor, claim: float | str, price: float = 0
+) -> Tensor:
+    """Return the logits after one step. With `claim` at auto, claiming a whole layer costs `price`.
 
     The gates' gradient goes straight to the logits: through a steep sigmoid it would vanish.
     """
+    if claim == "auto":
+        gradient = gradient + price / len(logits) * ~claimed
     direction = (gradient / gradient.square().mean().sqrt()).nan_to_num(0, 0, 0)
     return _penalised(logits - _STEP * direction, claimed, claim)
 
 
-def _penalised(logits: Tensor, claimed: Tensor, claim: float) -> Tensor:
+def _penalised(logits: Tensor, claimed: Tensor, claim: float | str) -> Tensor:
     """The penalty on free channels is the one at which `claim` of them stay open."""
     free = logits[~claimed].sort(descending=True).values
-    if not len(free):
+    if isinstance(claim, str) or not len(free):
         return logits
     count = math.ceil(round(claim * len(free), 9))
     edge = (free[count - 1] + free[count]) / 2 if count < len(free) else free[-1] - _CLAIMED_START

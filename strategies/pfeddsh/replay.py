@@ -93,7 +93,9 @@ class Replay:
             x = torch.randn(len(y), *inputs.shape, generator=self._random)
             x = x.contiguous(memory_format=torch.channels_last)
             if self._settings.replay != "noise":
-                x = invert(self._model, teacher.weights, x, y, limits)
+                x = invert(
+                    self._model, teacher.weights, x, y, limits, self._settings.inversion_steps
+                )
             images.append(x)
             labels.append(y)
         x, y = torch.cat(images), torch.cat(labels)
@@ -104,38 +106,42 @@ class Replay:
         return {str(label): pixels[y == label][:_SHOWN] for label in y.unique()[:_SHOWN].tolist()}
 
     @computing(1)
-    def tune(self, client: str, student: Subnetwork) -> Weights:
-        """Distil the others into one client's model, which keeps its own BatchNorm statistics."""
+    def tune(self, students: Mapping[str, Subnetwork]) -> dict[str, Weights]:
+        """Distil the teachers into models of one shape, by one change that they all share.
+
+        For the clients of a wave, that is a change to the hypernetwork's output bias under their mask.
+        Each keeps its own BatchNorm statistics.
+        """
+        lessons = [(student, *self._targets(name, student)) for name, student in students.items()]
+        names = (name for name, p in self._model.named_parameters() if p.requires_grad)
+        change = {n: torch.zeros_like(lessons[0][0].weights[n], requires_grad=True) for n in names}
+        rate, steps = _RATE / len(lessons) ** 0.5, self._settings.replay_steps * len(lessons)
+        optimizer = torch.optim.SGD(change.values(), rate, momentum=0.9)
+
+        def changed(student: Subnetwork, share: float) -> Weights:
+            return student.weights | {n: student.weights[n] + share * t for n, t in change.items()}
+
+        for step in range(steps):
+            student, targets, wanted = lessons[step % len(lessons)]
+            optimizer.param_groups[0]["lr"] = rate * (1 - step / steps)
+            batch = torch.multinomial(wanted, _BATCH, True, generator=self._random)
+            outputs = functional_call(self._model, changed(student, 1), self._views[batch])
+            optimizer.zero_grad()
+            loss = functional.cross_entropy(outputs / _TEMPERATURE, targets[batch])
+            (_TEMPERATURE**2 * loss).backward()
+            optimizer.step()
+        with torch.no_grad():
+            tuned = {name: changed(student, _KEPT) for name, student in students.items()}
+        return {n: w if is_finite(w) else students[n].weights for n, w in tuned.items()}
+
+    def _targets(self, client: str, student: Subnetwork) -> tuple[Tensor, Tensor]:
+        """The student's target for each image, and how often to draw it to get its class shares."""
         said, rows = self._tally
         if client not in self._votes:
             said, rows = _summed([*self._votes.values(), self._vote(student)])
-        taught = said / rows + student.shares.log()
-        targets = (taught / _TEMPERATURE).softmax(dim=1)
-        wanted = (
-            (targets @ (student.shares / targets.sum(dim=0).clamp(min=1)))
-            .nan_to_num()
-            .clamp(min=1e-9)
-        )
-        names = (name for name, p in self._model.named_parameters() if p.requires_grad)
-        moving = {name: student.weights[name].clone().requires_grad_() for name in names}
-        optimizer, steps = (
-            torch.optim.SGD(moving.values(), _RATE, momentum=0.9),
-            self._settings.replay_steps,
-        )
-        for step in range(steps):
-            optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
-            batch = torch.multinomial(wanted, _BATCH, True, generator=self._random)
-            outputs = functional_call(self._model, student.weights | moving, self._views[batch])
-            optimizer.zero_grad()
-            (
-                _TEMPERATURE**2 * functional.cross_entropy(outputs / _TEMPERATURE, targets[batch])
-            ).backward()
-            optimizer.step()
-        tuned = student.weights | {
-            name: student.weights[name].lerp(tensor.detach(), _KEPT)
-            for name, tensor in moving.items()
-        }
-        return tuned if is_finite(tuned) else student.weights
+        targets = ((said / rows + student.shares.log()) / _TEMPERATURE).softmax(dim=1)
+        wanted = targets @ (student.shares / targets.sum(dim=0).clamp(min=1))
+        return targets, wanted.nan_to_num().clamp(min=1e-9)
 
     @torch.no_grad()
     def _vote(self, voter: Subnetwork) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Cordial learning over gRPC, on tables that each site keeps, with a secret that the server lacks."""
 
 import signal
+from html import unescape
 
 import numpy as np
 import pytest
@@ -30,6 +31,19 @@ def fed(tmp_path_factory):
         process, fed.folder_of_run = fed.run("run", *RUN)
         process.ends_with(0)
         yield fed
+
+
+def test_one_site_can_hold_the_labels_for_all(fed, train, monkeypatch):
+    secret = Secret.read(fed.root / "secret")
+    monkeypatch.setattr("sarto_core.data.tables.source.Secret", lambda: secret)
+    process, folder = fed.run("holder", *RUN, "algorithm.labels_at=air")
+    process.ends_with(0)
+    local = train(*RUN, "algorithm.labels_at=air", f"data.path={fed.tables}")
+    assert digests(folder.results())["air"] == digests(local.results)["air"]
+    assert local.table().federated.notna().tolist() == [True, False, False]
+    assert "TRAINING ROW'S LABEL" in "".join(
+        unescape(page.read_text()) for page in fed.site("air").rglob("report.html")
+    )
 
 
 def test_it_gives_the_models_and_live_predictions_of_a_local_run(fed, train, monkeypatch):

@@ -220,3 +220,17 @@ def test_cells_that_differ_in_their_last_pass_share_their_rounds(train, tmp_path
     assert first.history == second.history  # with the seconds that each round took
     assert digests(second.results) == digests(train(*swept, "algorithm.last_pass=2").results)
     assert digests(second.results) != digests(first.results)
+
+
+def test_a_lead_is_the_mean_of_paired_differences_with_its_standard_error(tmp_path):
+    sweep = "algorithm=local,fedavg", "seed=0,1", "rounds=1", "partition.clients=3"
+    options = {"out": str(tmp_path), "baseline": False, "progress": False, "jobs": 1}
+    with pytest.raises(sarto.UserError, match=r"against: locl is not.*local"):
+        sarto.compare(*sweep, against="locl", **options)
+    done = sarto.compare(*sweep, against="local", **options)
+    scores = {cell: run.table().federated.mean() for cell, run in done.runs.items()}
+    a, b = (scores[f"fedavg, seed={seed}"] - scores[f"local, seed={seed}"] for seed in (0, 1))
+    leads = {row.method: (row.lead, row.lead_error) for row in done.rows}
+    assert leads["fedavg"] == pytest.approx(((a + b) / 2, abs(a - b) / 2))
+    assert leads["local"] == (None, None)
+    assert f"{50 * (a + b):+.1f} ± {50 * abs(a - b):.1f}" in str(done)

@@ -88,7 +88,7 @@ def test_the_plain_glm_equals_statsmodels_on_the_pooled_rows(fit, target, model)
 )
 def test_auto_gives_a_table_the_stack_unless_a_setting_needs_a_network(settings, chosen):
     assert configured(*settings).algorithm.name == chosen
-    assert compose({}).algorithm.name == "ditto"
+    assert compose({}).algorithm.name == "finetune"
 
 
 @pytest.mark.parametrize(

@@ -199,3 +199,49 @@ def test_a_table_with_a_numeric_target_is_clustered_and_reported(train):
     page = (run.path / "report.html").read_text()
     assert "Affinities between clients" in page and "&lt;i&gt;0 from &lt;i&gt;2" in page
     assert "<i>0" not in page
+
+
+def test_classes_that_look_alike_cost_nothing_whatever_their_shares():
+    shares = np.array([[0.9, 0.1], [0.1, 0.9], [0.6, 0.4]])
+    points = np.array([[[0.0], [5]], [[0], [5]], [[1], [8]]])
+    found = affinity.feature_distances(affinity.Mixtures(shares, points))
+    assert found[0].tolist() == pytest.approx([0, 0, (0.6 * 1 + 0.1 * 9) / 0.7])
+
+
+def test_bodies_blend_across_clusters_of_labels_but_not_across_domains():
+    halves = {}
+    for number in range(6):
+        rows = blobs(900, number)
+        kept = (rows.y == 0) == (number % 2 == 0)
+        halves[str(number)] = Rows(rows.x[kept][:250], rows.y[kept][:250])
+    by_labels = classes(*EXACT, clients=halves).play(2).strategy.details()
+    assert sorted(by_labels["clusters"]) == groups_of(6, 2)
+    assert by_labels["own_cluster"] == pytest.approx({"head": 0.97, "body": 0.5}, abs=0.04)
+    domains = Toy(planted(4), small_net(classes=4), *EXACT, encoding=schema(4, 4)).play(2)
+    assert domains.strategy.details()["own_cluster"]["body"] > 0.99
+
+
+def test_without_affinity_a_cluster_gets_its_plain_mean():
+    overrides = *EXACT, "algorithm.affinity=false"
+    toy = Toy(planted(4), small_net(classes=4), *overrides, encoding=schema(4, 4)).play(2)
+    near = 1 / (3 + 9 * np.exp(-2 / 0.3))
+    assert toy.strategy.details()["affinity"]["weights"][0][:3] == pytest.approx([near] * 3, 1e-4)
+
+
+def test_renewed_sketches_come_from_newer_extractors_and_share_the_budget(tmp_path):
+    overrides = "algorithm.sketches=3", "algorithm.epsilon=2", "rounds=6"
+    toy, seen = classes(*EXACT, *overrides, folder=tmp_path), []
+    for _ in range(6):
+        sent = "sketch" in sent_by(toy)["a"].tensors
+        seen.append((sent, digest(toy.strategy.state.tensors["extractor"])))
+    assert [sent for sent, _ in seen] == [True, False] * 3
+    assert len({extractor for _, extractor in seen}) == 3
+    assert 1.98 <= toy.clients["a"].ledger.spent(1e-5).epsilon <= 2
+    assert toy.strategy.details()["sketch"]["epsilon"] == pytest.approx(2, rel=0.01)
+
+
+def test_a_server_cannot_get_more_sketches_than_the_budget_is_for(tmp_path):
+    overrides = "algorithm.sketches=2", "algorithm.epsilon=2", "rounds=8"
+    toy = classes(*EXACT, *overrides, folder=tmp_path)
+    toy.strategy.settings.sketches = 8
+    assert 1.98 <= toy.play(8).clients["a"].ledger.spent(1e-5).epsilon <= 2

@@ -79,7 +79,9 @@ def test_fedavg_weighs_by_rows_up_to_the_cap(cap, expected):
     assert value(toy.play().shared) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("choose_by", "best"), [("loss", "timid"), ("error", "sure")])
+@pytest.mark.parametrize(
+    ("choose_by", "best"), [("loss", "timid"), ("error", "sure"), ("auto", "sure")]
+)
 def test_a_sure_model_with_one_mistake_loses_by_loss_and_wins_by_error(choose_by, best):
     client, y = classes(f"choose_by={choose_by}").clients["a"], np.zeros(4, dtype=np.int64)
     outputs = {"sure": 20 * np.eye(3)[[0, 0, 0, 1]], "timid": 0.1 * np.eye(3)[[0, 0, 1, 1]]}

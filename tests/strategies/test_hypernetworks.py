@@ -7,20 +7,34 @@ import os
 import numpy as np
 import pytest
 import torch
+import torchvision
 from PIL import Image
 from torch import nn
 
 import sarto
 from sarto_core.bundle import digest
+from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.rows import Rows
 from sarto_core.errors import UserError
 from sarto_core.methods.pfeddsh import masks as gates
+from sarto_core.methods.pfeddsh.links import links_of
 from sarto_core.models import weights_of
 from sarto_core.models.builtin import cnn, resnet18
 from strategies.hypernetwork import EMBEDDING, Hypernetwork, _trunk
 from strategies.pfeddsh import mask_learning as masks
 from strategies.pfeddsh.inversion import invert
-from tests.toys import THREE, Toy, blobs, classes, one_weight, quadratic, sent_by, small_net, value
+from tests.toys import (
+    THREE,
+    Toy,
+    blobs,
+    classes,
+    one_weight,
+    quadratic,
+    schema,
+    sent_by,
+    small_net,
+    value,
+)
 
 FIVE = THREE | {"d": blobs(30, 4), "e": blobs(30, 5)}
 
@@ -160,10 +174,50 @@ def test_the_channels_that_help_most_are_the_ones_claimed():
     assert masks.gates_at(logits, 9, rounds=10).tolist() == [1, 0, 1, 0, 1]
 
 
+def test_a_learned_claim_keeps_only_the_channels_that_are_worth_their_price():
+    claimed, gains = (
+        torch.tensor([True, False, False, False]),
+        torch.tensor([0.01, 0.01, 0.03, 0.2]),
+    )
+    for price, expected in (0.02, [1, 1, 1, 1]), (0.1, [1, 0, 1, 1]), (0.4, [1, 0, 0, 1]):
+        logits = masks.stepped(torch.zeros(4), -gains, claimed, "auto", price)
+        assert masks.mask_of(logits).tolist() == expected
+
+
+def test_a_higher_price_claims_fewer_channels():
+    low, high = (
+        dsh("algorithm.claim=auto", f"algorithm.price={price}").play(5).strategy.details()
+        for price in (0, 10)
+    )
+    assert high["capacity"][0]["used"] < 0.2 < 0.5 < low["capacity"][0]["used"]
+
+
+@pytest.mark.parametrize(("into", "shared"), [("hypernetwork", True), ("copies", False)])
+def test_replay_into_the_hypernetwork_moves_a_wave_as_one_and_no_other(into, shared):
+    random = np.random.default_rng(0)
+    held = {
+        name: Rows(random.integers(256, size=(20, 8, 8, 1), dtype=np.uint8), np.arange(20) % 3)
+        for name in "abc"
+    }
+    inputs = ImageInputs(height=8, width=8, channels=1, mean=128, std=64)
+    encoding = schema(64, 3).model_copy(update={"inputs": inputs})
+    layers = nn.Conv2d(1, 6, 3), nn.BatchNorm2d(6), nn.ReLU(), nn.Flatten(), nn.Linear(216, 3)
+    settings = "algorithm=pfeddsh", f"algorithm.replay_into={into}", "algorithm.teachers=newest"
+    small = "algorithm.images=16", "algorithm.replay_steps=3", "rounds=2"
+    toy = Toy(held, nn.Sequential(*layers), *settings, *small, encoding=encoding)
+    admit(admit(toy, "", "ab").play(2), "ab", "c").play(2)
+    before = {name: toy.model_of(name)["0.weight"] for name in "abc"}
+    toy.strategy.close_batch()
+    a, b, c = (toy.model_of(name)["0.weight"] - before[name] for name in "abc")
+    assert a.abs().max() > 1e-5 and not c.any()
+    assert torch.allclose(a, b, atol=1e-6) == shared
+    assert list(toy.strategy.deliver(["a"])["a"].tensors) == ["model", "union"]
+
+
 def test_folded_and_packed_models_answer_as_the_gated_one():
     torch.manual_seed(0)
     model, x = cnn((1, 20, 20), 3, batch_norm=True).eval(), torch.randn(4, 1, 20, 20)
-    links, weights = gates.links_of(model), weights_of(model)
+    links, weights = links_of(model), weights_of(model)
     mask = {link.layer: torch.rand(link.channels) > 0.5 for link in links}
     expected = x
     for name, layer in model.named_children():
@@ -178,9 +232,53 @@ def test_folded_and_packed_models_answer_as_the_gated_one():
         torch.testing.assert_close(torch.func.functional_call(model, state, x), expected)
 
 
-def test_a_model_that_cannot_be_gated_is_refused_by_its_layer():
-    with pytest.raises(UserError, match=r"stage1.0 \(Residual\) cannot be gated"):
-        gates.links_of(resnet18(3, 10))
+class Joined(nn.Module):
+    def __init__(self, join):
+        super().__init__()
+        self.first, self.norm, self.inner = nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Linear(8, 6)
+        self.back, self.head, self.join = nn.Linear(6, 8), nn.Linear(8, 3), join
+
+    def forward(self, x):
+        x = self.norm(self.first(x.flatten(1))).relu()
+        return self.head(self.join(x, self.back(self.inner(x).relu())))
+
+
+@pytest.mark.parametrize(
+    ("model", "place"),
+    [
+        (small_net(nn.LayerNorm(8)), r"2 \(LayerNorm\)"),
+        (Joined(lambda x, y: x * y), "mul"),
+        (Joined(lambda x, y: x + y.flip(1)), "flip"),
+        (Joined(lambda x, y: x if x.sum() > 0 else y), r"this model \(Joined\)"),
+    ],
+)
+def test_a_model_that_cannot_be_gated_is_refused_by_its_layer(model, place):
+    with pytest.raises(UserError, match=f"{place} cannot be gated"):
+        links_of(model)
+
+
+@pytest.mark.parametrize("build", [lambda: resnet18(3, 10), torchvision.models.resnet18])
+def test_a_resnet_has_gates_for_each_stage_and_inside_each_block(build):
+    torch.manual_seed(0)
+    model, x = build().eval(), torch.randn(2, 3, 8, 8)
+    links, weights = links_of(model), weights_of(model)
+    assert sorted(link.channels for link in links) == sorted([64, 128, 256, 512] * 3)
+    mask = {link.layer: torch.rand(link.channels) > 0.5 for link in links}
+    small = gates.packed(weights, gates.within(links, mask, weights))
+    answers = (
+        torch.func.functional_call(model, state, x)
+        for state in (small, gates.folded(links, mask, weights))
+    )
+    torch.testing.assert_close(*answers)
+
+
+def test_a_later_batch_cannot_move_an_earlier_residual_model():
+    settings = "algorithm=pfeddsh", "algorithm.replay=false", "train.lr=0.1", "rounds=5"
+    toy = admit(classes(*settings, model=Joined(torch.add), clients=FIVE), "", "ab").play(5)
+    before = digest(toy.model_of("a"))
+    admit(toy, "ab", "cd").play(5).strategy.close_batch()
+    assert digest(toy.model_of("a")) == before
+    assert toy.clients["c"].score(toy.model_of("c"), FIVE["c"])["accuracy"] > 0.6
 
 
 def test_a_model_with_a_frozen_layer_is_refused():
@@ -190,12 +288,13 @@ def test_a_model_with_a_frozen_layer_is_refused():
         classes("algorithm=pfeddsh", model=model)
 
 
-def test_inverted_images_have_the_class_and_the_statistics_that_the_model_knows():
+@pytest.mark.parametrize("steps", [15, 100])
+def test_inverted_images_have_the_class_and_the_statistics_that_the_model_knows(steps):
     torch.manual_seed(0)
     model = nn.Sequential(nn.BatchNorm2d(2), nn.Flatten(), nn.Linear(512, 2)).eval()
     model[0].running_mean = torch.tensor([1.0, -1])
     labels = torch.arange(32) % 2
-    x = invert(model, weights_of(model), torch.randn(32, 2, 16, 16), labels, (-3, 3))
+    x = invert(model, weights_of(model), torch.randn(32, 2, 16, 16), labels, (-3, 3), steps)
     assert model(x).argmax(dim=1).tolist() == labels.tolist()
     assert x.mean(dim=(0, 2, 3)).tolist() == pytest.approx([1, -1], abs=0.15)
 
@@ -213,7 +312,7 @@ def test_replay_teaches_earlier_clients_more_than_noise_does_and_shows_its_image
     gains = {}
     for replay in "noise", "true":
         first = train(*data, *plan, "rounds=3", "eval_every=0", "train.lr=0.02")
-        later = f"algorithm.replay={replay}", "rounds=6", "train.lr=0.1"
+        later = f"algorithm.replay={replay}", "algorithm.union=false", "rounds=6", "train.lr=0.1"
         run = sarto.onboard(first.path, *later, progress=False)
         gains[replay] = run.results["details"]["onboarding"]["ri_without_veto"]
     assert gains["true"] > gains["noise"] + 5

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from client_app.evaluation.early_stopping import last_pass
+from client_app.evaluation.fine_tuning import last_pass
 from client_app.passes import Pass
 from sarto_core.bundle import digest
 from sarto_core.errors import UserError

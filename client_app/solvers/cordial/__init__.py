@@ -8,9 +8,10 @@ from client_app.passes import Pass
 from client_app.scored_model import ScoredModel
 from client_app.solvers.base import ExtraResults, SiteTable, Solver, Work
 from client_app.solvers.cordial.peers import EMBEDDING_FILE, add_peers, by_rank, peer_contributions
+from client_app.solvers.cordial.residuals import residuals, toward_residuals
 from client_app.solvers.cordial.rules import RoundData, deep, linear
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.data.rows import Rows
+from sarto_core.data.rows import Rows, Splits
 
 
 class Cordial(Solver):
@@ -38,21 +39,31 @@ class Cordial(Solver):
         client, batch = self.client, received.tensors["batch"]
         numbers = torch.from_numpy(by_rank(client.rows.train)[batch["ranks"].numpy()])
         steps: list[Tensor] = [drawn for step in batch["steps"] if len(drawn := step[step >= 0])]
+        holder = self.settings.labels_at
         if steps:
             data = RoundData(client, numbers, batch["peers"], steps, self.settings)
             rule = linear if self.settings.variant == "linear" else deep
+            rule = rule if holder in (None, client.name) else toward_residuals
             work = Pass(self._own(state), optimizer=state.tensors.get("optimizer"))
             trained = yield rule(data, work, state)
             if not trained.diverged:
                 state.tensors |= {"own": trained.weights, "optimizer": trained.optimizer}
-        return self.embed(received, state)
+        if holder != client.name:
+            return self.embed(received, state)
+        missed = residuals(client, self._own(state), numbers.numpy(), batch["peers"])
+        return Bundle({"embeddings": {"train": missed}})
 
     def candidates(self, received: Bundle, state: Bundle) -> dict[str, Weights]:
         return {"with peers": self._own(state)}
 
     def prepare(self, received: Bundle) -> None:
         """Have held-out rows scored with the peers' embeddings, where the message has them."""
-        trainer = self.client.trainer
+        client, trainer = self.client, self.client.trainer
+        if "held out" in received.tensors and client.config.algorithm.lacks_labels(client.name):
+            # It has nothing to be scored on, and nothing to learn alone.
+            client.rows = Splits._make([client.made_up_rows(0)] * 3)
+            client.config = client.config.model_copy(update={"baseline": False})
+            return
         held_out = [
             (getattr(self.client.rows, split), self._embeddings(received, split))
             for split in received.tensors.get("held out", {})
@@ -67,7 +78,9 @@ class Cordial(Solver):
     def extra_results(
         self, received: Bundle, state: Bundle, federated: ScoredModel
     ) -> ExtraResults:
-        contributions = peer_contributions(federated, self._embeddings(received, "test"))
+        contributions = {}
+        if len(self.client.rows.test):
+            contributions = peer_contributions(federated, self._embeddings(received, "test"))
         return ExtraResults({"peers": contributions}, {EMBEDDING_FILE: federated})
 
     @classmethod

@@ -42,8 +42,6 @@ def peer_contributions(model: ScoredModel, embeddings: np.ndarray) -> ScoreTable
     one, and `rows` counts the test rows that the peer has too.
     """
     client, schema, test = model.client, model.client.schema, model.client.rows.test
-    if not len(test):
-        return {}
     columns, alone = columns_of(schema.peers), client.trainer.outputs(model.weights, test.x)
 
     def score_with(*present: str) -> float:

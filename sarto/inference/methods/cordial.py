@@ -40,14 +40,17 @@ class PeerPredictor(Predictor):
     accepts = ("peers",)
 
     def predict(self, data: Any) -> pd.DataFrame:
+        self._require_labels()
         if self.run and self.run.config().engine.name == "deployment" and not self.options:
             return _predict_at_sites(self.run, self.client, data)
         return super().predict(self._split_by_client(data))
 
     def evaluate(self, data: Any, labels: Any = None) -> Scores:
+        self._require_labels()
         return super().evaluate(self._split_by_client(data), labels)
 
     def export(self, to: Path) -> Path:
+        self._require_labels()
         folder = super().export(to)
         if uses_peers(self.model):
             log.warning(
@@ -64,6 +67,17 @@ class PeerPredictor(Predictor):
         for warning in absence_warnings(self.model.schema.peers, embeddings):
             log.warning("Warning: %s", warning)
         return outputs_with_peers(self.model, x, embeddings.numpy())
+
+    def _require_labels(self) -> None:
+        algorithm = (self.run.config() if self.run else self.model.config).algorithm
+        if algorithm.lacks_labels(self.client):
+            holder = algorithm.settings["labels_at"]
+            raise UserError(
+                printable(
+                    f"{self.client} has no labels, so its model only makes embeddings for {holder}. "
+                    f"Choose --client {holder}."
+                )
+            )
 
     def _split_by_client(self, data: Any) -> Any:
         """Note each peer's data, and give the client's own. `data` may be a folder of tables."""

@@ -32,7 +32,9 @@ _NO_CLIP = 1e30
 def merge_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
     """Merge the clients' summaries into a new schema."""
     if isinstance(config.data, TableData):
-        if config.data.target == NO_TARGET:
+        if config.data.target == NO_TARGET and not all(
+            map(config.algorithm.lacks_labels, summaries)
+        ):
             raise UserError(
                 "data.target needs a value: the column to predict, as data.target=NAME."
             )

@@ -1,67 +1,15 @@
-"""Gates on the channels of a model that is a plain sequence of layers.
+"""Gates on a model's hidden channels.
 
-A gate acts where the next layer reads its channel, so after BatchNorm and the activation.
+A gate acts where a layer reads its channel, so after BatchNorm and the activation.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sarto_core.bundle import Weights
-from sarto_core.errors import UserError
-
-_MAPS = nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d
-
-
-class Link(NamedTuple):
-    """The channels between two layers. Their gates go by the name of the first."""
-
-    layer: str
-    norms: tuple[str, ...]
-    reader: str
-    channels: int
-    repeat: int
-    """How many of the reader's inputs a channel is: more than one after flattening."""
-
-
-def links_of(model: nn.Module) -> list[Link]:
-    """List a model's gated layers, each with the layer that reads it."""
-    links, layer, norms, channels = [], None, [], 0
-    for name, module in _leaves(model, ""):
-        if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.num_features == channels:
-            norms.append(name)
-        elif isinstance(module, _MAPS) and getattr(module, "groups", 1) == 1:
-            outputs, inputs = module.weight.shape[:2]
-            if layer is not None and inputs % channels:
-                raise _cannot_gate(name, module)
-            if layer is not None:
-                links.append(Link(layer, tuple(norms), name, channels, inputs // channels))
-            layer, norms, channels = name, [], outputs
-        elif module.state_dict():
-            raise _cannot_gate(name, module)
-    if not links:
-        raise UserError(
-            "This algorithm gates hidden channels, and all that trains here is one layer. "
-            "Choose model=cnn_bn or mlp, without model.freeze."
-        )
-    return links
-
-
-def _leaves(module: nn.Module, name: str) -> Iterator[tuple[str, nn.Module]]:
-    if type(module).forward is not nn.Sequential.forward:
-        yield name, module
-        return
-    for child_name, child in module.named_children():
-        yield from _leaves(child, f"{name}.{child_name}".lstrip("."))
-
-
-def _cannot_gate(name: str, module: nn.Module) -> UserError:
-    return UserError(
-        f"The channels of {name or 'this model'} ({type(module).__name__}) cannot be gated. That needs "
-        "an nn.Sequential of linear, convolutional and BatchNorm layers, such as model=cnn_bn or mlp."
-    )
+from sarto_core.methods.pfeddsh.links import Link, output_reader
 
 
 def along(dim: int, values: Tensor, like: Tensor) -> Tensor:
@@ -73,12 +21,15 @@ def factors(links: Sequence[Link], gates: Weights, weights: Weights) -> dict[str
     """Return, for each tensor that the gates touch, those of its rows and of its columns."""
     found: dict[str, list[Tensor]] = {}
     for link in links:
-        gate, reader = gates[link.layer], f"{link.reader}.weight"
+        gate, rows = gates[link.layer], {*link.writers, *link.norms}
         for name, tensor in weights.items():
-            if name.rpartition(".")[0] in (link.layer, *link.norms) and tensor.dim():
+            if name.rpartition(".")[0] in rows and tensor.dim():
                 found.setdefault(name, []).append(along(0, gate > 0, tensor))
-        columns = gate.repeat_interleave(link.repeat)
-        found.setdefault(reader, []).append(along(1, columns, weights[reader]))
+        for reader, repeat in link.readers.items():
+            name = f"{reader}.weight"
+            found.setdefault(name, []).append(
+                along(1, gate.repeat_interleave(repeat), weights[name])
+            )
     return found
 
 
@@ -91,19 +42,18 @@ def within(links: Sequence[Link], channels: Weights, weights: Weights) -> Weight
 def frozen(links: Sequence[Link], claimed: Weights, weights: Weights) -> Weights:
     """Mark the entries that earlier waves depend on. Each of their clients has its own classifier."""
     held = within(links, claimed, weights)
-    del held[f"{links[-1].reader}.weight"]
+    del held[f"{output_reader(links)}.weight"]
     return held
 
 
 def crossing(links: Sequence[Link], claimed: Weights, weights: Weights) -> Weights:
     """Return the weights from a free channel to a claimed one, or to an output."""
-    found = {}
+    found, rows = {}, {writer: claimed[link.layer] for link in links for writer in link.writers}
     for link in links:
-        weight = weights[name := f"{link.reader}.weight"]
-        free = along(1, ~claimed[link.layer].repeat_interleave(link.repeat), weight)
-        found[name] = (
-            free & along(0, claimed[link.reader], weight) if link.reader in claimed else free
-        )
+        for reader, repeat in link.readers.items():
+            weight = weights[name := f"{reader}.weight"]
+            free = along(1, ~claimed[link.layer].repeat_interleave(repeat), weight)
+            found[name] = free & along(0, rows[reader], weight) if reader in rows else free
     return found
 
 

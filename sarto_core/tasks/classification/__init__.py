@@ -150,7 +150,19 @@ class Classification(Task):
         chances = np.exp(log_probabilities(model))
         return y, chances[:, 1] if self.outputs == 2 else chances
 
-    def selection_costs(self, outputs: np.ndarray, y: np.ndarray, votes: np.ndarray) -> np.ndarray:
+    def selection_costs(self, outputs: np.ndarray, y: np.ndarray, metric: str) -> np.ndarray:
+        """Where the metric counts right answers, this is the Brier score.
+
+        Cross-entropy has no bound, so a few sure mistakes would lose to a timid model that makes more.
+        """
+        counts_answers = metric in ("accuracy", "balanced_accuracy")
+        if self.user_loss or not (counts_answers and np.isfinite(outputs).all()):
+            return self.row_losses(outputs, y)
+        errors = np.exp(log_softmax(outputs))
+        errors[np.arange(len(y)), y] -= 1
+        return self._row_weights(y) * np.square(errors).sum(axis=1)
+
+    def error_costs(self, outputs: np.ndarray, y: np.ndarray, votes: np.ndarray) -> np.ndarray:
         wrong = votes.argmax(axis=1) != y
         return self._row_weights(y) * wrong + _TIE_BREAK * self.row_losses(outputs, y)
 

@@ -1,4 +1,9 @@
-# The methods of accuracy.py.
+# For accuracy.py. For the paper's scale, add: partition.clients=null clients_per_round=10 rounds=500
+data: femnist
+partition.clients: 30
+rounds: 40
+train.batch_size: 16
+train.lr: 0.1
 eval_every: 0
 baseline: false
 
