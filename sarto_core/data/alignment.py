@@ -1,7 +1,7 @@
 """What registration decides where rows have keys: one split, and a schema for each client."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
@@ -109,7 +109,8 @@ def _with_peers(schemas: Mapping[str, Schema], config: Config) -> dict[str, Sche
     sizes = {name: held.get(name, sum(held.values())) for name in schemas}
     found = {}
     for name, schema in schemas.items():
-        changes = {"metric": metric, "peers": {p: size for p, size in sizes.items() if p != name}}
+        peers = {peer: size for peer, size in sizes.items() if peer != name}
+        changes: dict[str, Any] = {"metric": metric, "peers": peers}
         if name not in labelled:
             task = {"task": task_for("auto", classes=False).name, "values": sizes[name]}
             changes |= task | {"classes": [], "class_weights": None, "peers": held}

@@ -12,8 +12,8 @@ from tests.toys import NETWORK_ALGORITHMS
 
 pytestmark = pytest.mark.slow
 NAMES = ("0", "1", "2")
-# The others need sites with the same rows: see test_cordial.py.
-ON_DIGITS = [name for name in NETWORK_ALGORITHMS if not AlgorithmFile.named(name).aligned]
+# The others need sites with the same rows: see test_cordial.py. Real sites cannot be pooled.
+ON_DIGITS = [n for n in NETWORK_ALGORITHMS if n != "pooled" and not AlgorithmFile.named(n).aligned]
 
 
 @pytest.fixture(scope="module")

@@ -136,6 +136,18 @@ def test_with_one_width_it_is_fedavg(algorithm):
     torch.testing.assert_close(nested.model_of("a"), fedavg, atol=1e-6, rtol=0)
 
 
+def test_a_width_with_no_share_of_the_draws_is_never_trained():
+    def outer_ring(draws, limits):
+        toy = tiered("fjord", limits, f"algorithm.draws={draws}", "algorithm.distill=false")
+        before = toy.strategy.state.tensors["weights"]["1.weight"]
+        moved = toy.play(2).strategy.state.tensors["weights"]["1.weight"] != before
+        return bool(moved[:4].any()), bool(moved[4:].any())
+
+    assert outer_ring("[1,0]", {}) == (True, False)
+    assert outer_ring("[0,1]", {}) == (True, True)
+    assert outer_ring("[0,1]", dict.fromkeys("abc", 0.5)) == (True, False)
+
+
 @pytest.mark.parametrize("distill", [True, False])
 def test_a_step_descends_the_teachers_loss_plus_the_students(distill, monkeypatch, device):
     monkeypatch.setattr(torch, "randint", lambda *_: 0)
@@ -196,6 +208,7 @@ def test_clients_are_dealt_into_tiers(tiers, clients, sizes):
     ("setting", "named"),
     [
         ("algorithm.tiers=[1,1]", "each of the 5 widths"),
+        ("algorithm.draws=[0,0,0,0,0]", "share of the minibatches"),
         ("algorithm.widths=[1,0.5]", "must rise"),
         ("algorithm.widths=[0,1]", "algorithm.widths"),
         ("model.width=0.5", "algorithm.widths gives the widths"),
