@@ -17,8 +17,8 @@ against: DAPA algorithm.last_pass=3
 methods:
   DAPA: {algorithm: dapa}
   FedAvg: {algorithm: fedavg}
-  DAPA with the body by affinity: {algorithm: dapa, algorithm.body: affinity}
-  DAPA without affinity: {algorithm: dapa, algorithm.affinity: false}
-  DAPA with three sketches: {algorithm: dapa, algorithm.sketches: 3}
+  Adaptive: {algorithm: dapa, algorithm.body: adaptive}
+  Adaptive with three sketches: {algorithm: dapa, algorithm.body: adaptive, algorithm.sketches: 3}
+  Adaptive without affinity: {algorithm: dapa, algorithm.body: adaptive, algorithm.affinity: false}
   FedPer: {algorithm: fedper}
   Local: {algorithm: local}

@@ -16,7 +16,7 @@ report_sections: [sarto_core.methods.clusters.cluster_section]
 
 epsilon: auto
 tau: 0.3
-body: adaptive
+body: affinity
 warmup: auto
 sketches: 1
 dimensions: 16
@@ -27,7 +27,7 @@ last_pass: 3
 accepts:
   epsilon: {type: float, min: 0.2, words: [auto, none], optional: true}
   tau: {min: 0}
-  body: {words: [adaptive, affinity, shared]}
+  body: {words: [affinity, adaptive, shared]}
   sketches: {min: 1, max: 100}
   warmup: {type: int, min: 0, words: [auto]}
   dimensions: {min: 1, max: 512}

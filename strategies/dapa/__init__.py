@@ -2,7 +2,7 @@
 
 After some rounds of FedAvg, that model is kept as the extractor, and each client sends a sketch
 made with it. From then on client i gets Σⱼ Wᵢⱼxⱼ, where xⱼ is client j's latest model and W comes
-from the sketches: for the head from labels and features, and for the body from features alone.
+from the sketches. With `body=adaptive` the body has a W of its own, from the features alone.
 A client without a sketch of the current extractor gets FedAvg's mean.
 """
 

@@ -214,10 +214,11 @@ def test_bodies_blend_across_clusters_of_labels_but_not_across_domains():
         rows = blobs(900, number)
         kept = (rows.y == 0) == (number % 2 == 0)
         halves[str(number)] = Rows(rows.x[kept][:250], rows.y[kept][:250])
-    by_labels = classes(*EXACT, clients=halves).play(2).strategy.details()
+    adaptive = *EXACT, "algorithm.body=adaptive"
+    by_labels = classes(*adaptive, clients=halves).play(2).strategy.details()
     assert sorted(by_labels["clusters"]) == groups_of(6, 2)
     assert by_labels["own_cluster"] == pytest.approx({"head": 0.97, "body": 0.5}, abs=0.04)
-    domains = Toy(planted(4), small_net(classes=4), *EXACT, encoding=schema(4, 4)).play(2)
+    domains = Toy(planted(4), small_net(classes=4), *adaptive, encoding=schema(4, 4)).play(2)
     assert domains.strategy.details()["own_cluster"]["body"] > 0.99
 
 
