@@ -10,7 +10,7 @@ eval_every: 0
 onboarding.batches: [[8, 4]]
 
 methods:
-  pFedDSH: {algorithm: pfeddsh}
+  pFedDSH with replay only: {algorithm: pfeddsh, algorithm.union: false}
   pFedDSH replaying noise: {algorithm: pfeddsh, algorithm.replay: noise}
   pFedDSH with the union and no replay: {algorithm: pfeddsh, algorithm.replay: false, algorithm.union: true}
   pFedHN: {algorithm: pfedhn}

@@ -11,6 +11,6 @@ scenarios:
   CIFAR-100: {data: cifar100, data.limit: 6000, rounds: 15, onboarding.batches: [[8, 4]]}
   Tiny-ImageNet: {data: tiny_imagenet, data.limit: 2400, rounds: 8, onboarding.batches: [[4, 2]]}
 methods:
-  pFedDSH: {algorithm: pfeddsh}
+  pFedDSH with replay only: {algorithm: pfeddsh, algorithm.union: false}
   pFedDSH replaying noise: {algorithm: pfeddsh, algorithm.replay: noise}
   pFedHN: {algorithm: pfedhn}

@@ -172,13 +172,15 @@ def _check_alignable(
 
 
 def _as_read(run: Config, client: str, summary: Summary) -> Config:
-    """A real site may have named its target itself, and one without labels need have no such column."""
+    """A real site may have named its target itself, and what concerns labels is not for one without."""
     config, described = run.for_client(client), summary.description.get("target")
     if not isinstance(data := config.data, TableData):
         return config
     if run.algorithm.lacks_labels(client):
         ignore = [name for name in data.ignore or () if name not in run.held_labels]
         data = data.model_copy(update={"ignore": ignore or None})
+        train = config.train.model_copy(update={"class_weight": "auto"})
+        config = config.model_copy(update={"metric": "auto", "train": train})
     elif not data.target:
         name = str(described.get("name")) if isinstance(described, dict) else "target"
         data = data.model_copy(update={"target": name})

@@ -75,6 +75,15 @@ def test_a_copy_of_the_target_at_a_peer_is_no_feature(train):
     assert digests(first) == digests(second)
 
 
+def test_settings_about_labels_concern_only_the_holder_also_in_a_later_run(train):
+    held = tables("classes")
+    about_labels = "data.positive=c", "metric=auroc", "train.class_weight=balanced"
+    first = train(*RUN, "model=mlp", *about_labels, data=held)
+    later = train(f"init={first.path}", data=held)
+    assert later.results["metric"] == "auroc"
+    assert later.table().federated["clinic"] > max(0.9, later.table().alone["clinic"])
+
+
 def test_a_holder_that_is_no_client_is_refused(train):
     with pytest.raises(UserError, match=r"labels_at=clinc is not a client.*clinic"):
         train(*RUN[:1], "algorithm.labels_at=clinc", *RUN[2:4], data=tables())
