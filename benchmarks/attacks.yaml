@@ -24,4 +24,4 @@ methods:
   Local: {algorithm: local}
   Ditto: {algorithm: ditto}
   Ditto lam=1: {algorithm: ditto, algorithm.lam: 1}
-  Ditto median: {algorithm: ditto, aggregator: median}
+  Ditto median: {algorithm: ditto, aggregator: median, choose_by: loss}

@@ -3,6 +3,7 @@
 # For all rows and more clients, add: data.limit=null partition.clients=100 rounds=200
 out: benchmarks/results/baselines
 seed: [0, 1, 2]
+choose_by: loss
 eval_every: 5
 threads: 1
 

@@ -2,6 +2,7 @@
 #   sarto compare --config benchmarks/pretrained.yaml --jobs 1 [data.path=FOLDER]
 out: benchmarks/results/pretrained
 algorithm: ditto
+choose_by: loss
 data: cifar10
 data.limit: 5000
 partition.clients: 10

@@ -2,6 +2,7 @@
 #   sarto compare --config benchmarks/privacy.yaml [data.path=FOLDER]
 out: benchmarks/results/privacy
 seed: [0, 1, 2]
+choose_by: loss
 data: fashion_mnist
 data.limit: 12000
 model: mlp

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from sarto_core.config import Config
+from sarto_core.config.data import NO_TARGET
 from sarto_core.config.tables import DeclaredSchema
 from sarto_core.data.alignment import agree_schemas, common_cuts
 from sarto_core.data.merging.differences import draft_mapping
@@ -145,6 +146,8 @@ def _print_encoding(encoding: Mapping[str, Any], console: Console) -> None:
         task = f"a count over {printable(target['exposure'])}"
     subject = f"{printable(target['column'])}: " if target else ""
     lines = [f"To predict: {subject}{task}", f"Scored by: {encoding['metric']}"]
+    if target and target["column"] == NO_TARGET:
+        lines = ["To predict: nothing. Its columns help the client that has the labels"]
     if len(classes) == 2:
         lines.append(f"Positive class: {printable(classes[1])}")
     if "features" not in inputs:
