@@ -58,7 +58,8 @@ def copy_checkout(to):
     unwanted = shutil.ignore_patterns(".venv", ".git", ".*_cache", ".hypothesis", "__pycache__")
 
     def ignore(folder, names):
-        return unwanted(folder, names) | ({"runs"} if Path(folder) == ROOT else set())
+        outputs = {ROOT: {"runs"}, ROOT / "benchmarks": {"results"}}
+        return unwanted(folder, names) | outputs.get(Path(folder), set())
 
     return shutil.copytree(ROOT, to, ignore=ignore)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from client_app.study.report import write_privacy_report
 from sarto_core.data.tables.keys import Secret
 from tests.deployment.federations import federation
 from tests.processes import digests
@@ -41,9 +42,7 @@ def test_one_site_can_hold_the_labels_for_all(fed, train, monkeypatch):
     local = train(*RUN, "algorithm.labels_at=air", f"data.path={fed.tables}")
     assert digests(folder.results())["air"] == digests(local.results)["air"]
     assert local.table().federated.notna().tolist() == [True, False, False]
-    assert "TRAINING ROW'S LABEL" in "".join(
-        unescape(page.read_text()) for page in fed.site("air").rglob("report.html")
-    )
+    assert "TRAINING ROW'S LABEL" in unescape(write_privacy_report(fed.site("air")).read_text())
 
 
 def test_it_gives_the_models_and_live_predictions_of_a_local_run(fed, train, monkeypatch):
