@@ -10,6 +10,7 @@ partition.clients: 10
 partition.alpha: 0.5
 rounds: 12
 eval_every: 0
+choose_by: loss
 
 scenarios:
   Clean: {attack: none}
@@ -24,4 +25,4 @@ methods:
   Local: {algorithm: local}
   Ditto: {algorithm: ditto}
   Ditto lam=1: {algorithm: ditto, algorithm.lam: 1}
-  Ditto median: {algorithm: ditto, aggregator: median, choose_by: loss}
+  Ditto median: {algorithm: ditto, aggregator: median}
