@@ -10,9 +10,10 @@ from torch import nn
 from client_app.class_shares import label_shift
 from client_app.evaluation.fine_tuning import shifted
 from sarto_core.config import compose
+from sarto_core.data.rows import Rows
 from sarto_core.errors import UserError
 from strategies.pooled import Pooled
-from tests.toys import classes, schema, small_net
+from tests.toys import blobs, classes, schema, small_net
 
 ONE_STEP = "train.batch_size=5000", "rounds=2", "partition.clients=3", "baseline=false"
 
@@ -43,8 +44,8 @@ def test_the_shift_is_the_optimum_of_the_penalised_cross_entropy():
 
 @pytest.mark.parametrize(("after", "moves"), [(nn.LogSoftmax(1), True), (nn.Tanh(), False)])
 def test_a_bias_moves_only_where_the_outputs_follow_it(after, moves):
-    client = classes(model=nn.Sequential(small_net(), after)).clients["a"]
-    client.rows.train.y[:] = 0
+    one_class = {"a": Rows(blobs(40).x, np.zeros(40, dtype=np.int64))}
+    client = classes(model=nn.Sequential(small_net(), after), clients=one_class).clients["a"]
     moved = shifted(client, client.initial)
     assert any(not torch.equal(t, client.initial[name]) for name, t in moved.items()) == moves
 
