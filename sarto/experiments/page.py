@@ -24,7 +24,8 @@ def comparison_page(rows: Sequence[Row], failed: Mapping[str, str]) -> str:
     colours = {method: PALETTE[n % len(PALETTE)] for n, method in enumerate(methods)}
     sections, shown = [], columns(rows)
     for number, (heading, block) in enumerate(by_scenario(rows).items()):
-        body = table([TITLES[n] for n in shown], ([cells(row)[n] for n in shown] for row in block))
+        titles, *lines = ([texts[n] for n in shown] for texts in (TITLES, *map(cells, block)))
+        body = table(titles, lines)
         curves = [
             Line(row.method, points, colours[row.method])
             for row in block
