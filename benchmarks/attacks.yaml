@@ -10,7 +10,6 @@ partition.clients: 10
 partition.alpha: 0.5
 rounds: 12
 eval_every: 0
-choose_by: loss
 
 scenarios:
   Clean: {attack: none}

@@ -14,7 +14,7 @@ from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedMedian, Krum
 
 from client_app.passes import Pass
-from client_app.privacy.steps import Mechanism
+from client_app.privacy.mechanism import Mechanism
 from client_app.training.trainer import Trainer
 from sarto.flower.grid import claim_task_identity
 from sarto_core.config import compose

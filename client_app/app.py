@@ -12,6 +12,7 @@ from client_app import describing, onboarding, registration
 from client_app.evaluation import selection
 from client_app.gate import Gate, answer
 from client_app.gate.declarations import Reply
+from client_app.rounds.compression import Compressor
 from client_app.rounds.masking import as_term, exchange_keys
 from client_app.rounds.payloads import as_requested, with_frozen, with_local_norms
 from client_app.rounds.train import run_solver
@@ -20,7 +21,6 @@ from client_app.site.private import PrivateSite
 from client_app.site.simulated import Site
 from client_app.site.state import load_state, save_state
 from client_app.solvers.base import Solver
-from client_app.vectorised.scheduler import is_scheduled
 from sarto_core import __version__
 from sarto_core.bundle import Bundle
 from sarto_core.devices import computing
@@ -54,14 +54,17 @@ def hello(message: Message, context: Context) -> Message:
 
 
 def _train(site: Site, message: Message, context: Context) -> Reply:
-    solver, request, received, state = _open(site, message, context)
+    solver, request, received, state, compressor = _open(site, message, context)
     result, reply, rows_taken = run_solver(solver, request, received, state)
     client = solver.client
+    sent = compressor.sent if compressor else None
+    payload = as_requested(client, request, message.content, reply, sent)
+    if compressor:
+        payload = compressor.compressed(payload, state)
     if site.durable or request.accepted or state.tensors or state.values:
         save_state(client.folder, request, state, durable=site.durable)
     else:
         result = result.model_copy(update={"stateless": True})
-    payload = as_requested(client, request, message.content, reply)
     rows = client.row_counts(used="train") if site.gate.folder else {}
     if rows and rows_taken:
         rows["used"] = min(rows["used"], rows_taken)
@@ -72,7 +75,7 @@ def _evaluation(kind: type[BaseModel], evaluate: Evaluation, split: str) -> Hand
     """Make the handler that replies with a `kind`, which `evaluate` computes on `split`."""
 
     def handle(site: Site, message: Message, context: Context) -> Reply:
-        solver, request, received, state = _open(site, message, context)
+        solver, request, received, state, _ = _open(site, message, context)
 
         def work() -> BaseModel:
             header = _suited(evaluate, solver)(solver, request, received, state)
@@ -107,17 +110,22 @@ def _query(site: Site, message: Message, context: Context) -> Reply:
     return Reply(query, site.solver_type.answer(query.name, read_payload(message.content), table))
 
 
-def _open(site: Site, message: Message, context: Context) -> tuple[Solver, Request, Bundle, Bundle]:
+def _open(
+    site: Site, message: Message, context: Context
+) -> tuple[Solver, Request, Bundle, Bundle, Compressor | None]:
     """Make the client's solver, and give it with the request, its payload and the stored state."""
     request = site.gate.admit(read_header(message.content, Request))
-    received = read_payload(message.content)
+    received, compressor = read_payload(message.content), None
+    state = load_state(site.folders(site.name(context))[0], request)
+    if request.compressed and (codec := site.config.codec):
+        compressor = Compressor(codec, request.compressed, received, state)
+        received = compressor.received()
     client = site.client(context, site.solver_type.model_settings(received), request.data_schema)
     client.cohort = request.cohort, request.cohort_rows
-    state = load_state(client.folder, request)
     received = with_local_norms(client, with_frozen(client, request, received), state)
     solver = site.solver_type(client)
     solver.prepare(received)
-    return solver, request, received, state
+    return solver, request, received, state, compressor
 
 
 @lru_cache(maxsize=1)
@@ -131,6 +139,10 @@ def _route(kind: MessageType, handle: Handler) -> None:
     def reply(message: Message, context: Context) -> Message:
         def work(gate: Gate) -> Reply:
             site = _site(gate)
+            if gate.rules.algorithm.parts:  # they need no torch
+                return handle(site, message, context)
+            from client_app.vectorised.scheduler import is_scheduled
+
             # The scheduler has made torch's settings once, for all of its clients.
             with nullcontext() if is_scheduled() else computing(site.config.threads):
                 return handle(site, message, context)

@@ -1,24 +1,22 @@
-"""One client for the length of one message: its rows, its folder and the process's learner."""
+"""One client for the length of one message: its rows, its folder and the process's learner.
+
+What trains networks is imported only when it is used, so that a site with tables needs no torch.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import Tensor
 
 from client_app.passes import Pass, Trained
 from client_app.privacy.ledger import Ledger
-from client_app.private_pass import PrivatePlan, train_privately
 from client_app.saved_model import FILE, START_FILE, FinalModel
-from client_app.training.network import Network
-from client_app.training.optimizers import learning_rate
-from client_app.training.trainer import Trainer
-from client_app.vectorised.jobs import TrainingJob
-from client_app.vectorised.scheduler import carry_out
 from sarto_core.bundle import Weights
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
@@ -28,10 +26,15 @@ from sarto_core.data.rows import FederatedDataset, Rows, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.learners import Learner
-from sarto_core.models.neighbours import without_memory
 from sarto_core.seeds import derive_seed
 from sarto_core.tasks.base import Predictions, Scores, Task
 from sarto_core.user_functions import task_in
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from client_app.private_pass import PrivatePlan
+    from client_app.training.trainer import Trainer
 
 
 @dataclass
@@ -77,19 +80,19 @@ class Client:
     @property
     def trainer(self) -> Trainer:
         """What runs a network's passes."""
-        if not isinstance(self.learner, Network):
+        if (trainer := getattr(self.learner, "trainer", None)) is None:
             raise UserError(
                 f"algorithm={self.config.algorithm.name} has no network to train. Its solver can "
                 "yield no Pass: leave out algorithm.last_pass and the model.* settings."
             )
-        return self.learner.trainer
+        return trainer
 
     @property
     def initial(self) -> Weights:
         """The weights that the run starts from, the same at every client."""
         return self.learner.initial()
 
-    def with_model(self, **settings: Any) -> "Client":
+    def with_model(self, **settings: Any) -> Client:
         """Give the same client with other `model.*` settings."""
         config = self.config.with_model(**settings)
         changed = replace(self, config=config, learner=self.learner_for(config, self.schema))
@@ -105,9 +108,9 @@ class Client:
         if self.earlier_folder and (self.earlier_folder / FILE).exists():
             file = START_FILE if (self.earlier_folder / START_FILE).exists() else FILE
             earlier = FinalModel.load(self.earlier_folder, file)
-            same_kind = bool(earlier.learner_reference) != isinstance(self.learner, Network)
+            same_kind = bool(earlier.learner_reference) != self.algorithm.trains_networks
             if same_kind and earlier.config.model.width == self.config.model.width:
-                return without_memory(earlier.weights)
+                return earlier.own_weights
         return None
 
     @property
@@ -122,6 +125,11 @@ class Client:
 
     def run(self, work: Pass, number: int, rounds: int, rows: Rows | None = None) -> Trained:
         """Train as in round `number` of `rounds`."""
+        from client_app.private_pass import train_privately
+        from client_app.training.optimizers import learning_rate
+        from client_app.vectorised.jobs import TrainingJob
+        from client_app.vectorised.scheduler import carry_out
+
         purpose = work.stream or ("shared" if work.leaves else "personal")
         seed = derive_seed(self.config.seed, self.name, number, purpose)
         plan, train = self._private_plan(work), self.config.train
@@ -141,6 +149,8 @@ class Client:
     def _private_plan(self, work: Pass) -> PrivatePlan | None:
         if not (work.leaves and isinstance(privacy := self.config.privacy, DpSgd)):
             return None
+        from client_app.private_pass import PrivatePlan
+
         inputs = math.prod(self.schema.inputs.shape)
         return PrivatePlan(self.config, privacy, inputs, self.public_rows, *self.cohort)
 

@@ -1,14 +1,17 @@
 """How a solver describes one pass of training to the loop, and what it gets back."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-
-import torch
-from torch import Tensor, nn
+from typing import TYPE_CHECKING
 
 from sarto_core.accounting import Spending
 from sarto_core.bundle import Weights
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,10 @@ class Batch:
     """Its place in the pass, from 0."""
 
 
-Loss = Callable[[nn.Module, Batch], Tensor]
+Loss = Callable[["nn.Module", Batch], "Tensor"]
 """Gives a loss for each row or, except under DP-SGD, their mean."""
 
-Correction = Callable[[Mapping[str, nn.Parameter], float | None], Callable[[], None]]
+Correction = Callable[[Mapping[str, "nn.Parameter"], float | None], Callable[[], None]]
 """Makes the function that runs after each `backward` and before each step.
 
 It is given the parameters that move and, where a step is exactly `p ← p − η·grad`, that η.
@@ -97,6 +100,8 @@ class GradientCorrection:
     def __call__(
         self, parameters: Mapping[str, nn.Parameter], plain_lr: float | None
     ) -> Callable[[], None]:
+        import torch
+
         moving: list[Tensor] = [parameter.detach() for parameter in parameters.values()]
         given = [torch.empty_like(p).copy_(self.tensors[name]) for name, p in parameters.items()]
         if self.strength is not None and plain_lr is not None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from client_app.passes import Pass, Trained
 from client_app.privacy.ledger import Ledger, PlannedPass
+from client_app.privacy.mechanism import Mechanism
 from client_app.privacy.randomness import secret_seed
-from client_app.privacy.steps import Mechanism
 from client_app.training.minibatches import batches_per_epoch
 from client_app.vectorised.jobs import TrainingJob
 from sarto_core.accounting import noise_for

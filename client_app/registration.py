@@ -32,7 +32,8 @@ from sarto_core.protocol.messages import (
 
 def register(site: Site, message: Message, context: Context) -> Reply:
     """Describe the client's rows. In a masked run, no column's statistics are among that."""
-    find_device(site.config.device)
+    if site.gate.rules.algorithm.trains_networks:
+        find_device(site.config.device)
     info = site.client_info(context)
     summary = site.gate.rules.described(info.summary)
     if site.gate.setup.secure:

@@ -5,10 +5,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from pydantic import ValidationError
 
-from client_app.training.network import Network
 from sarto_core.bundle import Bundle, Weights, digest
 from sarto_core.config import Config, from_stored
 from sarto_core.config.data import TableData
@@ -16,9 +14,6 @@ from sarto_core.data.inputs import TableInputs
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.learners import Learner
-from sarto_core.models import build_model
-from sarto_core.models.neighbours import without_memory
-from sarto_core.models.parts import constant_tensors
 from sarto_core.storage import damaged
 from sarto_core.tasks.base import Calibration
 from sarto_core.user_code import resolve
@@ -85,14 +80,18 @@ class FinalModel:
         config, schema = self.config, self.schema
         if self.learner_reference:
             return resolve(self.learner_reference, "The model's learner")(config, schema)
-        module = build_model(
-            config.model, schema, config.seed, blank=True, plain_attention=self.plain_attention
-        )
-        built = module.state_dict()
-        constants = {name: built[name] for name in constant_tensors(module)}
-        body = {f"body.{name}": tensor for name, tensor in self.body.items()}
-        module.load_state_dict(constants | body | without_memory(self.weights))
-        return Network(config, schema, module.eval(), torch.device("cpu"))
+        from client_app.training.network import Network
+
+        return Network.holding(config, schema, self.own_weights, self.body, self.plain_attention)
+
+    @property
+    def own_weights(self) -> Weights:
+        """The weights without a network's memory of rows."""
+        if self.learner_reference:
+            return self.weights
+        from sarto_core.models.neighbours import without_memory
+
+        return without_memory(self.weights)
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
         """Return the logits or standardised values for encoded rows."""

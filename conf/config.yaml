@@ -6,6 +6,7 @@ defaults:
   - aggregator: mean
   - attack: none
   - privacy: none
+  - compression: none
   - partition: dirichlet
   - model: mlp
   - data: digits
@@ -55,3 +56,4 @@ train:
 server:
   optimizer: auto
   lr: auto
+  buffer: null

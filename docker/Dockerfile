@@ -1,6 +1,6 @@
 # One image for the server and the clients, for amd64 and arm64. From the repository's root:
-#     docker build -f docker/Dockerfile -t sarto:0.5.0 .
-#     docker build -f docker/Dockerfile -t sarto:0.5.0-cuda --build-arg TORCH_INDEX= .
+#     docker build -f docker/Dockerfile -t sarto:0.6.0 .
+#     docker build -f docker/Dockerfile -t sarto:0.6.0-cuda --build-arg TORCH_INDEX= .
 FROM python:3.11-slim AS build
 
 # PyTorch's own index has builds without CUDA. With no index, pip takes PyPI's, which bring it along.

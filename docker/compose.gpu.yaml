@@ -1,7 +1,7 @@
 # The same federation, with the clients on NVIDIA GPUs. It needs the NVIDIA Container Toolkit.
 #     docker compose -f docker/compose.yaml -f docker/compose.gpu.yaml up -d --build --wait
 x-gpu: &gpu
-  image: sarto:0.5.0-cuda
+  image: sarto:0.6.0-cuda
   deploy:
     resources:
       reservations:
@@ -9,11 +9,11 @@ x-gpu: &gpu
 
 services:
   init:
-    image: sarto:0.5.0-cuda
+    image: sarto:0.6.0-cuda
     build:
       args: {TORCH_INDEX: ""}
   server:
-    image: sarto:0.5.0-cuda
+    image: sarto:0.6.0-cuda
   client-0: *gpu
   client-1: *gpu
   client-2: *gpu

@@ -6,7 +6,7 @@
 name: sarto
 
 x-sarto: &sarto
-  image: sarto:0.5.0
+  image: sarto:0.6.0
   pull_policy: never
   init: true
   cap_drop: [ALL]

@@ -18,7 +18,7 @@ from sarto_core.config.settings import merge, read_settings
 from sarto_core.data.staging import is_staged, require_staged_data
 from sarto_core.errors import RunError, UserError
 from sarto_core.runs.folder import RunFolder
-from sarto_core.runs.pending_updates import note_pending_updates, pending_clients
+from sarto_core.runs.pending_updates import has_all_rounds, note_pending_updates, pending_clients
 
 RESUME_KEYS = (
     "rounds",
@@ -88,7 +88,7 @@ def resume(path: str | Path, *overrides: str, progress: bool = True, **values: A
             )
     elif config.rounds < (done := len(folder.history())):
         raise UserError(f"rounds={config.rounds}: the run has trained {done}. Give at least that.")
-    complete = results.get("converged") or results.get("rounds") == config.rounds
+    complete = has_all_rounds(results, config)
     if results["status"] == "finished" and complete and not pending_clients(results):
         if settings and results.get("converged"):
             logging.getLogger("sarto").warning("%s has converged, and needs no more rounds.", path)

@@ -2,7 +2,7 @@
 
 from sarto_core.telemetry import disable_telemetry
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 # Every other package imports this one before Flower, which reads the switches at import.
 disable_telemetry()

@@ -56,13 +56,12 @@ class Bundle:
         for group, tensors in self.tensors.items():
             if "/" in group:
                 raise ValueError(f"The name of a group of tensors cannot hold '/': {group}")
-            flat |= {f"{group}/{name}": _contiguous(tensor) for name, tensor in tensors.items()}
+            flat |= {f"{group}/{name}": tensor for name, tensor in tensors.items()}
         order = {group: list(tensors) for group, tensors in self.tensors.items()}
         header = {"format": FORMAT, "groups": order, "values": self.values}
         if arrays := [name for name, tensor in flat.items() if isinstance(tensor, _NUMPY)]:
             header["arrays"] = arrays
-        specs = {name: _spec(tensor) for name, tensor in flat.items()}  # they point into `flat`
-        return serialize(specs, {"sarto": json.dumps(header)})
+        return as_safetensors(flat, {"sarto": json.dumps(header)})
 
     @classmethod
     def from_bytes(cls, data: bytes, origin: Path = Path("a message")) -> Self:
@@ -86,6 +85,14 @@ class Bundle:
     def load(cls, path: Path) -> Self:
         """Read the file that `save` wrote."""
         return cls.from_bytes(path.read_bytes(), path)
+
+
+def as_safetensors(
+    tensors: Mapping[str, TensorOrArray], metadata: dict[str, str] | None = None
+) -> bytes:
+    """Make a safetensors file of tensors, arrays or both."""
+    held = {name: _contiguous(tensor) for name, tensor in tensors.items()}
+    return serialize({name: _spec(tensor) for name, tensor in held.items()}, metadata)
 
 
 def digest(weights: Mapping[str, TensorOrArray]) -> str:

@@ -1,18 +1,24 @@
 """The device, the threads and the memory allocator that a client trains with."""
 
+from __future__ import annotations
+
 import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-
-import torch
+from typing import TYPE_CHECKING
 
 from sarto_core.errors import UserError
+
+if TYPE_CHECKING:
+    import torch
 
 
 def find_device(name: str) -> torch.device:
     """Return the torch device that the setting names, or raise `UserError`."""
+    import torch
+
     if name == "cpu":
         return torch.device("cpu")
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
@@ -25,6 +31,8 @@ def find_device(name: str) -> torch.device:
 
 def seed_layers(seed: int, device: torch.device) -> None:
     """Seed the generator that layers such as dropout draw from."""
+    import torch
+
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         getattr(torch, device.type).manual_seed(seed)
@@ -43,6 +51,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 @contextmanager
 def computing(threads: int | str) -> Iterator[None]:
     """Make torch's process-wide settings for one piece of work, and then restore the caller's."""
+    import torch
+
     _keep_freed_memory()
     before = torch.get_num_threads(), torch.backends.cudnn.deterministic
     if isinstance(threads, int):

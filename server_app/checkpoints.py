@@ -56,6 +56,8 @@ class Checkpoints:
     def restore(self) -> Totals:
         """Load the checkpoint into the strategy, and return the run's totals."""
         stored, registry = Bundle.load(self._folder.checkpoint_file), self._strategy.roster
+        if registry.downlink:
+            registry.downlink.restore(stored)
         self._strategy.state = Bundle(stored.tensors, stored.values["strategy"])
         registry.state_version, registry.rounds_trained = (
             stored.values["turn"],
@@ -78,7 +80,8 @@ class Checkpoints:
             "rounds_trained": dict(registry.rounds_trained),
             "totals": totals.stored(),
         }
-        self._unsaved = Bundle(state.tensors, values)
+        copies = registry.downlink.stored() if registry.downlink else Bundle()
+        self._unsaved = Bundle(state.tensors | copies.tensors, values | copies.values)
 
     def save_if_due(self, next_round_seconds: float) -> None:
         """Save if enough time would have passed by the end of the next round."""

@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message
@@ -19,7 +19,8 @@ from sarto_core.runs.folder import RunFolder
 from server_app.checkpoints import Checkpoints, Totals
 from server_app.clients.admission import admit_latecomers
 from server_app.clients.registration import Clients
-from server_app.transport.exchange import exchange
+from server_app.progress import Progress
+from server_app.transport.exchange import exchange, exchange_some
 from strategies.base import FederatedStrategy, Round
 from strategies.runtime.replies import Replies
 
@@ -39,6 +40,9 @@ class Rounds:
     totals: Totals
     began: float
     """When the run would have begun, had it never stopped."""
+    progress: Progress
+    priors: dict[str, float] = field(default_factory=dict)
+    """Of the last final evaluation."""
 
     def train(self, prepare: Callable[[], None], before: int = 0, **marks: Any) -> None:
         """Run the rounds that are left, each after `prepare`, and add `marks` to their history.
@@ -56,6 +60,7 @@ class Rounds:
                 totals.round_seconds += record.seconds
                 self.remember()
                 self.checkpoints.save_if_due(record.seconds)
+                self.progress.refresh(now=totals.round == 1)
         finally:
             self.checkpoints.save()
 
@@ -70,10 +75,11 @@ class Rounds:
         """Let in the clients that have connected since the last call, and say if there were any."""
         nodes = self.strategy.roster.nodes
         for late in (arrivals := self.clients.latecomers(self.setup, nodes)):
-            self.federation, new = admit_latecomers(
+            self.federation, new, refused = admit_latecomers(
                 self.federation, late, self.totals.round, closed
             )
             nodes |= new
+            self.clients.refused |= refused
             self.federation.save(self.folder)
         return bool(arrivals)
 
@@ -84,20 +90,29 @@ class Rounds:
             return Replies({name: FinalEvaluation.model_validate({}) for name in names})
         if config.baseline:
             log.info("Training each client alone, for comparison")
-        # Training alone is the work of all the rounds, and every client does it.
-        cohorts = max(1, len(names) / (config.clients_per_round or len(names)))
-        deadline = config.deadline and config.deadline * config.rounds * cohorts
-        payloads, request = strategy.deliver(names), {"round": config.rounds}
-        attackers = strategy.dispatcher.attackers
-        gaps = self.ask(
-            MessageType.COMPARE, payloads, Gaps, deadline, attackers=attackers, **request
-        )
+        request = {"round": config.rounds, "attackers": strategy.dispatcher.attackers}
+        payloads, deadline = strategy.deliver(names), self._final_deadline
+        gaps = self.ask(MessageType.COMPARE, payloads, Gaps, deadline, **request)
         gaps.require_quorum(config, "The final evaluation")
-        priors = typical_gaps([header.gaps for header in gaps.headers.values()])
-        payloads, kind = strategy.deliver_last(names), MessageType.FINAL_EVALUATION
-        replies = self.ask(kind, payloads, FinalEvaluation, deadline, priors=priors, **request)
+        self.priors = typical_gaps([header.gaps for header in gaps.headers.values()])
+        replies = self.evaluate_last(names, self.priors)
         replies.require_quorum(config, "The final evaluation")
         return replies
+
+    def evaluate_last(
+        self, names: Sequence[str], priors: Mapping[str, float]
+    ) -> Replies[FinalEvaluation]:
+        """Have some clients select a model, given the federation's typical gaps, and test it."""
+        payloads, kind = self.strategy.deliver_last(names), MessageType.FINAL_EVALUATION
+        request = {"round": self.setup.config.rounds, "priors": priors}
+        return self.ask(kind, payloads, FinalEvaluation, self._final_deadline, **request)
+
+    @property
+    def _final_deadline(self) -> float | None:
+        """Training alone is the work of all the rounds, and every client does it."""
+        config, count = self.setup.config, len(self.strategy.roster.training)
+        cohorts = max(1, count / (config.clients_per_round or count))
+        return config.deadline and config.deadline * config.rounds * cohorts
 
     def ask(
         self,
@@ -124,9 +139,13 @@ class Rounds:
         yield
         self.totals.server_seconds += time.monotonic() - began
 
-    def _exchange(self, messages: Iterable[Message], deadline: float | None) -> list[Message]:
+    def _exchange(
+        self, messages: Iterable[Message], deadline: float | None, wanted: int | None = None
+    ) -> list[Message]:
         outgoing = list(messages)
         self.totals.exchanges += bool(outgoing)
+        if wanted is not None:
+            return exchange_some(self.clients.grid, outgoing, deadline, wanted)
         return exchange(self.clients.grid, outgoing, deadline)
 
     def _run_exchanges(self, number: int) -> None:
@@ -134,7 +153,7 @@ class Rounds:
         while True:
             with self.server_time():
                 messages = strategy.configure_train(number, ArrayRecord(), ConfigRecord(), grid)
-            replies = self._exchange(messages, strategy.config.deadline)
+            replies = self._exchange(messages, strategy.config.deadline, strategy.dispatcher.wanted)
             with self.server_time():
                 strategy.aggregate_train(number, replies)
             if strategy.dispatcher.exchange is None:

@@ -17,6 +17,7 @@ from sarto_core.names import name_some
 from sarto_core.protocol.messages import Setup
 from sarto_core.runs.federation import Federation, name_at_sites, named_before
 from sarto_core.runs.folder import RunFolder
+from sarto_core.runs.pending_updates import has_all_rounds, pending_clients
 from sarto_core.user_functions import try_functions
 from server_app.checkpoints import Checkpoints, Totals
 from server_app.clients.admission import fill_registry, with_members
@@ -27,12 +28,15 @@ from server_app.describing.asking import Survey
 from server_app.describing.curves import survival_curves
 from server_app.describing.design import with_design
 from server_app.initial_model import reproducible_frozen, starting_weights
+from server_app.late_models import LateModels
 from server_app.onboarding.waves import Waves
+from server_app.progress import Progress
 from server_app.results import heading, write_results
 from server_app.rounds import Rounds
 from server_app.schedule import Schedule
 from strategies.aggregators import aggregator_for
 from strategies.base import FederatedStrategy
+from strategies.runtime.compression import Downlink
 from strategies.runtime.registry import ClientRegistry
 
 log = logging.getLogger("sarto")
@@ -44,7 +48,8 @@ def run_server(grid: Grid, folder: RunFolder, exchanges: int = 0) -> None:
     with folder.locked(), folder.logged():
         folder.write_status(heading(config, "running"))
         try:
-            _run(grid, folder, config, exchanges)
+            with (progress := Progress(folder, config)).shown():
+                _run(grid, folder, config, exchanges, progress)
         except KeyboardInterrupt:
             folder.write_status(heading(config, "interrupted"))
             raise
@@ -55,13 +60,14 @@ def run_server(grid: Grid, folder: RunFolder, exchanges: int = 0) -> None:
             raise
 
 
-def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int) -> None:
+def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int, progress: Progress) -> None:
     began, resumed = time.monotonic(), folder.checkpoint_file.exists()
-    schedule = Waves() if config.onboarding.batches else Schedule()
+    schedule = _schedule(config, folder, progress)
     clients, names = Clients(grid), {}
     if isinstance(config.engine, Deployed):
         names = {"run": name_at_sites(folder), "earlier_run": named_before(config.init)}
         clients = RemoteClients(grid, config.engine)
+        clients.grid.after_look, progress.standings = progress.refresh, clients.standings
     setup = clients.setup_for(config).model_copy(update=names)
 
     if resumed:
@@ -95,6 +101,7 @@ def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int) -> None:
     registry = ClientRegistry(
         setup.model_dump_json(), {}, nodes, reproducible_frozen(config, schema), setup.secure
     )
+    registry.downlink = Downlink(config.codec) if config.codec else None
     fill_registry(registry, schedule.first_members(federation))
     strategy: FederatedStrategy = AlgorithmFile.named(config.algorithm.name).load("strategy")(
         setup.config, schema, registry, aggregator_for(config.aggregator)
@@ -115,14 +122,28 @@ def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int) -> None:
     began -= totals.seconds
     folder.rewind_history(totals.round)
 
-    rounds = Rounds(clients, folder, setup, federation, strategy, checkpoints, totals, began)
+    progress.config = config
+    progress.refresh(now=True)
+    rounds = Rounds(
+        clients, folder, setup, federation, strategy, checkpoints, totals, began, progress
+    )
     outcome = schedule.run(rounds)
     if outcome.faults:
         log.warning("No result: %s", name_some(f"{n} {why}" for n, why in outcome.faults.items()))
-    if schema.target and schema.target.event:
+    if schema.target and schema.target.event and "survival" not in outcome.details:
         outcome.details["survival"] = _curves(clients, setup, registry, totals)
     totals.seconds = time.monotonic() - began
+    progress.end()
     write_results(rounds, outcome)
+
+
+def _schedule(config: Config, folder: RunFolder, progress: Progress) -> Schedule:
+    if config.onboarding.batches:
+        return Waves()
+    if not (has_all_rounds(results := folder.results(), config) and pending_clients(results)):
+        return Schedule()
+    progress.end()  # the report of the finished run stays in place
+    return LateModels(results)
 
 
 def _survey(clients: Clients, setup: Setup, registry: ClientRegistry, schema: Schema) -> Survey:

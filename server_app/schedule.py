@@ -1,16 +1,21 @@
 """Which clients train when. By default all of them train together, in every round."""
 
+import logging
 from dataclasses import dataclass, field
 from typing import Any
 
 from sarto_core.config import Config
 from sarto_core.evaluation.results import FinalEvaluation
+from sarto_core.names import name_some
 from sarto_core.protocol.messages import Setup
 from sarto_core.runs.federation import Federation, Member
 from sarto_core.runs.folder import RunFolder
 from server_app.clients import admission
 from server_app.clients.registration import Clients, Registrations
 from server_app.rounds import Rounds
+from strategies.runtime.replies import Cause, Replies
+
+log = logging.getLogger("sarto")
 
 
 @dataclass(frozen=True)
@@ -55,4 +60,15 @@ class Schedule:
         rounds.train(admit)
         rounds.run_outside_history(lambda _: rounds.strategy.conclude())
         replies = rounds.evaluate()
-        return Outcome(rounds.totals.round, replies.headers, replies.reasons)
+        # What a method exchanges at its end, a client cannot make up for later.
+        can_wait = rounds.clients.may_be_absent and rounds.strategy.conclude() is None
+        details = still_due(replies, rounds.priors) if can_wait else {}
+        return Outcome(rounds.totals.round, replies.headers, replies.reasons, details)
+
+
+def still_due(replies: Replies[FinalEvaluation], priors: dict[str, float]) -> dict[str, Any]:
+    """Return the results' details on the clients that get their final model when they next connect."""
+    absent = [name for name, fault in replies.faults.items() if fault.cause is Cause.SILENT]
+    if absent:
+        log.info("The final model waits for %s to connect.", name_some(absent))
+    return {"undelivered": {"clients": absent, "priors": priors}} if absent else {}

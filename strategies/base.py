@@ -27,6 +27,7 @@ from sarto_core.protocol.messages import MessageType
 from sarto_core.runs.federation import Federation
 from strategies.aggregators import Aggregator
 from strategies.runtime.aggregation import Aggregation
+from strategies.runtime.buffering import BufferedDispatcher
 from strategies.runtime.dispatch import Dispatcher
 from strategies.runtime.exchanges import Exchange, Round, Sum
 from strategies.runtime.history import RoundRecord
@@ -56,7 +57,8 @@ class FederatedStrategy(Strategy):
         self.state = Bundle()
         """All that the method remembers between rounds. Checkpoints save this and nothing else."""
         self._aggregation = Aggregation(config, roster, aggregator, lambda: self.frozen)
-        self.dispatcher = Dispatcher(config, roster, self._aggregation)
+        dispatcher = BufferedDispatcher if config.server.buffer else Dispatcher
+        self.dispatcher = dispatcher(config, roster, self._aggregation)
 
     # What a method defines.
 

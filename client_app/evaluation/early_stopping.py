@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from client_app.client import Client
 from client_app.passes import Trained
@@ -69,10 +68,10 @@ def best_of_passes(
             scores = _scores(client, outputs[kept], val.y[kept])
             better = best is None or rank(client, scores) >= rank(client, best)
             if not better and prefer_last and number == passes:
-                earlier = at_best[key].numpy()[kept]
+                earlier = np.asarray(at_best[key])[kept]
                 better = not _clearly_better(client, earlier, outputs[kept], val.y[kept])
             if better:
-                values["best"][left_out], at_best[key] = scores, torch.tensor(outputs)
+                values["best"][left_out], at_best[key] = scores, outputs.copy()
                 if left_out == _FOLDS:
                     tensors["best"] = trained.weights
         values["done"] = number
@@ -83,7 +82,7 @@ def best_of_passes(
             client.folder.mkdir(parents=True, exist_ok=True)
             progress.save(path)
             saved_at = now
-    by_fold = np.stack([at_best[str(left_out)].numpy() for left_out in range(_FOLDS)])
+    by_fold = np.stack([np.asarray(at_best[str(left_out)]) for left_out in range(_FOLDS)])
     return Best(tensors["best"], by_fold[fold, np.arange(len(val))])
 
 

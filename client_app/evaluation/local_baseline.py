@@ -9,7 +9,6 @@ import numpy as np
 from client_app.client import Client
 from client_app.evaluation.early_stopping import best_of_passes
 from client_app.passes import Pass, Trained
-from client_app.training.network import Network
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.data.baseline_schema import baseline_schema, in_layout_of
 from sarto_core.data.schema import Schema
@@ -50,7 +49,7 @@ def train_alone(client: Client, rounds_trained: int) -> Alone:
     plan: dict[str, Any] = (
         {} if local is client else {"schema": local.schema.model_dump(mode="json")}
     )
-    if isinstance(local.learner, Network):
+    if client.algorithm.trains_networks:
         passes = passes_alone(client.config.rounds, rounds_trained) + _earlier_passes(client)
 
         def step(number: int, weights: Weights, optimizer: Weights) -> Trained:
@@ -97,7 +96,7 @@ def _with_schema(client: Client, schema: Schema) -> Client:
     learner = client.learner
     same_inputs = schema.inputs.shape == client.schema.inputs.shape
     same_loss = schema.class_weights == client.schema.class_weights
-    if not (same_inputs and same_loss and isinstance(learner, Network)):
+    if not (same_inputs and same_loss and client.algorithm.trains_networks):
         learner = client.learner_for(client.config, schema)
     local = replace(client, schema=schema, learner=learner)
     if schema.inputs != client.schema.inputs:  # what a learner caches of them is kept apart

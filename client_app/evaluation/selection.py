@@ -7,7 +7,6 @@ import numpy as np
 
 from client_app.client import Client
 from client_app.evaluation.figures import figures_of
-from client_app.evaluation.fine_tuning import last_pass
 from client_app.evaluation.local_baseline import train_alone
 from client_app.rounds.attacks import is_attacker, lie
 from client_app.saved_model import START_FILE
@@ -165,6 +164,8 @@ def _compare_candidates(
     models = {_VARIANT + name: w for name, w in solver.candidates(received, state).items()}
     outputs = {}
     if client.config.algorithm.last_epochs:
+        from client_app.evaluation.fine_tuning import last_pass
+
         for slot, name in enumerate(models):
             models[name], outputs[name] = last_pass(client, models[name], slot)
     if "shared" in received.tensors:

@@ -4,21 +4,23 @@ import hashlib
 import hmac
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
 from client_app.passes import Trained
+from client_app.privacy.mechanism import Mechanism
 from client_app.privacy.randomness import SecureRandom
-from client_app.privacy.steps import Mechanism
 from sarto_core.accounting import Spending, epsilon_of, noise_for
-from sarto_core.bundle import Bundle, Weights
+from sarto_core.bundle import Bundle
 from sarto_core.config.defences import DpSgd
 from sarto_core.privacy import Spent
+from sarto_core.protocol.sums import as_array
 
 FILE = "privacy.safetensors"
 SUMMARY, STATISTICS = " summary", " statistics"
@@ -104,13 +106,13 @@ class Ledger:
 
     def release_summary(
         self,
-        exact: Weights,
+        exact: Mapping[str, Any],
         sensitivity: float,
         noise: float,
         kind: str = SUMMARY,
         shared_by: int | None = None,
         number: int = 1,
-    ) -> Weights | None:
+    ) -> dict[str, np.ndarray] | None:
         """Return `exact` with Gaussian noise of `noise × sensitivity`, or `None` at the site's limit.
 
         A run's releases of one kind have rising numbers. Asked for any other, it gives its last again.
@@ -126,11 +128,11 @@ class Ledger:
                     return None
                 random = SecureRandom()
                 book.tensors[key] = {
-                    name: random.noised(tensor, noise * sensitivity)
+                    name: random.noised(as_array(tensor), noise * sensitivity)
                     for name, tensor in exact.items()
                 }
                 book.save(self.folder / FILE)
-            return book.tensors[key]
+            return {name: as_array(tensor) for name, tensor in book.tensors[key].items()}
 
     def release_count(self, question: str, exact: int, noise: float) -> int | None:
         """Return a row count with Gaussian noise. `None` at the site's limit.

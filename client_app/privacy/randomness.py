@@ -8,9 +8,7 @@ import math
 import os
 
 import numpy as np
-import torch
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from torch import Tensor
 
 _PAIRS_AT_ONCE = 1 << 15
 """So few numbers stay in the processor's cache."""
@@ -23,49 +21,47 @@ class SecureRandom:
     def __init__(self) -> None:
         self._cipher = Cipher(algorithms.AES(os.urandom(32)), modes.CTR(bytes(16))).encryptor()
 
-    def normal(self, count: int, std: float = 1.0) -> Tensor:
+    def normal(self, count: int, std: float = 1.0) -> np.ndarray:
         """Make `count` independent draws from N(0, std²), by the Box-Muller transform."""
-        pairs = torch.empty(2, -(-count // 2))
-        for part in pairs.split(_PAIRS_AT_ONCE, dim=1):
-            size = part.shape[1]
+        pairs = np.empty((2, -(-count // 2)), np.float32)
+        for start in range(0, pairs.shape[1], _PAIRS_AT_ONCE):
+            part = pairs[:, start : start + _PAIRS_AT_ONCE]
             # 63 bits for the radius, so that the tails reach 9.3 standard deviations.
-            radius = self._uniform(size, torch.float32).log_().mul_(-2).sqrt_().mul_(std)
-            angle = self._integers(size, np.int32).float().mul_(math.pi / 2**31)
-            torch.cos(angle, out=part[0])
-            torch.sin(angle, out=part[1])
-            part.mul_(radius)
-        return pairs.flatten()[:count]
+            radius = np.sqrt(-2 * np.log(self._uniform(part.shape[1], np.float32))) * float(std)
+            angle = self._integers(part.shape[1], np.int32).astype(np.float32) * (math.pi / 2**31)
+            np.multiply(np.cos(angle), radius, out=part[0])
+            np.multiply(np.sin(angle), radius, out=part[1])
+        return pairs.reshape(-1)[:count]
 
-    def noised(self, exact: Tensor, std: float) -> Tensor:
+    def noised(self, exact: np.ndarray, std: float) -> np.ndarray:
         """Return `exact` with independent noise from N(0, std²) on each number."""
-        noised = exact + self.normal(exact.numel(), std).view(exact.shape).to(exact.device)
-        if exact.dtype != torch.float64:
+        noised = exact + self.normal(exact.size, std).reshape(exact.shape)
+        if exact.dtype != np.float64:
             return noised
         # The noise is in single precision, and would leave the last digits of a double as they are.
         grid = 2.0 ** (math.floor(math.log2(std)) - 10)
         return (noised / grid).round() * grid
 
-    def sample(self, rows: int, rate: float) -> Tensor:
+    def sample(self, rows: int, rate: float) -> np.ndarray:
         """Return the numbers of the rows that are drawn, each by itself with probability `rate`."""
         if rate >= 1:
-            return torch.arange(rows)
+            return np.arange(rows)
         # The gaps between drawn rows are geometric, so the work follows the size of the batch.
-        size = min(int(1.25 * rows * rate) + 16, _PAIRS_AT_ONCE)
-        drawn = torch.tensor([-1.0], dtype=torch.float64)
+        size, drawn = min(int(1.25 * rows * rate) + 16, _PAIRS_AT_ONCE), np.array([-1.0])
         while drawn[-1] < rows:
-            gaps = (self._uniform(size, torch.float64).log_() / math.log1p(-rate)).floor_() + 1
-            drawn = torch.cat([drawn, drawn[-1] + gaps.cumsum(0)])
-        return drawn[drawn < rows][1:].long()
+            gaps = np.floor(np.log(self._uniform(size, np.float64)) / math.log1p(-rate)) + 1
+            drawn = np.append(drawn, drawn[-1] + gaps.cumsum())
+        return drawn[drawn < rows][1:].astype(np.int64)
 
-    def _uniform(self, count: int, dtype: torch.dtype) -> Tensor:
+    def _uniform(self, count: int, dtype: type[np.floating]) -> np.ndarray:
         """In (0, 1]."""
-        return self._integers(count, np.int64).bitwise_or_(1).to(dtype).abs_().mul_(2.0**-63)
+        return np.abs((self._integers(count, np.int64) | 1).astype(dtype)) * 2.0**-63
 
-    def _integers(self, count: int, dtype: type[np.signedinteger]) -> Tensor:
+    def _integers(self, count: int, dtype: type[np.signedinteger]) -> np.ndarray:
         size = count * np.dtype(dtype).itemsize
         stream = np.empty(size + 16, np.uint8)  # the cipher asks for a block to spare
         self._cipher.update_into(_ZEROS[:size], stream.data)
-        return torch.from_numpy(stream[:size].view(dtype))
+        return stream[:size].view(dtype)
 
 
 def secret_seed() -> int:

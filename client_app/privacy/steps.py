@@ -1,49 +1,18 @@
-"""The DP-SGD gradient (Abadi et al., 2016): sample rows, clip each one's gradient, and add noise."""
+"""The DP-SGD gradient (Abadi et al., 2016): clips the gradient of each row, and adds them up."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from client_app.privacy.clipping import Method, Objective, agreeing_methods, clipped_sum
-from client_app.privacy.randomness import SecureRandom
 from sarto_core.bundle import Weights
 from sarto_core.data.schema import Schema
 from sarto_core.models import trained_part
 from sarto_core.models.checks import check_private
 from sarto_core.models.parts import Frozen
 from sarto_core.models.probing import changed_by, made_up_rows
-
-
-@dataclass(frozen=True)
-class Mechanism:
-    """The noise, sampling rate and clipping norm of DP-SGD."""
-
-    noise: float
-    """The noise's standard deviation, in units of `clip`."""
-    rate: float
-    """The probability that a row is in a batch."""
-    clip: float
-    expected_batch_size: float | None = None
-    """What the noised sum of gradients is divided by. By default `rate` × the exact row count."""
-
-    def batches(self, rows: int, steps: int) -> Iterator[Tensor]:
-        """Draw batches by Poisson sampling: each row by itself, so a batch may be empty."""
-        random = SecureRandom()
-        return (random.sample(rows, self.rate) for _ in range(steps))
-
-    def set_gradients(
-        self, parameters: Mapping[str, nn.Parameter], sums: Weights, rows: int
-    ) -> None:
-        """Give each parameter its noised mean gradient, also one that no row has reached."""
-        random, size = SecureRandom(), self.expected_batch_size or self.rate * rows
-        for name, parameter in parameters.items():
-            noised = random.normal(parameter.numel(), self.noise * self.clip)
-            noised = noised.view(parameter.shape).to(parameter.device)
-            if name in sums:
-                noised += sums[name]
-            parameter.grad = torch.div(noised, size, out=torch.empty_like(parameter))
 
 
 @dataclass(frozen=True)

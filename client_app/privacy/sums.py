@@ -1,14 +1,14 @@
 """Releases a table's bounded sums with Gaussian noise: the GLM's terms, and the schema's statistics."""
 
 import math
+from typing import Any
 
 import numpy as np
-import torch
 
 from client_app.passes import Trained
 from client_app.privacy.ledger import STATISTICS, Ledger, PlannedPass
+from client_app.privacy.mechanism import Mechanism
 from client_app.privacy.randomness import SecureRandom
-from client_app.privacy.steps import Mechanism
 from sarto_core.accounting import noise_for
 from sarto_core.config.defences import DpSgd
 from sarto_core.data.merging.ranges import BUDGET_SHARE
@@ -24,13 +24,16 @@ def noised_term(
 
     def add_noise(mechanism: Mechanism) -> Trained:
         noise = mechanism.noise / math.sqrt(asked.steps)
-        noised = SecureRandom().noised(torch.from_numpy(exact), noise)
-        return Trained({"sum": noised, "noise": torch.tensor(noise)}, {}, 0, 0, 1, 0, False)
+        noised: dict[str, Any] = {
+            "sum": SecureRandom().noised(exact, noise),
+            "noise": np.array(noise),
+        }
+        return Trained(noised, {}, 0, 0, 1, 0, False)
 
     released = ledger.release(asked, privacy, add_noise)
     if released is None:
         return None
-    return released.weights["sum"].numpy(), released.weights["noise"].item()
+    return np.asarray(released.weights["sum"]), released.weights["noise"].item()
 
 
 def noised_statistics(
@@ -38,7 +41,7 @@ def noised_statistics(
 ) -> dict[str, np.ndarray] | None:
     """Return the terms of `ranges` with noise, and its variance. `None` at the site's limit."""
     noise = noise_for(privacy.epsilon, privacy.delta, 1.0, 1) / math.sqrt(BUDGET_SHARE)
-    sensitivity, terms = math.sqrt(exact.size), {"terms": torch.from_numpy(exact)}
+    sensitivity, terms = math.sqrt(exact.size), {"terms": exact}
     noised = ledger.release_summary(terms, sensitivity, noise, STATISTICS, privacy.shared_by)
     variance = np.array((noise * sensitivity) ** 2 / (privacy.shared_by or 1))
-    return None if noised is None else {"terms": noised["terms"].numpy(), "variance": variance}
+    return None if noised is None else {"terms": noised["terms"], "variance": variance}

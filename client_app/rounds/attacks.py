@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-import torch
-
 from client_app.client import Client
 from sarto_core.bundle import Bundle
 from sarto_core.data.rows import Rows
@@ -28,6 +26,8 @@ def poisoned_rows(client: Client) -> Rows:
 
 def corrupt(client: Client, request: Request, received: Bundle, reply: Bundle) -> Bundle:
     """Apply the run's attack to a reply. The update of a tensor that was not received is itself."""
+    import torch
+
     attack, corrupted = client.config.attack.name, reply.copy()
     starts = {
         (group, name): received.tensors.get(group, {}).get(name, 0.0)

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from functools import cached_property, lru_cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from flwr.app import Context
@@ -43,6 +44,11 @@ class DeployedSite(Site):
         assert gate.folder is not None
         self._policy, self._folder = gate.policy, gate.folder
         self._withheld = gate.rules.withheld_groups
+        if not self._algorithm.parts and not find_spec("torch"):
+            raise UserError(
+                f"algorithm={known_as(self.config.algorithm.name)} needs torch, and this site has the "
+                "install for tables. Choose algorithm=glm, trees or stack, or install all of sarto there."
+            )
         self._check_width(self.solver_type.least_width(self.config))
         gate.admit_study()
 

@@ -14,11 +14,10 @@ from client_app.client import Client
 from client_app.gate import Gate
 from client_app.passes import Pass
 from client_app.privacy.ledger import Ledger
-from client_app.privacy.steps import Mechanism
+from client_app.privacy.mechanism import Mechanism
 from client_app.site.deployed import DeployedSite
 from client_app.site.private_registration import Registration, private_summary, register
 from client_app.solvers.base import SiteTable
-from client_app.training.trainer import Trainer
 from sarto_core.config.defences import DpSgd
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError
@@ -33,7 +32,7 @@ class PrivateSite(DeployedSite):
 
     def __init__(self, gate: Gate) -> None:
         super().__init__(gate)
-        self._tried: set[Trainer] = set()
+        self._tried: set[object] = set()
 
     def ledger(self, name: str) -> Ledger:
         return replace(super().ledger(name), count_cost=self._registration.cost(self.config))

@@ -15,8 +15,6 @@ from client_app.gate import Gate
 from client_app.gate.keyring import Keyring
 from client_app.privacy.ledger import Ledger
 from client_app.solvers.base import SiteTable, Solver
-from client_app.training.device_cache import DeviceCachedSource
-from client_app.training.network import Network
 from sarto_core.config import Config
 from sarto_core.config.secure import FEWEST_CLIENTS
 from sarto_core.data.rows import FederatedDataset
@@ -26,7 +24,6 @@ from sarto_core.devices import find_device
 from sarto_core.errors import UserError
 from sarto_core.learners import Learner
 from sarto_core.masking.keys import Identity
-from sarto_core.models import build_model
 from sarto_core.protocol.messages import ClientInfo, Setup
 from sarto_core.runs.folder import RunFolder
 from sarto_core.user_code import resolve
@@ -130,7 +127,7 @@ class Site:
         config = config.with_model(**model) if model else config
         learner_for = partial(self._learner, schema, name if data_schema else "")
         learner = learner_for(config, schema)
-        on_a_gpu = isinstance(learner, Network) and learner.trainer.device.type != "cpu"
+        on_a_gpu = self._algorithm.trains_networks and find_device(config.device).type != "cpu"
         source = self._cached_source if on_a_gpu else self.source
         client = Client(name, folder, config, schema, source, learner, learner_for, earlier)
         client.algorithm, client.cache = self._algorithm, self._caches[name]
@@ -142,6 +139,8 @@ class Site:
 
     @cached_property
     def _cached_source(self) -> FederatedDataset:
+        from client_app.training.device_cache import DeviceCachedSource
+
         return DeviceCachedSource(self.source)
 
     def _learner(self, usual: Schema, owner: str, config: Config, schema: Schema) -> Learner:
@@ -162,6 +161,9 @@ class Site:
                 f"{key} {schema.inputs.shape} {schema.class_weights}",
             )
         if (learner := kept.get(key)) is None:
+            from client_app.training.network import Network
+            from sarto_core.models import build_model
+
             module, device = (
                 build_model(config.model, schema, config.seed),
                 find_device(config.device),

@@ -11,9 +11,8 @@ from torch.nn import functional
 from client_app.passes import Pass
 from client_app.solvers.base import Work
 from client_app.solvers.given import TrainGiven
-from sarto_core.accounting import noise_for
 from sarto_core.bundle import Bundle, Weights
-from sarto_core.methods.dapa import TARGET_EDGES, sketch_budget, sketch_classes, sketch_sensitivity
+from sarto_core.methods.dapa import TARGET_EDGES, sketch_classes, sketch_noise, sketch_sensitivity
 from sarto_core.seeds import stream
 
 
@@ -21,19 +20,20 @@ class Dapa(TrainGiven):
     """Trains the model that it is given, and sends a sketch when asked."""
 
     def train(self, received: Bundle, state: Bundle) -> Work:
-        model, budget = received.tensors["model"], sketch_budget(self.client.config)
-        count = self.settings.sketches
-        noise = noise_for(*budget, 1.0, count) if budget and self._needs_noise(received) else 0.0
+        model, count = received.tensors["model"], self.settings.sketches
+        noise = sketch_noise(self.client.config) if self._needs_noise(received) else 0.0
         trained = yield Pass(model, leaves=True, reserved=((noise, 1.0, count),) if noise else ())
         reply = Bundle({"model": trained.weights})
         if self._sends_sketch(received):
-            sketch: Weights | None = self._sketch(received.tensors.get("extractor", model))
+            sketch = self._sketch(received.tensors.get("extractor", model))
             if sketch and noise:
                 sensitivity = sketch_sensitivity(self.client.config)
                 # The budget is for `count` releases, whatever numbers a server asks for.
                 number = min(max(int(received.values["sketch"]), 1), count)
-                ledger = self.client.ledger
-                sketch = ledger.release_summary(sketch, sensitivity, noise, number=number)
+                noised = self.client.ledger.release_summary(
+                    sketch, sensitivity, noise, number=number
+                )
+                sketch = {name: torch.from_numpy(part) for name, part in (noised or {}).items()}
             reply.tensors |= {"sketch": sketch} if sketch else {}
         return reply
 

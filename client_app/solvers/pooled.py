@@ -21,7 +21,9 @@ class Pooled(Solver):
 
     def train(self, received: Bundle, state: Bundle) -> Work:
         client = self.client
-        client.rows = client.rows._replace(train=self._pooled_rows())  # for this message only
+        if "pooled" not in client.cache:
+            client.cache["pooled"] = self._pooled_rows()
+        client.rows = client.rows._replace(train=client.cache["pooled"])  # for this message only
         trained = yield Pass(received.tensors["shared"], leaves=True)
         classes = {"log shares": log_shares(client.rows.train, client.schema)}
         return Bundle({"shared": trained.weights, "classes": classes})

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from client_app.privacy.steps import Mechanism
+from client_app.privacy.mechanism import Mechanism
 from client_app.training.device_cache import DeviceCache
 from client_app.training.minibatches import augment, minibatches
 from sarto_core.config.types import Train

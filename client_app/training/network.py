@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -16,8 +16,9 @@ from sarto_core.config import Config
 from sarto_core.data.rows import Rows, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.learners import Learner
-from sarto_core.models import trained_part, weights_of
+from sarto_core.models import build_model, trained_part, weights_of
 from sarto_core.models.neighbours import Neighbours, has_memory
+from sarto_core.models.parts import constant_tensors
 from sarto_core.storage import replacing
 
 if TYPE_CHECKING:
@@ -37,6 +38,19 @@ class Network(Learner):
     ) -> None:
         super().__init__(config, schema)
         self._module, self._device, self._precision = module, device, precision
+
+    @classmethod
+    def holding(
+        cls, config: Config, schema: Schema, weights: Weights, body: Weights, plain_attention: bool
+    ) -> Self:
+        """Make the network of a saved model, on the CPU."""
+        module = build_model(
+            config.model, schema, config.seed, blank=True, plain_attention=plain_attention
+        )
+        built = module.state_dict()
+        constants = {name: built[name] for name in constant_tensors(module)}
+        module.load_state_dict(constants | {f"body.{n}": t for n, t in body.items()} | weights)
+        return cls(config, schema, module.eval(), torch.device("cpu"))
 
     @cached_property
     def trainer(self) -> Trainer:

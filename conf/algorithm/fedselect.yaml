@@ -19,6 +19,7 @@ accepts:
   share: {min: 0, max: 1}
   most: {min: 0, max: 1}
 refuses:
+  compression: an entry that a client keeps must come back exactly unchanged
   aggregator: each entry has its own set of clients
   model.local_batchnorm: each client chooses for itself which entries stay at home
   privacy: it has not been shown sound where a client's own entries shape the shared ones

@@ -12,6 +12,8 @@ strategy:
 solver:
   _target_: client_app.solvers.scaffold.Scaffold
 refuses:
+  compression: its control variates, which are half of its bytes, must stay exact
+  server.buffer: its control variate is the mean of those that the clients have now
   train.optimizer: its control variates are gradients only under plain SGD
   train.momentum: its control variates are gradients only under plain SGD
   model.local_batchnorm: each parameter that trains needs the federation's control variate

@@ -73,6 +73,31 @@ def revoke(folder: Folder, names: Names) -> None:
 
 
 @deploy.command()
+def renew(
+    folder: Folder,
+    host: Annotated[str | None, typer.Option(help="A new name or IP address to dial.")] = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="A new port.")] = None,
+    new_ca: Annotated[
+        bool, typer.Option("--new-ca", help="Have the sites distrust every earlier certificate.")
+    ] = False,
+) -> None:
+    """Give the server a new certificate, and perhaps a new address. The sites keep their keys."""
+    from sarto.deploy import renewal
+    from sarto_core.runs.deployment import DeploymentFolder
+
+    opened = DeploymentFolder.open(folder)
+    before, kits = opened.registry().address, folder / "kits" / "NAME.zip"
+    new_ca, address = renewal.renew(opened, host, port, new_ca=new_ca), opened.registry().address
+    print(f"The server at {address} has a new certificate. Start it: sarto serve {folder}")
+    if new_ca:
+        print(f"Its CA is new, so send each site its kit again: {kits}. The keys are the same.")
+    elif address != before:
+        print(f"Send each site its kit again, {kits}, or have it add: --server {address}")
+    else:
+        print("The sites need do nothing.")
+
+
+@deploy.command()
 def status(
     folder: Folder,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

@@ -1,5 +1,6 @@
 """`sarto join`: a site's side of a real federation."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -28,7 +29,8 @@ def join(
         bool, typer.Option("--check", help="Test the data file and the connection, and stop.")
     ] = False,
     key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The site's own private key.")
+        Path | None,
+        typer.Option(metavar="FILE", help="The site's own private key, or a kit that has it."),
     ] = None,
     proxy: Annotated[
         str | None, typer.Option(metavar="URL", help="An HTTP CONNECT proxy. Else HTTPS_PROXY.")
@@ -117,6 +119,9 @@ def join(
     ] = None,
 ) -> None:
     """Take part in a federation with this site's rows, until it is stopped."""
+    from sarto_core.runs.deployment import IN_SMALL_PIECES
+
+    os.environ.update(IN_SMALL_PIECES)
     from client_app.policy import Policy
     from client_app.study.peers import read_peers
     from sarto.deploy import site

@@ -1,6 +1,7 @@
 """A federation's certificates, and its clients' keys."""
 
 import ipaddress
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from sarto_core.errors import UserError
 from sarto_core.storage import write_secret
 
 PrivateKey = ec.EllipticCurvePrivateKey
-_VALID_DAYS = 3650
+_SERVER_DAYS, _CA_DAYS = 3650, 4 * 3650
 _SIGNS_CERTIFICATES = x509.KeyUsage(
     digital_signature=False,
     content_commitment=False,
@@ -93,33 +94,57 @@ def read_small(path: Path) -> bytes:
         raise UserError(f"Cannot read {path} ({error.strerror}). Check the path.") from error
 
 
-def issue_certificates(host: str) -> tuple[bytes, bytes, bytes]:
-    """Return a new CA's certificate, and the server's certificate and key, as PEM.
-
-    The CA's own key is dropped: it has signed all that it ever needs to, and now cannot be stolen.
-    """
-    ca_key, key = new_key(), new_key()
+def new_authority() -> tuple[bytes, bytes]:
+    """Return a new CA's certificate and its key, as PEM."""
+    key = new_key()
     ca = (
-        _certificate("sarto federation CA", ca_key, ca_key)
+        _certificate("sarto federation CA", key, key, _CA_DAYS)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(_SIGNS_CERTIFICATES, critical=True)
     )
-    names = [_general_name(name) for name in dict.fromkeys([host, "localhost", "127.0.0.1"])]
+    return _as_pem(ca.sign(key, hashes.SHA384()), key)
+
+
+def issue_certificate(hosts: Sequence[str], ca_key: bytes) -> tuple[bytes, bytes]:
+    """Return the certificate of a server with these names, and its new key, as PEM."""
+    issuer, key = forms.load_pem_private_key(ca_key, None), new_key()
+    assert isinstance(issuer, PrivateKey)
+    names = [_general_name(name) for name in dict.fromkeys([*hosts, "localhost", "127.0.0.1"])]
     server = (
-        _certificate("sarto server", key, ca_key)
+        _certificate("sarto server", key, issuer, _SERVER_DAYS)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
+    return _as_pem(server.sign(issuer, hashes.SHA384()), key)
+
+
+def can_issue(ca: bytes, ca_key: bytes) -> bool:
+    """Say whether the key is this CA's, and the CA outlasts a certificate that is issued now."""
+    certificate = x509.load_pem_x509_certificate(ca)
+    try:
+        matches = forms.load_pem_private_key(ca_key, None).public_key() == certificate.public_key()
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        return False
+    return matches and certificate.not_valid_after_utc > datetime.now(UTC) + timedelta(_SERVER_DAYS)
+
+
+def hosts_of(certificate: bytes) -> list[str]:
+    """Return the names that a server's certificate is for."""
+    extensions = x509.load_pem_x509_certificate(certificate).extensions
+    names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return [str(name.value) for name in names]
+
+
+def _as_pem(certificate: x509.Certificate, key: PrivateKey) -> tuple[bytes, bytes]:
     pem = forms.Encoding.PEM
-    return (
-        ca.sign(ca_key, hashes.SHA384()).public_bytes(pem),
-        server.sign(ca_key, hashes.SHA384()).public_bytes(pem),
-        key.private_bytes(pem, forms.PrivateFormat.PKCS8, forms.NoEncryption()),
-    )
+    private = key.private_bytes(pem, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+    return certificate.public_bytes(pem), private
 
 
-def _certificate(subject: str, key: PrivateKey, ca_key: PrivateKey) -> x509.CertificateBuilder:
+def _certificate(
+    subject: str, key: PrivateKey, ca_key: PrivateKey, days: int
+) -> x509.CertificateBuilder:
     now, issuer = datetime.now(UTC), ca_key.public_key()
     return (
         x509.CertificateBuilder()
@@ -128,7 +153,7 @@ def _certificate(subject: str, key: PrivateKey, ca_key: PrivateKey) -> x509.Cert
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))
-        .not_valid_after(now + timedelta(days=_VALID_DAYS))
+        .not_valid_after(now + timedelta(days=days))
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer), critical=False)
     )

@@ -33,11 +33,11 @@ def initialise(
     study_file: Path | None = None,
 ) -> DeploymentFolder:
     """Make a federation's folder, with its certificates and a kit for each client."""
-    folder, registry = DeploymentFolder(path), Registry(host=_checked_host(host), port=port)
+    folder, registry = DeploymentFolder(path), Registry(host=checked_host(host), port=port)
     _check_names(names, registry)
     study = study_file and _read_study(study_file, folder, len(names))
     if exist_ok and folder.registry_file.exists():
-        if study and study != _stored_study(folder):
+        if study and study != stored_study(folder):
             raise UserError(f"The kits of {path} have another study or none. Leave --study out.")
         if (found := folder.registry().address) != registry.address:
             raise UserError(f"{path} is a federation at {found}. Give that, or another folder.")
@@ -49,7 +49,9 @@ def initialise(
         )
     folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.make_private()
-    ca, certificate, key = keys.issue_certificates(registry.host)
+    ca, ca_key = keys.new_authority()
+    certificate, key = keys.issue_certificate([registry.host], ca_key)
+    write_secret(folder.ca_key_file, ca_key)
     folder.ca_file.write_bytes(ca)
     folder.certificate_file.write_bytes(certificate)
     write_secret(folder.key_file, key)
@@ -67,7 +69,7 @@ def add(folder: DeploymentFolder, names: Sequence[str], public_key: Path | None 
     if public_key and len(names) > 1:
         raise UserError("--public-key is one client's key. Add the clients one at a time.")
     key = keys.read_public_key(public_key) if public_key else None
-    with _changing(folder) as registry:
+    with changing(folder) as registry:
         _check_names(names, registry)
         owners = {known: name for name, known in registry.clients.items()} | registry.revoked
         if key in owners:
@@ -81,7 +83,7 @@ def add(folder: DeploymentFolder, names: Sequence[str], public_key: Path | None 
 
 def revoke(folder: DeploymentFolder, names: Sequence[str]) -> None:
     """Remove clients' keys from a federation."""
-    with _changing(folder) as registry:
+    with changing(folder) as registry:
         if unknown := [name for name in names if name not in registry.clients]:
             hint = suggest(unknown[0], registry.clients)
             raise UserError(f"{folder.path} has no client {printable(unknown[0])}. {hint}")
@@ -91,7 +93,8 @@ def revoke(folder: DeploymentFolder, names: Sequence[str]) -> None:
 
 
 @contextmanager
-def _changing(folder: DeploymentFolder) -> Iterator[Registry]:
+def changing(folder: DeploymentFolder) -> Iterator[Registry]:
+    """Store the changes that the block makes to the registry, and have a running server take them up."""
     with FileLock(folder.path / ".changing"):
         registry = folder.registry()
         yield registry
@@ -106,7 +109,7 @@ def _enrol(folder: DeploymentFolder, registry: Registry, name: str, public: str 
         key = keys.new_key()
         public = keys.public_text(key.public_key())
     registry.clients[name] = public
-    ca, study = folder.ca_file.read_bytes(), _stored_study(folder)
+    ca, study = folder.ca_file.read_bytes(), stored_study(folder)
     Kit(name, registry.host, registry.address, ca, key, study).save(folder.kit(name))
 
 
@@ -121,7 +124,8 @@ def _read_study(file: Path, folder: DeploymentFolder, clients: int) -> Study:
     return Study.of(config, unmasked=shows_single_updates(config, is_secure(config, count), count))
 
 
-def _stored_study(folder: DeploymentFolder) -> Study | None:
+def stored_study(folder: DeploymentFolder) -> Study | None:
+    """Return the study that goes into every kit, if there is one."""
     return read_record(folder.study_file, Study) if folder.study_file.exists() else None
 
 
@@ -147,7 +151,8 @@ def _check_names(names: Sequence[str], registry: Registry) -> None:
         taken.add(folded(name))
 
 
-def _checked_host(host: str) -> str:
+def checked_host(host: str) -> str:
+    """Return a host's name or address in its usual form, or raise `UserError`."""
     try:
         address = ipaddress.ip_address(host.strip("[]"))
     except ValueError:

@@ -15,7 +15,7 @@ import grpc
 from flwr.app import Context, Message, RecordDict
 
 from sarto.deploy.addresses import without_password
-from sarto.flower.clients import HEARTBEAT_SECONDS, Fleet, Lost, Route
+from sarto.flower.fleet import HEARTBEAT_SECONDS, Fleet, Lost, Route
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import printable
 from sarto_core.storage import read_json, write_json
@@ -32,6 +32,9 @@ class Node:
     def __init__(self, route: Route, site: Path) -> None:
         self._route, self._site = route, site
         self._id_file, self._online_file = site / "node.json", site / "online"
+        self._pieces: dict[str, bytes] = {}
+        self._last_update: dict[str, RecordDict] = {}
+        """By the hash of what was asked. If a cut has that asked again, the upload goes on."""
 
     def check(self) -> None:
         """Raise `UserError` unless the server can be reached and accepts the key."""
@@ -79,17 +82,14 @@ class Node:
         return read_json(self._id_file)["node"] if self._id_file.exists() else 0
 
     def _work(self, fleet: Fleet, node: int) -> None:
-        """Until the connection fails."""
-        busy_at = time.monotonic()
+        """Until the connection fails. A lost message ends it too, as a new one is sent that again."""
         try:
             with self._beating(fleet, node) as broken:
                 while not broken.is_set():
-                    if self._take_one(fleet, node, broken):
-                        busy_at = time.monotonic()
-                    # In a run the next message follows soon. Between runs, ask seldom.
-                    broken.wait(min(0.1 + (time.monotonic() - busy_at) / 10, _LONGEST_PAUSE))
-        except grpc.RpcError:
-            pass
+                    if not self._take_one(fleet, node, broken):
+                        broken.wait(0.1)
+        except (grpc.RpcError, Lost) as error:
+            log.debug("%s", error)
         except KeyboardInterrupt:
             with suppress(grpc.RpcError, ValueError):  # so that no round waits for this site
                 fleet.deactivate(node, seconds=2)
@@ -97,15 +97,13 @@ class Node:
 
     def _take_one(self, fleet: Fleet, node: int, broken: threading.Event) -> bool:
         try:
-            if (message := fleet.receive(node)) is None:
+            if (message := fleet.receive(node, self._pieces)) is None:
                 return False
-            reply = self._answer(message, node)
+            reply = self._answer_once(message, node)
             if reply.metadata.ttl > 0:
                 fleet.send(node, reply)
             else:
                 log.warning("Too late for the round's deadline.")
-        except Lost as error:
-            log.debug("%s", error)
         except grpc.RpcError as error:
             if error.code() != grpc.StatusCode.PERMISSION_DENIED:  # the run has ended
                 raise
@@ -113,6 +111,17 @@ class Node:
             if not broken.is_set():  # else it is the channel that was closed
                 raise
         return True
+
+    def _answer_once(self, message: Message, node: int) -> Message:
+        if message.metadata.message_type != "train" or not message.has_content():
+            return self._answer(message, node)
+        if content := self._last_update.get(question := message.content.object_id):
+            return Message(content, reply_to=message)
+        self._last_update.clear()
+        reply = self._answer(message, node)
+        if reply.has_content() and "payload" in reply.content:
+            self._last_update[question] = reply.content
+        return reply
 
     def _answer(self, message: Message, node: int) -> Message:
         from client_app.app import app

@@ -41,7 +41,7 @@ def serve(folder: DeploymentFolder, listen: str | None, *, insecure: bool) -> No
 
 
 def _serve(folder: DeploymentFolder, listen: str, insecure: bool) -> None:
-    from sarto.flower.clients import NodeKeys
+    from sarto.flower.node_keys import NodeKeys
 
     os.environ["no_proxy"] = launch.served_environment(folder)["no_proxy"]
     started, before = uuid.uuid4().hex, None

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+from zipfile import is_zipfile
 
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
@@ -27,7 +28,7 @@ from sarto_core.names import printable
 from sarto_core.user_code import resolve
 
 if TYPE_CHECKING:
-    from sarto.flower.clients import Route
+    from sarto.flower.fleet import Route
 
 log = logging.getLogger("sarto")
 
@@ -36,16 +37,19 @@ def find_route(
     kit: Kit, key_file: Path | None, server: str | None, proxy: str | None, *, insecure: bool
 ) -> "Route":
     """Work out how a site reaches its server, from its kit and its flags."""
-    key = read_private_key(read_small(key_file), key_file) if key_file else kit.key
+    if key_file and is_zipfile(key_file.expanduser()):
+        key = Kit.load(key_file).key
+    else:
+        key = read_private_key(read_small(key_file), key_file) if key_file else kit.key
     if key is None:
-        raise UserError("This kit holds no key, since the site made its own. Give it: --key FILE")
+        raise UserError("This kit holds no key. Give the site's own, or its first kit: --key FILE")
     host, port = split_address(kit.address, "The kit's address", 0)
     if server:
         host, port = split_address(server, "--server", port)
     if proxy := choose_proxy(proxy, host):
         os.environ["no_grpc_proxy"] = "invalid"  # noqa: SIM112  (else NO_PROXY overrules --proxy)
     os.environ.setdefault("GRPC_VERBOSITY", "none")
-    from sarto.flower.clients import Route
+    from sarto.flower.fleet import Route
 
     return Route(join_address(host, port), kit.host, None if insecure else kit.ca, key, proxy)
 
@@ -124,7 +128,8 @@ def join(route: "Route", policy: Policy, site: Path, study: Study | None = None)
         from sarto.deploy.node import Node
         from sarto_core.devices import find_device
 
-        find_device(policy.device or "cpu")
+        if policy.device not in (None, "cpu", "auto"):
+            find_device(policy.device)
         log.info(
             "Joining as %s. All that leaves this site is listed in %s",
             policy.name,

@@ -19,13 +19,15 @@ import yaml
 from sarto.processes.supervisor import supervised
 from sarto_core import __version__
 from sarto_core.errors import RunError, UserError
-from sarto_core.runs.deployment import SERVED, DeploymentFolder
+from sarto_core.runs.deployment import IN_SMALL_PIECES, SERVED, DeploymentFolder
 from sarto_core.storage import cache_folder, write_secret, write_text
 from sarto_core.waiting import wait_until
 
 LOOPBACK = "127.0.0.1"
 TOKEN_VARIABLE = "SARTO_CONTROL_TOKEN"
 """Gives the SuperLink its token, since any user can read a command line."""
+FLEET_VARIABLE = "SARTO_FLEET_ADDRESS"
+"""Where a deployment's SuperLink serves its nodes, over gRPC."""
 _CONNECTION = "sarto"
 _START_UP_SECONDS = 120
 
@@ -80,9 +82,8 @@ def served_environment(folder: DeploymentFolder) -> dict[str, str]:
     """Return the environment of a deployment's SuperLink, and of the `flwr` commands for it."""
     # Else the log gains a line for each of many requests a second.
     quiet = {"FLWR_LOG_LEVEL": "WARNING", "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25"}
-    return (
-        quiet | _own_programs() | {"FLWR_HOME": str(folder.flower_home), SERVED: str(folder.path)}
-    )
+    places = {"FLWR_HOME": str(folder.flower_home), SERVED: str(folder.path)}
+    return quiet | _own_programs() | IN_SMALL_PIECES | places
 
 
 def _own_programs() -> dict[str, str]:
@@ -176,16 +177,17 @@ def served_superlink(
 
     Its state is in memory, so no update reaches the disk, and none of a dead run's is delivered.
     """
-    flags = ["--fleet-api-address", listen]
+    flags = []
     if not insecure:
-        flags += [
+        flags = [
             "--enable-supernode-auth",
             *("--ssl-certfile", str(folder.certificate_file)),
             *("--ssl-keyfile", str(folder.key_file)),
         ]
     write_app(folder.path / "app")
     ca = None if insecure else folder.ca_file
-    return _superlink(flags, ca, served_environment(folder), folder.log_file)
+    variables = served_environment(folder) | {FLEET_VARIABLE: listen}
+    return _superlink(flags, ca, variables, folder.log_file)
 
 
 @contextmanager

@@ -5,6 +5,9 @@ holds every message. Flower asks for no credentials on the first, and shows thos
 its processes' command lines. Here a request is let in only if it has the owner's token, as `flwr`
 commands do, or comes from a process that the SuperLink started.
 
+Flower also serves its nodes on that port. A deployment's nodes have a gRPC port of their own instead,
+on which there is nothing but the Fleet API.
+
 The command line is that of `flower-superlink`. Flower's public API has no way to wrap its server.
 """
 
@@ -18,15 +21,18 @@ from typing import Any
 
 import psutil
 import uvicorn
+from flwr.server.superlink.linkstate import LinkStateFactory
 from flwr.supercore.http_logging import get_uvicorn_log_config
 from flwr.supercore.logger import console_handler
 from flwr.superlink.cli.flower_superlink import SuperLinkLifespan, _parse_superlink_lifespan_config
+from flwr.superlink.config_loader import SuperLinkLifespanConfig
 from flwr.superlink.main import create_app
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from sarto.flower.launch import TOKEN_VARIABLE
+from sarto.flower.launch import FLEET_VARIABLE, TOKEN_VARIABLE
+from sarto.flower.link_state import WaitingState
 
 _REFUSAL = (
     "Only the user who started this server may use it. As that user, and for the federation in DIR, "
@@ -84,13 +90,26 @@ class _GuardedProtocol(HttpToolsProtocol):
         self.app = _Guard(self.app, self._token, transport)
 
 
+class _Deployed(SuperLinkLifespan):
+    """Adds the nodes' port, and a state that spares both sides the polling."""
+
+    def __init__(self, config: SuperLinkLifespanConfig, factory: LinkStateFactory) -> None:
+        factory.state_instance = state = WaitingState(factory.federation_manager)
+        factory.objectstore_factory.store_instance = state.object_store
+        super().__init__(config, factory)
+
+    def startup(self) -> None:
+        self._start_legacy_fleet_grpc_rere(os.environ[FLEET_VARIABLE])
+        super().startup()
+
+
 def main() -> None:
     """Start the SuperLink, with the owner's token required on its control port."""
     token, config = os.environ.pop(TOKEN_VARIABLE), _parse_superlink_lifespan_config()
     # Bound before Flower starts its SuperExec, which takes tasks from whoever holds this port.
     listener = socket.create_server((config.host, config.port))
     settings = uvicorn.Config(
-        create_app(config, SuperLinkLifespan),
+        create_app(config, SuperLinkLifespan if config.simulation else _Deployed),
         http=partial(_GuardedProtocol, token),  # type: ignore[arg-type]
         ws="none",
         log_config=get_uvicorn_log_config(console_handler.level),

@@ -7,7 +7,6 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-from torch.utils.data import Dataset, IterableDataset
 
 from sarto_core.config import Config
 from sarto_core.config.user_data import ImagesData
@@ -45,6 +44,8 @@ class NewRows:
 
 def read_new(data: Any, schema: Schema, config: Config, *, labelled: bool) -> NewRows:
     """Read new rows. With `labelled`, read their labels too, and leave out rows that have none."""
+    from torch.utils.data import Dataset
+
     inputs = schema.inputs
     assert not isinstance(inputs, TableInputs)
     if isinstance(inputs, ImageInputs) and _is_list_of_paths(data):
@@ -114,6 +115,8 @@ def _lazily(files: list[Any], inputs: ImageInputs) -> RowView:
 
 
 def _from_dataset(data: Any, schema: Schema) -> NewRows:
+    from torch.utils.data import IterableDataset
+
     items = list(data) if isinstance(data, IterableDataset) else [data[n] for n in range(len(data))]
     rows = [item if isinstance(item, tuple | list) else (item,) for item in items]
     assert not isinstance(schema.inputs, TableInputs)

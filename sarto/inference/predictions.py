@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from client_app.saved_model import FinalModel
-from sarto.inference.export import export
 from sarto.inference.inputs import read_new, targets
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.data import TableData
@@ -118,6 +117,8 @@ class Predictor:
 
     def export(self, to: Path) -> Path:
         """Write the model to a new folder, in forms that run without sarto."""
+        from sarto.inference.export import export
+
         return export(replace(self.model, calibration=self.calibration), to)
 
 

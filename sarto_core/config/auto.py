@@ -28,6 +28,8 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "device": ("auto", "cpu"),
     "server.optimizer": ("auto", "none"),
     "server.lr": ("auto",),
+    "server.buffer": (None,),
+    "compression": ("none",),
     "algorithm.last_pass": (0, "0"),
 }
 """Other values of these settings need a network."""
@@ -56,8 +58,12 @@ def for_samples(settings: Mapping[str, Any]) -> str:
 
 
 def optimizer_for_samples(settings: Mapping[str, Any]) -> str:
-    """Name the server optimiser that goes with it. Momentum amplifies the noise of one or two clients."""
-    return "none" if str(settings.get("clients_per_round")) in ("1", "2") else "momentum"
+    """Name the server optimiser that goes with it.
+
+    Momentum amplifies the noise of one or two clients, and late updates are a momentum of their own.
+    """
+    few = str(settings.get("clients_per_round")) in ("1", "2")
+    return "none" if few or settings.get("server.buffer") else "momentum"
 
 
 def network_setting(settings: Mapping[str, Any]) -> str | None:

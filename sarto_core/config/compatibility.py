@@ -7,7 +7,7 @@ from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.auto import for_networks, network_setting
 from sarto_core.config.data import DigitViews, LinearViews, TableData
 from sarto_core.config.groups import compose_groups, general_default
-from sarto_core.config.secure import needs_single_updates
+from sarto_core.config.secure import for_slow_links, needs_single_updates
 from sarto_core.config.settings import flatten
 from sarto_core.config.types import Config
 from sarto_core.errors import UserError
@@ -29,6 +29,8 @@ def check_compatibility(
             f"server.optimizer is for methods that average models, and algorithm={algorithm.name} "
             "does not. Leave it out."
         )
+    if setting := for_slow_links(config):
+        _check_slow_links(config, algorithm, setting)
     if config.secure is True and (setting := needs_single_updates(config)):
         raise UserError(
             f"secure=true shows the server only sums, and {setting} needs each client's update by "
@@ -59,6 +61,28 @@ def check_compatibility(
         )
     if getattr(config.privacy, "shared_by", None):
         check_shared_noise(config, algorithm)
+
+
+def _check_slow_links(config: Config, algorithm: AlgorithmFile, setting: str) -> None:
+    if not (algorithm.averages and algorithm.summed):
+        raise UserError(
+            f"{setting} is for methods whose rounds are one sum of model updates, and those of "
+            f"algorithm={algorithm.name} are not. Leave it out, or choose fedavg, finetune or ditto."
+        )
+    if config.engine.name == "deployment" and config.secure == "auto":
+        raise UserError(
+            f"{setting} does not work under masks, so the server would see each client's update. "
+            "Leave it out, or add secure=false, which each site must then approve."
+        )
+    against = {
+        f"attack={config.attack.name}": getattr(config.attack, "sees_honest_updates", False),
+        "privacy.shared_by": getattr(config.privacy, "shared_by", None),
+        f"aggregator={config.aggregator.name}": config.server.buffer
+        and config.aggregator.name != "mean",
+        "onboarding.batches": config.server.buffer and config.onboarding.batches,
+    }
+    if other := next((key for key, is_set in against.items() if is_set), None):
+        raise UserError(f"{setting} does not work with {other}. Leave one of the two out.")
 
 
 def check_task(config: Config, algorithm: AlgorithmFile) -> None:

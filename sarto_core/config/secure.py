@@ -21,7 +21,14 @@ def needs_single_updates(config: Config) -> str | None:
         return f"attack={config.attack.name}"
     if (config.clients_per_round or FEWEST_CLIENTS) < FEWEST_CLIENTS:
         return f"clients_per_round={config.clients_per_round}"
-    return None
+    return for_slow_links(config)
+
+
+def for_slow_links(config: Config) -> str | None:
+    """Name the compression or the buffer, if the run has one."""
+    if config.codec:
+        return f"compression={config.compression.name}"
+    return f"server.buffer={config.server.buffer}" if config.server.buffer else None
 
 
 def is_secure(config: Config, clients: int | None) -> bool:

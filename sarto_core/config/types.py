@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.compression import Compression, NoCompression, Quantize, TopK
 from sarto_core.config.data import NO_TARGET, Data, Partition, Split, TableData
 from sarto_core.config.defences import (
     Aggregator,
@@ -138,6 +139,8 @@ class Server(StrictModel):
 
     optimizer: Literal["auto", "none", "momentum", "adam", "yogi"] = "auto"
     lr: Positive | Literal["auto"] = "auto"
+    buffer: Count | None = None
+    """It takes a step whenever so many updates have come, and waits for no client."""
 
     @property
     def optimizes(self) -> bool:
@@ -197,6 +200,7 @@ class Config(StrictModel):
     aggregator: Aggregator
     attack: Attack = NoAttack()
     privacy: Privacy = NoPrivacy()
+    compression: Compression = NoCompression()
     data: Data
     partition: Partition
     split: Split
@@ -239,6 +243,11 @@ class Config(StrictModel):
     def batch_count(self) -> int:
         """The number of onboarding waves, which is 1 without onboarding."""
         return len(self.onboarding.batches or [0])
+
+    @property
+    def codec(self) -> Quantize | TopK | None:
+        """The compression, if there is any."""
+        return None if isinstance(self.compression, NoCompression) else self.compression
 
     @property
     def private(self) -> bool:

@@ -4,6 +4,7 @@ import math
 from statistics import NormalDist
 from typing import NamedTuple
 
+from sarto_core.accounting import noise_for
 from sarto_core.config import Config
 from sarto_core.config.defences import DpSgd
 from sarto_core.data.schema import Schema
@@ -32,6 +33,12 @@ def sketch_sensitivity(config: Config) -> float:
     A row adds 1 to a count, a vector of norm 1 to a sum, and its squares, of norm at most 1.
     """
     return math.sqrt(3) if config.algorithm.settings["features"] else 1.0
+
+
+def sketch_noise(config: Config) -> float:
+    """Return the multiple of the sensitivity that each release of a sketch gets as noise."""
+    budget = sketch_budget(config)
+    return noise_for(*budget, 1.0, config.algorithm.settings["sketches"]) if budget else 0.0
 
 
 def sketch_budget(config: Config) -> Budget | None:

@@ -8,13 +8,14 @@ from io import StringIO
 from typing import Any
 
 import torch
-from onnx import GraphProto, ModelProto, helper
+from onnx import ModelProto, helper
 from torch import Tensor, nn
 
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.schema import Inputs
 from sarto_core.errors import UserError
 from sarto_core.models.adapting import Forward
+from sarto_core.onnx_nodes import add_prefix
 
 _OPSET = 18
 _CAUSAL_HINTS = {nn.TransformerEncoder: "is_causal", nn.TransformerDecoder: "tgt_is_causal"}
@@ -105,17 +106,3 @@ def _row_by_row(traced: ModelProto) -> ModelProto:
     graph.ClearField("node")
     graph.node.append(node("Scan", ["x"], ["outputs"], body=body, num_scan_inputs=1))
     return traced
-
-
-def add_prefix(graph: GraphProto, prefix: str) -> None:
-    """Prefix every name, also where a loop's body uses one from outside, as ONNX's own does not."""
-    for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
-        value.name = prefix + value.name
-    for node in graph.node:
-        node.ClearField("metadata_props")  # torch's stack traces, with this machine's paths
-        node.name = node.name and prefix + node.name
-        node.input[:] = [name and prefix + name for name in node.input]
-        node.output[:] = [name and prefix + name for name in node.output]
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                add_prefix(attribute.g, prefix)

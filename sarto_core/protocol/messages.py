@@ -60,6 +60,15 @@ class Setup(StrictModel):
         return self.model_copy(update={"config": self.config.with_cuts(cuts)})
 
 
+class Compressed(StrictModel):
+    """Which tensors of a payload are compressed."""
+
+    shapes: dict[str, list[Annotated[int, Field(ge=1)]]]
+    """By `group/name`."""
+    is_change: bool
+    """They are changes of the copy in the client's state."""
+
+
 class Request(StrictModel):
     """The header of a message to a client."""
 
@@ -83,6 +92,8 @@ class Request(StrictModel):
     """The client has nobody to mask with. It does its work, and sends no term."""
     frozen: dict[str, float] = Field(default_factory=dict)
     """The frozen parameters that the payload leaves out, each with its checksum."""
+    compressed: Compressed | None = None
+    """With it, the client compresses its updates too."""
     cohort: Annotated[int, Field(ge=1)] = 1
     cohort_rows: Annotated[int, Field(ge=0)] = 0
     """How many clients this exchange has, and their training rows."""

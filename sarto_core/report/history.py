@@ -1,6 +1,6 @@
 """The sections on how the run went: its curves, its traffic and its settings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -21,15 +21,20 @@ def learning_curves(facts: Facts) -> Section | None:
     """Plot the validation scores and the training loss by round."""
     if facts.algorithm and facts.algorithm.parts:  # each part has its curve in their own section
         return None
+    return curves(facts.history, facts.results["metric"])
+
+
+def curves(history: Sequence[Mapping[str, Any]], metric: str) -> Section | None:
+    """Plot a metric and the loss, if the history has any."""
     charts = []
-    for scale in map(Scale, dict.fromkeys([facts.results["metric"], "loss"])):
+    for scale in map(Scale, dict.fromkeys([metric, "loss"])):
         lines = []
         for role, (name, colour) in _CURVES.items():
-            scores = [(r["round"], r["val"].get(role, {}).get(scale.metric)) for r in facts.history]
+            scores = [(r["round"], r["val"].get(role, {}).get(scale.metric)) for r in history]
             if points := [(n, score * scale.factor) for n, score in scores if score is not None]:
                 lines.append(Line(name, points, colour))
         if scale.metric == "loss":
-            losses = [(r["round"], r["loss"]) for r in facts.history if r["loss"] is not None]
+            losses = [(r["round"], r["loss"]) for r in history if r["loss"] is not None]
             lines += [Line("on training rows", losses, PALETTE[2], dashed=True)] if losses else []
         if lines:
             label = "Loss" if scale.metric == "loss" else f"Validation {scale.name}"

@@ -57,6 +57,9 @@ _PAGE = """<!doctype html>
 <meta name="generator" content="sarto {{ version }}">
 <meta http-equiv="Content-Security-Policy"
  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+{% if reload %}
+<meta http-equiv="refresh" content="{{ reload }}">
+{% endif %}
 <title>{{ title }}</title>
 <style>{{ style }}</style>
 </head>
@@ -99,10 +102,10 @@ def render(template: str, **values: Any) -> Markup:
     return Markup(_compiled(template).render(**values))
 
 
-def page(title: str, subtitle: str, sections: Iterable[Section]) -> str:
-    """Make a whole HTML page of some sections."""
+def page(title: str, subtitle: str, sections: Iterable[Section], reload: int | None = None) -> str:
+    """Make a whole HTML page of some sections. It may `reload` itself every so many seconds."""
     values = {"title": title, "subtitle": subtitle, "sections": sections, "version": __version__}
-    return str(render(_PAGE, style=Markup(_STYLE), **values))
+    return str(render(_PAGE, style=Markup(_STYLE), reload=reload, **values))
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[Any]], *, words: bool = False) -> Markup:

@@ -14,6 +14,10 @@ from sarto_core.storage import read_json, read_record, write_json
 
 SERVED = "SARTO_DEPLOYMENT"
 """The variable in which `sarto serve` names its folder, for the ServerApps that it starts."""
+PIECE_BYTES = 1 << 19
+"""A cut link loses only the pieces that are on their way. Flower's own have 5 MB."""
+IN_SMALL_PIECES = {"FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE": str(PIECE_BYTES)}
+"""For the environment of a process, before it imports Flower."""
 
 
 class Registry(StrictModel):
@@ -39,6 +43,7 @@ class DeploymentFolder:
         self.path = Path(path).expanduser().absolute()
         self.registry_file = self.path / "deployment.json"
         self.ca_file = self.path / "ca.crt"
+        self.ca_key_file = self.path / "ca.key"
         self.certificate_file = self.path / "server.crt"
         self.key_file = self.path / "server.key"
         self.compose_file = self.path / "compose.yaml"

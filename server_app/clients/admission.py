@@ -102,9 +102,12 @@ def refuse_changes(changed: Sequence[str]) -> None:
 
 def admit_latecomers(
     federation: Federation, late: Registrations, played: int, closed: str | None
-) -> tuple[Federation, dict[str, int]]:
-    """Add those of `late` who can train, and give their nodes. `closed` says why no new one may."""
-    members, nodes = dict(federation.clients), {}
+) -> tuple[Federation, dict[str, int], dict[str, str]]:
+    """Add those of `late` who can train. Give their nodes, and why each other cannot.
+
+    `closed` says why no new one may.
+    """
+    members, nodes, refused = dict(federation.clients), {}, {}
     if federation.data_schema.per_client:
         closed = "the others' models have no layer for it"
     for name, summary in late.summaries.items():
@@ -113,8 +116,9 @@ def admit_latecomers(
             why = "its data has changed since the run began"
         if why := why if summary.takes_part else NO_ROWS:
             log.warning("%s cannot join: %s.", printable(name), why)
+            refused[name] = why
             continue
         members[name] = members.get(name) or new_member(late, name, federation.data_schema, played)
         nodes[name] = late.nodes[name]
         log.info("%s joins after round %d", printable(name), played)
-    return with_members(federation, members, late), nodes
+    return with_members(federation, members, late), nodes, refused

@@ -62,6 +62,8 @@ class Clients:
         self.grid = grid
         self.exchanges = 0
         """The round trips that `count`, registration and the schema's statistics have taken."""
+        self.refused: dict[str, str] = {}
+        """The clients that are there and cannot take part, each with the reason."""
 
     def setup_for(self, config: Config) -> Setup:
         """Return the setup of a run that starts or is resumed now."""

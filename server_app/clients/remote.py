@@ -19,9 +19,11 @@ from sarto_core.config.types import Deployed
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import in_name_order, name_some, printable
 from sarto_core.protocol.messages import ClientInfo, Hello, MessageType, Refusal, Setup
+from sarto_core.report.progress import Standing, State
 from sarto_core.runs.deployment import DeploymentFolder
 from sarto_core.waiting import wait_until
 from server_app.clients.registration import Clients, Registrations
+from server_app.transport.remote_grid import RemoteGrid
 from strategies.runtime.replies import Cause, Fault, quorum_of
 
 log = logging.getLogger("sarto")
@@ -36,6 +38,7 @@ class RemoteClients(Clients):
     """The clients whose keys are in a deployment's folder."""
 
     may_be_absent = True
+    grid: RemoteGrid
 
     def __init__(self, grid: Grid, engine: Deployed) -> None:
         super().__init__(grid)
@@ -126,6 +129,24 @@ class RemoteClients(Clients):
         """Return the names of all who have a key."""
         return list(self._folder.registry().clients)
 
+    def standings(self) -> dict[str, Standing]:
+        """Say how each client stood when the grid last looked."""
+        registry, waiting = self._folder.registry(), dict(self._unapproved)
+        nodes = {node.public_key.decode(): node.node_id for node in self.grid.online.values()}
+        found = dict.fromkeys(
+            registry.revoked.values(), Standing(State.REFUSED, "Its key is revoked.")
+        )
+        for name, key in registry.clients.items():
+            if name in waiting and waiting[name].cause is Cause.WAITING:
+                found[name] = Standing(State.WAITING, f"It {waiting[name]}")
+            elif name in self.refused:
+                found[name] = Standing(State.REFUSED, self.refused[name])
+            elif key not in nodes:
+                found[name] = Standing(State.OFFLINE)
+            else:
+                found[name] = Standing(State.LATE if nodes[key] in self.grid.late else State.ONLINE)
+        return {name: found[name] for name in in_name_order(found)}
+
     def _online(self, names: Collection[str]) -> dict[str, Connection]:
         keys = self._folder.registry().clients
         by_key = {keys[name].encode(): name for name in names if name in keys}
@@ -153,6 +174,7 @@ class RemoteClients(Clients):
                         "%s Waiting up to %g s (engine.wait).", _who_and_why(waiting), self._wait
                     )
                 said = True
+                self.grid.get_nodes()  # so that the page of progress shows who waits
                 time.sleep(min(1 + waited / 10, _LONGEST_PAUSE, self._wait - waited))
         return infos
 
@@ -192,6 +214,9 @@ class RemoteClients(Clients):
         self._unapproved = {
             n: f for n, f in self._unapproved.items() if n not in online
         } | unapproved
+        self.refused = {n: why for n, why in self.refused.items() if n not in online} | {
+            name: fault.detail for name, fault in faults.items()
+        }
         self._folder.note_waiting({name: printable(str(f)) for name, f in self._unapproved.items()})
         # They are asked again before the next round, since an operator may approve at any time.
         self._asked -= {online[name] for name, f in faults.items() if f.cause is Cause.WAITING}

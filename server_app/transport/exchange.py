@@ -9,7 +9,7 @@ from flwr.serverapp import Grid
 from sarto_core.protocol.messages import Header, MessageType
 from server_app.transport.ray_nodes import stop_at_a_lost_worker
 from server_app.transport.remote_grid import RemoteGrid
-from strategies.runtime.replies import Replies, collect
+from strategies.runtime.replies import Replies, collect, no_answer
 
 _POLL = 0.05
 
@@ -28,6 +28,20 @@ def ask(
     ]
     replies = exchange(grid, messages, deadline)
     return collect({name: nodes.get(name) for name in contents}, replies, expected)
+
+
+def exchange_some(
+    grid: Grid, messages: list[Message], deadline: float | None, wanted: int
+) -> list[Message]:
+    """Send messages, and return at least the `wanted` number of replies, also to earlier ones.
+
+    Each message gets a reply in the end, if only an error. Simulated clients all answer at once.
+    """
+    if isinstance(grid, RemoteGrid):
+        return grid.send_and_receive_some(messages, wanted)
+    replies = exchange(grid, messages, deadline)
+    answered = {reply.metadata.src_node_id for reply in replies}
+    return replies + [no_answer(m) for m in messages if m.metadata.dst_node_id not in answered]
 
 
 def exchange(grid: Grid, messages: Iterable[Message], deadline: float | None) -> list[Message]:

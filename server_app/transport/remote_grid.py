@@ -1,141 +1,178 @@
 """A `Grid` for nodes that come and go."""
 
-import logging
-import threading
+import math
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
-from queue import Empty, SimpleQueue
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from strategies.runtime.replies import quorum_of
+from server_app.transport import runtime_api
+from strategies.runtime.replies import no_answer, quorum_of
 
-log = logging.getLogger("sarto")
 _LOOK_EVERY = 0.5
 # A node that a message kills, say for lack of memory, is restarted and would get it for ever.
 _MOST_SENDS = 4
+_LATE_SECONDS = 2.0
+"""A node is late once it has taken this much longer than twice the others' time."""
 
 
 @dataclass(eq=False)
-class _PendingRequest:
+class _Request:
     message: Message
     connection: str | None = None
     """Which of the node's connections the message was last sent to."""
-    sends: int = 0
+    sent: list[str] = field(default_factory=list)
+    """The id of each copy that was sent, or an empty one once no reply to it can come."""
+    began: float = field(default_factory=time.monotonic)
     absent_since: float | None = None
     reply: Message | None = None
+    seconds: float = 0.0
+    """How long the reply took."""
 
     @property
     def node(self) -> int:
         return self.message.metadata.dst_node_id
 
+    @property
+    def seconds_left(self) -> float:
+        return self.message.metadata.created_at + self.message.metadata.ttl - time.time()
+
+    def give_up(self) -> None:
+        self.absent_since = self.absent_since or time.monotonic()
+
 
 class RemoteGrid(Grid):
-    """Sends again to a node that has reconnected, and waits for absent ones only below quorum."""
+    """Sends again to a node that has reconnected, and waits a while for absent ones."""
 
     def __init__(self, grid: Grid, quorum: float, wait: float, wanted: Callable[[], bool]) -> None:
         self._grid, self._quorum, self._wait, self._wanted = grid, quorum, wait, wanted
+        self.online: dict[int, Any] = {}
+        """Flower's record of each node that was online at the last look."""
+        self.late: set[int] = set()
+        """The nodes that lag behind the others, or have not answered since they missed a deadline."""
+        self.after_look: Callable[[], None] = lambda: None
+        self._silent_since: dict[int, float] = {}
+        """The nodes that went offline without signing out, as when a link is cut."""
+        self._outstanding: list[_Request] = []
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterable[Message]:
-        pending_requests = [_PendingRequest(message) for message in messages]
-        arrived: SimpleQueue[tuple[_PendingRequest, int, Message | None]] = SimpleQueue()
-        began, over, looked = time.monotonic(), threading.Event(), float("-inf")
-        try:
-            while not self._settled(pending_requests) and time.monotonic() - began < (
-                timeout or 1e300
-            ):
-                if time.monotonic() - looked >= _LOOK_EVERY:
-                    looked = time.monotonic()
-                    for pending, sent in self._send_due(pending_requests):
-                        fetch = pending, pending.sends, sent, len(pending_requests), arrived, over
-                        threading.Thread(target=self._fetch, args=fetch, daemon=True).start()
-                with suppress(Empty):
-                    pending, send, reply = arrived.get(timeout=0.1)
-                    pending.reply = pending.reply or reply
-                    if send == pending.sends:
-                        pending.absent_since = pending.absent_since or time.monotonic()
-        finally:
-            over.set()
-        return [pending.reply for pending in pending_requests if pending.reply]
-
-    def _settled(self, pending_requests: list[_PendingRequest]) -> bool:
-        absent = [pending.absent_since for pending in pending_requests if pending.reply is None]
-        since = [moment for moment in absent if moment is not None]
-        if len(since) < len(absent):
-            return False
-        enough = len(pending_requests) - len(absent) >= quorum_of(
-            self._quorum, len(pending_requests)
+        requests, end = [*map(_Request, messages)], time.monotonic() + (timeout or math.inf)
+        self._serve(
+            requests, lambda: time.monotonic() >= end or self._settled(requests, timeout is None)
         )
-        return enough or time.monotonic() - max(since) >= self._wait
+        self.late |= {request.node for request in requests if request.reply is None}
+        return [request.reply for request in requests if request.reply]
 
-    def _send_due(
-        self, pending_requests: list[_PendingRequest]
-    ) -> list[tuple[_PendingRequest, str]]:
+    def send_and_receive_some(self, messages: Iterable[Message], count: int) -> list[Message]:
+        """Return once `count` nodes have answered, also to earlier calls. The others work on.
+
+        A node that is absent gets an error for its reply, unless there is nobody else to wait for.
+        """
+        requests = [*self._outstanding, *map(_Request, messages)]
+
+        def enough() -> bool:
+            absent = [r.absent_since for r in requests if r.absent_since and r.reply is None]
+            if absent and len(absent) == len(requests):
+                return time.monotonic() - max(absent) >= self._wait
+            return bool(absent) or sum(r.reply is not None for r in requests) >= min(
+                count, len(requests)
+            )
+
+        self._serve(requests, enough)
+        self._outstanding = [r for r in requests if r.reply is None and not r.absent_since]
+        over = sorted(set(requests) - set(self._outstanding), key=lambda r: r.began + r.seconds)
+        return [r.reply or no_answer(r.message) for r in over]
+
+    def _serve(self, requests: Sequence[_Request], done: Callable[[], bool]) -> None:
+        looked = -math.inf
+        while requests:
+            if time.monotonic() - looked >= _LOOK_EVERY:
+                looked = time.monotonic()
+                self._note_late(requests)
+                self._send_due(requests)
+            if done():
+                return
+            if not self._collect(requests):
+                looked = -math.inf  # to learn whether the node has signed out, or come back
+
+    def _settled(self, requests: Sequence[_Request], patient: bool) -> bool:
+        """Absent nodes are waited for below the quorum and, if `patient`, just after a cut."""
+        unanswered = [request for request in requests if request.reply is None]
+        since = [request.absent_since for request in unanswered if request.absent_since]
+        if len(since) < len(unanswered):
+            return False
+        if len(requests) - len(unanswered) >= quorum_of(self._quorum, len(requests)):
+            since = [self._silent_since.get(r.node, -math.inf) for r in unanswered if patient]
+        return all(time.monotonic() - moment >= self._wait for moment in since)
+
+    def _send_due(self, requests: Sequence[_Request]) -> None:
         online = {node.node_id: node.last_activated_at for node in self.get_nodes()}
         due, copies = [], []
-        for pending in pending_requests:
-            old, connection = pending.message.metadata, online.get(pending.node)
-            if pending.reply or (connection and connection == pending.connection):
-                continue
-            ttl = old.created_at + old.ttl - time.time()
-            if connection is None or pending.sends == _MOST_SENDS or ttl <= 0:
-                pending.absent_since = pending.absent_since or time.monotonic()
-                continue
-            pending.connection, pending.sends, pending.absent_since = (
-                connection,
-                pending.sends + 1,
-                None,
-            )
-            content, kind = pending.message.content, old.message_type
-            due.append(pending)
-            copies.append(Message(content, pending.node, kind, ttl=ttl, group_id=old.group_id))
+        for request in (request for request in requests if request.reply is None):
+            old, connection = request.message.metadata, online.get(request.node)
+            if (
+                connection is None
+                or (ttl := request.seconds_left) <= 0
+                or (connection != request.connection and len(request.sent) == _MOST_SENDS)
+            ):
+                request.give_up()
+            elif connection != request.connection:
+                request.connection, request.absent_since = connection, None
+                content, kind = request.message.content, old.message_type
+                due.append(request)
+                copies.append(Message(content, request.node, kind, ttl=ttl, group_id=old.group_id))
         try:
-            return list(zip(due, self._grid.push_messages(copies), strict=True)) if due else []
+            ids = runtime_api.push(self._grid, copies)
         except Exception:
             # The SuperLink refuses a message that has expired on its way in.
-            if all(time.time() < m.metadata.created_at + m.metadata.ttl for m in copies):
+            if all(request.seconds_left > 0 for request in due):
                 raise
-            return []
+            ids = [""] * len(due)
+        for request, sent in zip(due, ids, strict=True):
+            request.sent.append(sent)
+            if not sent:
+                request.give_up()
 
-    def _fetch(
-        self,
-        pending: _PendingRequest,
-        send: int,
-        sent: str,
-        crowd: int,
-        arrived: SimpleQueue[tuple[_PendingRequest, int, Message | None]],
-        over: threading.Event,
-    ) -> None:
-        """A thread for each message: Flower's pull blocks while a node is still uploading."""
-        began = time.monotonic()
-        replies: list[Message] = []
-        try:
-            while sent and not replies:
-                if over.wait(max(0.1, 0.02 * crowd, min(1.0, (time.monotonic() - began) / 10))):
-                    return
-                replies = list(self._grid.pull_messages([sent]))
-        except Exception:
-            log.debug("A reply could not be read", exc_info=True)
-        # A node writes its reply's sender itself. Flower's own notices of failure drop out here too.
-        matching = [
-            reply
-            for reply in replies
-            if (reply.metadata.src_node_id, reply.metadata.reply_to_message_id)
-            == (pending.node, sent)
-        ]
-        arrived.put((pending, send, matching[0] if matching else None))
+    def _collect(self, requests: Sequence[_Request]) -> bool:
+        """Wait a moment for replies. Return whether all that came were the nodes' own."""
+        awaited = {sent: r for r in requests if r.reply is None for sent in r.sent if sent}
+        all_sound = True
+        for sent, reply in runtime_api.pull(self._grid, awaited).items():
+            if (request := awaited.get(sent)) is None:
+                continue
+            # A node writes its reply's sender itself. Flower's own notices of failure drop out here too.
+            about = reply and (reply.metadata.src_node_id, reply.metadata.reply_to_message_id)
+            if about == (request.node, sent):
+                request.reply, request.seconds = reply, time.monotonic() - request.began
+                self.late.discard(request.node)
+                continue
+            if sent == request.sent[-1]:
+                request.give_up()
+            request.sent[request.sent.index(sent)], all_sound = "", False
+        return all_sound
+
+    def _note_late(self, requests: Sequence[_Request]) -> None:
+        others = max((request.seconds for request in requests if request.reply), default=math.inf)
+        before = time.monotonic() - 2 * others - _LATE_SECONDS
+        self.late |= {r.node for r in requests if r.reply is None and r.began < before}
 
     def get_nodes(self) -> Iterable[Any]:
         """Return Flower's record of each online node. Every wait asks, so a run stops here."""
         if not self._wanted():
             raise KeyboardInterrupt
-        return self._grid.get_nodes()
+        before, self.online = self.online, {node.node_id: node for node in self._grid.get_nodes()}
+        for node in self.online:
+            self._silent_since.pop(node, None)
+        for node in before.keys() - self.online.keys():
+            if before[node].online_until <= time.time():
+                self._silent_since[node] = time.monotonic()
+        self.after_look()
+        return list(self.online.values())
 
     def get_node_ids(self) -> Iterable[int]:
         return self._grid.get_node_ids()

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from sarto_core.accounting import epsilon_of, noise_for
+from sarto_core.accounting import epsilon_of
 from sarto_core.bundle import Bundle, Weights
 from sarto_core.errors import UserError
-from sarto_core.methods.dapa import sketch_budget, sketch_classes, sketch_sensitivity
+from sarto_core.methods.dapa import sketch_budget, sketch_classes, sketch_noise, sketch_sensitivity
 from sarto_core.models.parts import head_tensors
 from strategies.aggregators.models import blend
 from strategies.base import Exchange, FederatedStrategy, Round
@@ -114,7 +114,7 @@ class Dapa(FederatedStrategy):
         }
         if budget := sketch_budget(self.config):
             released = self.state.values.get("extractors", 1)
-            spent = epsilon_of([(self._noise(), 1.0, released)], budget.delta)
+            spent = epsilon_of([(sketch_noise(self.config), 1.0, released)], budget.delta)
             details["sketch"] = {"epsilon": spent, "delta": budget.delta}
         return details
 
@@ -145,11 +145,6 @@ class Dapa(FederatedStrategy):
             {} if self.settings.body == "shared" else {"body": whole - head}
         )
 
-    def _noise(self) -> float:
-        """The multiple of the sensitivity that each release of a sketch gets."""
-        budget = sketch_budget(self.config)
-        return noise_for(*budget, 1.0, self.settings.sketches) if budget else 0.0
-
     def _carried_along(self, trained: dict[str, Weights], mean: Weights) -> dict[str, Weights]:
         """Each model moves as far as the server optimiser has moved the shared one from `mean`."""
         stepped = self.state.tensors["shared"]
@@ -167,7 +162,7 @@ class Dapa(FederatedStrategy):
     def _relate(self) -> None:
         tensors, names = self.state.tensors, self.state.values["sketched"]
         rows = np.array([self.weight(name) for name in names], dtype=float)
-        noise = sketch_sensitivity(self.config) * self._noise()
+        noise = sketch_sensitivity(self.config) * sketch_noise(self.config)
         sketches = [tensors[f"sketch {slot}"] for slot in range(len(names))]
         held = np.array([self.roster.rows[name].train for name in names], dtype=float)
         mixtures = affinity.mixtures(sketches, held, noise)

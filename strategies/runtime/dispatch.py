@@ -18,6 +18,7 @@ from sarto_core.protocol.sums import Groups, weigh
 from sarto_core.seeds import stream
 from strategies.runtime.aggregation import Aggregation
 from strategies.runtime.attacks import attackers, collude
+from strategies.runtime.compression import expanded
 from strategies.runtime.exchanges import Exchange, Round, Sum, screen
 from strategies.runtime.history import RoundRecord
 from strategies.runtime.key_exchange import Steps
@@ -43,6 +44,8 @@ class Dispatcher:
         self.record = aggregation.record
         self.exchange: Exchange | None = None
         """The exchange that is to be sent or answered next, or `None` between rounds."""
+        self.wanted: int | None = None
+        """If replies may come in a later round: how many the next `receive` needs."""
         self._answered: set[str] = set()
         self._secure = SecureSums(registry, config.deadline, Precision.USUAL)
         self._partly_summed = AlgorithmFile.named(config.algorithm.name).summed == "partly"
@@ -55,6 +58,11 @@ class Dispatcher:
         if number and size is not None and size < len(names):
             random = stream(self._config.seed, "cohort", number)
             names = [names[i] for i in sorted(random.choice(len(names), size, replace=False))]
+        self._start(number, names, start)
+
+    def _start(
+        self, number: int, names: list[str], start: Callable[[list[str]], Round | None]
+    ) -> None:
         self.cohort, self._answered = names, set()
         self.record = self._aggregation.record = RoundRecord(number, len(names))
         if (started := start(names)) is not None:
@@ -85,8 +93,9 @@ class Dispatcher:
                 f"Round {self.record.round}: every model of every client diverged. "
                 f"Lower train.lr (now {self._config.train.lr:g})."
             )
-        stateful = (name for name, header in replies.headers.items() if not header.stateless)
-        registry.accepted |= dict.fromkeys(stateful, registry.state_version)
+        registry.accepted |= {
+            n: h.state_version for n, h in replies.headers.items() if not h.stateless
+        }
         self._answered |= replies.headers.keys()
         self.record.note(replies.headers, replies.reasons)
         try:
@@ -215,6 +224,8 @@ class Dispatcher:
                     if (key := (id(sent), id(expected))) not in examples:
                         examples[key] = self._terms(exchange, name, exchange.expect[name]).tensors
                     expected = examples[key]
+                    if downlink := self._registry.downlink:
+                        reply = expanded(reply, expected, sent.tensors, downlink.codec)
                 yield name, screen(reply, expected)
             except MalformedMessage as error:
                 replies.reject(name, error)

@@ -12,6 +12,7 @@ from sarto_core.data.schema import RowCounts, Schema
 from sarto_core.errors import UserError
 from sarto_core.protocol.frozen import checksums, find_known, omit, select
 from sarto_core.protocol.messages import Header, MessageType, Request, encode, pack
+from strategies.runtime.compression import Downlink, Form
 from strategies.runtime.replies import Replies, collect
 
 # Flower's default of 12 hours would expire a long exchange that has no deadline.
@@ -44,6 +45,8 @@ class ClientRegistry:
     """Of the clients that have a schema of their own."""
     earlier: frozenset[str] = frozenset()
     """The clients that have finished training."""
+    downlink: Downlink | None = None
+    """Under compression."""
 
     @property
     def training(self) -> list[str]:
@@ -76,17 +79,16 @@ class ClientRegistry:
         `request` and `by_client` hold fields of the `Request`. The largest client comes first, so
         that none is left running alone.
         """
-        encoded: dict[int, tuple[ArrayRecord | None, dict[str, float], int]] = {}
+        names = [n for n in sorted(payloads, key=lambda n: -self.rows[n].train) if n in self.nodes]
+        forms, sums = self._forms(kind, {name: payloads[name] for name in names})
+        encoded: dict[int, tuple[ArrayRecord | None, int]] = {}
         messages, total = [], 0
-        for name in sorted(payloads, key=lambda name: -self.rows[name].train):
-            if name not in self.nodes:
-                continue
-            if id(payload := payloads[name]) not in encoded:
-                frozen = {n: self.frozen[n] for n in self.omitted(payload)}
-                slim = omit(payload, select(payload, frozen))
-                record = encode(slim) if slim.tensors or slim.values else None
-                encoded[id(payload)] = record, checksums(frozen), slim.nbytes
-            record, sums, size = encoded[id(payload)]
+        for name in names:
+            payload, compressed = forms[name]
+            if id(payload) not in encoded:
+                record = encode(payload) if payload.tensors or payload.values else None
+                encoded[id(payload)] = record, payload.nbytes
+            record, size = encoded[id(payload)]
             header = Request(
                 state_version=self.state_version,
                 accepted=self.accepted.get(name, 0),
@@ -94,13 +96,37 @@ class ClientRegistry:
                 settled=self.settled.get(name, 0),
                 rounds_trained=self.rounds_trained.get(name, 0),
                 data_schema=self.schemas.get(name),
-                frozen=sums,
+                frozen=sums[id(payloads[name])],
+                compressed=compressed,
                 **request,
                 **(by_client or {}).get(name, {}),
             )
             messages.append(self.message(name, kind, header, record, ttl, header.round))
             total += size
         return messages, total
+
+    def _forms(
+        self, kind: MessageType, payloads: Mapping[str, Bundle]
+    ) -> tuple[dict[str, Form], dict[int, dict[str, float]]]:
+        """What travels to each client, and the checksums of what each payload leaves out."""
+        sharing: dict[int, list[str]] = {}
+        for name, payload in payloads.items():
+            sharing.setdefault(id(payload), []).append(name)
+        forms, sums, copies = dict[str, Form](), {}, []
+        for key, names in sharing.items():
+            payload = payloads[names[0]]
+            frozen = {name: self.frozen[name] for name in self.omitted(payload)}
+            slim, sums[key] = omit(payload, select(payload, frozen)), checksums(frozen)
+            # The model that a client ends with travels whole.
+            if self.downlink and kind in (MessageType.TRAIN, MessageType.VALIDATE):
+                compressed, copy = self.downlink.forms(slim, names, self.accepted)
+                forms |= compressed
+                copies.append((copy, dict.fromkeys(names, self.state_version)))
+            else:
+                forms |= dict.fromkeys(names, Form(slim))
+        if self.downlink and kind is MessageType.TRAIN:
+            self.downlink.copies = copies
+        return forms, sums
 
     def message(
         self,

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Generic
 
-from flwr.app import Message, RecordDict
+from flwr.app import Error, Message, RecordDict
 
 from sarto_core.config import Config
 from sarto_core.errors import RunError, UserError
 from sarto_core.names import name_some, printable
 from sarto_core.protocol.messages import Header, MalformedMessage, Refusal, Unapproved, read_header
+
+_NO_ANSWER = "no answer"
 
 
 class Cause(Enum):
@@ -92,6 +94,8 @@ def collect(
         sent = by_node.get(node, [])
         if len(sent) != 1:
             replies.faults[name] = Fault(Cause.REPEATED if sent else Cause.SILENT)
+        elif sent[0].has_error() and sent[0].error.reason == _NO_ANSWER:
+            replies.faults[name] = Fault(Cause.SILENT)
         elif sent[0].has_error():  # its reason may be a whole traceback
             logging.getLogger("sarto").debug("%s", sent[0].error.reason)
             lines = (sent[0].error.reason or "").strip().splitlines() or ["no reason given"]
@@ -108,6 +112,11 @@ def collect(
             except MalformedMessage as error:
                 replies.faults[name] = Fault(Cause.MALFORMED, str(error))
     return replies
+
+
+def no_answer(message: Message) -> Message:
+    """Make the stand-in for a reply that will not come."""
+    return Message(Error(0, _NO_ANSWER), reply_to=message)
 
 
 def quorum_of(share: float, asked: int) -> int:

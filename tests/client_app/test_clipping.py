@@ -8,7 +8,8 @@ from torch import nn
 from torch.nn import functional
 
 from client_app.passes import Pass
-from client_app.privacy.steps import Clipper, Mechanism
+from client_app.privacy.mechanism import Mechanism
+from client_app.privacy.steps import Clipper
 from sarto_core.data.rows import Rows
 from sarto_core.errors import UserError
 from sarto_core.models import build_model, weights_of

@@ -9,7 +9,7 @@ from torch import nn
 
 from client_app.passes import Pass, Trained, pull
 from client_app.privacy.ledger import Ledger, PlannedPass
-from client_app.privacy.steps import Mechanism
+from client_app.privacy.mechanism import Mechanism
 from sarto_core.accounting import epsilon_of, noise_for
 from sarto_core.bundle import digest
 from sarto_core.config.algorithms import AlgorithmFile

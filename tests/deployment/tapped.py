@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from sarto.cli import main
-from sarto.flower.clients import Fleet
+from sarto.flower.fleet import Fleet
 
 wire, send = Path(sys.argv.pop(1)), Fleet.send
 

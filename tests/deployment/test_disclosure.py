@@ -138,7 +138,7 @@ def private(tmp_path):
 def same_count(monkeypatch):
     """Every site draws the noise that makes its count 64, so that nothing else may differ."""
     release = Ledger.release_count
-    monkeypatch.setattr(SecureRandom, "normal", lambda self, count, std=1.0: torch.zeros(count))
+    monkeypatch.setattr(SecureRandom, "normal", lambda self, count, std=1.0: np.zeros(count, "f4"))
     monkeypatch.setattr(
         Ledger, "release_count", lambda s, key, _, noise: release(s, key, 64, noise)
     )

@@ -48,7 +48,7 @@ def test_messages_can_be_made_outside_flowers_runtime_and_errors_come_back_as_re
     assert "No query function registered" in reply.error.reason
 
 
-def test_flowers_private_parts_are_imported_in_three_places_only():
+def test_flowers_private_parts_are_imported_only_where_messages_are_carried():
     packages = "sarto", "sarto_core", "server_app", "client_app", "strategies"
     imports = {
         (line.split()[1], file.relative_to(ROOT).as_posix())
@@ -59,7 +59,8 @@ def test_flowers_private_parts_are_imported_in_three_places_only():
     }
     public = {"flwr.app", "flwr.clientapp", "flwr.serverapp", "flwr.serverapp.strategy"}
     places = {place for module, place in imports if module not in public}
-    assert places == {f"sarto/flower/{name}.py" for name in ("clients", "grid", "superlink")}
+    outside = {place for place in places if not place.startswith("sarto/flower/")}
+    assert outside == {"sarto_core/protocol/wire.py", "server_app/transport/runtime_api.py"}
 
 
 @pytest.mark.slow

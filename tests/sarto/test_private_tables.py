@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -135,7 +134,9 @@ def test_an_audit_with_planted_rows(train, tmp_path, monkeypatch, algorithm, noi
         tmp_path, rows, {"mark": {"type": "category", "categories": [*planted, "usual"]}}
     )
     if not noise:
-        monkeypatch.setattr(SecureRandom, "normal", lambda self, count, std=1.0: torch.zeros(count))
+        monkeypatch.setattr(
+            SecureRandom, "normal", lambda self, count, std=1.0: np.zeros(count, "f4")
+        )
     run = train(*table, *PRIVATE, f"algorithm={algorithm}", "split.val=0", "split.test=0")
     held = Bundle.load(RunFolder(run.path).checkpoint_file).tensors  # what the server has
     if algorithm == "glm":

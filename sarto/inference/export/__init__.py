@@ -5,11 +5,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import safetensors.torch
-import torch
-
 from client_app.saved_model import FinalModel
 from sarto.inference.export.description import describe, readme
+from sarto_core.bundle import as_safetensors
 from sarto_core.data import normalisation, tokenisation
 from sarto_core.data.images import pixels
 from sarto_core.data.tables.cells import dates, numbers
@@ -41,15 +39,14 @@ def export(model: FinalModel, to: Path) -> Path:
     from sarto.inference.export.graph import onnx_model
 
     graph, outputs = onnx_model(model)
-    stored = model.learner().tensors(model.weights)
-    tensors = {name: torch.as_tensor(t).contiguous().clone() for name, t in stored.items()}
+    tensors = model.learner().tensors(model.weights)
     try:
         to.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=to if to.exists() else to.parent, prefix=".export") as scratch:
             made = Path(scratch, "made")
             made.mkdir()
             (made / "model.onnx").write_bytes(graph.SerializeToString())
-            (made / "model.safetensors").write_bytes(safetensors.torch.save(tensors))
+            (made / "model.safetensors").write_bytes(as_safetensors(tensors))
             write_json(made / "model.json", describe(model, outputs))
             write_text(made / "README.md", readme(model, outputs))
             shutil.copyfile(Path(__file__).with_name("standalone.py"), made / "predict.py")

@@ -7,7 +7,6 @@ from client_app.saved_model import FinalModel
 from sarto_core import __version__
 from sarto_core.data.inputs import ImageInputs, TableInputs
 from sarto_core.data.schema import Schema
-from sarto_core.models.neighbours import has_memory
 from sarto_core.names import spreadsheet_text
 from sarto_core.tasks import task_of
 from sarto_core.tasks.base import Calibration, GraphOutput
@@ -91,7 +90,9 @@ def readme(model: FinalModel, outputs: list[GraphOutput]) -> str:
         rows.append(f"| `{name}` (out) | {_TYPES[dtype]}, {shape} | {meaning} |")
     kind = model.schema.inputs.kind
     example, extra = _EXAMPLES.get(kind, "rows.npy"), " pillow" if kind == "image" else ""
-    caution = _FOREST * ("forest.weight" in model.weights) + _MEMORY * has_memory(model.weights)
+    caution = _FOREST * ("forest.weight" in model.weights) + _MEMORY * (
+        len(model.own_weights) < len(model.weights)
+    )
     return _README.format(example=example, extra=extra, rows="\n".join(rows), caution=caution)
 
 

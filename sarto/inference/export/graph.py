@@ -9,8 +9,7 @@ from sarto.inference.export.description import graph_inputs
 from sarto_core.config.tables import CategoryFeature, DateFeature
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.normalisation import find_labels, key_among
-from sarto_core.models.tracing import add_prefix
-from sarto_core.onnx_nodes import ONNX_TYPES, Nodes
+from sarto_core.onnx_nodes import ONNX_TYPES, Nodes, add_prefix
 from sarto_core.tasks import task_of
 from sarto_core.tasks.base import GraphOutput
 

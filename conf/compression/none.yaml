@@ -1,0 +1,2 @@
+name: none
+about: Models and updates travel whole
