@@ -11,7 +11,7 @@ services:
   init:
     image: sarto:0.6.0-cuda
     build:
-      args: {TORCH_INDEX: ""}
+      args: {KIND: gpu}
   server:
     image: sarto:0.6.0-cuda
   client-0: *gpu

@@ -12,7 +12,7 @@ solver:
   _target_: client_app.solvers.feddbe.FedDbe
 
 kappa: 50.0
-momentum: 1.0
+momentum: 0.1
 accepts:
   kappa: {min: 0}
   momentum: {min: 0.001, max: 1}

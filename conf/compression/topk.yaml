@@ -1,3 +1,3 @@
 name: topk
 about: Only the largest numbers of a change
-share: 0.04
+share: 0.2

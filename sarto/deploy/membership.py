@@ -69,7 +69,7 @@ def add(folder: DeploymentFolder, names: Sequence[str], public_key: Path | None 
     if public_key and len(names) > 1:
         raise UserError("--public-key is one client's key. Add the clients one at a time.")
     key = keys.read_public_key(public_key) if public_key else None
-    with changing(folder) as registry:
+    with _changing(folder) as registry:
         _check_names(names, registry)
         owners = {known: name for name, known in registry.clients.items()} | registry.revoked
         if key in owners:
@@ -83,7 +83,7 @@ def add(folder: DeploymentFolder, names: Sequence[str], public_key: Path | None 
 
 def revoke(folder: DeploymentFolder, names: Sequence[str]) -> None:
     """Remove clients' keys from a federation."""
-    with changing(folder) as registry:
+    with _changing(folder) as registry:
         if unknown := [name for name in names if name not in registry.clients]:
             hint = suggest(unknown[0], registry.clients)
             raise UserError(f"{folder.path} has no client {printable(unknown[0])}. {hint}")
@@ -93,9 +93,8 @@ def revoke(folder: DeploymentFolder, names: Sequence[str]) -> None:
 
 
 @contextmanager
-def changing(folder: DeploymentFolder) -> Iterator[Registry]:
-    """Store the changes that the block makes to the registry, and have a running server take them up."""
-    with FileLock(folder.path / ".changing"):
+def _changing(folder: DeploymentFolder) -> Iterator[Registry]:
+    with FileLock(folder.change_lock):
         registry = folder.registry()
         yield registry
         folder.write_registry(registry)

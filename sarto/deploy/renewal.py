@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+from filelock import FileLock
+
 from sarto.deploy import keys
+from sarto.deploy.compose import write_compose_file
 from sarto.deploy.kit import Kit
-from sarto.deploy.membership import changing, checked_host, stored_study
+from sarto.deploy.membership import checked_host, stored_study
 from sarto_core.runs.deployment import DeploymentFolder
 from sarto_core.storage import write_secret
 from sarto_core.waiting import exclusive
@@ -14,8 +17,9 @@ def renew(folder: DeploymentFolder, host: str | None, port: int | None, *, new_c
     """Issue the server's certificate anew, and write each kit again. Return whether the CA is new."""
     host = host and checked_host(host)
     busy = f"The server of {folder.path} is running. Stop it, renew, and start it again."
-    with changing(folder) as registry, exclusive(folder.lock_file, busy):
-        registry.host, registry.port = host or registry.host, port or registry.port
+    with exclusive(folder.lock_file, busy), FileLock(folder.change_lock):
+        old = folder.registry()
+        registry = old.model_copy(update={"host": host or old.host, "port": port or old.port})
         ca, study = folder.ca_file.read_bytes(), stored_study(folder)
         # A kit that the operator has deleted comes back without its key.
         keyless = Kit("", registry.host, registry.address, ca, None, study)
@@ -38,4 +42,6 @@ def renew(folder: DeploymentFolder, host: str | None, port: int | None, *, new_c
         for kit in kits:
             renewed = replace(kit, host=registry.host, address=registry.address, ca=ca)
             renewed.save(folder.kit(kit.name))
+        folder.write_registry(registry)
+        write_compose_file(folder, registry)
     return new_ca

@@ -11,75 +11,105 @@ Codec = Quantize | TopK
 _BLOCK = 256
 """So many neighbouring numbers share the step between their levels."""
 _REFITS = 3
-_BYTES_KEPT = 6
-"""For a number that `topk` keeps: 4 for its place, and the upper 2 of its float."""
+_KEPT = Quantize(bits=4)
+"""For the numbers that `topk` keeps."""
 
 
+@np.errstate(all="ignore")  # a number that is not finite stays so, and the server refuses it
 def compress(array: np.ndarray, codec: Codec) -> np.ndarray:
     """Return the bytes that stand for an array of float32."""
     flat = array.reshape(-1)
-    parts = _quantized(flat, codec.bits) if isinstance(codec, Quantize) else _largest(flat, codec)
-    return np.concatenate([part.reshape(-1).view(np.uint8) for part in parts])
+    if isinstance(codec, Quantize):
+        return np.concatenate(_quantized(flat, codec.bits))
+    places = _largest(flat, _kept(len(flat), codec))
+    return np.concatenate([compress(flat[places], _KEPT), *_packed_places(places, len(flat))])
 
 
+@np.errstate(all="ignore")
 def expand(data: np.ndarray, shape: Sequence[int], codec: Codec) -> np.ndarray:
     """Return the array that `data` stands for. Raises `ValueError` if `compress` cannot have made it."""
     size = math.prod(shape)
-    if not isinstance(data, np.ndarray) or (data.dtype, data.shape) != (
-        np.uint8,
-        (_length(size, codec),),
-    ):
+    fits = isinstance(data, np.ndarray) and data.shape == (_length(size, codec),)
+    if not (fits and data.dtype == np.uint8):
         raise ValueError(f"compressed numbers that do not fit the shape {tuple(shape)}")
     if isinstance(codec, Quantize):
         return _from_levels(data, size, codec.bits).reshape(shape)
-    count = len(data) // _BYTES_KEPT
-    places, values = data[: 4 * count].view("<u4"), data[4 * count :].view("<u2")
-    if places.max() >= size:
-        raise ValueError("a compressed number whose place is outside its tensor")
-    flat = np.zeros(size, np.float32)
-    flat[places] = (values.astype(np.uint32) << 16).view(np.float32)
+    count, flat = _kept(size, codec), np.zeros(size, np.float32)
+    values, places = np.split(data, [_length(count, _KEPT)])
+    flat[_unpacked_places(places, count, size)] = expand(values, [count], _KEPT)
     return flat.reshape(shape)
 
 
 def _length(size: int, codec: Codec) -> int:
     if isinstance(codec, Quantize):
-        return -(-size // _BLOCK) * (4 + _BLOCK * codec.bits // 8)
-    return _BYTES_KEPT * math.ceil(codec.share * size)
+        return 4 * -(-size // _BLOCK) + codec.bits * -(-size // 8)
+    low, marks = _layout(count := _kept(size, codec), size)
+    return _length(count, _KEPT) + low * -(-count // 8) + -(-marks // 8)
 
 
-@np.errstate(all="ignore")  # a number that is not finite stays so, and the server refuses it
 def _quantized(flat: np.ndarray, bits: int) -> list[np.ndarray]:
     """Evenly spaced levels around 0. With a step fitted by least squares, the error is below the input."""
-    blocks = np.pad(flat, (0, -len(flat) % _BLOCK)).reshape(-1, _BLOCK)
+    blocks = np.pad(flat, (0, padding := -len(flat) % _BLOCK)).reshape(-1, _BLOCK)
     half, largest = 2 ** (bits - 1), np.abs(blocks).max(axis=1, keepdims=True)
     scaled = blocks / np.where(largest > 0, largest, np.float32(1))
     step = np.full_like(largest, 1 / half)
     for _ in range(_REFITS):
         levels = np.floor(scaled / np.where(step > 0, step, np.float32(1))).clip(-half, half - 1)
         levels += 0.5
-        step = (np.einsum("ij,ij->i", scaled, levels) / np.einsum("ij,ij->i", levels, levels))[
-            :, None
-        ]
-    codes = (levels + (half - 0.5)).astype(np.uint8)
-    planes = [np.packbits(codes & (1 << bit)) for bit in range(bits)]
-    return [(step * largest).astype("<f4"), *planes]
+        levels[-1, _BLOCK - padding :] = 0
+        step[:, 0] = np.einsum("ij,ij->i", scaled, levels) / np.einsum("ij,ij->i", levels, levels)
+    codes = (levels + (half - 0.5)).astype(np.uint8).reshape(-1)[: len(flat)]
+    return [(step * largest).astype("<f4").reshape(-1).view(np.uint8), *_planes(codes, bits)]
 
 
-@np.errstate(all="ignore")
 def _from_levels(data: np.ndarray, size: int, bits: int) -> np.ndarray:
-    count = -(-size // _BLOCK)
-    step, codes = data[: 4 * count].view("<f4"), np.zeros(count * _BLOCK, np.uint8)
-    for bit, plane in enumerate(data[4 * count :].reshape(bits, -1)):
-        codes |= np.unpackbits(plane) << bit
-    levels = codes.astype(np.float32).reshape(count, _BLOCK) - np.float32(2 ** (bits - 1) - 0.5)
-    return (levels * step[:, None]).reshape(-1)[:size]
+    steps, planes = np.split(data, [4 * -(-size // _BLOCK)])
+    codes = _from_planes(planes, bits, np.zeros(size, np.uint8))
+    levels = codes.astype(np.float32) - np.float32(2 ** (bits - 1) - 0.5)
+    return levels * steps.view("<f4").repeat(_BLOCK)[:size]
 
 
-def _largest(flat: np.ndarray, codec: TopK) -> list[np.ndarray]:
-    count, sizes = math.ceil(codec.share * len(flat)), np.abs(flat)
-    sizes[np.isnan(sizes)] = np.inf
-    # Ties go by place, so that the choice is the same on every processor.
+def _kept(size: int, codec: TopK) -> int:
+    return math.ceil(codec.share * size)
+
+
+def _largest(flat: np.ndarray, count: int) -> np.ndarray:
+    """Their places, in order. Ties go by place, so that every processor chooses the same."""
+    sizes = np.nan_to_num(np.abs(flat), nan=np.inf, copy=False)
     least = np.partition(sizes, -count)[-count]
-    above = np.flatnonzero(sizes > least)
-    places = np.concatenate([above, np.flatnonzero(sizes == least)[: count - len(above)]])
-    return [places.astype("<u4"), (flat[places].view(np.uint32) >> 16).astype("<u2")]
+    chosen = sizes > least
+    chosen[np.flatnonzero(sizes == least)[: count - np.count_nonzero(chosen)]] = True
+    return np.flatnonzero(chosen)
+
+
+def _layout(count: int, size: int) -> tuple[int, int]:
+    """Places are in Elias and Fano's code: so many low bits of each, and the rest among so many marks."""
+    low = (size // count).bit_length() - 1
+    return low, count + (size >> low)
+
+
+def _packed_places(places: np.ndarray, size: int) -> list[np.ndarray]:
+    low, length = _layout(len(places), size)
+    marks = np.zeros(length, bool)
+    marks[(places >> low) + np.arange(len(places))] = True
+    return [*_planes(places, low), np.packbits(marks)]
+
+
+def _unpacked_places(data: np.ndarray, count: int, size: int) -> np.ndarray:
+    low, _ = _layout(count, size)
+    planes, marks = np.split(data, [low * -(-count // 8)])
+    if len(marked := np.flatnonzero(np.unpackbits(marks).view(bool))) == count:
+        places = _from_planes(planes, low, (marked - np.arange(count)) << low)
+        if places.max() < size:
+            return places
+    raise ValueError("compressed numbers whose places do not fit their tensor")
+
+
+def _planes(codes: np.ndarray, bits: int) -> list[np.ndarray]:
+    return [np.packbits((codes & (1 << bit)) > 0) for bit in range(bits)]
+
+
+def _from_planes(data: np.ndarray, bits: int, codes: np.ndarray) -> np.ndarray:
+    for bit, plane in enumerate(np.split(data, bits) if bits else ()):
+        codes |= np.unpackbits(plane, count=len(codes)).astype(codes.dtype) << bit
+    return codes

@@ -53,6 +53,7 @@ class DeploymentFolder:
         self.study_file = self.path / "study.json"
         self.waiting_file = self.path / "waiting.json"
         self.lock_file = self.path / ".serving"
+        self.change_lock = self.path / ".changing"
 
     @classmethod
     def open(cls, path: str | Path) -> Self:

@@ -38,6 +38,22 @@ class Network:
         subprocess.run([*self.prefix, "sh", "-ec", script], check=True)
 
 
+def bridged(names, stack):
+    """A namespace for each name, on one bridge. The nth has the address 10.0.0.n."""
+    bridge, networks = Network(stack), {}
+    bridge.call("ip link add name bridge0 type bridge; ip link set bridge0 up")
+    for number, name in enumerate(names, 1):
+        namespace = networks[name] = Network(stack, [*bridge.prefix, "unshare", "-n"])
+        bridge.call(
+            f"ip link add name port{number} type veth peer name eth0 netns {namespace.pid}; "
+            f"ip link set port{number} master bridge0 up"
+        )
+        namespace.call(
+            f"ip link set lo up; ip address add 10.0.0.{number}/24 dev eth0; ip link set eth0 up"
+        )
+    return networks
+
+
 class Process(subprocess.Popen):
     """Its standard output and error go to one file."""
 
@@ -80,7 +96,7 @@ class Process(subprocess.Popen):
 
 class Federation:
     def __init__(self, root, stack, names):
-        self.root, self._stack, self.network = root, stack, Network(stack)
+        self.root, self.stack, self.network = root, stack, Network(stack)
         self.folder, self.port = DeploymentFolder(root / "fed"), free_port()
         self.server, self.clients, self._started = None, {}, iter(range(10**6))
         if names is not None:  # else the folder is there already
@@ -90,7 +106,7 @@ class Federation:
     def start(self, *command, **variables):
         log = self.root / f"process{next(self._started)}.log"
         process = Process([*self.network.prefix, *command], log, self.root, **variables)
-        self._stack.callback(process.stop)
+        self.stack.callback(process.stop)
         return process
 
     def sarto(self, *arguments, **variables):
@@ -115,7 +131,7 @@ class Federation:
                     sarto.approve(flags.parent, yes=True)
 
         threading.Thread(target=approve, daemon=True).start()
-        self._stack.callback(over.set)
+        self.stack.callback(over.set)
 
     def site(self, name):
         return self.root / "sites" / name

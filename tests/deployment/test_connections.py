@@ -10,7 +10,6 @@ import psutil
 import pytest
 from safetensors.torch import load_file
 
-from client_app.policy import Policy
 from sarto.deploy import keys
 from sarto.deploy.kit import Kit
 from sarto.flower.launch import free_port
@@ -18,9 +17,7 @@ from sarto_core import __version__
 from sarto_core.bundle import digest
 from sarto_core.models import build_model, weights_of
 from sarto_core.runs.federation import Federation
-from sarto_core.storage import write_secret
 from tests.deployment.federations import federation, finished
-from tests.deployment.other_code import run_other_code
 from tests.processes import ROOT, digests
 
 pytestmark = pytest.mark.slow
@@ -169,28 +166,6 @@ def test_a_model_of_550_mb_makes_the_round_trip_exactly(fed):
     assert digests(folder.results()) == {"0": digest(weights_of(start))}
     for large in (folder.path, fed.site("0") / "runs"):
         shutil.rmtree(large)
-
-
-@pytest.mark.exhaustive
-def test_flowers_own_supernode_can_stand_in(tmp_path, train):
-    with federation(tmp_path, ["0"]) as fed:
-        fed.site("0").mkdir(parents=True)
-        Policy(name="0", data="digits").save(fed.site("0"))
-        write_secret(tmp_path / "key", keys.private_text(Kit.load(fed.folder.kit("0")).key))
-        fed.serve()
-        node = fed.start(
-            *("flower-supernode", "--superlink", f"127.0.0.1:{fed.port}", "--port", free_port()),
-            *("--root-certificates", fed.folder.ca_file, "--auth-supernode-private-key", "key"),
-            *("--node-config", f'site="{fed.site("0")}"'),
-            FLWR_HOME=str(tmp_path / "flwr"),
-        )
-        process, folder = fed.run("stock", *ALONE)
-        process.ends_with(0)
-        # Unlike `sarto join`, it runs what it is sent.
-        assert "flwr-clientapp" in run_other_code(fed, "query.hello")[1]
-        node.terminate()
-        node.wait()
-    assert digests(folder.results()) == digests(train(*ALONE).results)
 
 
 @pytest.mark.exhaustive

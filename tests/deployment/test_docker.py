@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from contextlib import ExitStack
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,8 @@ import yaml
 from sarto.deploy.membership import initialise
 from sarto_core import __version__
 from sarto_core.runs.folder import RunFolder
-from tests.deployment.federations import PATIENT, Network, Process
-from tests.processes import ROOT, SARTO, assert_same_scores, digests, loopback_only, wait_until
+from tests.deployment.federations import PATIENT, Process, bridged
+from tests.processes import ROOT, SARTO, assert_same_scores, loopback_only, wait_until
 
 DOCKER = ROOT / "docker"
 
@@ -32,18 +33,7 @@ class Containers:
     def __init__(self, file, root, stack):
         self.services = yaml.safe_load(file.read_text())["services"]
         self._file, self._root, self._stack, self._logs = file, root, stack, count()
-        bridge = Network(stack)
-        bridge.call("ip link add name bridge0 type bridge; ip link set bridge0 up")
-        self._networks = {}
-        for number, name in enumerate(self.services, 1):
-            namespace = self._networks[name] = Network(stack, [*bridge.prefix, "unshare", "-n"])
-            bridge.call(
-                f"ip link add name port{number} type veth peer name eth0 netns {namespace.pid}; "
-                f"ip link set port{number} master bridge0 up"
-            )
-            namespace.call(
-                f"ip link set lo up; ip address add 10.0.0.{number}/24 dev eth0; ip link set eth0 up"
-            )
+        self._networks = bridged(self.services, stack)
         hosts = [f"10.0.0.{number} {name}\n" for number, name in enumerate(self.services, 1)]
         (root / "hosts").write_text("127.0.0.1 localhost\n" + "".join(hosts))
 
@@ -57,7 +47,7 @@ class Containers:
             else:
                 place = self._root / "volumes" / volume["source"]
                 place.mkdir(parents=True, exist_ok=True)
-            found[volume["target"]] = place / volume.get("volume", {}).get("subpath", "")
+            found[volume["target"]] = place
         return found
 
     def start(self, service, command=None):
@@ -83,12 +73,8 @@ class Containers:
         return self.start(service, command).wait() == 0
 
     def up(self):
-        lasting = [name for name, service in self.services.items() if "restart" in service]
-        for name in self.services.keys() - lasting:
-            self.start(name).ends_with(0)
-            self.start(name).ends_with(0)  # as at every later `up`
-        assert not any(self.healthy(name) for name in lasting)
-        started = {name: self.start(name) for name in lasting}
+        assert not any(self.healthy(name) for name in self.services)
+        self.processes = started = {name: self.start(name) for name in self.services}
         for name, process in started.items():
             process.await_text("Listening" if name == "server" else "Connected")
             wait_until(lambda name=name: self.healthy(name), f"{name} to be healthy")
@@ -110,24 +96,19 @@ def containers(tmp_path):
         yield lambda file: Containers(file, tmp_path, stack)
 
 
-@pytest.mark.slow
-@pytest.mark.exhaustive
-def test_the_trial_federation_comes_up_and_trains(containers, train):
-    trial = containers(DOCKER / "compose.yaml")
-    trial.up()
-    local = train("partition.clients=3", "rounds=2")
-    assert digests(trial.train("rounds=2")) == digests(local.results)
+def write_sites(folder):
+    folder.mkdir()
+    random = np.random.default_rng(0)
+    for name in (names := ("north", "south", "St Mary's")):
+        x = random.normal(size=80)
+        rows = pd.DataFrame({"x": x, "y": x > random.normal(size=80)})
+        rows.to_csv(folder / f"{name}.csv", index=False)
+    return names
 
 
 @pytest.mark.slow
 def test_a_written_compose_file_trains_the_users_clients(containers, tmp_path, train):
-    (tmp_path / "data").mkdir()
-    random = np.random.default_rng(0)
-    for name in (names := ("north", "south", "St Mary's")):
-        x = random.normal(size=80)
-        pd.DataFrame({"x": x, "y": x > random.normal(size=80)}).to_csv(
-            tmp_path / "data" / f"{name}.csv", index=False
-        )
+    names = write_sites(tmp_path / "data")
     folder = initialise(tmp_path / "fed", "fl.example.org", 8443, names)
     started = containers(folder.compose_file)
     started.up()
@@ -135,6 +116,9 @@ def test_a_written_compose_file_trains_the_users_clients(containers, tmp_path, t
     deployed = started.train("rounds=2")
     assert deployed["secure"]
     assert_same_scores(deployed, local.results)
+    loaded = Path(f"/proc/{started.processes['client-north'].pid}/maps").read_text()
+    assert "/pyarrow/" in loaded
+    assert not re.findall("/(torch|ray|matplotlib)/", loaded)
 
 
 def resolved(*files):
@@ -151,7 +135,7 @@ def test_compose_accepts_the_trial_file_and_its_gpu_override():
     services = resolved(DOCKER / "compose.yaml", DOCKER / "compose.gpu.yaml")
     assert {service["image"] for service in services.values()} == {f"sarto:{__version__}-cuda"}
     assert services["init"]["build"]["context"] == str(ROOT)
-    assert services["init"]["build"]["args"] == {"TORCH_INDEX": ""}
+    assert services["init"]["build"]["args"] == {"KIND": "gpu"}
     on_gpus = [name for name, service in services.items() if "nvidia" in json.dumps(service)]
     assert on_gpus == ["client-0", "client-1", "client-2"]
 

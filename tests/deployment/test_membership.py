@@ -4,12 +4,15 @@ import zipfile
 from contextlib import suppress
 
 import pytest
+from filelock import FileLock
 
 from sarto.deploy import keys, membership
 from sarto.deploy.addresses import choose_proxy, split_address
 from sarto.deploy.kit import Kit
+from sarto.deploy.renewal import renew
+from sarto.deploy.site import find_route
 from sarto_core.errors import UserError
-from tests.processes import sarto_command
+from tests.processes import command, sarto_command
 
 
 @pytest.fixture
@@ -42,13 +45,59 @@ def test_the_certificate_is_for_the_host_and_loopback_only(folder):
 def test_every_secret_is_in_one_file_that_only_its_owner_reads(folder):
     files = [file for file in folder.path.rglob("*") if file.is_file()]
     secrets = {file: n for file in files if (n := file.read_bytes().count(b"PRIVATE KEY") // 2)}
-    assert secrets == {folder.key_file: 1, folder.kit("a"): 1, folder.kit("Zürich West"): 1}
+    expected = folder.key_file, folder.ca_key_file, folder.kit("a"), folder.kit("Zürich West")
+    assert secrets == dict.fromkeys(expected, 1)
     assert {file.stat().st_mode & 0o777 for file in secrets} == {0o600}
     for name, registered in folder.registry().clients.items():
         kit = Kit.load(folder.kit(name))
         assert (kit.name, kit.address) == (name, "fl.example.org:443")
         assert keys.public_text(kit.key.public_key()) == registered
     assert len(set(folder.registry().clients.values())) == 2
+
+
+def test_a_renewed_server_is_trusted_by_the_old_kits_under_both_of_its_names(folder):
+    old, before, certificate = (
+        Kit.load(folder.kit("a")),
+        folder.registry(),
+        folder.certificate_file.read_bytes(),
+    )
+    assert "need do nothing" in command("deploy", "renew", folder.path)
+    assert folder.certificate_file.read_bytes() != certificate
+    said = command("deploy", "renew", folder.path, "--host", "New.example.org", "--port", 8443)
+    assert "--server new.example.org:8443" in said
+    for host in (old.host, "new.example.org"):
+        handshake(folder, old.ca, host)
+    new = Kit.load(folder.kit("a"))
+    assert (new.host, new.address, new.ca) == ("new.example.org", "new.example.org:8443", old.ca)
+    assert keys.public_text(new.key.public_key()) == before.clients["a"]
+    assert folder.registry().clients == before.clients
+    assert "8443:8443" in folder.compose_file.read_text()
+
+
+@pytest.mark.parametrize("flags", [(), ("--new-ca",)], ids=["its key is gone", "on request"])
+def test_with_a_new_ca_the_sites_take_new_kits_and_keep_their_keys(folder, tmp_path, flags):
+    first = folder.kit("a").rename(tmp_path / "first.zip")
+    if not flags:
+        folder.ca_key_file.unlink()
+    assert "send each site its kit again" in command("deploy", "renew", folder.path, *flags)
+    new = Kit.load(folder.kit("a"))
+    handshake(folder, new.ca, new.host)
+    with pytest.raises(ssl.SSLCertVerificationError):
+        handshake(folder, Kit.load(first).ca, new.host)
+    route = find_route(new, first, None, None, insecure=False)
+    assert keys.public_text(route.key.public_key()) == folder.registry().clients["a"]
+
+
+def test_a_renewal_that_is_refused_changes_nothing(folder):
+    def files():
+        return {file: file.read_bytes() for file in folder.path.rglob("[!.]*") if file.is_file()}
+
+    before = files()
+    with pytest.raises(UserError, match="no scheme"):
+        renew(folder, "https://new.example.org", None, new_ca=False)
+    with FileLock(folder.lock_file), pytest.raises(UserError, match="Stop it, renew"):
+        renew(folder, "new.example.org", None, new_ca=False)
+    assert files() == before
 
 
 def test_a_site_may_keep_its_own_key_and_a_revoked_key_never_returns(folder, tmp_path):

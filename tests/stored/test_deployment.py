@@ -14,6 +14,11 @@ from tests.stored.archives import ARCHIVES, unpack
 pytestmark = pytest.mark.slow
 SITES = ("north", "south")
 PRIVATE = ("privacy=dp_sgd", "privacy.epsilon=2", "data.schema=schema.yaml", "train.batch_size=16")
+_ASK_FOR_RUNS = """
+import grpc, pathlib, sys
+trust = grpc.ssl_channel_credentials(pathlib.Path(sys.argv[2]).read_bytes())
+grpc.secure_channel(sys.argv[1], trust).unary_unary("/flwr.proto.Control/ListRuns")(b"", timeout=60)
+"""
 
 
 @pytest.fixture(scope="module", params=ARCHIVES, ids=lambda archive: archive.name.split(".")[0])
@@ -53,6 +58,13 @@ def test_a_stored_run_trains_further_at_its_sites(fed):
     for site in SITES:
         assert folder.results()["clients"][site]["rows"] == before[site]["rows"]
     assert fed.sent("north")[: len(logged)] == logged
+
+
+def test_the_sites_port_has_no_control_api(fed):
+    asked = fed.start(
+        sys.executable, "-c", _ASK_FOR_RUNS, f"127.0.0.1:{fed.port}", fed.folder.ca_file
+    )
+    assert "StatusCode.UNIMPLEMENTED" in asked.ends_with(1)
 
 
 def test_a_sites_ledger_still_counts_what_it_spent(fed):

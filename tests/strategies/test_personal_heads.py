@@ -63,9 +63,8 @@ def test_feddbes_penalty_holds_each_clients_features_near_the_federations_mean()
     def gap(kappa):
         held = blobs(60)
         clients = {str(n): rows(held.x[:, 0, 0] + 2 * n, held.y) for n in range(2)}
-        toy = classes(
-            "algorithm=feddbe", f"algorithm.kappa={kappa}", "train.lr=0.02", clients=clients
-        )
+        penalty = f"algorithm.kappa={kappa}", "algorithm.momentum=1"
+        toy = classes("algorithm=feddbe", *penalty, "train.lr=0.02", clients=clients)
         first = sent_by(toy)
         expected = sum(reply.tensors["features"]["mean"] for reply in first.values()) / 2
         torch.testing.assert_close(toy.strategy.state.tensors["consensus"]["mean"], expected)

@@ -90,9 +90,8 @@ def readme(model: FinalModel, outputs: list[GraphOutput]) -> str:
         rows.append(f"| `{name}` (out) | {_TYPES[dtype]}, {shape} | {meaning} |")
     kind = model.schema.inputs.kind
     example, extra = _EXAMPLES.get(kind, "rows.npy"), " pillow" if kind == "image" else ""
-    caution = _FOREST * ("forest.weight" in model.weights) + _MEMORY * (
-        len(model.own_weights) < len(model.weights)
-    )
+    has_memory = len(model.own_weights) < len(model.weights)
+    caution = _FOREST * ("forest.weight" in model.weights) + _MEMORY * has_memory
     return _README.format(example=example, extra=extra, rows="\n".join(rows), caution=caution)
 
 
