@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 # The tests of a file share its federation, so a file stays with one worker.
 # tests/conftest.py orders the files.
 SIDE_BY_SIDE ?= -n 2 --dist loadfile --no-loadscope-reorder
+# On Linux, PyPI's torch brings 5 GB of CUDA along. Without an NVIDIA GPU, the demo takes a CPU build.
+TORCH_INDEX ?= $(shell [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null && echo https://download.pytorch.org/whl/cpu)
 # Else each of the hundreds of processes that the tests start would compile sarto again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -34,6 +36,10 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.sarto: pyproject.toml | $(BIN)/python
+ifneq ($(TORCH_INDEX),)
+	$(BIN)/python -m pip install --retries 0 --no-deps --index-url $(TORCH_INDEX) torch torchvision \
+		|| echo "No CPU build of torch could be fetched, so PyPI's larger one is taken."
+endif
 	$(BIN)/python -m pip install -e .
 	@touch $@
 

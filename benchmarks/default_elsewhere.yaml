@@ -7,7 +7,6 @@ baseline: false
 against: Default
 
 scenarios:
-  The demo: {data: digits, data.path: null}
   Fashion-MNIST: {data: fashion_mnist, data.limit: 6000}
   Shakespeare: {data: shakespeare, data.limit: 6000, partition.clients: 10, rounds: 10, model.hidden: 64}
   CIFAR-10 with 4 of 20 clients a round:

@@ -1,6 +1,6 @@
 """Ditto against its shared model (which is FedAvg's, bit for bit) and against training alone.
 
-python benchmarks/ditto_accuracy.py fashion_mnist|femnist [KEY=VALUE ...]
+python benchmarks/ditto_accuracy.py [KEY=VALUE ...]
 
 Run it again to resume. Add data.path=FOLDER to use a local copy of the data.
 """
@@ -10,18 +10,13 @@ from pathlib import Path
 
 import sarto
 
-TASKS = {
-    "fashion_mnist": ["partition=dirichlet", "partition.alpha=0.1", "partition.clients=20"],
-    "femnist": ["partition.clients=30", "rounds=30", "eval_every=0"],
-}
+TASK = "data=fashion_mnist", "partition=dirichlet", "partition.alpha=0.1", "partition.clients=20"
 
-name, *overrides = sys.argv[1:]
+overrides = sys.argv[1:]
 given = dict(override.split("=", 1) for override in overrides)
-out = Path(given.get("out", Path(__file__).parent / "results" / f"ditto-{name}"))
+out = Path(given.get("out", Path(__file__).parent / "results" / "ditto-fashion_mnist"))
 run = (
-    sarto.resume(out)
-    if out.exists()
-    else sarto.run("algorithm=ditto", f"data={name}", *TASKS[name], *overrides, out=out)
+    sarto.resume(out) if out.exists() else sarto.run("algorithm=ditto", *TASK, *overrides, out=out)
 )
 
 print("| model | mean | weighted | spread | worst decile |\n| --- | --- | --- | --- | --- |")

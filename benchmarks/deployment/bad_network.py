@@ -1,6 +1,6 @@
 """The default run on tables, with each site behind 150 ms round trips, 1% loss and 5 Mbit/s.
 
-python -m benchmarks.deployment.bad_network FOLDER TARGET [--cut] [KEY=VALUE…]
+python benchmarks/deployment/bad_network.py FOLDER TARGET [--cut] [KEY=VALUE…]
 
 FOLDER has a CSV file for each site. With --cut, one site's link is dead for a minute from round 2.
 """

@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+import sys
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -120,6 +121,13 @@ class Federation:
         place = ("--data", data, "--dir", self.site(name))
         self.clients[name] = self.start(*program, "join", self.folder.kit(name), *place, *flags)
         return self.clients[name]
+
+    def join_all(self, names, data="digits", **variables):
+        """As forks of one process, and returns once they are online."""
+        script = Path(__file__).with_name("forked.py")
+        forks = self.start(sys.executable, script, "fed", "sites", data, *names, **variables)
+        self.await_online(names)
+        return forks
 
     def approve_everything(self):
         """From now on, each site's operator approves whatever study comes."""

@@ -79,7 +79,7 @@ class Compose:
         flags += [f"--{key}={service[key]}" for key in ("user", "restart") if key in service]
         flags += [f"--volume={self._mount(volume)}" for volume in service["volumes"]]
         if "healthcheck" in service:  # with no interval, since podman's timers need systemd
-            check = json.dumps(service["healthcheck"]["test"])
+            check = shlex.join(service["healthcheck"]["test"][1:])
             flags += [f"--health-cmd={check}", "--health-interval=disable"]
         image = self._images.get(name, service["image"])
         return [*flags, f"localhost/{image}", *map(with_defaults, service["command"])]

@@ -81,9 +81,6 @@ def smaller(name, settings):
 
 
 def python(script, *arguments):
-    if script == "-m":
-        assert arguments[0] == "venv"
-        return
     compile((ROOT / script).read_text(), script, "exec")
     sources = "".join(file.read_text() for file in (ROOT / script).parent.glob("*.py"))
     for word in (
