@@ -6,13 +6,13 @@ seed: [0, 1, 2]
 eval_every: 0
 baseline: false
 partition.clients: 10
-against: None
+against: Uncompressed
 
 scenarios:
   Fashion-MNIST: {data: fashion_mnist, data.limit: 12000, partition.alpha: 0.5}
   FEMNIST: {data: femnist}
 
 methods:
-  None: {compression: none}
+  Uncompressed: {compression: none}
   Quantize: {compression: quantize}
   Top-k: {compression: topk}

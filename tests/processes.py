@@ -53,6 +53,12 @@ def loopback_only():
     return prefix if allowed else []
 
 
+def as_an_ordinary_user():
+    """A prefix that drops the rights which root has, also in a namespace that `loopback_only` made."""
+    can_drop = shutil.which("setpriv") and loopback_only()
+    return ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if can_drop else []
+
+
 def copy_checkout(to):
     """Without what a developer's own runs and tools have left in it."""
     unwanted = shutil.ignore_patterns(".venv", ".git", ".*_cache", ".hypothesis", "__pycache__")

@@ -1,8 +1,9 @@
 """The default run on tables, with each site behind 150 ms round trips, 1% loss and 5 Mbit/s.
 
-python benchmarks/deployment/bad_network.py FOLDER TARGET [--cut] [KEY=VALUE…]
+python benchmarks/deployment/bad_network.py FOLDER TARGET [--cut] [--bbr] [KEY=VALUE…]
 
 FOLDER has a CSV file for each site. With --cut, one site's link is dead for a minute from round 2.
+TCP uses CUBIC, which is the usual default, or with --bbr BBR.
 """
 
 import sys
@@ -18,11 +19,12 @@ if __name__ == "__main__":
     files = {file.stem: file.absolute() for file in sorted(Path(source).glob("*.csv"))}
     with tempfile.TemporaryDirectory() as scratch, federation(Path(scratch), files) as fed:
         fed.serve("--listen", "0.0.0.0")
-        links = [BadLink(fed, number) for number in range(len(files))]
+        congestion = "bbr" if "--bbr" in more else "cubic"
+        links = [BadLink(fed, number, congestion=congestion) for number in range(len(files))]
         for link, (name, file) in zip(links, files.items(), strict=True):
             link.join(name, f"data.target={target}", data=file)
         fed.await_online(files)
-        began, settings = time.monotonic(), [setting for setting in more if setting != "--cut"]
+        began, settings = time.monotonic(), [setting for setting in more if "=" in setting]
         process, folder = fed.run(
             "run", "data=table", f"data.target={target}", "engine.wait=60", *settings
         )

@@ -4,6 +4,7 @@
 its own, and speaks HTTP to the port that also serves the Control API.
 """
 
+import zlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -104,6 +105,7 @@ class Fleet:
         if not waiting.messages_list:
             return None
         try:
+            wire.inflate(waiting.messages_list[0])
             announced = message_from_proto(waiting.messages_list[0])
             self._asked_inline = wire.came_inline(announced)
             if self._asked_inline:
@@ -111,7 +113,7 @@ class Fleet:
             tree = waiting.message_object_trees[0]
             self._download(node, announced.metadata.run_id, tree, held)
             message = inflate_object_from_contents(tree.object_id, held, keep_object_contents=True)
-        except (ValueError, TypeError, LookupError) as error:
+        except (ValueError, TypeError, LookupError, zlib.error) as error:
             held.clear()
             raise Lost(str(error)) from error
         if not isinstance(message, Message):

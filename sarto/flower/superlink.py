@@ -15,6 +15,9 @@ import asyncio
 import hmac
 import os
 import socket
+import subprocess
+import sys
+import threading
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -90,7 +93,18 @@ class _GuardedProtocol(HttpToolsProtocol):
         self.app = _Guard(self.app, self._token, transport)
 
 
-class _Deployed(SuperLinkLifespan):
+class _Lifespan(SuperLinkLifespan):
+    """Starts a SuperExec that the guard can recognise, and ends with it, since no run could start."""
+
+    def _start_superexec_if_needed(self) -> None:
+        config, command = self.config, [sys.executable, "-P", "-m", "sarto.flower.superexec"]
+        command += [f"{config.host}:{config.port}", str(os.getpid())]
+        process = subprocess.Popen([*command, *filter(None, [config.ssl_ca_certfile])])
+        self.superexec_process = process
+        threading.Thread(target=lambda: os._exit(process.wait() or 1), daemon=True).start()
+
+
+class _Deployed(_Lifespan):
     """Adds the nodes' port, and a state that spares both sides the polling."""
 
     def __init__(self, config: SuperLinkLifespanConfig, factory: LinkStateFactory) -> None:
@@ -109,7 +123,7 @@ def main() -> None:
     # Bound before Flower starts its SuperExec, which takes tasks from whoever holds this port.
     listener = socket.create_server((config.host, config.port))
     settings = uvicorn.Config(
-        create_app(config, SuperLinkLifespan if config.simulation else _Deployed),
+        create_app(config, _Lifespan if config.simulation else _Deployed),
         http=partial(_GuardedProtocol, token),  # type: ignore[arg-type]
         ws="none",
         log_config=get_uvicorn_log_config(console_handler.level),

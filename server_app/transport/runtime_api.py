@@ -30,6 +30,7 @@ def push(grid: Any, messages: Sequence[Message]) -> list[str]:
     ids: dict[int, str] = {}
     if small:
         protos, trees = zip(*map(wire.inline, small), strict=True)
+        wire.deflate(protos)
         request = PushAppMessagesRequest(messages_list=protos, message_object_trees=trees)
         ids.update(
             zip(map(id, small), grid._runtime_client.PushMessages(request).message_ids, strict=True)

@@ -15,7 +15,14 @@ from sarto.deploy.status import server_status
 from sarto.flower.launch import free_port
 from sarto_core.runs.deployment import DeploymentFolder
 from sarto_core.runs.folder import RunFolder
-from tests.processes import SARTO, environment, heed_ctrl_c, loopback_only, wait_until
+from tests.processes import (
+    SARTO,
+    as_an_ordinary_user,
+    environment,
+    heed_ctrl_c,
+    loopback_only,
+    wait_until,
+)
 
 # Longer than any start-up on a loaded machine. No test waits it out.
 PATIENT = ("engine.wait=600", "threads=1", "device=cpu")
@@ -114,7 +121,7 @@ class Federation:
         return self.start(*SARTO, *arguments, **variables)
 
     def serve(self, *flags):
-        self.server = self.sarto("serve", "fed", *flags)
+        self.server = self.start(*as_an_ordinary_user(), *SARTO, "serve", "fed", *flags)
         self.server.await_text("Listening")
 
     def join(self, name, *flags, data="digits", program=SARTO):

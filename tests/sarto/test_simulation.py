@@ -20,6 +20,7 @@ from tests import outcomes
 from tests.processes import (
     ROOT,
     SARTO,
+    as_an_ordinary_user,
     copy_checkout,
     digests,
     environment,
@@ -141,7 +142,8 @@ def test_the_default_for_a_table_equals_the_local_engines(train, tmp_path):
         table.to_csv(tmp_path / f"{name}.csv", index=False)
     same = "data=table", f"data.path={tmp_path}/*.csv", "data.target=y", "threads=1", "rounds=3"
     out = tmp_path / "by ray"
-    done = sarto_command("run", "engine=simulation", *same, f"out={out}", prefix=loopback_only())
+    prefix = [*loopback_only(), *as_an_ordinary_user()]
+    done = sarto_command("run", "engine=simulation", *same, f"out={out}", prefix=prefix)
     assert done.returncode == 0, done.stderr
     assert sarto.load(out).results["clients"] == train(*same).results["clients"]
 
