@@ -17,9 +17,8 @@ TASK = (
     *("partition.alpha=0.5", "eval_every=0", "baseline=false", "secure=false"),
 )
 WAYS = {
-    "whole rounds, with momentum": ["rounds=20"],
-    "whole rounds, without": ["rounds=20", "server.optimizer=none"],
-    "a buffer of 3": ["rounds=80", "server.buffer=3"],
+    "whole rounds": ["rounds=20"],
+    "a buffer of 3": ["rounds=70", "server.buffer=3"],
 }
 
 if __name__ == "__main__":

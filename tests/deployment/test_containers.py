@@ -107,7 +107,7 @@ def test_the_trial_federation_trains_and_a_killed_container_comes_back(engine, t
             wait_until(lambda name=name: trial.state(name)["RestartCount"] == 1, "the restart")
             trial.await_health(name)
         trial.execute("server", "sarto", "resume", "/work/first", "rounds=4")
-        assert "accuracy" in trial.execute("client-1", "sarto", "evaluate", "/site")
+        assert "report.html" in trial.execute("client-1", "sarto", "report", "/site")
         local = "partition.clients=3", "rounds=3", "secure=true"
         inside = "sarto", "run", *local, "threads=1", "device=cpu", "out=/work/local"
         trial.execute("server", *inside)
