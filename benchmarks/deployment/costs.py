@@ -67,7 +67,7 @@ def rounds(*counts: str) -> None:
 def masked() -> None:
     print("| workload | plain, s | masked, s | times as long |")
     with nodes_online(8, "fashion_mnist") as fed:
-        for algorithm, rows in ("ditto", 70_000), ("fedavg", 70_000), ("fedavg", 12_000):
+        for algorithm, rows in ("fedavg", 70_000), ("fedavg", 12_000):
             work = "data=fashion_mnist", "model=cnn", f"algorithm={algorithm}", f"data.limit={rows}"
             plain, secure = (
                 seconds_a_round(fed, 5, *work, f"secure={on}") for on in ("false", "true")
