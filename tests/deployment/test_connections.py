@@ -60,7 +60,7 @@ def refusal(folder):
 def test_only_the_right_key_at_the_right_server_gets_in(fed):
     assert "accepts the key" in check(fed).ends_with(0)
     assert "unknown or revoked" in check(fed, key=keys.new_key()).ends_with(2)
-    other_ca = keys.issue_certificates("127.0.0.1")[0]
+    other_ca = keys.new_authority()[0]
     assert "this kit's CA did not issue" in check(fed, ca=other_ca).ends_with(2)
     assert "did not issue for elsewhere" in check(fed, host="elsewhere").ends_with(2)
     assert "with --insecure too" in check(fed, "--insecure").ends_with(2)
@@ -72,8 +72,8 @@ def test_only_the_right_key_at_the_right_server_gets_in(fed):
 
 def test_a_clock_that_is_ahead_is_named(fed):
     ahead = (
-        "import datetime as d, flwr.client.grpc_rere_client.node_auth_client_interceptor as i; "
-        "i.now = lambda: d.datetime.now(d.UTC) + d.timedelta(minutes=10)"
+        "import datetime as d, types, sarto.flower.fleet as f; f.datetime = types.SimpleNamespace("
+        "now=lambda zone: d.datetime.now(zone) + d.timedelta(minutes=10))"
     )
     assert "clock differs" in fed.join("0", "--check", program=patched(ahead)).ends_with(2)
 
