@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sarto_core.config import Config
+from sarto_core.config import Config, with_settings
 from sarto_core.config.data import NO_TARGET
 from sarto_core.config.tables import DeclaredSchema
 from sarto_core.data.alignment import agree_schemas, common_cuts
 from sarto_core.data.merging.differences import draft_mapping
-from sarto_core.data.merging.schemas import class_counts
+from sarto_core.data.merging.schemas import class_counts, lone_texts
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.data.sources import open_dataset
 from sarto_core.errors import UserError
@@ -31,12 +31,19 @@ _DRAFT_HEADING = """\
 
 def check(config: Config) -> dict[str, Any]:
     """Make the report on a deployment's sites, or on data that this process can read."""
-    if config.engine.name != "deployment":
-        return review(summarise(config), config)
-    from sarto.engines.deployment import register_clients
+    if config.engine.name == "deployment":
+        from sarto.engines.deployment import register_clients
 
-    summaries, schema = register_clients(config)
-    return review(summaries, config, schema)
+        summaries, schema = register_clients(config)
+        texts = list(getattr(schema.inputs, "texts", ()))
+        return review(summaries, _reading(config, texts), schema)
+    if texts := lone_texts(summaries := summarise(config), config):
+        summaries = summarise(config := _reading(config, texts))
+    return review(summaries, config)
+
+
+def _reading(config: Config, texts: list[str]) -> Config:
+    return with_settings(config, {"data.text": texts}) if texts else config
 
 
 def summarise(config: Config) -> dict[str, Summary]:
@@ -60,7 +67,7 @@ def review(
         "task": schema.task,
         "classes": schema.classes,
         "features": {
-            name: "category" if feature.type in ("category", "boolean") else "number"
+            name: {"boolean": "category", "date": "number"}.get(feature.type, feature.type)
             for name, feature in features.items()
         },
         "clients": {

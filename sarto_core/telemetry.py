@@ -1,4 +1,4 @@
-"""The environment variables that stop Flower and Ray from reaching the internet."""
+"""The environment variables that stop Flower, Ray and Hugging Face from reaching the internet."""
 
 import os
 from types import MappingProxyType
@@ -9,6 +9,7 @@ TELEMETRY_OFF = MappingProxyType(
         "FLWR_DISABLE_UPDATE_CHECK": "1",
         # Else a SuperLink starts each run by downloading the app's dependencies.
         "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
         "RAY_USAGE_STATS_ENABLED": "0",
         # Keeps a one-machine Ray on loopback, on Linux too.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

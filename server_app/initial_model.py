@@ -11,6 +11,7 @@ from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.models import CustomModel, Model, Timm
 from sarto_core.data.schema import Schema
 from sarto_core.models import build_model, trained_part, weights_of
+from sarto_core.models.adapters import base_checksum
 from sarto_core.models.checks import check_model, check_private
 from sarto_core.models.parts import batchnorm_tensors, frozen_tensors
 from sarto_core.models.slicing import corner
@@ -46,9 +47,17 @@ def starting_weights(
     return {name: tensor for name, tensor in weights.items() if name not in local}
 
 
+def with_base_checksum(config: Config, schema: Schema) -> Schema:
+    """Return `schema` with what lets every machine check its own copy of the adapters' base."""
+    checksum = None
+    if getattr(config.model, "lora", None) and not config.clients and not schema.per_client:
+        checksum = base_checksum(build_model(config.model, schema, config.seed))
+    return schema.model_copy(update={"base_checksum": checksum})
+
+
 def reproducible_frozen(config: Config, schema: Schema) -> Weights:
     """Return the frozen parameters that come out the same each time that the model is built."""
-    if not isinstance(config.model, CustomModel | Timm) or config.clients:
+    if not isinstance(config.model, CustomModel | Timm) or config.model.lora or config.clients:
         return {}
 
     def build(*, blank: bool = False) -> nn.Module:

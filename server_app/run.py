@@ -9,6 +9,7 @@ from flwr.serverapp import Grid
 
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.pretrained import pinned
 from sarto_core.config.types import Deployed
 from sarto_core.data.alignment import earlier_schema
 from sarto_core.data.schema import Schema
@@ -27,7 +28,7 @@ from server_app.clients.statistics import registry_of, summed_schema, with_scale
 from server_app.describing.asking import Survey
 from server_app.describing.curves import survival_curves
 from server_app.describing.design import with_design
-from server_app.initial_model import reproducible_frozen, starting_weights
+from server_app.initial_model import reproducible_frozen, starting_weights, with_base_checksum
 from server_app.late_models import LateModels
 from server_app.onboarding.waves import Waves
 from server_app.progress import Progress
@@ -62,6 +63,8 @@ def run_server(grid: Grid, folder: RunFolder, exchanges: int = 0) -> None:
 
 def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int, progress: Progress) -> None:
     began, resumed = time.monotonic(), folder.checkpoint_file.exists()
+    if not resumed and config != (config := pinned(config)):
+        folder.write_config(config)
     schedule = _schedule(config, folder, progress)
     clients, names = Clients(grid), {}
     if isinstance(config.engine, Deployed):
@@ -77,12 +80,11 @@ def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int, progress
         federation = with_members(federation, federation.clients, found)
     else:
         found, setup = clients.register_first(setup)
-        if setup.config.algorithm != config.algorithm:
-            folder.write_config(
-                config := config.model_copy(update={"algorithm": setup.config.algorithm})
-            )
-        elif config.algorithm.auto and config.data.name == "table":
+        if config.algorithm.auto and setup.config.algorithm == config.algorithm:
             _say_choice(config)
+        settled = {"algorithm": setup.config.algorithm, "data": setup.config.data}
+        if config != (config := config.model_copy(update=settled)):
+            folder.write_config(config)
         found = with_scales(clients, setup, found, earlier_schema(config))
         federation = schedule.form(found, setup.config)
         schema = summed_schema(clients, setup, found, federation)
@@ -90,6 +92,7 @@ def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int, progress
             members = registry_of(setup, found, federation.clients)
             survey = partial(_survey, clients, setup, members)
             schema = with_design(schema, formula, config.algorithm.settings["reference"], survey)
+        schema = with_base_checksum(config, schema)
         federation = federation.model_copy(update={"data_schema": schema})
         try_functions(config, schema)
         for warning in federation.warnings:
@@ -170,4 +173,5 @@ def _curves(
 def _say_choice(config: Config) -> None:
     has_parts = AlgorithmFile.named(config.algorithm.name).parts
     reason = "the data is a table" if has_parts else "a setting or the task needs a network"
-    log.info("algorithm=auto chose %s, since %s.", config.algorithm.name, reason)
+    if config.data.name == "table":
+        log.info("algorithm=auto chose %s, since %s.", config.algorithm.name, reason)

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import runpy
 import threading
 from contextlib import suppress
 from multiprocessing import Pipe
@@ -25,6 +26,8 @@ from tests.manual.shell import ParsedOnly, treat
 from tests.processes import ROOT, command
 
 MANUAL = pages("README.md", "docs/**/*.md")
+DEPLOYED = "docs/tutorials/consortium.md"
+"""tests/deployment/test_tutorial.py runs it."""
 EXCERPTED = {
     "docs/own-method.md": ROOT / "examples/fedproto/fedproto",
     "docs/learners-and-tasks.md": ROOT / "examples/least_squares/least_squares",
@@ -42,7 +45,8 @@ def offline(tmp_path, monkeypatch):
             "digits",
             "cordial_linear",
         )
-        if config.engine.name != "local" or downloads or model.name == "timm":
+        downloads |= model.name in ("timm", "hf") or bool(getattr(data, "embed", None))
+        if config.engine.name != "local" or downloads:
             raise ParsedOnly
         return engine_for(config)
 
@@ -118,7 +122,7 @@ def treat_block(language, text, page, variables):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in MANUAL if blocks(page)])
+@pytest.mark.parametrize("page", [page for page in MANUAL if blocks(page) and page != DEPLOYED])
 def test_a_pages_blocks_work_in_their_order(page):
     if any("sarto export" in text for _, text in blocks(page)):
         pytest.importorskip("onnxruntime")
@@ -161,6 +165,12 @@ def test_relative_links_and_their_anchors_resolve(page):
             target = (ROOT / page).parent / path if path else ROOT / page
             assert target.exists(), link
             assert not anchor or anchor in anchors(target), link
+
+
+@pytest.mark.slow
+def test_the_reference_is_what_the_source_gives():
+    for path, text in runpy.run_path(str(ROOT / "tools/reference.py"))["pages"]().items():
+        assert path.read_text() == text, "Run: python tools/reference.py"
 
 
 def test_every_page_can_be_reached_from_the_readme():

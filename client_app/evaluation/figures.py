@@ -40,6 +40,8 @@ def _importance(model: ScoredModel) -> dict[str, float]:
     client, inputs = model.client, model.client.schema.inputs
     if not isinstance(inputs, TableInputs) or client.schema.per_client or client.learner.fixed():
         return {}
+    if client.config.model.name == "hf":  # it reads one column, and at a high cost
+        return {}
     blocks, train = inputs.blocks, client.rows.train
     count = min(len(train), int(np.clip(_SHUFFLED_ROWS // len(blocks), _FEWEST_ROWS, _MOST_ROWS)))
     if count < 2 * FEWEST_EVENTS or count * len(blocks) * inputs.shape[0] > _MOST_NUMBERS:

@@ -6,6 +6,7 @@ listed here: as harmless, as the site's own to set, or as code that the operator
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -15,7 +16,7 @@ from client_app.policy import Policy, known_as, run_folder
 from sarto_core.config import Config, from_stored
 from sarto_core.config.algorithms import Accepts, AlgorithmFile
 from sarto_core.config.compatibility import check_shared_noise
-from sarto_core.config.data import NO_TARGET, USUAL_FOLDS
+from sarto_core.config.data import NO_TARGET, USUAL_FOLDS, TableData
 from sarto_core.config.formula import read_formula
 from sarto_core.config.groups import choices
 from sarto_core.config.mapping import (
@@ -25,6 +26,7 @@ from sarto_core.config.mapping import (
     rules_for,
     source_name,
 )
+from sarto_core.config.pretrained import with_hub_models
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.normalisation import column_key
 from sarto_core.data.schema import Schema
@@ -38,13 +40,14 @@ _ABOUT_COLUMNS_AND_CELLS = frozenset(
         *("data.ignore", "data.numbers", "data.categories", "data.columns", "data.missing"),
         *("data.encoding", "data.sheet", "data.schema.classes", "data.schema.features"),
         *("data.classes", "data.path_column", "data.key", "split.cuts"),
-        *("data.known", "data.mapping", "data.event", "data.exposure"),
+        *("data.known", "data.mapping", "data.event", "data.exposure", "data.text"),
     }
 )
 _LABELS = frozenset({"preset.name", "model.head", "data.task", "data.schema.task"})
 _SET_BY_THE_SITE = frozenset({"out", "init", "engine.dir", "data.path", "model.weights"})
 _ONLY_IF_ALLOWED = frozenset(
-    {"algorithm.name", "model.factory", "model.backbone", "data.factory", "train.loss", "metric"}
+    {"algorithm.name", "model.factory", "model.backbone", "train.loss", "metric"}
+    | {"data.factory", "data.embed"}
 )
 
 
@@ -80,7 +83,21 @@ def admit_config(setup: Setup, policy: Policy, site: Path) -> Config:
     tree["device"] = policy.device or asked.device
     if policy.threads or isinstance(asked.threads, int):
         tree["threads"] = policy.threads or min(int(asked.threads), os.cpu_count() or 1)
-    return from_stored(tree)
+    return with_hub_models(from_stored(tree), partial(_allowed_model, policy))
+
+
+def _allowed_model(policy: Policy, asked: str) -> str:
+    """A name may be downloaded. A folder stands in for the model that has its name."""
+    name = asked if Path(asked).is_absolute() else asked.partition("@")[0]
+    for allowed in policy.allow_backbone:
+        if Path(allowed).is_absolute() and Path(allowed).name == Path(name).name:
+            return allowed
+        if allowed in (name, asked) and not Path(asked).is_absolute():
+            return asked
+    wanted = f"FOLDER/{Path(name).name}" if Path(name).is_absolute() else name
+    raise UserError(
+        f"The site must allow this pretrained model: sarto join --allow-backbone {wanted[:120]}"
+    )
 
 
 def _check_schema(schema: Schema, asked: Config) -> None:
@@ -92,6 +109,11 @@ def _check_schema(schema: Schema, asked: Config) -> None:
         raise UserError(
             f"The run's schema has {schema.folds} folds, which split.folds does not say."
         )
+    if isinstance(schema.inputs, TableInputs) and isinstance(data := asked.data, TableData):
+        declared = data.declared.features if data.declared else {}
+        listed = [*(data.text or ()), *(n for n, f in declared.items() if f.type == "text")]
+        if not {*map(column_key, schema.inputs.texts)} <= {*map(column_key, listed)}:
+            raise UserError("The run's schema reads free text that data.text does not say.")
     if isinstance(inputs := schema.inputs, TableInputs) and inputs.design:
         formula = asked.algorithm.formula
         terms = read_formula(formula, list(inputs.features)) if formula else []

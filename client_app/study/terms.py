@@ -1,5 +1,6 @@
 """A study: those settings of a run that decide which rows are used, and what leaves the site."""
 
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import field_validator
@@ -22,6 +23,7 @@ _PICK_ROWS = (
     "data.key",
     "data.event",
     "data.exposure",
+    "data.text",
 )
 _ADDED_TO = "ignore", "missing"
 
@@ -68,6 +70,8 @@ class Study(StrictModel):
         if mapping := getattr(config.data, "mapping", None):
             rules = rules_for(mapping, policy.name).items()
             data["mapping"] = {n: r.model_dump(exclude_none=True) for n, r in rules} or None
+        if data.get("embed"):  # a later revision of it is no new study
+            data["embed"] = Path(data["embed"].partition("@")[0]).name
         if data.get("factory"):
             data["factory"] = known_as(data["factory"])
         data["target"] = policy.table.get("target", data.get("target"))

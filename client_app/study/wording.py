@@ -15,6 +15,7 @@ from sarto_core.config.groups import choices, compose_groups
 from sarto_core.names import printable
 
 _READING = {
+    "text": "The model reads the FREE TEXT in {}, and what leaves can show which words occur.",
     "event": "Whether the time ended in the event is read from {}.",
     "exposure": "Each count is taken over the exposure in {}.",
     "positive": "These values count as the outcome: {}.",

@@ -1,5 +1,6 @@
 """The learner of torch networks. They train, and are fitted alone, by passes of the one loop."""
 
+import hashlib
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +12,9 @@ from torch import nn
 
 from client_app.training.loader import Embedded
 from client_app.training.trainer import Trainer
-from sarto_core.bundle import Weights
+from sarto_core.bundle import Weights, digest
 from sarto_core.config import Config
+from sarto_core.data.cache import cached
 from sarto_core.data.rows import Rows, Splits
 from sarto_core.data.schema import Schema
 from sarto_core.learners import Learner
@@ -44,8 +46,9 @@ class Network(Learner):
         cls, config: Config, schema: Schema, weights: Weights, body: Weights, plain_attention: bool
     ) -> Self:
         """Make the network of a saved model, on the CPU."""
+        blank = not getattr(config.model, "lora", None)  # adapters are stored without their base
         module = build_model(
-            config.model, schema, config.seed, blank=True, plain_attention=plain_attention
+            config.model, schema, config.seed, blank=blank, plain_attention=plain_attention
         )
         built = module.state_dict()
         constants = {name: built[name] for name in constant_tensors(module)}
@@ -100,5 +103,20 @@ class Network(Learner):
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as partial, partial.open("wb") as file:
-                np.save(file, self.trainer.features(self.trainer.initial, rows.x).numpy())
+                np.save(file, self._cached_features(np.ascontiguousarray(rows.x)))
         return np.load(path, mmap_mode="c").view(Embedded)
+
+    def _cached_features(self, x: np.ndarray) -> np.ndarray:
+        """Other runs on these rows share them. One row's features stand for the body's code."""
+
+        def features(part: np.ndarray) -> np.ndarray:
+            return self.trainer.features(self.trainer.initial, part).numpy()
+
+        hashes = [hashlib.sha256(array.data).hexdigest() for array in (x, features(x[:1]))]
+        key = hashes, x.shape, self._body_digest, str(self._device), torch.get_num_threads()
+        source = getattr(self.config.data, "path", None)
+        return cached(key, lambda: {"features": features(x)}, source)["features"]
+
+    @cached_property
+    def _body_digest(self) -> str:
+        return digest(self.fixed())

@@ -20,6 +20,8 @@ data:
   ignore: null
   numbers: null
   categories: null
+  text: null
+  embed: null
   known: null
   mapping: null
   columns: null

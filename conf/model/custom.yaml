@@ -1,6 +1,7 @@
 name: custom
 about: Your own, from model.factory=file.py:function
 factory: null
+lora: null
 weights: null
 freeze: false
 head: null

@@ -3,6 +3,7 @@ about: A pretrained image backbone from timm, by model.name
 backbone: resnet18.a1_in1k
 pretrained: true
 size: auto
+lora: null
 weights: null
 freeze: false
 head: null

@@ -86,7 +86,8 @@ def join(
         typer.Option(metavar="CODE", help="An algorithm file or a function that runs may use."),
     ] = None,
     allow_backbone: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A timm model that runs may download.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A pretrained model or folder for runs."),
     ] = None,
     allow_attacks: Annotated[
         bool, typer.Option("--allow-attacks", help="Let a study make this client misbehave.")
@@ -148,7 +149,7 @@ def join(
         min_count=min_count,
         rows_per_parameter=rows_per_parameter,
         allow=site.allowed_code(allow or []),
-        allow_backbone=allow_backbone or [],
+        allow_backbone=[site.folder_or_name(name) for name in allow_backbone or []],
         allow_attacks=allow_attacks,
         weights=weights and str(weights.absolute()),
         secret=site.checked_secret(secret),

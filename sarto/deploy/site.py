@@ -82,6 +82,11 @@ def allowed_code(listed: list[str]) -> list[str]:
     return list(allowed.values())
 
 
+def folder_or_name(model: str) -> str:
+    """Return a model of `--allow-backbone`: the absolute path of a folder, or else its name."""
+    return str(folder.absolute()) if (folder := Path(model).expanduser()).is_dir() else model
+
+
 def known_algorithms(listed: list[str], allowed: list[str]) -> list[str]:
     """Check the names of `--allow-unmasked`: each is built in, or a file of `--allow`."""
     known = [*choices("algorithm"), *map(known_as, allowed)]

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from platformdirs import user_cache_path
 
 from sarto.processes.supervisor import supervised
 from sarto_core import __version__
@@ -68,6 +69,7 @@ def environment(home: Path, cluster: str | None = None) -> dict[str, str]:
         "RAY_TMPDIR": str(home),
         "RAY_ADDRESS": cluster or "",
         "SARTO_CACHE": str(cache_folder()),
+        "HF_HOME": os.environ.get("HF_HOME", str(user_cache_path("huggingface"))),
         "PYTHONUSERBASE": str(sysconfig.get_config_var("userbase")),
     }
     if not cluster:

@@ -61,9 +61,11 @@ def optimizer_for_samples(settings: Mapping[str, Any]) -> str:
     """Name the server optimiser that goes with it.
 
     Momentum amplifies the noise of one or two clients, and late updates are a momentum of their own.
+    A pretrained model's few rounds of Adam need none.
     """
     few = str(settings.get("clients_per_round")) in ("1", "2")
-    return "none" if few or settings.get("server.buffer") else "momentum"
+    brief = settings.get("model") == "hf" or settings.get("model.lora")
+    return "none" if few or brief or settings.get("server.buffer") else "momentum"
 
 
 def network_setting(settings: Mapping[str, Any]) -> str | None:

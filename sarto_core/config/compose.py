@@ -24,6 +24,7 @@ from sarto_core.config.data import TableData
 from sarto_core.config.error_messages import settings_error, unknown_key
 from sarto_core.config.formula import read_formula
 from sarto_core.config.groups import choices, compose_groups, group_names
+from sarto_core.config.pretrained import with_pretrained_defaults
 from sarto_core.config.settings import merge, read_settings, upgraded
 from sarto_core.config.types import Config, OneClient
 from sarto_core.errors import UserError, suggest
@@ -108,7 +109,7 @@ def _compose(settings: Mapping[str, Any]) -> Config:
 
 
 def _automatic(settings: Mapping[str, Any]) -> str:
-    if settings.get("data") != "table":
+    if settings.get("data") != "table" or settings.get("model") == "hf":
         return for_samples(settings)
     if network_setting(settings):
         return for_networks()
@@ -168,10 +169,11 @@ def _compose_common(settings: Mapping[str, Any]) -> Config:
         if name not in choices(group):
             raise UserError(f"{group}={name} is not known. {suggest(name, choices(group))}")
     values = {key: value for key, value in settings.items() if key not in groups}
-    if "model.name" in values and chosen.get("model") == "timm":
+    if "model.name" in values and chosen.get("model") in ("timm", "hf"):
         values["model.backbone"] = values.pop("model.name")  # a section's own `name` is its choice
     if "train.epochs" in values:
         values.setdefault("train.steps", None)  # a data set's default may be in steps
+    values = with_pretrained_defaults(chosen.get("model"), values)
     defaults = compose_groups(chosen)
     # A data set may know better values for settings that only some algorithms have.
     suited = defaults["data"].pop("algorithm_defaults", {})

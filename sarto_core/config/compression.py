@@ -18,6 +18,7 @@ class Quantize(StrictModel):
 
     name: Literal["quantize"] = "quantize"
     bits: Annotated[int, Field(ge=1, le=8)]
+    """The bits of each number."""
 
 
 class TopK(StrictModel):
@@ -25,6 +26,7 @@ class TopK(StrictModel):
 
     name: Literal["topk"]
     share: Annotated[float, Field(gt=0, le=0.5)]
+    """The share of the numbers that is sent."""
 
 
 Compression = Annotated[NoCompression | Quantize | TopK, Field(discriminator="name")]

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from sarto_core.config.fields import (
     Count,
+    HubModel,
     Items,
     Location,
     Positive,
@@ -39,7 +40,9 @@ class BenchmarkData(StrictModel):
         "digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "tiny_imagenet", "femnist"
     ]
     path: Location | None = None
+    """A file or folder with a local copy. Without it, the data set is downloaded once."""
     limit: Count | None = None
+    """Keeps a seeded sample of that many rows, over all clients."""
 
 
 class ShakespeareData(BenchmarkData):
@@ -47,7 +50,9 @@ class ShakespeareData(BenchmarkData):
 
     name: Literal["shakespeare"]  # type: ignore[assignment]
     window: Annotated[int, Field(ge=1, le=500)]
+    """The characters of a row."""
     stride: Count
+    """The characters from one row's start to the next."""
 
 
 class LinearViews(BenchmarkData):
@@ -55,10 +60,15 @@ class LinearViews(BenchmarkData):
 
     name: Literal["cordial_linear"]  # type: ignore[assignment]
     limit: Annotated[int, Field(ge=1, le=1_000_000)]
+    """The number of rows."""
     inputs: Annotated[int, Field(ge=1, le=100)]
+    """A client's number of inputs."""
     outputs: Annotated[int, Field(ge=1, le=100)]
+    """A client's number of targets."""
     noise: Annotated[float, Field(ge=0, le=1000)]
+    """The scale of the targets' noise."""
     distribution: Literal["gaussian", "laplacian"]
+    """What the made-up numbers are drawn from."""
     central: bool = False
     """Each client gets the inputs of all."""
 
@@ -68,8 +78,11 @@ class DigitViews(BenchmarkData):
 
     name: Literal["pairwise10"]  # type: ignore[assignment]
     limit: Annotated[int, Field(ge=1, le=1_000_000)]
+    """The number of rows."""
     pool: Annotated[int, Field(ge=1, le=5000)]
+    """The images of each digit that training rows draw on."""
     central: bool = False
+    """Each client gets the inputs of all."""
 
 
 class CommonCause(DigitViews):
@@ -77,6 +90,7 @@ class CommonCause(DigitViews):
 
     name: Literal["common_cause"]  # type: ignore[assignment]
     agreement: Annotated[float, Field(ge=0, le=1)]
+    """The probability that a client's digit is the common one."""
 
 
 class TableData(StrictModel):
@@ -86,33 +100,70 @@ class TableData(StrictModel):
     model_config = ConfigDict(serialize_by_alias=True)
     name: Literal["table"] = "table"
     path: Location | None = None
+    """A file, folder or pattern.
+
+    Each file is a client, named without its extension, or after its folder if all files have one
+    name.
+    """
     limit: Count | None = None
+    """Keeps a seeded sample of that many rows, over all clients."""
     target: str | None = None
-    """Several are written as a list, which `labels` reads."""
+    """The column to predict, or a list of yes-or-no columns.
+
+    Rows without it are left out, and counted in a warning.
+    """
     event: str | None = None
+    """For survival: the column that says whether the time in `target` ended in the event."""
     horizon: Positive | None = None
+    """For survival: the time at which risks are scored."""
     exposure: str | None = None
+    """For counts: the column of what each is taken over."""
     family: Literal["poisson", "negative_binomial"] | None = None
+    """For counts: their distribution."""
     client_column: str | None = None
+    """The column that names each row's client, in place of a file for each."""
     key: Items[str] | None = None
+    """For Cordial learning: the columns that say which rows of different clients are the same."""
     task: TaskSetting = "auto"
+    """`classification`, `regression`, `survival`, `count` or `multilabel`.
+
+    `auto` takes words, two values, or up to 20 whole numbers as classes, and other numbers as a
+    quantity.
+    """
     positive: Items[str] | None = None
+    """Target values that form the positive class, as in `1,2,3,4`. All others are negative."""
     ignore: Items[str] | None = None
+    """Columns to leave out."""
     numbers: Items[str] | None = None
+    """Columns that must be read as numbers."""
     categories: Items[str] | None = None
+    """Columns that are categories, such as numbers that are codes."""
+    text: Items[str] | None = None
+    """Columns of free text to learn from."""
+    embed: HubModel | None = None
+    """A sentence encoder for them, by its name or folder."""
     known: Items[str] | None = None
+    """Columns that foretell the target, and are known before it."""
     mapping: Annotated[DataMapping | None, BeforeValidator(read_mapping)] = None
+    """A file that brings clients' columns into line."""
     columns: Items[str] | None = None
+    """Names, in order, for files with no header."""
     missing: Items[str] | None = None
+    """Further cells that count as missing, such as `-999`."""
     decimal: Literal["auto", "point", "comma"] = "auto"
+    """Settles numbers that have two readings, such as `1.234`."""
     dates: Literal["auto", "day_first", "month_first"] = "auto"
+    """Settles dates that have two readings, such as `01/02/2024`."""
     encoding: str | None = None
+    """A text encoding, such as `cp1251`."""
     sheet: str | None = None
+    """The sheet of a workbook."""
     reader: Annotated[int, Field(ge=1, le=2)] = 2
     """The version of the rules by which cells are read. A stored run keeps its own."""
     declared: Annotated[DeclaredSchema | None, BeforeValidator(read_declared)] = Field(
         default=None, alias="schema"
     )
+    """A file that declares the encoding, so that clients need not describe their columns."""
 
     @property
     def style(self) -> CellStyle:
@@ -134,6 +185,11 @@ class TableData(StrictModel):
     def target_columns(self) -> list[str]:
         """All the columns that the target is read from."""
         return self.labels or [name for name in (self.target, self.event, self.exposure) if name]
+
+    @property
+    def typed_columns(self) -> list[str]:
+        """Those whose type the user has given."""
+        return [*(self.numbers or ()), *(self.categories or ()), *(self.text or ())]
 
     @property
     def positive_classes(self) -> list[str] | None:
@@ -213,6 +269,7 @@ class Natural(StrictModel):
 
     name: Literal["natural"]
     clients: Count | None = None
+    """Keeps a seeded sample of that many clients."""
 
 
 class Iid(StrictModel):
@@ -220,6 +277,7 @@ class Iid(StrictModel):
 
     name: Literal["iid"]
     clients: Count
+    """How many clients the rows are divided among."""
 
 
 class Dirichlet(StrictModel):
@@ -227,7 +285,9 @@ class Dirichlet(StrictModel):
 
     name: Literal["dirichlet"]
     clients: Count
+    """How many clients the rows are divided among."""
     alpha: Positive
+    """The smaller, the fewer classes a client has."""
 
 
 class Classes(StrictModel):
@@ -235,7 +295,9 @@ class Classes(StrictModel):
 
     name: Literal["classes"]
     clients: Count
+    """How many clients the rows are divided among."""
     per_client: Count
+    """A client's number of classes."""
 
 
 class Quantity(StrictModel):
@@ -243,7 +305,9 @@ class Quantity(StrictModel):
 
     name: Literal["quantity"]
     clients: Count
+    """How many clients the rows are divided among."""
     alpha: Positive
+    """The smaller, the more their sizes differ."""
 
 
 class Rotation(StrictModel):
@@ -251,7 +315,9 @@ class Rotation(StrictModel):
 
     name: Literal["rotation"]
     clients: Count
+    """How many clients the rows are divided among."""
     groups: Count
+    """The number of angles."""
 
 
 class PartitionFile(StrictModel):
@@ -259,7 +325,9 @@ class PartitionFile(StrictModel):
 
     name: Literal["file"]
     clients: Count | None = None
+    """The number of clients that the file must have."""
     path: Location
+    """A CSV file with the columns `index`, `client` and `split`."""
 
 
 Partition = Annotated[
@@ -272,10 +340,21 @@ class Split(StrictModel):
     """How each client's rows are divided for training, validation and test."""
 
     val: Share
+    """The share of a client's rows for validation. With 0, a network's client chooses nothing."""
     test: Share
+    """The share for the test."""
     by: str
+    """`random`, `order`, or a column of dates or numbers. The oldest rows train and the newest test."""
     group: str | None = None
+    """A column, such as a patient number, whose rows stay on one side. It is not a feature.
+
+    The shares then count groups. In a table sarto looks for one, unless this is `none`.
+    """
     folds: Annotated[int, Field(ge=1, le=MOST_FOLDS)] | Literal["auto", "clients"] = "auto"
+    """For `glm`, `trees` and `stack`: 1 is one split, and more hold every row out in turn.
+
+    `clients` holds each client out.
+    """
     follows: Literal["content", "position"] = "content"
     """What a row's side follows from. Public data sets never change, and always go by position."""
     cuts: Sealed | None = None

@@ -12,6 +12,7 @@ class Mean(StrictModel):
 
     name: Literal["mean"]
     cap: Count | None = None
+    """The most rows that a client's weight counts."""
 
 
 class Robust(StrictModel):
@@ -19,7 +20,9 @@ class Robust(StrictModel):
 
     name: Literal["median", "trimmed_mean", "krum", "multi_krum", "geometric_median"]
     f: Annotated[int, Field(ge=0)] | Literal["auto", "max"] = "auto"
+    """How many of a round's updates may be hostile. `auto` is a quarter."""
     nnm: bool = False
+    """Each update is first averaged with its nearest neighbours."""
 
     @model_validator(mode="after")
     def _f_has_an_effect(self) -> Self:
@@ -72,6 +75,7 @@ class AttackSettings(StrictModel):
 
     name: Literal["label_poison", "random_update", "replacement", "sign_flip", "ipm", "alie", "nan"]
     fraction: Annotated[float, Field(ge=0, lt=1)]
+    """The share of the clients that attack."""
 
     @property
     def sees_honest_updates(self) -> bool:
@@ -94,11 +98,15 @@ class DpSgd(StrictModel):
     name: Literal["dp_sgd"]
     # Rényi accounting, which serves the smallest δ, cannot show an ε much below this.
     epsilon: Annotated[float, Field(ge=0.2)]
+    """Each client's budget for the whole run."""
     delta: Annotated[float, Field(ge=1e-12, le=0.01)]
+    """The δ at which ε holds."""
     clip: Positive
+    """The norm to which each row's gradient is cut."""
     lr: Positive | Literal["auto"] | None = None
+    """The rate of the passes that leave. With `null`, it is `train.lr`."""
     batch_size: Count | Literal["auto"] | None = None
-    """Of the passes that leave. With `None`, they are those of `train`."""
+    """Their batch. With `null`, it is `train.batch_size`."""
     shared_by: Annotated[int, Field(ge=2)] | None = None
     """Each client adds the noise for one of so many, and no sum of fewer is opened."""
 

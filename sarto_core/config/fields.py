@@ -11,6 +11,9 @@ from pydantic_core import PydanticKnownError
 
 from sarto_core.tasks import USER_METRICS, all_metrics, all_tasks
 
+HubModel = Annotated[str, Field(pattern=r"^(/.+|[\w.-]+(/[\w.-]+)?(@[\w.-]+)?)$")]
+"""A Hugging Face model's name, perhaps with `@REVISION`, or the absolute path of its folder."""
+
 
 class StrictModel(BaseModel):
     """A pydantic model that cannot be changed, and refuses unknown keys and infinite numbers."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import yaml
 from pydantic import (
@@ -119,9 +119,26 @@ class CategoryFeature(StrictModel):
         return len(self.categories)
 
 
-Feature = Annotated[
-    NumberFeature | BooleanFeature | DateFeature | CategoryFeature, Field(discriminator="type")
-]
+class TextFeature(StrictModel):
+    """A column of free text. The run's settings decide all but its type."""
+
+    type: Literal["text"] = "text"
+    kind: Literal["ngrams", "embedding", "tokens"] = "ngrams"
+    size: Annotated[int, Field(ge=1, le=16384)] = 4096
+    model: str | None = None
+    """The Hugging Face model that makes its embeddings or tokens."""
+    checksum: float | None = None
+    """Of the weights that make its embeddings."""
+    flag_missing: ClassVar[bool] = False
+
+    @property
+    def width(self) -> int:
+        """The number of inputs that it makes."""
+        return self.size
+
+
+ScaledFeature = NumberFeature | BooleanFeature | DateFeature
+Feature = Annotated[ScaledFeature | CategoryFeature | TextFeature, Field(discriminator="type")]
 Features = Annotated[dict[str, Feature], Field(min_length=1, max_length=MOST_COLUMNS)]
 
 

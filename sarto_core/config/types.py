@@ -41,6 +41,9 @@ class OneMachine(StrictModel):
 
     name: Literal["local"]
     workers: Count | Literal["auto"] = "auto"
+    """How many processes train clients. `auto` is one for each core. With 1 they run in the calling
+    process.
+    """
 
 
 class Simulated(StrictModel):
@@ -48,6 +51,7 @@ class Simulated(StrictModel):
 
     name: Literal["simulation"]
     workers: Count | Literal["auto"] = "auto"
+    """How many processes train clients. `auto` is one for each core."""
     address: str | None = None
     """Of a Ray cluster to join: HOST:PORT, or `auto` for the one that this machine is part of."""
 
@@ -57,6 +61,7 @@ class Deployed(StrictModel):
 
     name: Literal["deployment"]
     dir: Location
+    """The folder that `sarto deploy init` made."""
     wait: Annotated[float, Field(ge=0)] = 60
     """Seconds to wait for absent clients: for all at the start, and later for a quorum."""
 
@@ -106,17 +111,32 @@ class Train(StrictModel):
     """The settings of local training."""
 
     optimizer: Literal["sgd", "adam"]
+    """The clients' optimiser."""
     lr: Annotated[float, Field(ge=0)]
+    """The learning rate, before the schedule."""
     momentum: Share
+    """For SGD only."""
     weight_decay: Annotated[float, Field(ge=0)]
+    """Adds so much of each weight to its gradient."""
     max_grad_norm: Positive | None = None
+    """Clips the task's gradient. A private pass uses `privacy.clip` instead."""
     batch_size: Count
+    """The most rows in a batch. An epoch's batches are even: 33 rows at 32 are 17 and 16."""
     epochs: Count
+    """A client's work on each of its models in a round."""
     steps: Count | None = None
+    """That work as a number of batches, in place of `epochs`."""
     schedule: Literal["cooldown", "cosine", "constant"]
+    """`cooldown` is constant, and then falls in a line over the last 30% of rounds.
+
+    Nothing averages a personal model, so at a constant rate its last step decides how good it is.
+    """
     class_weight: Literal["auto", "none", "balanced"]
+    """`auto` balances a table with a rare class."""
     augment: Literal["none", "shift", "shift_flip"]
+    """For images: `shift` moves them by up to an eighth, and `shift_flip` also mirrors them."""
     loss: Reference | None = None
+    """Your own function, in place of the task's loss."""
 
     def share_of_rate(self, number: int, rounds: int) -> float:
         """Return the schedule in round `number`, from 1. One that falls would reach 0 after the last."""
@@ -138,7 +158,9 @@ class Server(StrictModel):
     """How the server moves a model toward the mean of the clients' training."""
 
     optimizer: Literal["auto", "none", "momentum", "adam", "yogi"] = "auto"
+    """It takes the mean update as a gradient. `auto` is momentum for the default method, else none."""
     lr: Positive | Literal["auto"] = "auto"
+    """That optimiser's rate."""
     buffer: Count | None = None
     """It takes a step whenever so many updates have come, and waits for no client."""
 
@@ -181,20 +203,43 @@ class Config(StrictModel):
     """All the settings of one run."""
 
     seed: Annotated[int, Field(ge=0)]
+    """The source of every random stream, except privacy noise and masks."""
     rounds: Count
+    """How many times the clients train and the server combines."""
     out: Location | None = None
+    """The run folder, by default `runs/TIME-ALGORITHM-DATA`. One that holds anything is refused."""
     init: Location | None = None
+    """A finished run whose settings, schema and networks this one starts from.
+
+    `seed`, `split` and `model` cannot change.
+    """
     quorum: Annotated[float, Field(gt=0, le=1)]
+    """The share of a round's clients that must answer. Below it the run stops, and can be resumed."""
     deadline: Positive | None = None
+    """The seconds that a round waits for its clients."""
     metric: MetricSetting
+    """`accuracy`, `balanced_accuracy`, `auroc`, `auprc`, `sensitivity`, `specificity`, `log_loss`, `rmse`,
+    `mae`, `loss`, `c_index`, `brier`, `deviance`, or your own function.
+    """
     clients_per_round: Count | None = None
+    """A seeded sample for each round, in place of all clients."""
     eval_every: Annotated[int, Field(ge=0)]
+    """Rounds between validation scores. With 0, only the end is scored."""
     baseline: bool
+    """Whether each client also trains alone, for comparison."""
     choose_by: Literal["auto", "loss", "error"] = "loss"
+    """What the choice of λ and of the final model compares."""
     device: Literal["auto", "cpu", "cuda", "mps"]
+    """`auto` takes CUDA, then MPS. MPS is untested."""
     threads: Count | Literal["auto"]
+    """For one client's training. `auto` shares the cores among the workers.
+
+    With 1, models are the same bit for bit on every engine.
+    """
     precision: Literal["fp32", "bf16"]
+    """`bf16` trains under autocast. On a processor without bfloat16 it is many times slower."""
     secure: bool | Literal["auto"] = "auto"
+    """Whether sums are masked. `auto` masks them in a deployment of three or more."""
     engine: Engine
     algorithm: Algorithm
     aggregator: Aggregator
@@ -210,6 +255,7 @@ class Config(StrictModel):
     preset: Preset = Preset()
     onboarding: Onboarding = Onboarding()
     clients: dict[str, OneClient] = Field(default_factory=dict)
+    """One client's own `clients.NAME.model` or, under `cordial`, `clients.NAME.data.KEY`."""
 
     def for_client(self, name: str) -> Self:
         """Return the configuration as one client runs it."""

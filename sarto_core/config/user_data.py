@@ -17,8 +17,11 @@ class UserData(StrictModel):
 
     name: str
     path: Location | None = None
+    """The file or folder that holds the data."""
     limit: Count | None = None
+    """Keeps a seeded sample of that many rows, over all clients."""
     task: TaskSetting = "auto"
+    """`auto` takes words and whole numbers as classes, and other numbers as `regression`."""
     classes: Items[str] | None = None
     """In the order of the model's outputs. Without it they are those that the clients hold."""
 
@@ -42,15 +45,23 @@ class ImagesData(UserData):
     size: Items[Count] = Field(default_factory=lambda: [32])
     """One side, or the height and the width."""
     colour: bool = True
+    """`false` gives one grey channel."""
     fit: Literal["crop", "pad", "stretch"] = "crop"
+    """How another shape gets to `size`: `crop` the middle, `pad` with black, or `stretch`."""
     bits: Annotated[int, Field(ge=8, le=16)] = 16
     """How many bits the pixels of a 16-bit grey image use."""
     layout: Literal["auto", "class", "class/group", "client/class", "client/class/group"] = "auto"
+    """What the levels of folders are."""
     path_column: str | None = None
+    """A manifest's column of files."""
     target: str | None = None
+    """A manifest's column of labels."""
     client_column: str | None = None
+    """A manifest's column of clients."""
     encoding: str | None = None
+    """A manifest's text encoding."""
     sheet: str | None = None
+    """A manifest's sheet."""
 
     @model_validator(mode="after")
     def _size_fits(self) -> Self:
@@ -65,9 +76,13 @@ class SampleData(UserData):
     """The settings of samples, each an input (numbers, tokens or a text) with a label."""
 
     inputs: Literal["auto", "numbers", "tokens"] = "auto"
+    """Whether integers are quantities or tokens. `auto` goes by their type."""
     shape: Items[Count] | None = None
+    """Reshapes a flat row."""
     length: Annotated[int, Field(ge=1, le=1 << 16)] | None = None
+    """Tokens are cut to it, or padded with 0."""
     vocabulary: Annotated[int, Field(ge=2, le=MOST_TOKENS)] | None = None
+    """The number of different tokens."""
 
 
 class LeafData(SampleData):
@@ -75,6 +90,7 @@ class LeafData(SampleData):
 
     name: Literal["leaf", "sent140"]
     min_rows: Count = 1
+    """Users with fewer rows are left out."""
 
 
 class CustomData(SampleData):
@@ -82,3 +98,4 @@ class CustomData(SampleData):
 
     name: Literal["custom"]
     factory: Reference | None = None
+    """The function that loads the data."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.config.data import TableData
-from sarto_core.config.tables import CategoryFeature, Feature
+from sarto_core.config.tables import Feature, ScaledFeature
 from sarto_core.data.descriptions import Moments
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.merging.schemas import class_weights
@@ -59,7 +59,7 @@ def in_layout_of(schema: Schema, local: Schema) -> Schema:
 
 
 def _scaled_like(local: Feature | None, feature: Feature) -> Feature:
-    if local is None or local.type != feature.type or isinstance(feature, CategoryFeature):
+    if local is None or local.type != feature.type or not isinstance(feature, ScaledFeature):
         return feature
     return local.model_copy(update=feature.model_dump(include={"flag_missing", "cycles"}))
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from sarto_core.config.data import TableData
 from sarto_core.config.fields import Count, Positive, StrictModel
 from sarto_core.config.mapping import Rules
-from sarto_core.config.tables import CellStyle, Features
+from sarto_core.config.tables import CellStyle, Features, TextFeature
 from sarto_core.config.user_data import MOST_TOKENS
 from sarto_core.data.design import Design
 from sarto_core.data.tokenisation import hash_words, number_characters
@@ -246,6 +246,11 @@ class TableInputs(StrictModel):
         if self.design:
             return (len(self.design.inputs),)
         return (sum(feature.width for feature in self.features.values()),)
+
+    @property
+    def texts(self) -> dict[str, TextFeature]:
+        """The features of free text."""
+        return {name: f for name, f in self.features.items() if isinstance(f, TextFeature)}
 
     @property
     def blocks(self) -> dict[str, list[int]]:

@@ -78,6 +78,8 @@ class Schema(StrictModel):
     """The folds hold all rows, and are the test. Else the test rows are in none of them."""
     left_out: dict[str, Annotated[int, Field(ge=0, lt=MOST_FOLDS)]] = Field(default_factory=dict)
     """If each fold is whole clients: the fold of each. One that comes later is in the first."""
+    base_checksum: float | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Of the weights that adapters are added to, which every machine loads for itself."""
 
     @property
     def per_client(self) -> bool:

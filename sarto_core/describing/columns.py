@@ -39,7 +39,7 @@ def read_values(
 
     held, values = {column_key(column.name): column for column in columns}, {}
     for name, feature in wanted.items():
-        if (column := held.get(column_key(name))) is None:
+        if (column := held.get(column_key(name))) is None or feature.type == "text":
             values[name] = np.full(len(columns[0].rows), np.nan)
         elif isinstance(feature, CategoryFeature):
             labels, codes = column.labels

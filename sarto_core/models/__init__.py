@@ -6,13 +6,16 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from sarto_core import hub
 from sarto_core.bundle import Weights
-from sarto_core.config.models import CustomModel, Lstm, Mlp, Model, Timm
+from sarto_core.config.models import CustomModel, Hf, Lstm, Mlp, Model, Timm
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError
 from sarto_core.models import coordination
+from sarto_core.models.adapters import Origin, add_adapters, base_checksum
 from sarto_core.models.builtin import cnn, lstm, mlp, resnet18, text_model
 from sarto_core.models.custom import custom_model
+from sarto_core.models.hf import hf_model
 from sarto_core.models.parts import (
     Frozen,
     batchnorm_tensors,
@@ -36,6 +39,7 @@ def build_model(
     A `blank` model is about to be given all of its weights, so none are read or downloaded.
     With `plain_attention`, a user's transformer predicts by the same steps as it trains.
     """
+    rank = getattr(model, "lora", None)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "model"))
         # A narrow model of our own is never held whole, and starts as one of its size should.
@@ -43,14 +47,15 @@ def build_model(
             model.width < 1 and model.name in _PLAIN_STARTS and not (model.weights or model.head)
         )
         with torch.device("meta") if afresh else nullcontext():
-            if isinstance(model, CustomModel):
-                built = custom_model(model.factory, schema, plain_attention=plain_attention)
-            else:
-                built = _architecture(model, schema, download=not blank and not model.weights)
+            built, origin = _any_model(model, schema, blank, plain_attention)
         if model.head or isinstance(model, CustomModel | Timm):
             mark_head(built, example_inputs(schema), model.head)
         if model.weights and not blank:
             load_weights(built, Path(model.weights))
+        if rank:
+            add_adapters(built, rank, origin)
+            if not blank:
+                hub.check_same("The adapters' base", base_checksum(built), schema.base_checksum)
         if model.width < 1:
             narrow(built, model.width, example_inputs(schema))
         if model.freeze:
@@ -66,7 +71,21 @@ def build_model(
     return built
 
 
-def _architecture(model: Model, schema: Schema, *, download: bool) -> nn.Module:
+def _any_model(
+    model: Model, schema: Schema, blank: bool, plain_attention: bool
+) -> tuple[nn.Module, Origin]:
+    if isinstance(model, CustomModel):
+        return custom_model(model.factory, schema, plain_attention=plain_attention), Origin()
+    if isinstance(model, Hf):
+        return hf_model(model, schema)
+    if isinstance(model, Timm):
+        return timm_model(
+            model, schema, pretrained=model.pretrained and not (blank or model.weights)
+        )
+    return _architecture(model, schema), Origin()
+
+
+def _architecture(model: Model, schema: Schema) -> nn.Module:
     shape, outputs = schema.inputs.shape, schema.outputs
     if isinstance(model, Lstm):
         return lstm(schema, model.embedding, model.hidden, model.layers)
@@ -77,8 +96,6 @@ def _architecture(model: Model, schema: Schema, *, download: bool) -> nn.Module:
             f"model={model.name} cannot take texts or integer tokens. Choose model=text, lstm or custom "
             "or, if the integers are quantities, set data.inputs=numbers."
         )
-    if isinstance(model, Timm):
-        return timm_model(model, schema, pretrained=model.pretrained and download)
     if isinstance(model, Mlp):
         return mlp(shape, model.hidden, outputs)
     if model.name == "linear":

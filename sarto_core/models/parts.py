@@ -1,7 +1,7 @@
 """A model's head, its body, and the features that pass between them."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 
 import torch
@@ -46,7 +46,8 @@ def running_order(model: nn.Module, example: Tensor) -> list[str]:
     return list(ran)
 
 
-def _head_layers(model: nn.Module) -> list[str]:
+def head_layers(model: nn.Module) -> list[str]:
+    """Return the names of the head's layers."""
     linear = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
     if layers := getattr(model, _HEAD, linear[-1:]):
         return layers
@@ -58,12 +59,12 @@ def _head_layers(model: nn.Module) -> list[str]:
 
 def head_name(model: nn.Module) -> str:
     """Return the name of the head's first layer."""
-    return _head_layers(model)[0]
+    return head_layers(model)[0]
 
 
 def output_layer(model: nn.Module) -> str:
     """Return the name of the layer that makes the model's outputs."""
-    layers = _head_layers(model)
+    layers = head_layers(model)
     return next((n for n in layers[::-1] if isinstance(model.get_submodule(n), _MAPS)), layers[0])
 
 
@@ -78,7 +79,7 @@ def head_tensors(model: nn.Module) -> set[str]:
     """Return the names of the head's parameters and buffers, also where the body has them too."""
     held = {
         id(tensor)
-        for layer in _head_layers(model)
+        for layer in head_layers(model)
         for tensor in model.get_submodule(layer).state_dict(keep_vars=True).values()
     }
     names = {name for name, t in model.state_dict(keep_vars=True).items() if id(t) in held}
@@ -113,12 +114,16 @@ def mark_constants(model: nn.Module, example: Tensor) -> None:
     with suppress(Exception):  # the check before training reports a model that cannot train
         names -= changed_by(model, example) if names else set()
     for path, _, attribute in (name.rpartition(".") for name in names):
-        layer = model.get_submodule(path)
-        setattr(layer, _CONSTANTS, {attribute, *getattr(layer, _CONSTANTS, ())})
+        mark_as_constant(model.get_submodule(path), [attribute])
+
+
+def mark_as_constant(layer: nn.Module, attributes: Iterable[str]) -> None:
+    """Note tensors of a layer that every client builds for itself, and that no model stores."""
+    setattr(layer, _CONSTANTS, {*attributes, *vars(layer).get(_CONSTANTS, ())})
 
 
 def constant_tensors(model: nn.Module) -> set[str]:
-    """Return the names of the tensors that `mark_constants` found."""
+    """Return the names of the tensors that are marked as constant."""
     return {
         f"{name}.{attribute}".lstrip(".")
         for name, layer in model.named_modules(remove_duplicate=False)

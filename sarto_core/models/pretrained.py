@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from sarto_core.bundle import Weights
-from sarto_core.config.models import Timm
+from sarto_core.config.models import Hf, Timm
 from sarto_core.data.inputs import ImageInputs
 from sarto_core.data.schema import Schema
 from sarto_core.errors import UserError, suggest
+from sarto_core.models.adapters import Origin
 from sarto_core.models.parts import head_name
 from sarto_core.names import name_some
 
@@ -38,7 +39,7 @@ class ToBackbone(nn.Module):
         return nn.functional.interpolate(x, size=(self.side, self.side), mode="bilinear")
 
 
-def timm_model(settings: Timm, schema: Schema, *, pretrained: bool) -> nn.Sequential:
+def timm_model(settings: Timm, schema: Schema, *, pretrained: bool) -> tuple[nn.Sequential, Origin]:
     """Build a timm backbone with a new head."""
     try:
         import timm
@@ -61,15 +62,8 @@ def timm_model(settings: Timm, schema: Schema, *, pretrained: bool) -> nn.Sequen
             "is a connection, and name the file with model.weights=FILE."
         ) from error
     trained_on: Any = backbone.pretrained_cfg
-    native = trained_on["input_size"][-1]
-    if trained_on.get("fixed_input_size"):
-        if settings.size not in ("auto", native):
-            raise UserError(f"{name} takes only images of {native} pixels. Leave model.size out.")
-        side = native
-    elif isinstance(settings.size, int):
-        side = settings.size
-    else:  # tiny images gain little from the last doubling, which would triple the time
-        side = min(native, max(_SMALLEST_SIDE, inputs.height, inputs.width))
+    native, fixed = trained_on["input_size"][-1], trained_on.get("fixed_input_size", False)
+    side = side_for(settings, inputs, native, fixed=fixed)
     with torch.no_grad():
         features = backbone.eval()(torch.zeros(1, len(trained_on["mean"]), side, side)).shape[1]
     layers = OrderedDict(
@@ -77,7 +71,19 @@ def timm_model(settings: Timm, schema: Schema, *, pretrained: bool) -> nn.Sequen
         backbone=backbone,
         head=nn.Linear(features, schema.outputs),
     )
-    return nn.Sequential(layers)
+    return nn.Sequential(layers), Origin({"backbone.": "", "head": trained_on.get("classifier")})
+
+
+def side_for(settings: Timm | Hf, inputs: ImageInputs, native: int, *, fixed: bool) -> int:
+    """Return the side of the images for a backbone that was trained on `native` pixels."""
+    if fixed and settings.size not in ("auto", native):
+        raise UserError(
+            f"{settings.backbone} takes only images of {native} pixels. Leave model.size out."
+        )
+    if isinstance(settings.size, int):
+        return settings.size
+    # Tiny images gain little from the last doubling, which would triple the time.
+    return native if fixed else min(native, max(_SMALLEST_SIDE, inputs.height, inputs.width))
 
 
 def load_weights(model: nn.Module, path: Path) -> None:

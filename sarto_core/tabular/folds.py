@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sarto_core.data.cache import release
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 NEVER_HELD_OUT = -1
+_LEAST_SPARSE_WIDTH, _MOST_SPARSE_SHARE = 1000, 0.1
 
 
 @dataclass
@@ -32,6 +37,20 @@ class FoldedRows:
         x = np.concatenate(self.blocks)
         release(self.blocks[0])
         return x
+
+    @cached_property
+    def sparse(self) -> "csr_array | None":
+        """The rows with a column of ones before them, if they are wide and nearly all 0, as n-grams are."""
+        cells = sum(block.size for block in self.blocks)
+        if cells <= _LEAST_SPARSE_WIDTH * len(self):
+            return None
+        if sum(map(np.count_nonzero, self.blocks)) > _MOST_SPARSE_SHARE * cells:
+            return None
+        from scipy.sparse import csr_array, hstack, vstack
+
+        x = vstack([csr_array(block) for block in self.blocks])
+        release(self.blocks[0])
+        return hstack([csr_array(np.ones((len(self), 1))), x], format="csr", dtype=float)
 
     @cached_property
     def held_out(self) -> np.ndarray:

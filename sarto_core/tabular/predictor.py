@@ -7,7 +7,7 @@ their parents, and may have several. Each tree starts at one of `roots`.
 
 import numpy as np
 
-from sarto_core.tabular.compiling import compiled
+from sarto_core.compiling import compiled
 from sarto_core.tabular.fitting import Arrays
 from sarto_core.tasks.families import AddNode
 

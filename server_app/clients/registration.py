@@ -1,5 +1,6 @@
 """Finds out which client each node is, and what rows it has."""
 
+import logging
 import uuid
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -8,12 +9,13 @@ from typing import Self
 from flwr.serverapp import Grid
 
 from sarto_core import __version__
-from sarto_core.config import Config
+from sarto_core.config import Config, with_settings
 from sarto_core.config.secure import is_secure
 from sarto_core.data.alignment import common_cuts
+from sarto_core.data.merging.schemas import lone_texts
 from sarto_core.data.schema import Summary
 from sarto_core.errors import RunError, UserError
-from sarto_core.names import in_name_order
+from sarto_core.names import in_name_order, name_some
 from sarto_core.protocol.messages import (
     ClientInfo,
     Header,
@@ -29,6 +31,7 @@ from server_app.transport.ray_nodes import require_shared_files, spans_machines
 from strategies.runtime.key_exchange import Result, Steps
 from strategies.runtime.replies import Cause, Replies
 
+log = logging.getLogger("sarto")
 _START_UP_SECONDS = 300
 
 
@@ -77,8 +80,12 @@ class Clients:
         return Registrations.of(self._ask_all(nodes, MessageType.REGISTER, text, ClientInfo))
 
     def register_first(self, setup: Setup) -> tuple[Registrations, Setup]:
-        """Register for a new run: twice, where clients must split their rows at the same cuts."""
+        """Register for a new run: again, where that settles a text column or the cuts of a split."""
         found = self.register(setup)
+        if texts := lone_texts(found.summaries, setup.config):
+            log.info("The model reads the free text in %s, as with data.text.", name_some(texts))
+            config = with_settings(setup.config, {"data.text": texts})
+            found = self.register(setup := setup.model_copy(update={"config": config}))
         if cuts := common_cuts(found.summaries, setup.config):
             found = self.register(setup := setup.with_cuts(cuts))
         return found, setup

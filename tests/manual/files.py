@@ -14,6 +14,7 @@ import sarto
 from client_app.policy import Policy
 from sarto.deploy.membership import initialise
 from sarto_core.runs.folder import RunFolder
+from tests.pretrained import reviews
 from tests.processes import ROOT
 from tests.views import saved, sides
 
@@ -41,6 +42,11 @@ def scan(file):
 def sites():
     saved({"north": patients(0), "south": patients(1)}, Path("sites"))
     patients(2, 5).to_csv("new_patients.csv", index=False)
+
+
+def with_notes():
+    north, south = (patients(seed).assign(note=reviews(60, seed).note) for seed in (0, 1))
+    saved({"north": north, "south": south}, Path("sites"))
 
 
 def followed_up():
@@ -144,8 +150,10 @@ BY_PAGE = {
     "docs/onboarding.md": [a_further_site, federation],
     "docs/outcomes.md": [followed_up],
     "docs/own-method.md": [examples],
+    "docs/pretrained.md": [scans],
     "docs/privacy.md": [sites],
     "docs/site-it.md": [a_sites_model, federation],
     "docs/study.md": [sites],
+    "docs/text.md": [with_notes],
     "docs/your-data.md": [sites],
 }

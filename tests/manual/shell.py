@@ -55,6 +55,8 @@ def sarto(*arguments):
     name, settings = arguments[0], parse_overrides(options.get("overrides") or ())
     if any(argument.startswith("benchmarks/") for argument in arguments):
         arguments += ("seed=0",)
+    elif name == "resume":
+        arguments += ("rounds=2",)
     elif name in ("run", "compare", "onboard"):
         arguments += tuple(smaller(name, settings))
     arguments = [

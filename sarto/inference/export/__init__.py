@@ -22,6 +22,7 @@ _READERS = {
         "cell_spelling.py": normalisation,
         "cell_numbers.py": numbers,
         "cell_dates.py": dates,
+        "words.py": tokenisation,
     },
 }
 
@@ -52,6 +53,7 @@ def export(model: FinalModel, to: Path) -> Path:
             shutil.copyfile(Path(__file__).with_name("standalone.py"), made / "predict.py")
             for name, reader in _READERS.get(model.schema.inputs.kind, {}).items():
                 shutil.copyfile(str(reader.__file__), made / name)
+            _write_pretrained_parts(model, made)
             # An empty folder may be a mount or someone's working directory, so it is filled.
             for path in sorted(made.iterdir()) if to.exists() else [made]:
                 shutil.move(path, to)
@@ -60,3 +62,15 @@ def export(model: FinalModel, to: Path) -> Path:
             f"--to: cannot write {to} ({error.strerror}). Choose a place that you can write to."
         ) from error
     return to
+
+
+def _write_pretrained_parts(model: FinalModel, to: Path) -> None:
+    texts = [text for text in getattr(model.schema.inputs, "texts", {}).values() if text.model]
+    has_adapters = getattr(model.config.model, "lora", None)
+    if texts or has_adapters:
+        from sarto.inference.export import pretrained  # it loads torch
+
+        if texts:
+            pretrained.write_text_reader(texts[0], to)
+        if has_adapters:
+            pretrained.write_adapter(model, to / "adapter")

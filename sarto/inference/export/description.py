@@ -38,6 +38,11 @@ _MEMORY = """\
 The model holds the features and the labels of the client's training rows. Guard it as you would them.
 
 """
+_ADAPTER = """\
+`adapter/` is for peft: `PeftModel.from_pretrained(base, "adapter")`, where `base` is the pretrained model
+with as many outputs as this one. Where the head has a bias, the calibration is built into it.
+
+"""
 _TENSORS = {
     "images": "float, rows × height × width × channels | pixels, as the data set stores them; "
     "`pixels.py` makes them of an image file",
@@ -49,6 +54,8 @@ _TENSORS = {
     "UTC; NaN where missing",
     "categories": "string, rows × columns | the columns of `inputs.categories`, spelled as in "
     "`encoding` or in lower case; any other text counts as missing",
+    "texts": "float, rows × inputs | the columns of `inputs.texts`, side by side, as `predict.py` "
+    "encodes them with `words.py` and any `tokenizer.json` and `encoder.onnx`",
     "exposure": "double, rows × 1 | what the count is taken over; 1 gives the rate",
 }
 _EXAMPLES = {"table": "rows.csv", "image": "image.png    # or images.npy", "text": "lines.txt"}
@@ -90,8 +97,11 @@ def readme(model: FinalModel, outputs: list[GraphOutput]) -> str:
         rows.append(f"| `{name}` (out) | {_TYPES[dtype]}, {shape} | {meaning} |")
     kind = model.schema.inputs.kind
     example, extra = _EXAMPLES.get(kind, "rows.npy"), " pillow" if kind == "image" else ""
+    texts = getattr(model.schema.inputs, "texts", {})
+    extra += " tokenizers" * any(feature.model for feature in texts.values())
     has_memory = len(model.own_weights) < len(model.weights)
     caution = _FOREST * ("forest.weight" in model.weights) + _MEMORY * has_memory
+    caution += _ADAPTER * bool(getattr(model.config.model, "lora", None))
     return _README.format(example=example, extra=extra, rows="\n".join(rows), caution=caution)
 
 
@@ -104,9 +114,8 @@ def graph_inputs(schema: Schema) -> dict[str, list]:
         return {"values" if inputs.kind == "array" else "tokens": list(inputs.shape)}
     columns: dict[str, list] = {}
     for name, feature in inputs.features.items():
-        columns.setdefault("categories" if feature.type == "category" else "numbers", []).append(
-            name
-        )
+        given = {"category": "categories", "text": "texts"}.get(feature.type, "numbers")
+        columns.setdefault(given, []).append(name)
     if schema.target and schema.target.exposure:
         columns["exposure"] = [schema.target.exposure]
     return columns

@@ -21,20 +21,24 @@ def encode_columns(nodes: Nodes, inputs: TableInputs, out: str) -> list[ValueInf
     """Add the steps from `numbers` and `categories` to `out`, and return those two inputs."""
     features = list(inputs.features.values())
     starts = np.cumsum([0, *(feature.width for feature in features)]).tolist()
-    numbers, categories = [], []
+    numbers, categories, texts = [], [], list[int]()
     for feature, start in zip(features, starts, strict=False):
         if isinstance(feature, CategoryFeature):
             categories.append((feature, start))
+        elif feature.type == "text":
+            texts += range(start, start + feature.width)
         else:
             numbers.append((feature, start))
     blocks = _scaled(nodes, numbers, inputs.clip) if numbers else []
     blocks += [_one_hot(nodes, column, *placed) for column, placed in enumerate(categories)]
+    blocks += [("texts", texts)] * bool(texts)
     floats = [nodes("Cast", matrix, to=TensorProto.FLOAT) for matrix, _ in blocks]
     order = np.argsort([place for _, places in blocks for place in places])
     nodes("Gather", nodes("Concat", *floats, axis=1), order, axis=1, out=out)
     given: dict[str, tuple[int, list]] = {
         "numbers": (TensorProto.DOUBLE, numbers),
         "categories": (TensorProto.STRING, categories),
+        "texts": (TensorProto.FLOAT, texts),
     }
     return [
         helper.make_tensor_value_info(name, kind, ["rows", len(columns)])

@@ -3,7 +3,7 @@
     python predict.py rows.csv        # or an image file, a .npy, or a .txt with a text on each line
 
 From Python, `predict(rows)` takes a DataFrame, an array, or a list of image files or of texts,
-and gives a DataFrame. Image files need pillow too.
+and gives a DataFrame. Image files need pillow too, and a folder with tokenizer.json needs tokenizers.
 """
 
 import json
@@ -92,10 +92,27 @@ def _table(rows: pd.DataFrame, about: dict[str, Any], folder: Path) -> dict[str,
                 columns.append(_column(rows[found[source]], name, rule, encoding, reader))
             except ValueError as error:
                 raise ValueError(f"Column {name}: {error}") from error
-        feed[given] = np.stack(columns, axis=1)
+        if given == "texts":
+            features = [encoding["features"][name] for name in names]
+            columns = [_texts(*pair, folder) for pair in zip(columns, features, strict=True)]
+        feed[given] = np.column_stack(columns)
     if "exposure" in feed and not (feed["exposure"] > 0).all():
         raise ValueError("Every row needs an exposure above 0. With 1, you get the rate.")
     return feed
+
+
+def _texts(texts: np.ndarray, feature: dict, folder: Path) -> np.ndarray:
+    words = runpy.run_path(os.fspath(folder / "words.py"))
+    if feature["kind"] == "ngrams":
+        return np.stack([words["hash_ngrams"](text, feature["size"]) for text in texts])
+    from tokenizers import Tokenizer
+
+    tokenizer: Any = Tokenizer.from_file(os.fspath(folder / "tokenizer.json"))
+    tokens = words["token_numbers"](tokenizer, texts, tokenizer.truncation["max_length"])
+    if feature["kind"] == "tokens":
+        return tokens
+    encoder = onnxruntime.InferenceSession(os.fspath(folder / "encoder.onnx"))
+    return np.concatenate([encoder.run(None, {"x": row[None]})[0] for row in tokens])
 
 
 def _column(cells: pd.Series, name: str, rule: dict, encoding: dict, reader: Any) -> np.ndarray:
@@ -106,11 +123,13 @@ def _column(cells: pd.Series, name: str, rule: dict, encoding: dict, reader: Any
     codes, distinct = pd.factorize(cells)
     texts = [*map(reader.cell_text, distinct.to_numpy(object).tolist()), ""]
     markers = [*encoding["missing"], *(rule.get("missing") or ())]
-    missing = reader.missing_keys(markers, categories=feature["type"] == "category")
+    missing = reader.missing_keys(markers, categories=feature["type"] in ("category", "text"))
     key = reader.key_among(rule.get("values") or {}, exact=reader.has_twins(texts))
     renamed = {key(old): new or "" for old, new in (rule.get("values") or {}).items()}
     texts = [renamed.get(key(text), text) for text in texts]
     texts = ["" if reader.label_key(text) in missing else text for text in texts]
+    if feature["type"] == "text":
+        return np.array(texts, dtype=object)[codes]
     scaled = rule.get("multiply") is not None or rule.get("add") is not None
     if feature["type"] == "number" or scaled:
         values = _values(texts, "number", style | ({"unit": None} if scaled else {}), reader)

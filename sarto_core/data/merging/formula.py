@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sarto_core.config.formula import Factor, read_formula
-from sarto_core.config.tables import CategoryFeature, Features
+from sarto_core.config.tables import CategoryFeature, Features, ScaledFeature
 from sarto_core.data.design import MISSING, MOST_INPUTS, OTHER, Curve, Design, Input, Part
 from sarto_core.data.normalisation import find_labels
 from sarto_core.data.tables.reading.layout import find_columns
@@ -66,6 +66,8 @@ class Terms:
         self._columns = dict(zip(names, found, strict=True))
         self.features = {name: one for name, one in features.items() if name in found}
         """Those that it uses."""
+        if texts := [name for name, one in self.features.items() if one.type == "text"]:
+            raise UserError(printable(f"algorithm.formula names {texts[0]}, which is free text."))
         self.splines = [factor for factor in factors if factor.spline]
         for factor in factors:
             words = [name for name in factor.columns if self._columns[name] in self._references]
@@ -113,7 +115,7 @@ class Terms:
 
     def _design(self, inputs: list[Input]) -> Design:
         features = {name: self._features[column] for name, column in self._columns.items()}
-        scales = {n: (f.mean, f.std) for n, f in features.items() if f.type != "category"}
+        scales = {n: (f.mean, f.std) for n, f in features.items() if isinstance(f, ScaledFeature)}
         return Design(inputs=inputs, scales=scales, columns={n: self._columns[n] for n in scales})
 
     def _levels(self, factor: Factor, spreads: Mapping[str, Knots], reduced: bool) -> list[_Level]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
+from sarto_core.config.tables import ScaledFeature
 from sarto_core.data.descriptions import CommonScale, Moments
 from sarto_core.data.merging.statistics import facts_by_column, round_moments, with_named_facts
 from sarto_core.data.merging.tables import Tables
@@ -76,6 +77,6 @@ def _scales_of(schema: Schema) -> dict[str | None, Moments]:
     scales: dict[str | None, Moments] = {
         column_key(name): Moments(count=1, mean=feature.mean, std=feature.std)
         for name, feature in getattr(schema.inputs, "features", {}).items()
-        if feature.type != "category"
+        if isinstance(feature, ScaledFeature)
     }
     return scales | {None: Moments(count=1, mean=schema.target_mean, std=schema.target_std)}

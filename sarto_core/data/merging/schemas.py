@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sarto_core.config import Config
@@ -17,6 +18,7 @@ from sarto_core.data.merging.targets import class_numbers, is_rare
 from sarto_core.data.normalisation import column_key
 from sarto_core.data.samples.labels import find_classes
 from sarto_core.data.schema import Schema, Summary
+from sarto_core.data.texts import with_text_encoders
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 from sarto_core.seeds import stream
@@ -41,7 +43,23 @@ def merge_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
         schema = _tables(summaries, config).schema()
     else:
         schema = pool_schema(summaries, config, _distrusts(config))
-    return _with_training_settings(schema, summaries, config)
+    return _with_training_settings(with_text_encoders(schema, config), summaries, config)
+
+
+def lone_texts(summaries: Mapping[str, Summary], config: Config) -> list[str]:
+    """Return the columns of free text that a table's model must read although `data.text` lacks them."""
+    data, able = config.data, {n: summary for n, summary in summaries.items() if summary.rows.train}
+    if not isinstance(data, TableData) or data.text or data.declared or not able:
+        return []
+    described = (summary.description.get("columns", {}) for summary in able.values())
+    if not any(
+        one.get("warning_kind") == "text" for columns in described for one in columns.values()
+    ):
+        return []
+    asked = data.embed or config.model.name == "hf"
+    with suppress(UserError):  # the merge will say so
+        return _tables(able, config).texts_to_read(at_any_rate=bool(asked))
+    return []
 
 
 def reuse_schema(earlier: Schema, summaries: Mapping[str, Summary], config: Config) -> Schema:

@@ -14,7 +14,7 @@ import numpy as np
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.fields import StrictModel
-from sarto_core.config.tables import CategoryFeature
+from sarto_core.config.tables import ScaledFeature
 from sarto_core.data.descriptions import Moments
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.merging.schemas import apart_in_target
@@ -94,7 +94,7 @@ def columns_to_sum(
     columns = []
     if isinstance(inputs := draft.inputs, TableInputs):
         for name, feature in inputs.features.items():
-            if not isinstance(feature, CategoryFeature):
+            if isinstance(feature, ScaledFeature):
                 apart = [client for client, names in inputs.apart.items() if name in names]
                 columns.append(SummedColumn(name=name, centre=feature.mean, without=apart))
     if not draft.classes and any(

@@ -16,6 +16,7 @@ from sarto_core.config.tables import (
     DateFeature,
     Feature,
     NumberFeature,
+    TextFeature,
 )
 from sarto_core.data.descriptions import FEWEST_ROWS_NAMED, ColumnFacts, TableFacts, TargetFacts
 from sarto_core.data.inputs import Adjustment, TableInputs, TableTarget
@@ -54,7 +55,7 @@ _ABOUT_SUBJECTS = {
 }
 _LEFT_OUT = {
     "identifier": _IDENTIFIER,
-    "text": "looks like free text, and is left out. If it is a feature, list it in data.categories",
+    "text": "looks like free text, and is left out. To learn from it, list it in data.text",
 }
 _KEPT = {
     "counter": "counts rows, and may be an identifier. If it is, list it in data.ignore",
@@ -194,7 +195,10 @@ class Tables:
                         f"init: the earlier run took {name} as a feature, but at {client} it looks "
                         "like an identifier. Start without init, or list it in data.categories."
                     )
-                fits = column.kind in ("empty", feature.type) or feature.type == "category"
+                fits = column.kind in ("empty", feature.type) or feature.type in (
+                    "category",
+                    "text",
+                )
                 if not fits and not (feature.type == "boolean" and column.binary):
                     raise UserError(
                         f"init: column {name} held {_HOLDS[feature.type]} in the earlier run, and now "
@@ -212,6 +216,7 @@ class Tables:
         """List what a user should know about the columns and the target."""
         assert isinstance(schema.inputs, TableInputs)
         used = {column_key(name) for name in schema.inputs.features}
+        by_tokens = any(getattr(f, "kind", "") == "tokens" for f in schema.inputs.features.values())
         found = []
         if len(self._facts) == 1 and not self._data.key:
             found.append(
@@ -229,7 +234,12 @@ class Tables:
             found += [f"{name} is not recorded at {name_some(lacking)}."] * bool(lacking)
         for name, (feature, remark, _) in self._settled.items():
             if (feature is not None) != (column_key(name) in used):
-                remark = "is left out, as in the run that init names" if feature else None
+                why = (
+                    "as the model reads only the text"
+                    if by_tokens
+                    else "as in the run that init names"
+                )
+                remark = f"is left out, {why}" if feature else None
             if remark:
                 found.append(f"Column {name} {remark}.")
         values = {
@@ -255,7 +265,7 @@ class Tables:
             *self._names,
             *(name for facts in self._facts.values() for name in facts.ignored),
         ]
-        for key in ("ignore", "numbers", "categories", "known"):
+        for key in ("ignore", "numbers", "categories", "text", "known"):
             find_columns(getattr(self._data, key) or (), known, "The data", f"data.{key} names")
         for_all = (self._data.mapping or {}).get(EVERY_CLIENT, {})
         find_columns(for_all, known, "The data", "data.mapping names")
@@ -263,7 +273,8 @@ class Tables:
     def features(self) -> dict[str, Feature]:
         """Return the model's inputs, by column."""
         if self._data.declared:
-            return self._data.declared.features
+            declared = self._data.declared.features.items()
+            return {name: f for name, f in declared if self._for_model or f.type != "text"}
         for name, (feature, remark, _) in self._settled.items():
             if self._is_chosen and feature is None:
                 raise UserError(printable(f"algorithm.formula names {name}, which {remark}."))
@@ -277,6 +288,12 @@ class Tables:
         raise UserError(
             f"No column is left to learn from: {reasons or 'there is only the target'}."
         )
+
+    def texts_to_read(self, *, at_any_rate: bool) -> list[str]:
+        """Return the columns that look like free text, if nothing else is left to learn from."""
+        if not at_any_rate and any(settled.feature for settled in self._settled.values()):
+            return []
+        return [name for name, one in self._settled.items() if one.remark == _LEFT_OUT["text"]]
 
     @cached_property
     def _targets(self) -> dict[str, TargetFacts]:
@@ -308,6 +325,10 @@ class Tables:
                 f"is left out, because {name_some(lacking)} has no such column. To keep it, spell "
                 "it alike everywhere, rename it in data.mapping, or add it there with empty cells"
             )
+        if column_key(name) in map(column_key, self._data.text or ()):
+            if self._is_chosen or not self._for_model:
+                return _left_out("is free text")
+            return _MergedColumn(TextFeature(), None)
         if (warning_kind := self._common_warning(by_client)) in _LEFT_OUT:
             return _left_out(_LEFT_OUT[warning_kind])
         filled = {client: facts for client, facts in by_client.items() if facts.kind != "empty"}

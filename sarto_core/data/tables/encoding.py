@@ -11,7 +11,7 @@ import pandas as pd
 
 from sarto_core.config.data import TableData
 from sarto_core.config.mapping import source_name
-from sarto_core.config.tables import CategoryFeature, CellStyle, DateFeature
+from sarto_core.config.tables import CategoryFeature, CellStyle, DateFeature, TextFeature
 from sarto_core.data.design import in_numpy
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.merging.targets import class_numbers
@@ -27,6 +27,7 @@ from sarto_core.data.tables.cells.mapping import mapped
 from sarto_core.data.tables.outcomes import outcomes_among, read_exposure, read_outcomes
 from sarto_core.data.tables.reading.formats import marks_in, read_table
 from sarto_core.data.tables.reading.layout import check_names, find_columns
+from sarto_core.data.texts import Keep, encode_texts
 from sarto_core.errors import UserError
 from sarto_core.names import name_some, printable
 from sarto_core.tasks import task_of
@@ -34,6 +35,7 @@ from sarto_core.tasks import task_of
 log = logging.getLogger("sarto")
 MOST_NUMBERS = 1 << 31
 _LARGEST_INPUT = 1e30
+_WORDS = "category", "text"
 
 
 def read_new_table(path: Path, data: TableData, inputs: TableInputs) -> pd.DataFrame:
@@ -45,7 +47,7 @@ def encode_table(data: Any, inputs: TableInputs) -> np.ndarray:
     """Encode new rows as a model's inputs, read as the client's own file was."""
     table, styles = _as_in_training(data, inputs)
     columns = [
-        column_of(table, name, missing_keys(inputs.missing, categories=feature.type == "category"))
+        column_of(table, name, missing_keys(inputs.missing, categories=feature.type in _WORDS))
         for name, feature in zip(
             _find(table, inputs.features), inputs.features.values(), strict=True
         )
@@ -97,9 +99,12 @@ def log_exposures(data: Any, schema: Schema) -> np.ndarray | float:
 
 
 def encode_features(
-    columns: Sequence[Column], inputs: TableInputs, styles: Sequence[CellStyle] = ()
+    columns: Sequence[Column],
+    inputs: TableInputs,
+    styles: Sequence[CellStyle] = (),
+    keep: Keep | None = None,
 ) -> np.ndarray:
-    """Encode columns, given in the order of the features, as a model's inputs."""
+    """Encode columns, given in the order of the features. `keep` caches the embeddings of texts."""
     if inputs.design:
         return _designed(columns, inputs, styles or [PLAIN] * len(columns))
     rows, (width,) = len(columns[0].rows), inputs.shape
@@ -115,6 +120,11 @@ def encode_features(
         if isinstance(feature, CategoryFeature):
             hot = _category_places(column, feature)
             block[np.flatnonzero(hot >= 0), hot[hot >= 0]] = 1
+            continue
+        if isinstance(feature, TextFeature):
+            labels, codes = column.labels
+            held, places = np.unique(codes, return_inverse=True)
+            block[:] = encode_texts([labels[code] for code in held], feature, keep)[places]
             continue
         values = column.floats(feature.type, style)
         parts = [np.clip((values - feature.mean) / feature.std, -inputs.clip, inputs.clip)]

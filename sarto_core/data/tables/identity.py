@@ -60,7 +60,7 @@ class Identity:
         """The subjects that the columns name. A column whose type the user gave is a feature."""
         table, data = self.table, self.config.data
         assert isinstance(data, TableData)
-        typed = set(map(column_key, [*(data.numbers or ()), *(data.categories or ())]))
+        typed = set(map(column_key, data.typed_columns))
         free = {} if data.declared else table.features
         columns = [c for c in (free | table.spare).values() if column_key(c.name) not in typed]
         if self.config.private:
@@ -226,6 +226,8 @@ def _bits(declared: DeclaredSchema) -> float:
     def bits(feature: Feature) -> float:
         if isinstance(feature, CategoryFeature):
             return math.log2(feature.width)
+        if feature.type == "text":
+            return 64
         flag = feature.type == "boolean" or (0 < feature.mean < 1 and feature.std == 1)
         return 1 if flag else 6
 

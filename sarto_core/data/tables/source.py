@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +44,7 @@ from sarto_core.data.tables.profiling.profiler import (
 from sarto_core.data.tables.reading.files import find_files, name_clients
 from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.data.tables.table import Table, join_tables, load_table
+from sarto_core.data.texts import with_text_encoders
 from sarto_core.errors import UserError, suggest
 from sarto_core.names import printable
 from sarto_core.tasks import task_of
@@ -123,7 +124,7 @@ class TableSource(FederatedDataset):
         known = self._local_schemas.get(client)
         if known is None or not (schema is known[1] or schema == known[0]):
             local = local_schema(
-                schema,
+                with_text_encoders(schema, self._config.for_client(client)),
                 self._share(client),
                 self._settings(client),
                 client,
@@ -268,8 +269,9 @@ class TableSource(FederatedDataset):
             if (whole := self._encoded_whole(table, inputs)) is not None:
                 x = whole[places]
             else:
+                columns = [column.take(places) for column in _needed(table, inputs)]
                 x = encode_features(
-                    [column.take(places) for column in _needed(table, inputs)], inputs
+                    columns, inputs, keep=partial(cache.cached, source=self._data.path)
                 )
             y = encode_labels([column.take(places) for column in table.outcomes], schema)
             if task_of(schema).is_scaled and not self._config.private:

@@ -160,7 +160,7 @@ def typed_table(frame: pd.DataFrame, data: TableData, split: Split, checksum: st
         kind = "number" if moment.recognise(style) == "number" else "date"
         roles["moment"] = moment.read_as("number" if kind == "number" else "date", style)
     kinds: dict[str, Any] = dict.fromkeys(listed(data.numbers), "number")
-    kinds |= dict.fromkeys(listed(data.categories), "category")
+    kinds |= dict.fromkeys(listed(data.categories) + listed(data.text), "category")
     for number, column in enumerate(key_columns(frame, data.key or [])):
         roles[f"key {number}"] = column
         taken += [] if column.name in kinds else [column.name]
@@ -170,7 +170,8 @@ def typed_table(frame: pd.DataFrame, data: TableData, split: Split, checksum: st
     names = [name for name in frame.columns if name not in {*taken, *ignored}]
     if declared := data.declared:
         names = find_columns(declared.features, frame.columns, origin, "data.schema names")
-        kinds = {n: f.type for n, f in zip(names, declared.features.values(), strict=True)}
+        types = ("category" if f.type == "text" else f.type for f in declared.features.values())
+        kinds = dict(zip(names, types, strict=True))
         if clash := [name for name in names if name in (*outcomes, *ignored)]:
             raise UserError(
                 f"data.schema has {clash[0]}, which is the target or ignored. Remove it."

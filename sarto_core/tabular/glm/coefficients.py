@@ -46,6 +46,9 @@ class Basis:
             if isinstance(feature, CategoryFeature):
                 self._add_categories(name, feature.categories, chosen[name])
                 continue
+            if feature.type == "text":
+                self.terms += [_Term(name)] * feature.width
+                continue
             term = _Term(f"{name}=yes", "no") if feature.type == "boolean" else _Term(name)
             self._add(term, feature.mean, feature.std)
             self.terms += [_Term(f"{name}={MISSING}", "the mean")] * feature.flag_missing
@@ -96,7 +99,7 @@ def tabulate(
     direction of a `runaway` fit, along which no term has an estimate.
     """
     assert isinstance(schema.inputs, TableInputs)
-    if coefficients.size > MOST_TABULATED:
+    if coefficients.size > MOST_TABULATED or schema.inputs.texts:
         return []
     task, basis = task_of(schema), Basis(schema.inputs, references)
     family, (shift, scale), (size, width) = task.family(), task.link_units, coefficients.shape

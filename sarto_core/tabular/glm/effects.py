@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -21,13 +22,16 @@ class _Design:
     """A client's rows with an intercept, less the inputs that are 0 in all of them."""
 
     family: Family
-    x: np.ndarray
+    x: Any
+    """An array, which is sparse only where it is too wide for a Hessian."""
     used: np.ndarray
     response: np.ndarray
     trained: np.ndarray
 
     @classmethod
     def of(cls, family: Family, rows: FoldedRows, fits: int) -> "_Design":
+        if (x := rows.sparse) is not None:
+            return cls(family, x, np.arange(x.shape[1]), rows.response, rows.trained_on(fits))
         x = rows.x()
         used = np.flatnonzero(np.append(True, x.any(axis=0)))
         design = np.ones((len(x), len(used)))
@@ -36,10 +40,20 @@ class _Design:
 
     def part(self, columns: np.ndarray) -> "_Design":
         x = self.x if columns.all() else self.x[:, columns]
+        x = x if isinstance(x, np.ndarray) else x.toarray()
         return _Design(self.family, x, self.used[columns], self.response, self.trained)
 
     def margins(self, coefficients: np.ndarray) -> np.ndarray:
-        return self.x @ coefficients.transpose(0, 2, 1)
+        if isinstance(self.x, np.ndarray):
+            return self.x @ coefficients.transpose(0, 2, 1)
+        return np.stack([self.x @ of_fit.T for of_fit in coefficients])
+
+    def summed(self, by_row: np.ndarray, *, squared: bool = False) -> np.ndarray:
+        """Each input's sum over the rows, weighted by fits × margins × rows."""
+        x = self.x**2 if squared else self.x
+        if isinstance(x, np.ndarray):
+            return by_row @ x
+        return (by_row.reshape(-1, x.shape[0]) @ x).reshape(*by_row.shape[:2], -1)
 
     def loss(self, margins: np.ndarray) -> np.ndarray:
         return (self.family.loss(margins, self.response, self.trained) * self.trained).sum(axis=1)
@@ -67,7 +81,7 @@ def glm_terms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Array
     effects, margins = _solve_effects(design, shared, variances, memory.get("effects"))
     memory["effects"], (by_margin, weights) = effects, design.derivatives(margins)
     gradient, curvature = np.zeros(shared.shape), np.zeros(shared.shape)
-    gradient[..., design.used] = by_margin @ design.x
+    gradient[..., design.used] = design.summed(by_margin)
     if sends_hessian(problem):
         places = (np.arange(size)[:, None] * width + design.used).ravel()
         whole = np.zeros((fits, size * width, size * width))
@@ -77,7 +91,7 @@ def glm_terms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Array
         curvature = np.diagonal(whole, axis1=1, axis2=2).reshape(shared.shape)
         hessian = whole.reshape(fits, -1).take(upper_triangle(size * width), axis=1)
     else:
-        curvature[..., design.used] = weights @ design.x**2
+        curvature[..., design.used] = design.summed(weights, squared=True)
         hessian = curvature = curvature / (1 + variances[:, None] * curvature)
     losses, squares = family.loss(margins, rows.response), (effects**2).sum(axis=1)
     loss = (losses * design.trained).sum(axis=1) if family.rowwise else design.loss(margins)

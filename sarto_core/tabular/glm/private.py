@@ -186,6 +186,6 @@ def _offsets(inputs: TableInputs) -> np.ndarray:
             offsets += [0.0] * feature.width
             continue
         flag = isinstance(feature, BooleanFeature) and feature.std == 1
-        own = [feature.mean if flag else np.nan, *[0.0] * feature.flag_missing]
+        own = [getattr(feature, "mean", 0) if flag else np.nan, *[0.0] * feature.flag_missing]
         offsets += own + [np.nan] * (feature.width - len(own))
     return np.array(offsets)

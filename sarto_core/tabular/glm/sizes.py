@@ -17,4 +17,7 @@ def count_coefficients(problem: Problem) -> int:
 def sends_hessian(problem: Problem) -> bool:
     """Say whether clients send the whole Hessian, or only its diagonal."""
     plain = problem.setting("penalty", None) == 0
+    needed = plain or problem.private or problem.setting("effects", None) == "slopes"
+    if problem.inputs.texts and not needed:  # nobody reads an embedding's standard errors
+        return False
     return count_coefficients(problem) <= (_MOST_FOR_PLAIN_HESSIAN if plain else MOST_FOR_HESSIAN)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sarto_core.compiling import compiled
 from sarto_core.config.tables import CategoryFeature
-from sarto_core.data.inputs import TableInputs
-from sarto_core.tabular.compiling import compiled
+from sarto_core.tabular.fitting import Problem
 
 BINS = 256
 _CATEGORIES_IN_A_COLUMN = 32
@@ -30,11 +30,13 @@ class Columns(NamedTuple):
     """A column of many categories is several here, and each has the others' rows as missing."""
 
     @classmethod
-    def of(cls, inputs: TableInputs) -> "Columns":
-        """Find the columns of a schema's inputs."""
+    def of(cls, problem: Problem) -> "Columns":
+        """Find the columns of the inputs. Beside a linear model, a text's many inputs are left to it."""
         columns, start = cls([], [], []), 0
-        for feature in inputs.features.values():
+        for feature in problem.inputs.features.values():
             places, start = range(start, start + feature.width), start + feature.width
+            if feature.type == "text" and "glm" in problem.parts:
+                continue
             if isinstance(feature, CategoryFeature):
                 firsts = range(0, len(places), _CATEGORIES_IN_A_COLUMN)
                 columns.categories.extend(places[n : n + _CATEGORIES_IN_A_COLUMN] for n in firsts)

@@ -66,7 +66,7 @@ class Grower(Fitter):
             totals = dict.fromkeys(("response", "weight"), np.zeros((fits, size)))
             return {"counts": np.zeros((2, fits)), **totals}
         if self.steps == 1:
-            columns = Columns.of(self.problem.inputs)
+            columns = Columns.of(self.problem)
             return {"grid": np.zeros((len(columns.numbers), columns.cells), np.float32)}
         histogram = np.zeros((self.slots, 2 * size), np.float32)
         return {"histogram": histogram, "totals": np.zeros((6, fits))}
@@ -90,7 +90,7 @@ class Grower(Fitter):
     def result(self) -> Arrays:
         counts, fits = self._best_counts(), np.arange(self.problem.folds)
         trees = self.columns, self.rights, self.leaves
-        nodes = flatten(Columns.of(self.problem.inputs), self.edges, *trees, counts)
+        nodes = flatten(Columns.of(self.problem), self.edges, *trees, counts)
         return nodes | {
             "average": self.average,
             "variances": np.maximum(self.variances[counts, fits], _LEAST_OFFSET_VARIANCE),
@@ -115,7 +115,7 @@ class Grower(Fitter):
 
     def _plan(self, counts: np.ndarray) -> None:
         """Choose the trees' size, and how finely they see the columns."""
-        problem, columns = self.problem, Columns.of(self.problem.inputs)
+        problem, columns = self.problem, Columns.of(self.problem)
         edges = find_edges(counts)
         if variance_on_grid(counts[-1]) - self.clients / self.rows < _LEAST_BETWEEN_CLIENTS:
             edges[-1] = np.inf

@@ -8,7 +8,7 @@ A level's nodes lie one after the other, from `firsts[fit, level]`, and each has
 
 import numpy as np
 
-from sarto_core.tabular.compiling import compiled, unchecked
+from sarto_core.compiling import compiled, unchecked
 
 
 @compiled

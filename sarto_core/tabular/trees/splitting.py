@@ -5,7 +5,7 @@ A set of rows with summed gradient G and Hessian H is worth G²/(H + λ), and it
 
 import numpy as np
 
-from sarto_core.tabular.compiling import compiled
+from sarto_core.compiling import compiled
 
 
 @compiled

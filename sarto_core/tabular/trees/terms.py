@@ -24,14 +24,14 @@ def trees_terms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Arr
     if "edges" not in request:
         x = rows.x()[trained.any(axis=0)]
         levels = _levels(problem.family, rows, request["average"])
-        return {"grid": count_on_grid(Columns.of(problem.inputs), x, levels)}
+        return {"grid": count_on_grid(Columns.of(problem), x, levels)}
     return _histograms(problem, rows, request, memory)
 
 
 def _histograms(problem: Problem, rows: FoldedRows, request: Arrays, memory: Arrays) -> Arrays:
     family, edges, trained = problem.family, request["edges"], rows.trained_on(problem.folds)
     if rows.binned is None or rows.binned[0] != edges.tobytes():
-        rows.binned = edges.tobytes(), bin_rows(Columns.of(problem.inputs), rows.x(), edges)
+        rows.binned = edges.tobytes(), bin_rows(Columns.of(problem), rows.x(), edges)
     bins, level = rows.binned[1], len(edges) - 1
     levels = np.searchsorted(edges[level], _levels(family, rows, request["average"])) + 1
     if not memory:

@@ -74,7 +74,7 @@ def test_a_tree_with_a_loop_is_refused():
 
 @given(st.lists(st.floats(-10, 10, width=32), min_size=1, max_size=600))
 def test_bins_are_those_of_searchsorted(values):
-    x, columns = np.array(values, np.float32)[:, None], Columns.of(problem_of(Gaussian(), 1).inputs)
+    x, columns = np.array(values, np.float32)[:, None], Columns.of(problem_of(Gaussian(), 1))
     edges = find_edges(count_on_grid(columns, x, np.zeros(1)))
     expected = np.searchsorted(edges[0], x[:, 0]) + 1
     np.testing.assert_array_equal(bin_rows(columns, x, edges)[:, 0], expected)
@@ -82,7 +82,7 @@ def test_bins_are_those_of_searchsorted(values):
 
 def test_edges_are_the_pooled_quantiles():
     x = np.random.default_rng(0).lognormal(size=(20_000, 1)).astype(np.float32) / 4 - 0.4
-    columns = Columns.of(problem_of(Gaussian(), 1).inputs)
+    columns = Columns.of(problem_of(Gaussian(), 1))
     counts = sum(count_on_grid(columns, part, np.zeros(1)) for part in np.split(np.sort(x, 0), 4))
     shares = (x <= find_edges(counts)[0]).mean(axis=0)
     assert np.abs(shares[:, None] - np.linspace(0, 1, 256)).min(axis=0).max() < 0.005
@@ -92,7 +92,7 @@ def test_edges_are_the_pooled_quantiles():
 def test_the_kept_nodes_give_what_the_bins_gave(family):
     problem, (_, x, y) = problem_of(family, 3, KINDS, flagged=True), table(1500, 0)
     y = y if family.has_dispersion else np.digitize(y, [0.0] if family.size == 1 else [-0.5, 0.5])
-    grower, columns = Grower(problem), Columns.of(problem.inputs)
+    grower, columns = Grower(problem), Columns.of(problem)
     federate(grower, trees_terms, [rows_of(problem, x, y)], steps=30)
     trees, new = (grower.columns, grower.rights, grower.leaves), table(1000, 1)[1]
     new[:50, 6:] = 0  # a category that is missing

@@ -81,7 +81,9 @@ class Describer:
             if warning_kind := self._subjects.get(name):
                 columns[name] = ColumnFacts(kind="category", warning_kind=warning_kind)
                 continue
-            key = column_key(name)
+            if (key := column_key(name)) in self._texts:  # none of its cells is named
+                columns[name] = ColumnFacts(kind="category", warning_kind="text")
+                continue
             column = whole.take(share.places)
             rule = rules.get(key, _NO_RULE)
             fields = _column(column, train, rule, self.fewest, typed=key in self._typed)
@@ -114,7 +116,13 @@ class Describer:
     def _typed(self) -> set[str]:
         data = self.data
         declared = data.declared.features if data.declared else ()
-        return set(map(column_key, [*(data.numbers or ()), *(data.categories or ()), *declared]))
+        return set(map(column_key, [*data.typed_columns, *declared]))
+
+    @cached_property
+    def _texts(self) -> set[str]:
+        declared = self.data.declared.features if self.data.declared else {}
+        names = [name for name, feature in declared.items() if feature.type == "text"]
+        return set(map(column_key, [*names, *(self.data.text or ())]))
 
     @cached_property
     def _subjects(self) -> dict[str, ColumnWarning]:
@@ -154,7 +162,7 @@ class Describer:
             filled = rows[is_filled(whole)[rows]]
             outcome = TargetColumn.of(whole.take(filled), self.data)
             for name, column in identity.table.features.items():
-                if column_key(name) in known or name in self._subjects:
+                if column_key(name) in known | self._texts or name in self._subjects:
                     continue
                 leak = find_leak(column.take(filled), outcome)
                 if leak and (name not in found or leak.sign == "sure"):

@@ -1,4 +1,4 @@
-"""Compiles the loops over rows and nodes with Numba. A machine does so once, in some ten seconds."""
+"""Compiles loops with Numba. A machine does so once, in some ten seconds."""
 
 from collections.abc import Callable
 from typing import Any
