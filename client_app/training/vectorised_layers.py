@@ -31,12 +31,12 @@ def vectorised_layers(model: nn.Module, device: torch.device) -> list[Layer] | N
         or (on_cpu and any(isinstance(layer, nn.Conv2d) for layer in model.modules()))
         or len(parameters) != len(set(parameters))
         or len(parameters) != len(model.state_dict())
-        or any(map(_is_hooked, model.modules()))
+        or any(map(is_hooked, model.modules()))
         or any(parameter._backward_hooks for parameter in parameters)
     ):
         return None
     layers: list[Layer | None] = []
-    for (earlier, before), (prefix, layer) in pairwise([("", nn.Identity()), *_in_order(model)]):
+    for (earlier, before), (prefix, layer) in pairwise([("", nn.Identity()), *in_order(model)]):
         if type(before) is nn.Linear and type(layer) is nn.ReLU:
             layers[-1] = partial(_linear, earlier, rectified=True)
         else:
@@ -44,18 +44,20 @@ def vectorised_layers(model: nn.Module, device: torch.device) -> list[Layer] | N
     return [layer for layer in layers if layer] if all(layers) else None
 
 
-def _is_hooked(layer: nn.Module) -> bool:
+def is_hooked(layer: nn.Module) -> bool:
+    """Say whether calling a layer does more than its `forward`."""
     before, after = layer._forward_pre_hooks, layer._forward_hooks
     return bool(before or after or layer._backward_hooks or layer._backward_pre_hooks)
 
 
-def _in_order(model: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+def in_order(model: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """Yield the layers of nested `Sequential`s, each after the start of its tensors' names."""
     if type(model) is not nn.Sequential:
         yield prefix, model
         return
     for name, layer in model._modules.items():  # `named_children` skips a layer that is used twice
         assert layer is not None
-        yield from _in_order(layer, f"{prefix}{name}.")
+        yield from in_order(layer, f"{prefix}{name}.")
 
 
 def _stacked(prefix: str, layer: nn.Module) -> Layer | None:
