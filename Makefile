@@ -9,7 +9,7 @@ TORCH_INDEX ?= $(shell [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/
 # Else each of the hundreds of processes that the tests start would compile sarto again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all quick lint install
+.PHONY: demo test test-all quick lint docs install
 
 demo: $(VENV)/.sarto  ## Train on scikit-learn's digits
 	$(BIN)/sarto run
@@ -29,6 +29,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: install  ## Build the manual into site/, and check its links
+	$(BIN)/mkdocs build
+
 install: $(VENV)/.sarto-dev
 
 $(BIN)/python:
@@ -43,6 +46,6 @@ endif
 	$(BIN)/python -m pip install -e .
 	@touch $@
 
-$(VENV)/.sarto-dev: pyproject.toml | $(BIN)/python
+$(VENV)/.sarto-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -e '.[dev]'
 	@touch $@ $(VENV)/.sarto

@@ -12,8 +12,6 @@ jobs:
   checks:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
-    env:
-      PIP_CONSTRAINT: ${{ github.workspace }}/constraints.txt
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
