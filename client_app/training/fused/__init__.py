@@ -20,7 +20,7 @@ def fused_forward(model: nn.Module) -> Forward | None:
     layers, steps = [layer for _, layer in in_order(model)], list[Forward]()
     while layers:
         fuses = _can_fuse(*layers[:3])
-        steps.append(partial(_block, *layers[:3]) if fuses else layers[0])
+        steps.append(partial(_block, layers[:3]) if fuses else layers[0])
         del layers[: 3 if fuses else 1]
     if all(isinstance(step, nn.Module) for step in steps):
         return None
@@ -43,9 +43,10 @@ def _can_fuse(convolution: nn.Module, *after: nn.Module) -> bool:
     )
 
 
-def _block(convolution: Any, second: nn.Module, third: nn.Module, x: Tensor) -> Tensor:
+def _block(layers: list[Any], x: Tensor) -> Tensor:
     from client_app.training.fused.pooled_convolution import PooledConvolution  # it loads Numba
 
+    convolution, second, third = layers
     weight, (down, across) = convolution.weight, convolution.padding
     padded = functional.pad(x, (across, across, down, down)) if down or across else x
     # The kernels check nothing, so whatever might not fit is left to torch and its errors.

@@ -7,9 +7,11 @@ No index is checked.
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba import extending, types
+from numba.extending import models, register_model
 
+intrinsic: Any = extending.intrinsic
+"""What it decorates is called without its first argument."""
 LANES = 16
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
