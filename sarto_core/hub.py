@@ -7,7 +7,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,15 @@ def load(kind: str, model: str, *, weights: bool = True, **options: Any) -> Any:
             f"transformers cannot load {model} as {kind} ({cause}). Choose a model for this kind of "
             "data that needs no code of its own."
         ) from error
+
+
+@lru_cache(maxsize=2)
+def tokenizer_of(model: str, length: int) -> Any:
+    """Return a model's own tokenizer, which cuts a text to `length` tokens and pads none."""
+    tokenizer = load("AutoTokenizer", model, weights=False).backend_tokenizer
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(length)
+    return tokenizer
 
 
 def checksum(model: str) -> float:

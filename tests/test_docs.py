@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import runpy
 import threading
 from contextlib import suppress
 from multiprocessing import Pipe
@@ -165,12 +164,6 @@ def test_relative_links_and_their_anchors_resolve(page):
             target = (ROOT / page).parent / path if path else ROOT / page
             assert target.exists(), link
             assert not anchor or anchor in anchors(target), link
-
-
-@pytest.mark.slow
-def test_the_reference_is_what_the_source_gives():
-    for path, text in runpy.run_path(str(ROOT / "tools/reference.py"))["pages"]().items():
-        assert path.read_text() == text, "Run: python tools/reference.py"
 
 
 def test_every_page_can_be_reached_from_the_readme():

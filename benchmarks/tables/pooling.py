@@ -1,9 +1,10 @@
 """The default on real tables, beside scikit-learn at each site and on the pooled rows.
 
-python benchmarks/tables/pooling.py DATA [TABLE...] [--seeds 2] [--trees]
+python benchmarks/tables/pooling.py DATA [TABLE...] [--seeds 2] [--trees] [--flower]
 
 A quarter of each site's rows is kept from everyone. Each yardstick is the best of its models on
 those rows, which favours it. With --trees, algorithm=trees stands beside LightGBM instead.
+--flower adds Flower's XGBoost strategy.
 """
 
 import argparse
@@ -113,14 +114,21 @@ def with_lightgbm(table, kept):
     return error(table, kept, model.predict(x))
 
 
-def measure(table, seed, trees):
-    table, kept = divide(table, seed)
+def measure(table, seed, trees, flower):
+    (table, kept), further = divide(table, seed), {}
     ours, seconds, traffic = with_sarto(table, kept, *["algorithm=trees"] * trees)
     with warnings.catch_warnings(action="ignore"):
         if trees:
+            began = time.perf_counter()
             others = {"LightGBM": with_lightgbm(table, kept)}
+            further["LightGBM's seconds"] = time.perf_counter() - began
         else:
             others = dict(zip(("alone", "pooled"), yardsticks(table, kept), strict=True))
+    if flower:
+        from flower_bagging import with_flower
+
+        found = with_flower(table, kept, error)
+        further |= zip(("Flower", "Flower's seconds", "Flower's rounds"), found, strict=True)
     return {
         "sites": table.site.nunique(),
         "sarto": ours,
@@ -129,6 +137,7 @@ def measure(table, seed, trees):
         "seconds": seconds,
         "exchanges": traffic["exchanges"],
         "MB up, each site": traffic["up_bytes"] / table.site.nunique() / 1e6,
+        **further,
     }
 
 
@@ -138,9 +147,12 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=sources.NAMES)
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--trees", action="store_true")
+    parser.add_argument("--flower", action="store_true")
     options = parser.parse_args()
     logging.getLogger("sarto").addHandler(logging.NullHandler())
     for name in options.names:
         whole = sources.read(options.data, name)
-        found = pd.DataFrame(measure(whole, seed, options.trees) for seed in range(options.seeds))
+        found = pd.DataFrame(
+            measure(whole, seed, options.trees, options.flower) for seed in range(options.seeds)
+        )
         print(f"{name}:", "; ".join(f"{k} {v:.4g}" for k, v in found.mean().items()), flush=True)

@@ -59,7 +59,7 @@ def encode_texts(
             -1, feature.size
         )
     if feature.kind == "tokens":
-        return token_numbers(tokenizer_of(feature.model, feature.size), texts, feature.size)
+        return token_numbers(hub.tokenizer_of(feature.model, feature.size), texts, feature.size)
 
     def embed() -> cache.Arrays:
         from sarto_core.models.sentence_encoder import embed_texts
@@ -69,15 +69,6 @@ def encode_texts(
     hub.check_same(feature.model, hub.checksum(feature.model), feature.checksum)
     key = feature.model, feature.checksum, hashlib.sha256(json.dumps(texts).encode()).hexdigest()
     return (keep(key, embed) if keep else embed())["vectors"]
-
-
-@lru_cache(maxsize=2)
-def tokenizer_of(model: str, length: int) -> Any:
-    """Return a model's own tokenizer, which cuts a text to `length` tokens and pads none."""
-    tokenizer = hub.load("AutoTokenizer", model, weights=False).backend_tokenizer
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(length)
-    return tokenizer
 
 
 @lru_cache(maxsize=2)

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from sarto_core import hub
-from sarto_core.data.texts import tokenizer_of
 from sarto_core.data.tokenisation import token_numbers
 from sarto_core.errors import UserError
 from sarto_core.models.hf import TokenReader
@@ -54,7 +53,7 @@ def embed_texts(model: str, texts: Sequence[str]) -> np.ndarray:
     """Return a vector for each text."""
     encoder = sentence_encoder(model)
     tokenizer, order = (
-        tokenizer_of(model, encoder.length),
+        hub.tokenizer_of(model, encoder.length),
         np.argsort([*map(len, texts)], kind="stable"),
     )
     parts = (

@@ -77,18 +77,40 @@ def test_adapters_learn_and_peft_and_onnx_give_the_same_numbers(on_text, bert, t
     assert all("lora_B" in name or name.startswith("head.") for name in stored(run))
     numbers = 4 * (4 * 32 + 48 + 32 + 32) + 2 * 33
     assert sum(tensor.numel() for tensor in stored(run).values()) == numbers
+    assert_exports_agree(run, bert, tmp_path / "export")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("family", ["distilbert", "roberta", "gpt2"])
+def test_other_families_export_too(on_text, bert, tmp_path, family):
+    """Two have a further layer in their heads, and GPT-2 reads a text's last token."""
+    folder = shutil.copytree(bert, tmp_path / family)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(family, vocab_size=24, pad_token_id=0, **sizes)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    run = on_text(f"model.name={folder}", "model.lora=2", "rounds=1", "baseline=false")
+    assert_exports_agree(run, folder, tmp_path / "export")
+
+
+def assert_exports_agree(run, model_folder, to):
     expected = sarto.load(run.path).predict("a", NEW)["p_1"]
 
-    folder = run.export("a", tmp_path / "export")
+    folder = run.export("a", to)
     np.testing.assert_allclose(
         runpy.run_path(str(folder / "predict.py"))["predict"](NEW)["p_1"], expected, atol=2e-5
     )
-    base = transformers.AutoModelForSequenceClassification.from_pretrained(bert, num_labels=2)
+    base = transformers.AutoModelForSequenceClassification.from_pretrained(
+        model_folder, num_labels=2
+    )
     model = peft.PeftModel.from_pretrained(base, folder / "adapter").eval()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(bert)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model_folder)
     tokens = tokenizer([*NEW.note], padding=True, truncation=True, max_length=128)
     with torch.no_grad():
-        logits = model(**tokens.convert_to_tensors("pt")).logits
+        ids, mask = (torch.tensor(tokens[key]) for key in ("input_ids", "attention_mask"))
+        logits = model(input_ids=ids, attention_mask=mask).logits
+    if base.config.model_type == "gpt2":  # its head has no bias to hold the calibration
+        about = json.loads((folder / "model.json").read_text())
+        logits = about["scale"] * logits + torch.tensor(about["shift"])
     np.testing.assert_allclose(logits.softmax(dim=1)[:, 1], expected, atol=2e-5)
 
 

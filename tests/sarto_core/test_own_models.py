@@ -114,7 +114,7 @@ def test_a_frozen_body_does_not_move_travel_or_get_stored_twice_and_sees_each_ro
         "model.freeze=true",
         f"model.weights={tmp_path}/donor.safetensors",
     )
-    assert sum(seen) == 300
+    assert sum(seen) == 300 + 9  # and one of each split, for the cache's key
     assert run.results["traffic"]["up_bytes"] == 3 * 3 * 4 * (16 * 10 + 10)
     for file in run.path.glob("clients/*/*.safetensors"):
         stored = {name for group in Bundle.load(file).tensors.values() for name in group}

@@ -41,6 +41,7 @@ The model holds the features and the labels of the client's training rows. Guard
 _ADAPTER = """\
 `adapter/` is for peft: `PeftModel.from_pretrained(base, "adapter")`, where `base` is the pretrained model
 with as many outputs as this one. Where the head has a bias, the calibration is built into it.
+Where it has none, as in GPT-2, multiply the logits by `scale` and add `shift`, both in `model.json`.
 
 """
 _TENSORS = {

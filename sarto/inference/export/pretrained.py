@@ -9,7 +9,7 @@ from client_app.saved_model import FinalModel
 from sarto_core.bundle import as_safetensors
 from sarto_core.config.tables import TextFeature
 from sarto_core.data.inputs import ArrayInputs
-from sarto_core.data.texts import tokenizer_of
+from sarto_core.hub import tokenizer_of
 from sarto_core.models.adapters import as_peft_adapter
 from sarto_core.models.parts import output_layer
 from sarto_core.models.sentence_encoder import sentence_encoder
