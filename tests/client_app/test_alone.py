@@ -79,6 +79,7 @@ def without_loss(scores):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("model", [("model=linear",), ("model=mlp", "model.freeze=true")])
+@pytest.mark.slow
 def test_alone_is_what_a_site_gets_with_no_others(task, model, train):
     settings = (*TASKS[task], *model, "algorithm=fedavg")
     scores = [
@@ -99,6 +100,7 @@ def test_a_model_of_fixed_inputs_is_scaled_by_the_sites_own_rows(train):
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_alone_as_the_final_model_is_used_with_its_own_scaling(task, train, tmp_path):
     (tmp_path / "sites").mkdir()
     for name, frame in {"a": site(0), "b": unlike(1)}.items():

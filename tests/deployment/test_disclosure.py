@@ -147,6 +147,7 @@ def same_count(monkeypatch):
 @pytest.mark.parametrize(
     ("algorithm", "flags"), [("ditto", STRICT), ("dapa", {}), ("fedprox", {"max_epsilon": 1})]
 )
+@pytest.mark.slow
 def test_neighbouring_files_give_the_same_replies_but_for_the_noise(
     tmp_path, private, same_count, algorithm, flags
 ):
@@ -211,6 +212,7 @@ def test_scores_and_the_choice_stay_at_home_unless_the_site_shares_them(tmp_path
         Policy.from_flags(name="north", data="digits", share_scores=True, max_epsilon=1)
 
 
+@pytest.mark.slow
 def test_a_count_is_paid_for_once_and_another_question_again(tmp_path, private):
     site, noise = Site(tmp_path / "site", ROWS * 10, max_epsilon=1), 5 * noise_for(1, 1e-5, 1.0, 1)
     first = site.register(*private, run=None)
@@ -231,7 +233,8 @@ def test_a_run_spends_its_budget_on_the_count_and_the_steps_together(tmp_path, p
     site = Site(tmp_path / "site", **STRICT)
     said = site.play(*private, "algorithm=fedavg", "train.epochs=1")
     count, (noise, rate, steps) = site.spendings
-    assert 4 / rate == pytest.approx(steps) == math.ceil(said[0]["rows"]["train"] / 8)
+    assert steps == math.ceil(said[0]["rows"]["train"] / 8)
+    assert rate == pytest.approx(min(1, 4 / steps))  # the noised count may be under four batches
     accountant = PRVAccountant()
     accountant.history = [tuple(count), (noise, rate, steps)]
     spent = said[-2]["header"]["privacy"]
@@ -259,6 +262,7 @@ def test_a_limited_site_takes_no_ordered_split(tmp_path, private):
 
 
 @pytest.mark.parametrize("kind", ["folders", "manifest", "leaf"])
+@pytest.mark.slow
 def test_odd_images_and_samples_are_left_out_at_home(tmp_path, same_count, caplog, kind):
     def made(odd):
         (root := tmp_path / f"data{odd}").mkdir()
@@ -291,6 +295,7 @@ def test_odd_images_and_samples_are_left_out_at_home(tmp_path, same_count, caplo
 
 
 @pytest.mark.parametrize("epsilon", ["none", "1000", "auto"])
+@pytest.mark.slow
 def test_a_site_that_keeps_its_labels_sends_no_sketch(tmp_path, epsilon):
     settings = *TABLE, "rounds=1", "algorithm=dapa", f"algorithm.epsilon={epsilon}"
     keeping, sharing = Site(tmp_path / "a", share_labels=False), Site(tmp_path / "b")
@@ -301,6 +306,7 @@ def test_a_site_that_keeps_its_labels_sends_no_sketch(tmp_path, epsilon):
     assert list(sharing.play(*settings)[1]["tensors"]) == ["model", "sketch"]
 
 
+@pytest.mark.slow
 def test_a_site_refuses_the_methods_that_need_what_it_keeps(tmp_path):
     def refused(**flags):
         site = Site(tmp_path / uuid.uuid4().hex, **flags)
@@ -317,6 +323,7 @@ def test_a_site_refuses_the_methods_that_need_what_it_keeps(tmp_path):
 
 
 @pytest.mark.parametrize("labels", [("well", "ill"), ("0", "1")])
+@pytest.mark.slow
 def test_no_question_at_the_roll_call_gives_the_size_of_a_class(tmp_path, labels, private):
     questions = [
         TABLE,

@@ -88,6 +88,7 @@ def test_with_a_new_ca_the_sites_take_new_kits_and_keep_their_keys(folder, tmp_p
     assert keys.public_text(route.key.public_key()) == folder.registry().clients["a"]
 
 
+@pytest.mark.slow
 def test_a_renewal_that_is_refused_changes_nothing(folder):
     def files():
         return {file: file.read_bytes() for file in folder.path.rglob("[!.]*") if file.is_file()}

@@ -11,10 +11,10 @@ from tests.processes import assert_same_scores
 from tests.views import saved
 
 pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
-pytest.importorskip("peft")
 
 
 def test_sites_train_masked_adapters_on_the_models_that_they_allow(tmp_path, train):
+    pytest.importorskip("peft")
     tables = {name: reviews(120, seed).drop(columns="site") for seed, name in enumerate("abc")}
     saved(tables, tmp_path / "data")
     model = tiny_bert(tmp_path / "server" / "bert")

@@ -4,6 +4,7 @@ import json
 import runpy
 import shutil
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -24,8 +25,7 @@ from sarto_core.runs.folder import RunFolder
 from tests.pretrained import as_data, reviews, tiny_bert, tiny_vit
 from tests.processes import digests
 
-pytestmark = pytest.mark.slow
-peft, transformers = pytest.importorskip("peft"), pytest.importorskip("transformers")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("peft"), reason="needs peft")]
 DIGITS = "data.limit=300", "partition.clients=2", "rounds=1"
 NEW = pd.DataFrame({"note": [*reviews(20, seed=5).note, "", "Größe?", "dull " * 300]})
 
@@ -84,6 +84,8 @@ def test_adapters_learn_and_peft_and_onnx_give_the_same_numbers(on_text, bert, t
 @pytest.mark.parametrize("family", ["distilbert", "roberta", "gpt2"])
 def test_other_families_export_too(on_text, bert, tmp_path, family):
     """Two have a further layer in their heads, and GPT-2 reads a text's last token."""
+    import transformers
+
     folder = shutil.copytree(bert, tmp_path / family)
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = transformers.AutoConfig.for_model(family, vocab_size=24, pad_token_id=0, **sizes)
@@ -93,6 +95,9 @@ def test_other_families_export_too(on_text, bert, tmp_path, family):
 
 
 def assert_exports_agree(run, model_folder, to):
+    import peft
+    import transformers
+
     expected = sarto.load(run.path).predict("a", NEW)["p_1"]
 
     folder = run.export("a", to)
@@ -156,6 +161,9 @@ def test_a_model_trains_frozen_or_whole(on_text, how):
 
 @pytest.mark.parametrize("kind", ["hf", "timm", "custom"])
 def test_an_adapter_for_images_loads_into_its_own_librarys_model(train, tmp_path, kind):
+    import peft
+    import transformers
+
     if kind == "hf":
         model = "model=hf", f"model.name={tiny_vit(tmp_path / 'vit')}"
         base = transformers.AutoModelForImageClassification.from_pretrained(

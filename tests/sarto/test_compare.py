@@ -222,6 +222,7 @@ def test_cells_that_differ_in_their_last_pass_share_their_rounds(train, tmp_path
     assert digests(second.results) != digests(first.results)
 
 
+@pytest.mark.slow
 def test_a_lead_is_the_mean_of_paired_differences_with_its_standard_error(tmp_path):
     sweep = "algorithm=local,fedavg", "seed=0,1", "rounds=1", "partition.clients=3"
     options = {"out": str(tmp_path), "baseline": False, "progress": False, "jobs": 1}

@@ -18,6 +18,7 @@ def unseeded_body(input_shape, outputs):
 
 
 @pytest.mark.parametrize("algorithm", ["fedavg", "cfl"])
+@pytest.mark.slow
 def test_only_what_trains_travels(algorithm, train):
     run = train(
         f"algorithm={algorithm}", "partition.clients=3", "baseline=false", model=frozen_body

@@ -51,6 +51,7 @@ def write_sites(folder, names, classes=("no", "yes")):
         *slowly("ditto", "fedper", "fedrep", "pfedhn", "pefll", "fedselect", "fedweit"),
     ],
 )
+@pytest.mark.slow
 def test_onboarding_later_equals_the_schedule_and_earlier_clients_never_train(
     algorithm, train, monkeypatch
 ):
@@ -78,6 +79,7 @@ def test_onboarding_later_equals_the_schedule_and_earlier_clients_never_train(
     assert 0 < gains["batches"][1]["arrival"] <= 1
 
 
+@pytest.mark.slow
 def test_an_offer_is_taken_only_where_validation_rows_prefer_it(train):
     settings = "algorithm=fedavg", "partition.clients=10", "partition.alpha=0.2", "rounds=6"
     first = train(*settings, "onboarding.batches=[7]")

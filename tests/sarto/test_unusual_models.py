@@ -53,6 +53,7 @@ def probabilities(table):
 
 
 @pytest.mark.parametrize("name", UNUSUAL)
+@pytest.mark.slow
 def test_the_layer_that_predicts_is_trained_and_one_row_is_answered_as_in_a_batch(train, name):
     build, inputs = UNUSUAL[name]
     run, (x, _) = train(*QUICK, data=two_sites(inputs), model=build), rows_of(inputs, 5, 2)
@@ -82,6 +83,7 @@ def test_a_squeezed_regression_trains_on_single_rows_and_keeps_its_stored_names(
 
 
 @pytest.mark.parametrize("algorithm", ["ditto", "apfl", "dapa", "fedweit", "pfedhn", "fedselect"])
+@pytest.mark.slow
 def test_a_mask_with_minus_infinity_stays_in_the_model_and_does_not_travel(train, algorithm):
     run = train(f"algorithm={algorithm}", "baseline=false", data=two_sites(NUMBERS), model=masked)
     model = run.model("a")

@@ -56,6 +56,7 @@ def test_errors_have_the_paired_t_interval_in_the_targets_units():
 
 
 @pytest.mark.parametrize("metric", ["balanced_accuracy", "sensitivity", "auroc", "auprc"])
+@pytest.mark.slow
 def test_equally_good_models_are_seldom_told_apart_and_a_better_one_is(metric):
     random, y = np.random.default_rng(0), (np.arange(150) % 10 == 0).astype(int)
 

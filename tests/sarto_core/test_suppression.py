@@ -47,6 +47,7 @@ def leeway(counts, shown, weights):
 
 @settings(max_examples=150)
 @given(TABLES, st.lists(st.sampled_from([True, True, True, False]), min_size=6, max_size=6))
+@pytest.mark.slow
 def test_no_small_cell_is_shown_or_follows_from_the_rest(counts, sharing):
     counts[:, 0] += np.maximum(10 - counts.sum(axis=1), 0)  # a smaller client takes no part
     shown = published(counts, sharing)

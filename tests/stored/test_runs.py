@@ -71,6 +71,7 @@ def test_the_report_is_written_again(folder, expected):
     assert run.table().loc["north", "final"] > 0
 
 
+@pytest.mark.slow
 def test_the_stored_export_and_a_new_one_predict_as_the_run_did(expected):
     sarto.load("runs/table").export("north", "again")
     for folder in ("export", "again"):

@@ -39,6 +39,7 @@ def test_each_peer_gets_its_share_of_what_the_prediction_misses():
 
 
 @pytest.mark.parametrize(("target", "gain"), [("number", 1.0), ("classes", 0.18)])
+@pytest.mark.slow
 def test_peers_without_labels_teach_the_holder_what_no_linear_map_could(target, gain, train):
     held = tables(target)
     run = train(*RUN, "model=mlp", "rounds=12", data=held)

@@ -201,6 +201,7 @@ def test_a_target_in_another_unit_is_predicted_in_that_unit(clinic, save, train)
     assert page.index("Column outcome is 7.") < page.index('id="scores"')
 
 
+@pytest.mark.slow
 def test_a_mapping_holds_in_training_prediction_and_export(clinic, three, train, mapping, tmp_path):
     def local(table):
         table = table.assign(GLU=table.glucose / 18, sex=table.sex.map({"M": 1, "F": 2}))

@@ -28,6 +28,7 @@ LEAKS = {
 
 @pytest.mark.parametrize("sites", ["abc", "c"])
 @pytest.mark.parametrize("leak", LEAKS)
+@pytest.mark.slow
 def test_a_leak_is_named_with_its_sites(clinic, save, agreed, leak, sites):
     make, evidence = LEAKS[leak]
     tables = {name: clinic(seed) for seed, name in enumerate("abc")}

@@ -33,6 +33,7 @@ def test_clients_with_opposite_labels_get_their_own_models(algorithm, patients, 
 
 
 @BOTH
+@pytest.mark.slow
 def test_shuffled_test_labels_change_no_model(algorithm, patients, save, train, agreed):
     a, b = patients(), patients(seed=1)
     before = train(*TABLE, algorithm, "split.folds=1", f"data.path={save(a=a, b=b)}").results

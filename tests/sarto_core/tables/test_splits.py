@@ -193,6 +193,7 @@ NEXT_MONTH = {
 
 
 @pytest.mark.parametrize("case", NEXT_MONTH)
+@pytest.mark.slow
 def test_init_never_tests_on_a_row_that_trained(patients, save, train, case):
     settings, change = NEXT_MONTH[case]
     table = patients(200).assign(patient_id=range(1, 201))
