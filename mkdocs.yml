@@ -5,6 +5,7 @@ use_directory_urls: false
 theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from another site
+extra_css: [manual.css]
 hooks: [tools/site_links.py]
 markdown_extensions:
   - toc:
