@@ -26,6 +26,8 @@ from sarto_core.storage import replacing
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+_ROWS_AT_ONCE = 64
+
 
 class Network(Learner):
     """Holds one torch module, into which each model's weights are loaded in turn."""
@@ -103,7 +105,7 @@ class Network(Learner):
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as partial, partial.open("wb") as file:
-                np.save(file, self._cached_features(np.ascontiguousarray(rows.x)))
+                np.save(file, self._cached_features(rows.x))
         return np.load(path, mmap_mode="c").view(Embedded)
 
     def _cached_features(self, x: np.ndarray) -> np.ndarray:
@@ -112,8 +114,16 @@ class Network(Learner):
         def features(part: np.ndarray) -> np.ndarray:
             return self.trainer.features(self.trainer.initial, part).numpy()
 
-        hashes = [hashlib.sha256(array.data).hexdigest() for array in (x, features(x[:1]))]
-        key = hashes, x.shape, self._body_digest, str(self._device), torch.get_num_threads()
+        hashed = hashlib.sha256(features(x[:1]).data)
+        for first in range(0, len(x), _ROWS_AT_ONCE):  # all of them may not fit in memory
+            hashed.update(np.ascontiguousarray(x[first : first + _ROWS_AT_ONCE]).data)
+        key = (
+            hashed.hexdigest(),
+            x.shape,
+            self._body_digest,
+            str(self._device),
+            torch.get_num_threads(),
+        )
         source = getattr(self.config.data, "path", None)
         return cached(key, lambda: {"features": features(x)}, source)["features"]
 

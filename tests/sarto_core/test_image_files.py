@@ -144,6 +144,14 @@ def test_a_set_that_is_read_batch_by_batch_trains_the_same_models(sites, train, 
     assert train(*given).results["clients"] == held.results["clients"]
 
 
+def test_a_frozen_body_reads_such_a_set_too(sites, train, monkeypatch, tmp_path):
+    given = (*QUICK, f"data.path={sites}", "model=mlp", "model.freeze=true")
+    held = train(*given)
+    monkeypatch.setattr(pools, "MOST_BYTES_HELD", 0)
+    monkeypatch.setenv("SARTO_CACHE", str(tmp_path / "other"))  # so that no features are reused
+    assert train(*given).results["clients"] == held.results["clients"]
+
+
 def test_broken_files_are_named_and_a_mended_one_is_read_again(sites):
     config = settings(*SMALL, f"data.path={sites}")
     before = summarise(config)
