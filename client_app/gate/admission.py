@@ -109,11 +109,12 @@ def _check_schema(schema: Schema, asked: Config) -> None:
         raise UserError(
             f"The run's schema has {schema.folds} folds, which split.folds does not say."
         )
-    if isinstance(schema.inputs, TableInputs) and isinstance(data := asked.data, TableData):
-        declared = data.declared.features if data.declared else {}
-        listed = [*(data.text or ()), *(n for n, f in declared.items() if f.type == "text")]
-        if not {*map(column_key, schema.inputs.texts)} <= {*map(column_key, listed)}:
-            raise UserError("The run's schema reads free text that data.text does not say.")
+    if (
+        isinstance(schema.inputs, TableInputs)
+        and isinstance(asked.data, TableData)
+        and not {*map(column_key, schema.inputs.texts)} <= asked.data.text_keys
+    ):
+        raise UserError("The run's schema reads free text that data.text does not say.")
     if isinstance(inputs := schema.inputs, TableInputs) and inputs.design:
         formula = asked.algorithm.formula
         terms = read_formula(formula, list(inputs.features)) if formula else []

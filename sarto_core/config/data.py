@@ -192,6 +192,13 @@ class TableData(StrictModel):
         return [*(self.numbers or ()), *(self.categories or ()), *(self.text or ())]
 
     @property
+    def text_keys(self) -> set[str]:
+        """The keys of the columns that `text` or the declared schema gives as free text."""
+        declared = self.declared.features if self.declared else {}
+        names = [name for name, feature in declared.items() if feature.type == "text"]
+        return set(map(column_key, [*names, *(self.text or ())]))
+
+    @property
     def positive_classes(self) -> list[str] | None:
         """`positive`, unless it is about the event."""
         return None if self.event else self.positive

@@ -1,6 +1,6 @@
 """Sixteen floats as one value in Numba code, which LLVM keeps in any processor's vector registers.
 
-Numba's own vectoriser writes each partial sum back to memory, which is three times slower here.
+Numba's own vectoriser writes each partial sum back to memory.
 No index is checked.
 """
 

@@ -120,9 +120,7 @@ class Describer:
 
     @cached_property
     def _texts(self) -> set[str]:
-        declared = self.data.declared.features if self.data.declared else {}
-        names = [name for name, feature in declared.items() if feature.type == "text"]
-        return set(map(column_key, [*names, *(self.data.text or ())]))
+        return self.data.text_keys
 
     @cached_property
     def _subjects(self) -> dict[str, ColumnWarning]:
