@@ -8,7 +8,7 @@ import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.func import grad, vmap
 
 from client_app.privacy.ghost import Unsupported, ghost_sum
+from client_app.training.fused import fused_model
 from sarto_core.bundle import Weights
 from sarto_core.models.parts import call_with
 from sarto_core.models.probing import Snapshot, generator_states, mixes_rows, shake, undisturbed
@@ -113,6 +114,13 @@ def ghost(objective: Objective, x: Tensor, y: Tensor, clip: float) -> Weights:
     )
 
 
+def fused_ghost(objective: Objective, x: Tensor, y: Tensor, clip: float) -> Weights:
+    """Do the same through fused convolutions, which keep the rows apart as torch's layers do."""
+    if (model := fused_model(objective.model, by_row=True)) is None:
+        raise Unsupported("it has no layers to fuse")
+    return ghost(replace(objective, model=model), x, y, clip)
+
+
 def clipped_sum(
     methods: Sequence[Method], objective: Objective, x: Tensor, y: Tensor, clip: float
 ) -> Weights:
@@ -138,7 +146,7 @@ def agreeing_methods(objective: Objective, x: Tensor, y: Tensor) -> list[Method]
                 log.debug("%s clipping does not fit this model: %s", method.__name__, error)
             if methods:
                 break
-    return methods
+    return [fused_ghost, ghost] if ghost in methods and fused_model(objective.model) else methods
 
 
 def _ghost_agrees(objective: Objective, x: Tensor, y: Tensor) -> bool:

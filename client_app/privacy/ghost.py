@@ -16,6 +16,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn import functional
 from torch.nn.grad import conv1d_weight, conv2d_weight
 
+from client_app.training.fused import FusedBlock
 from sarto_core.accounting import load_opacus
 from sarto_core.bundle import Weights
 
@@ -136,6 +137,15 @@ def _convolution_bias(layer: nn.Module, x: Tensor, back: Tensor) -> _Gradients:
     return _held(back.sum(dim=tuple(range(2, back.dim()))))
 
 
+def _fused_weight(layer: FusedBlock, x: Tensor, back: Tensor) -> _Gradients:
+    step = layer.step
+    return _Gradients(step.weight_norms(back), lambda f: step.weight_gradient(_scaled(back, f)))
+
+
+def _fused_bias(layer: FusedBlock, x: Tensor, back: Tensor) -> _Gradients:
+    return _held(layer.step.bias_gradients(back))
+
+
 def _embedding_weight(layer: nn.Embedding, tokens: Tensor, back: Tensor) -> _Gradients:
     rows, count = len(tokens), layer.num_embeddings
     tokens = tokens.reshape(rows, -1)
@@ -170,6 +180,7 @@ _RULES: dict[type, dict[str, _Rule]] = {
     nn.Linear: {"weight": _linear_weight, "bias": _linear_bias},
     nn.Conv1d: {"weight": _convolution_weight, "bias": _convolution_bias},
     nn.Conv2d: {"weight": _convolution_weight, "bias": _convolution_bias},
+    FusedBlock: {"weight": _fused_weight, "bias": _fused_bias},
     nn.Embedding: {"weight": _embedding_weight},
     **{
         layer: {kind: partial(_normalisation, kind) for kind in ("weight", "bias")}

@@ -38,10 +38,13 @@ class Mechanism:
         """Give each parameter its noised mean gradient, also one that no row has reached."""
         import torch
 
-        random, size = SecureRandom(), self.expected_batch_size or self.rate * rows
-        for name, parameter in parameters.items():
-            noised = torch.from_numpy(random.normal(parameter.numel(), self.noise * self.clip))
-            noised = noised.view(parameter.shape).to(parameter.device)
+        size = self.expected_batch_size or self.rate * rows
+        counts = [parameter.numel() for parameter in parameters.values()]
+        noise = torch.from_numpy(SecureRandom().normal(sum(counts), self.noise * self.clip / size))
+        for (name, parameter), part in zip(parameters.items(), noise.split(counts), strict=True):
+            # Independent draws can be read in any order, so they take the parameter's own.
+            strides = torch.empty_like(parameter, device="meta").stride()
+            noised = part.to(parameter.device).as_strided(parameter.shape, strides)
             if name in sums:
-                noised += sums[name]
-            parameter.grad = torch.div(noised, size, out=torch.empty_like(parameter))
+                noised.add_(sums[name], alpha=1 / size)
+            parameter.grad = noised.to(parameter.dtype)

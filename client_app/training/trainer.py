@@ -14,7 +14,7 @@ from client_app.passes import Batch, Pass, Trained
 from client_app.privacy.clipping import Objective
 from client_app.privacy.mechanism import Mechanism
 from client_app.privacy.steps import Clipper
-from client_app.training.fused import fused_forward
+from client_app.training.fused import fused_model
 from client_app.training.loader import BatchLoader, Embedded
 from client_app.training.minibatches import batches_per_epoch
 from client_app.training.optimizers import Optimizer
@@ -178,8 +178,7 @@ class Trainer:
         self, work: Pass, batches: Iterator[tuple[Tensor, Tensor]]
     ) -> Iterator[Tensor | None]:
         learning = [norm for norm in self._norms if norm.training]  # a model may hold some still
-        on_one_core = self.device.type == "cpu" and torch.get_num_threads() == 1
-        fused = fused_forward(self.model) if on_one_core and not self._bf16 else None
+        fused = fused_model(self.model)
         for step, (x, y) in enumerate(batches):
             for norm in learning:
                 norm.training = len(y) > 1  # one row has no variance

@@ -89,7 +89,8 @@ def test_the_true_gradient_of_each_row_is_clipped_by_the_fastest_way_that_agrees
 @pytest.mark.parametrize("name", ["linear", "mlp", "cnn", "text"])
 def test_the_built_in_models_take_the_fast_path(name):
     schema = schema_of(TOKENS) if name == "text" else PICTURES
-    assert way_of(build_model(settings(f"model={name}").model, schema, 0), schema) == "ghost"
+    way = way_of(build_model(settings(f"model={name}").model, schema, 0), schema)
+    assert way == ("fused_ghost" if name == "cnn" else "ghost")
 
 
 def test_dropout_keeps_the_fast_path_but_hides_no_fault():

@@ -6,15 +6,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from client_app.training.fused import fused_forward
+from client_app.privacy.clipping import Objective, agreeing_methods, fused_ghost, ghost, one_by_one
+from client_app.training.fused import fused_model
+from sarto_core.devices import computing
+from sarto_core.models.builtin import cnn
 
 pytestmark = pytest.mark.slow  # the first compiles the kernels
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _on_one_core():
+    with computing(1):
+        yield
 
 
 def both_ways(model, x):
     """The outputs and all gradients: torch's, and the fused ones."""
     wanted = [tensor for tensor in (x, *model.parameters()) if tensor.requires_grad]
-    for forward in model, fused_forward(model):
+    for forward in model, fused_model(model):
         y = forward(x)
         back = torch.randn(y.shape, generator=torch.Generator().manual_seed(1))
         yield [y, *torch.autograd.grad(y, wanted, back)]
@@ -42,17 +51,44 @@ def test_any_shape_gives_torchs_outputs_and_gradients(
     torch.testing.assert_close(fused, true, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("size", [(1, 6, 6), (3, 12, 12), (2, 14, 9), (2, 7, 21)])
+@pytest.mark.parametrize(("channels", "filters", "padding"), [(16, 48, 2), (32, 16, 0)])
+def test_winograds_convolution_gives_them_too(size, channels, filters, padding):
+    torch.manual_seed(0)
+    convolution = nn.Conv2d(channels, filters, 5, padding=padding)
+    model = nn.Sequential(convolution, nn.MaxPool2d(2), nn.ReLU(), nn.Dropout(0, inplace=True))
+    x = torch.randn(size[0], channels, *size[1:], requires_grad=True)
+    true, fused = both_ways(model, x)
+    torch.testing.assert_close(fused, true, atol=1e-4, rtol=1e-4)
+    assert not torch.equal(fused[0], true[0])
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("frozen", ["", "conv1", "conv2.weight", "conv2.bias"])
+def test_each_rows_gradient_is_clipped_as_it_is_by_itself(channels, frozen):
+    torch.manual_seed(0)
+    model = cnn((channels, 18, 20), 3, batch_norm=False)
+    moving = {n: p for n, p in model.named_parameters() if not (frozen and n.startswith(frozen))}
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_(name in moving)
+    objective = Objective(model, moving, lambda forward, x, y: (forward(x) * y).sum(dim=1))
+    x, y = torch.randn(5, channels, 18, 20), torch.randn(5, 3) * torch.logspace(-2, 2, 5)[:, None]
+    assert agreeing_methods(objective, x, y) == [fused_ghost, ghost]
+    found, true = (method(objective, x, y, 1.0) for method in (fused_ghost, one_by_one))
+    torch.testing.assert_close(found, true, atol=1e-5, rtol=1e-4)
+
+
 def test_of_equal_outputs_the_first_gets_the_gradient_and_nan_is_kept():
     model = nn.Sequential(nn.Conv2d(1, 1, 1), nn.MaxPool2d(2), nn.ReLU())
     nn.init.constant_(model[0].weight, 2), nn.init.constant_(model[0].bias, 1)
     x = torch.tensor([[[[3.0, 3, -1, -2], [3, 3, -3, -4]]]], requires_grad=True)
-    (y := fused_forward(model)(x)).sum().backward()
+    (y := fused_model(model)(x)).sum().backward()
     assert y.flatten().tolist() == [7, 0]
     assert x.grad.flatten().tolist() == [2, 0, 0, 0, 0, 0, 0, 0]
     assert (model[0].weight.grad.item(), model[0].bias.grad.item()) == (3, 1)
     for place in range(4):
         x = torch.ones(4).index_fill(0, torch.tensor(place), torch.nan).view(1, 1, 2, 2)
-        assert fused_forward(model)(x).isnan()
+        assert fused_model(model)(x).isnan()
 
 
 @pytest.mark.parametrize(
@@ -67,11 +103,18 @@ def test_of_equal_outputs_the_first_gets_the_gradient_and_nan_is_kept():
     ],
 )
 def test_other_layers_are_left_to_torch(convolution, pool):
-    assert fused_forward(nn.Sequential(convolution, pool, nn.ReLU())) is None
+    assert fused_model(nn.Sequential(convolution, pool, nn.ReLU())) is None
+
+
+def test_with_more_cores_or_in_bfloat16_torchs_layers_run():
+    model, x = cnn((1, 16, 16), 3, batch_norm=False), torch.randn(2, 1, 16, 16)
+    for context in computing(2), torch.autocast("cpu", torch.bfloat16):
+        with context:
+            assert torch.equal(fused_model(model)(x), model(x))
 
 
 def test_images_that_do_not_fit_get_torchs_error():
-    forward = fused_forward(nn.Sequential(nn.Conv2d(1, 2, 5), nn.MaxPool2d(2), nn.ReLU()))
+    forward = fused_model(nn.Sequential(nn.Conv2d(1, 2, 5), nn.MaxPool2d(2), nn.ReLU()))
     for shape in (1, 3, 8, 8), (1, 1, 5, 5):
         with pytest.raises(RuntimeError):
             forward(torch.ones(shape))

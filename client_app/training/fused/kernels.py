@@ -8,17 +8,18 @@ channels, and `strides` are those of their first three axes.
 import numpy as np
 from numpy import uintp
 
-from client_app.training.fused.vectors import LANES, add_to, load, multiply_add, zeros
+from client_app.training.fused.vectors import LANES, add_to, load, multiply_add, store, zeros
 from sarto_core.compiling import unchecked
 
 AT_ONCE = 5
 """Vectors of a sum. They fill AVX2's registers."""
+_PACKED = tuple(range(0, AT_ONCE * LANES, LANES))
 _CUT = 4
 """In place of a window's corner from 0 to 3, where ReLU gives 0."""
 
 
 @unchecked
-def pool(y: np.ndarray, pooled: np.ndarray, corners: np.ndarray) -> None:
+def pool(y: np.ndarray, bias: np.ndarray, pooled: np.ndarray, corners: np.ndarray) -> None:
     """Fill in each window's rectified maximum, and the corner that has it."""
     rows, height, width, filters = pooled.shape
     for row in range(rows):
@@ -27,7 +28,7 @@ def pool(y: np.ndarray, pooled: np.ndarray, corners: np.ndarray) -> None:
                 for f in range(filters):
                     best, corner = np.float32(0), _CUT
                     for place in range(4):
-                        value = y[row, 2 * i + place // 2, 2 * j + place % 2, f]
+                        value = y[row, 2 * i + place // 2, 2 * j + place % 2, f] + bias[f]
                         if value > best or value != value:  # NaN must not be lost
                             best, corner = value, place
                     pooled[row, i, j, f], corners[row, i, j, f] = best, corner
@@ -39,22 +40,22 @@ def convolve_and_pool(
     strides: tuple,
     taps: np.ndarray,
     weight: np.ndarray,
+    bias: np.ndarray,
     pooled: np.ndarray,
     corners: np.ndarray,
 ) -> None:
     """Do both for a first layer, a row at a time, so that its large output stays in the cache.
 
-    `weight` has a line for each of the offsets in `taps` and one for the bias, each of whole vectors.
+    `weight` has a line for each of the offsets in `taps`, of whole vectors.
     """
     (rows, height, width, _), lanes = pooled.shape, weight.shape[1]
     y, (_, down, across) = np.empty((1, 2 * height, 2 * width, lanes), np.float32), strides
     for row in range(rows):
-        y.fill(0)
         for i in range(0, 2 * height, 2):
             for j in range(0, 2 * width, 2):
                 start = row * strides[0] + i * down + j * across
                 for f in range(0, lanes, LANES):
-                    a = b = c = d = load(weight, len(taps) * lanes + f)
+                    a = b = c = d = zeros()
                     for tap in range(len(taps)):
                         at, vector = start + taps[tap], load(weight, tap * lanes + f)
                         a = multiply_add(a, x[uintp(at)], vector)
@@ -62,11 +63,11 @@ def convolve_and_pool(
                         c = multiply_add(c, x[uintp(at + down)], vector)
                         d = multiply_add(d, x[uintp(at + down + across)], vector)
                     top = (2 * width * i + j) * lanes + f
-                    add_to(y, top, a)
-                    add_to(y, top + lanes, b)
-                    add_to(y, top + 2 * width * lanes, c)
-                    add_to(y, top + (2 * width + 1) * lanes, d)
-        pool(y, pooled[row : row + 1], corners[row : row + 1])
+                    store(y, top, a)
+                    store(y, top + lanes, b)
+                    store(y, top + 2 * width * lanes, c)
+                    store(y, top + (2 * width + 1) * lanes, d)
+        pool(y, bias, pooled[row : row + 1], corners[row : row + 1])
 
 
 @unchecked
@@ -77,25 +78,55 @@ def weight_gradient(
     corners: np.ndarray,
     back: np.ndarray,
     by_weight: np.ndarray,
-    by_bias: np.ndarray,
 ) -> None:
     """Add to each filter the patches that it won with. `pieces` are the offsets of a patch's vectors."""
-    (rows, height, width, filters), (_, down, across) = back.shape, strides
+    rows, height, width, filters = back.shape
     starts, sizes = np.empty(height * width, np.intp), np.empty(height * width, np.float32)
-    shifts, packed = np.array([0, across, down, down + across, 0]), np.arange(len(pieces)) * LANES
     for row in range(rows):
         for f in range(filters):
-            count = 0
-            for i in range(height):
-                for j in range(width):
-                    corner = corners[row, i, j, f]
-                    starts[uintp(count)] = (
-                        row * strides[0] + 2 * (i * down + j * across) + shifts[corner]
-                    )
-                    sizes[uintp(count)] = back[row, i, j, f]
-                    count += corner != _CUT
-            by_bias[f] += _total(sizes, count)
-            _add_sum(by_weight, f * len(pieces) * LANES, packed, x, pieces, starts, sizes, count)
+            count = _wins(strides, corners, back, row, f, starts, sizes)
+            for k in range(0, len(pieces) if count else 0, AT_ONCE):
+                sums = _sums(x, 0, _five(pieces, k), starts, sizes, 0, count)
+                _add(by_weight, (f * len(pieces) + k) * LANES, _PACKED, sums)
+
+
+@unchecked
+def squared_norms(
+    x: np.ndarray,
+    strides: tuple,
+    pieces: np.ndarray,
+    corners: np.ndarray,
+    back: np.ndarray,
+    used: np.ndarray,
+    by_row: np.ndarray,
+) -> None:
+    """Measure each row's share of `weight_gradient`. `used` marks the lanes that are in a filter."""
+    rows, height, width, filters = back.shape
+    starts, sizes = np.empty(height * width, np.intp), np.empty(height * width, np.float32)
+    gradient, squares = np.empty(len(used), np.float32), np.empty(len(used), np.float32)
+    for row in range(rows):
+        squares.fill(0)
+        for f in range(filters):
+            count = _wins(strides, corners, back, row, f, starts, sizes)
+            gradient.fill(0)
+            for k in range(0, len(pieces), AT_ONCE):
+                sums = _sums(x, 0, _five(pieces, k), starts, sizes, 0, count)
+                _add(gradient, k * LANES, _PACKED, sums)
+            for lane in range(len(used)):
+                squares[lane] += gradient[lane] ** 2
+        by_row[row] = squares[used].sum()
+
+
+@unchecked
+def bias_gradients(corners: np.ndarray, back: np.ndarray) -> np.ndarray:
+    """Return each row's gradient of the bias."""
+    rows, height, width, filters = back.shape
+    totals = np.zeros((rows, filters), np.float32)
+    for row, i, j in np.ndindex(rows, height, width):
+        for f in range(filters):
+            gradient = back[row, i, j, f]
+            totals[row, f] += np.float32(0) if corners[row, i, j, f] == _CUT else gradient
+    return totals
 
 
 @unchecked
@@ -109,51 +140,79 @@ def input_gradient(
 ) -> None:
     """Add to each patch the filters that won with it."""
     (rows, height, width, filters), (_, down, across) = back.shape, strides
-    starts, sizes = np.empty(filters, np.intp), np.empty(filters, np.float32)
-    packed = np.arange(len(pieces)) * LANES
+    patches = 4 * height * width
+    starts, sizes = np.empty(patches * filters, np.intp), np.empty(patches * filters, np.float32)
+    ends, places = np.empty(patches, np.intp), np.empty(patches, np.intp)
     for row in range(rows):
         for i in range(2 * height):
             for j in range(2 * width):
-                count, corner = 0, 2 * (i % 2) + j % 2
+                patch, corner = 2 * width * i + j, 2 * (i % 2) + j % 2
+                end = patch * filters
                 for f in range(filters):
-                    starts[uintp(count)] = f * len(pieces) * LANES
-                    sizes[uintp(count)] = back[row, i // 2, j // 2, f]
-                    count += corners[row, i // 2, j // 2, f] == corner
-                at = row * strides[0] + i * down + j * across
-                _add_sum(by_x, at, pieces, weight, packed, starts, sizes, count)
+                    starts[uintp(end)] = f * len(pieces) * LANES
+                    sizes[uintp(end)] = back[row, i // 2, j // 2, f]
+                    end += corners[row, i // 2, j // 2, f] == corner
+                ends[patch], places[patch] = end, row * strides[0] + i * down + j * across
+        for k in range(0, len(pieces), AT_ONCE):  # so much of every filter stays in the cache
+            offsets = _five(pieces, k)
+            for patch in range(patches):
+                first, end = patch * filters, ends[patch]
+                sums = _sums(weight, k * LANES, _PACKED, starts, sizes, first, end)
+                _add(by_x, places[patch], offsets, sums)
 
 
 @unchecked
-def _add_sum(
-    into: np.ndarray,
-    at: int,
-    targets: np.ndarray,
-    source: np.ndarray,
-    offsets: np.ndarray,
+def _wins(
+    strides: tuple,
+    corners: np.ndarray,
+    back: np.ndarray,
+    row: int,
+    f: int,
     starts: np.ndarray,
     sizes: np.ndarray,
-    count: int,
-) -> None:
-    """For each k, into[at + targets[k]] += Σₙ sizes[n] · source[starts[n] + offsets[k]], as vectors."""
-    for k in range(0, len(offsets) if count else 0, AT_ONCE):
-        a = b = c = d = e = zeros()
-        for n in range(count):
-            start, size = starts[n], sizes[n]
-            a = multiply_add(a, size, load(source, start + offsets[k]))
-            b = multiply_add(b, size, load(source, start + offsets[k + 1]))
-            c = multiply_add(c, size, load(source, start + offsets[k + 2]))
-            d = multiply_add(d, size, load(source, start + offsets[k + 3]))
-            e = multiply_add(e, size, load(source, start + offsets[k + 4]))
-        add_to(into, at + targets[k], a)
-        add_to(into, at + targets[k + 1], b)
-        add_to(into, at + targets[k + 2], c)
-        add_to(into, at + targets[k + 3], d)
-        add_to(into, at + targets[k + 4], e)
+) -> int:
+    """List a row's patches that a filter won with, and their gradients. Return their count."""
+    (_, height, width, _), (_, down, across) = back.shape, strides
+    count = 0
+    for i in range(height):
+        for j in range(width):
+            corner = corners[row, i, j, f]
+            starts[uintp(count)] = (
+                row * strides[0] + (2 * i + corner // 2) * down + (2 * j + corner % 2) * across
+            )
+            sizes[uintp(count)] = back[row, i, j, f]
+            count += corner != _CUT
+    return count
 
 
 @unchecked
-def _total(sizes: np.ndarray, count: int) -> float:
-    total = 0.0
-    for n in range(count):
-        total += sizes[n]
-    return total
+def _sums(
+    source: np.ndarray,
+    at: int,
+    offsets: tuple,
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    first: int,
+    end: int,
+) -> tuple:
+    """For each offset, Σₙ sizes[n] · source[at + starts[n] + offset], as a vector."""
+    a = b = c = d = e = zeros()
+    for n in range(first, end):
+        start, size = at + starts[uintp(n)], sizes[uintp(n)]
+        a = multiply_add(a, size, load(source, start + offsets[0]))
+        b = multiply_add(b, size, load(source, start + offsets[1]))
+        c = multiply_add(c, size, load(source, start + offsets[2]))
+        d = multiply_add(d, size, load(source, start + offsets[3]))
+        e = multiply_add(e, size, load(source, start + offsets[4]))
+    return a, b, c, d, e
+
+
+@unchecked
+def _add(into: np.ndarray, at: int, offsets: tuple, vectors: tuple) -> None:
+    for k in range(AT_ONCE):
+        add_to(into, at + offsets[k], vectors[k])
+
+
+@unchecked
+def _five(offsets: np.ndarray, k: int) -> tuple:
+    return offsets[k], offsets[k + 1], offsets[k + 2], offsets[k + 3], offsets[k + 4]

@@ -46,6 +46,17 @@ def load(typing: Any, array: Any, place: Any) -> Any:
 
 
 @intrinsic
+def store(typing: Any, array: Any, place: Any, vector: Any) -> Any:
+    """Write a vector to such a place."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, signature, *arguments[:2]), align=4)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, _VECTOR), build
+
+
+@intrinsic
 def add_to(typing: Any, array: Any, place: Any, vector: Any) -> Any:
     """Add a vector to such a place."""
 
