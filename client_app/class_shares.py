@@ -1,12 +1,14 @@
 """How common each class is in some rows, as an offset to a model's logits."""
 
+import math
+
 import numpy as np
 import torch
-from scipy.special import gammaln, softmax
 from torch import Tensor
 
 from sarto_core.data.rows import Rows
 from sarto_core.data.schema import Schema
+from sarto_core.tasks.classification.calibration import log_softmax
 
 _PRIOR_ROWS = 0.1
 """Added to each class, so that one which the rows lack has a finite logit."""
@@ -32,13 +34,13 @@ def label_shift(logits: np.ndarray, y: np.ndarray, schema: Schema) -> Tensor:
     With n rows of a class where the model expects m, g is near (n + κ) / (m + κ). The κ is the one under
     which the counts are likeliest, if g is Gamma(κ, κ): large where they differ only by chance.
     """
-    probabilities = softmax(logits.astype(float), axis=1).clip(min=1e-30)
+    probabilities = np.exp(log_softmax(logits)).clip(min=1e-30)
     weights = np.array(schema.class_weights or np.ones(schema.outputs))[y]
     weights /= weights.mean()
     counts, expected = np.bincount(y, weights, schema.outputs), weights @ probabilities
 
     def likelihood(k: float) -> float:
-        terms = gammaln(counts + k) - gammaln(k) + k * np.log(k)
+        terms = np.vectorize(math.lgamma)(counts + k) - math.lgamma(k) + k * np.log(k)
         return (terms - (counts + k) * np.log(expected + k)).sum()
 
     prior, gains = max(_PRIOR_GRID, key=likelihood), np.ones(schema.outputs)

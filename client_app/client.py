@@ -57,6 +57,8 @@ class Client:
     """The clients of the exchange, and their training rows if the server has said."""
     withheld: frozenset[str] = frozenset()
     """The groups of tensors that this client's replies leave out."""
+    durable: bool = True
+    """It flushes its final model and result itself. In a simulation the server does, for all at once."""
     adjust_outputs: Callable[[Weights, Rows, np.ndarray], np.ndarray] | None = None
     """Set by a solver whose predictions for some rows take more than the model's own outputs."""
     cache: dict[str, Any] = field(default_factory=dict)

@@ -39,7 +39,7 @@ class FinalModel:
     learner_reference: str | None = None
     """Where the class of its learner is, unless it is a network."""
 
-    def save(self, folder: Path, file: str = FILE) -> None:
+    def save(self, folder: Path, file: str = FILE, *, durable: bool = True) -> None:
         """Write the model to a client's folder."""
         values: dict[str, Any] = {
             "client": self.client,
@@ -54,7 +54,7 @@ class FinalModel:
             values["body"] = digest(self.body)[:16]
             if not (path := _body_file(folder, values["body"])).exists():
                 Bundle({"body": self.body}).save(path)
-        Bundle({"final": self.weights}, values).save(folder / file)
+        Bundle({"final": self.weights}, values).save(folder / file, durable=durable)
 
     @classmethod
     def load(cls, folder: Path, file: str = FILE) -> Self:

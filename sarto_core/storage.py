@@ -56,9 +56,9 @@ def flush_all(files: Sequence[Path]) -> None:
             flush(path)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, *, durable: bool = True) -> None:
     """Replace a text file atomically."""
-    with replacing(path) as partial:
+    with replacing(path, durable=durable) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
@@ -70,9 +70,10 @@ def write_secret(path: Path, content: bytes) -> None:
             file.write(content)
 
 
-def write_json(path: Path, value: Mapping[str, Any]) -> None:
+def write_json(path: Path, value: Mapping[str, Any], *, durable: bool = True) -> None:
     """Replace a JSON file atomically, with the format number in it."""
-    write_text(path, json.dumps({"format": FORMAT, **value}, indent=1, allow_nan=False) + "\n")
+    text = json.dumps({"format": FORMAT, **value}, indent=1, allow_nan=False)
+    write_text(path, text + "\n", durable=durable)
 
 
 def read_json(path: Path) -> dict[str, Any]:

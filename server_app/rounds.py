@@ -16,6 +16,7 @@ from sarto_core.names import name_some
 from sarto_core.protocol.messages import Header, MessageType, Setup
 from sarto_core.runs.federation import Federation
 from sarto_core.runs.folder import RunFolder
+from sarto_core.storage import flush_all
 from server_app.checkpoints import Checkpoints, Totals
 from server_app.clients.admission import admit_latecomers
 from server_app.clients.registration import Clients
@@ -105,7 +106,9 @@ class Rounds:
         """Have some clients select a model, given the federation's typical gaps, and test it."""
         payloads, kind = self.strategy.deliver_last(names), MessageType.FINAL_EVALUATION
         request = {"round": self.setup.config.rounds, "priors": priors}
-        return self.ask(kind, payloads, FinalEvaluation, self._final_deadline, **request)
+        replies = self.ask(kind, payloads, FinalEvaluation, self._final_deadline, **request)
+        flush_all([file for name in replies.headers for file in self.folder.client(name).glob("*")])
+        return replies
 
     @property
     def _final_deadline(self) -> float | None:

@@ -49,10 +49,11 @@ def _importance(model: ScoredModel) -> dict[str, float]:
     random = stream(client.config.seed, client.name, "importance")
     x = np.asarray(train.x[random.choice(len(train), count, replace=False)])
     copies = np.tile(x, (1 + len(blocks), 1, 1))
+    unusual, shuffled = x != np.median(x, axis=0), np.roll(x, 1, axis=0)
     for copy, places in zip(copies[1:], blocks.values(), strict=True):
         # The share of a column that few rows stand out in would tell how few.
-        if (x[:, places] != np.median(x[:, places], axis=0)).any(axis=1).sum() >= FEWEST_EVENTS:
-            copy[:, places] = np.roll(x[:, places], 1, axis=0)
+        if unusual[:, places].any(axis=1).sum() >= FEWEST_EVENTS:
+            copy[:, places] = shuffled[:, places]
     every = Rows(copies.reshape(-1, x.shape[1]), train.y[:0])
     outputs = client.outputs(model.weights, every).reshape(len(copies), count, -1).astype(float)
     if client.task.has_classes:  # what moves all logits alike changes nothing

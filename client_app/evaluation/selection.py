@@ -85,9 +85,9 @@ def conclude(
     """Store the chosen model as the final one, test them all, and store the result."""
     final, federated = models[chosen], models["federated"]
     client = federated.client
-    store_final(final, federated)
+    store_final(final, federated, durable=client.durable)
     for file, scored in extra.models.items():
-        scored.model().save(client.folder, file)
+        scored.model().save(client.folder, file, durable=client.durable)
     roles: dict[Role, ScoredModel] = {"final": final, **models}
     further: dict[str, Any] = figures_of(final) | dict(extra.scores)
     if "alone" in models:
@@ -121,14 +121,14 @@ def _gains(final: ScoredModel, federated: ScoredModel, alone: ScoredModel) -> di
     return gains
 
 
-def store_final(final: ScoredModel, federated: ScoredModel) -> None:
+def store_final(final: ScoredModel, federated: ScoredModel, *, durable: bool = True) -> None:
     """Store `final` and, if a later run could not start from it, `federated` for that purpose."""
     folder, schema, run = final.client.folder, final.client.schema, federated.client.schema
     if schema.model_copy(update={"class_weights": run.class_weights}) == run:
         (folder / START_FILE).unlink(missing_ok=True)
     else:
-        federated.model().save(folder, START_FILE)
-    final.model().save(folder)
+        federated.model().save(folder, START_FILE, durable=durable)
+    final.model().save(folder, durable=durable)
 
 
 def _spent(client: Client) -> Spent | None:
@@ -149,7 +149,7 @@ def _keep(client: Client, evaluation: FinalEvaluation, coefficients: list[Coeffi
         evaluation=evaluation,
         split=client.source.split_rule(client.name),
         coefficients=coefficients,
-    ).save(client.folder)
+    ).save(client.folder, durable=client.durable)
     write_coefficients(client.folder, [row.model_dump() for row in coefficients])
 
 

@@ -254,7 +254,7 @@ def _algorithm(asked: Config, policy: Policy) -> dict[str, Any]:
             f"This site has --max-epsilon {policy.max_epsilon:g}, and joins only runs with "
             "privacy=dp_sgd and an algorithm that supports it."
         )
-    if getattr(asked.privacy, "shared_by", None):
+    if asked.privacy.shared_by:
         check_shared_noise(asked, algorithm)
     try:
         settings = algorithm.settings_type.model_validate(asked.algorithm.settings).model_dump()

@@ -28,7 +28,7 @@ def as_term(
         few = f"it has under {site.gate.policy.min_rows} training rows"
         return reply.declining("it had nobody to mask with" if site.can_send() else few)
     if (masking := request.masking) is None:
-        if getattr(site.config.privacy, "shared_by", None) and reply.payload:
+        if site.config.privacy.shared_by and reply.payload:
             raise UserError(
                 "With privacy.shared_by, a term has too little noise to leave unmasked."
             )

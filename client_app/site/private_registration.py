@@ -49,7 +49,7 @@ class Registration(StrictModel):
 
     def cost(self, config: Config) -> tuple[Spending, ...]:
         """Return the privacy that the count spent. Clients that share noise must all reckon alike."""
-        noise = _noise(config, None) if getattr(config.privacy, "shared_by", None) else self.noise
+        noise = _noise(config, None) if config.privacy.shared_by else self.noise
         return ((noise, 1.0, 1),) if noise else ()
 
     def counts(self, config: Config) -> RowCounts:

@@ -89,7 +89,7 @@ class Site:
 
     @property
     def _noise_sharers(self) -> int:
-        return getattr(self.config.privacy, "shared_by", None) or 0
+        return self.config.privacy.shared_by or 0
 
     def ledger(self, name: str) -> Ledger:
         """Return a client's privacy ledger."""
@@ -131,10 +131,8 @@ class Site:
         source = self._cached_source if on_a_gpu else self.source
         client = Client(name, folder, config, schema, source, learner, learner_for, earlier)
         client.algorithm, client.cache = self._algorithm, self._caches[name]
-        client.ledger, client.withheld = (
-            self.ledger(name),
-            frozenset(self.gate.rules.withheld_groups),
-        )
+        client.ledger, client.durable = self.ledger(name), self.durable
+        client.withheld = frozenset(self.gate.rules.withheld_groups)
         return client
 
     @cached_property

@@ -130,7 +130,7 @@ def _algorithm(study: Study, policy: Policy) -> str:
 
 def _leaving(study: Study, policy: Policy) -> str:
     privacy, file = study.config.privacy, _file(study, policy)
-    fewest = max(policy.min_clients, getattr(privacy, "shared_by", None) or 0)
+    fewest = max(policy.min_clients, privacy.shared_by or 0)
     text = (
         "This site's updates and column statistics leave masked, and the server gets only their "
         f"sum over at least {fewest} clients. One other site sees the columns' rounded "

@@ -69,6 +69,7 @@ class Trainer:
         self._norms = [
             m for m in self.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
         ]
+        self._convolves = any(isinstance(m, nn.Conv2d) for m in self.model.modules())
         self._task = task_of(schema)
         rowwise = self._task.rowwise and not train.loss
         self.stacked = vectorised_layers(self.model, device) if rowwise else None
@@ -143,7 +144,7 @@ class Trainer:
         """Return logits or standardised values, a row for each of `x`."""
         if len(x) == 0:
             return np.empty((0, self._schema.outputs), dtype=np.float32)
-        return self._forward(self.model, weights, x).numpy()
+        return self._forward(self._fastest_model(), weights, x).numpy()
 
     @torch.no_grad()
     def inputs(self, x: np.ndarray) -> Tensor:
@@ -174,15 +175,19 @@ class Trainer:
         """Return a context in which forward passes run in the run's `precision`."""
         return torch.autocast(self.device.type, torch.bfloat16) if self._bf16 else nullcontext()
 
+    def _fastest_model(self) -> nn.Module:
+        """Not kept, since a solver may have hooked a layer by the next call."""
+        return (self._convolves and fused_model(self.model)) or self.model
+
     def _losses(
         self, work: Pass, batches: Iterator[tuple[Tensor, Tensor]]
     ) -> Iterator[Tensor | None]:
         learning = [norm for norm in self._norms if norm.training]  # a model may hold some still
-        fused = fused_model(self.model)
+        model = self._fastest_model()
         for step, (x, y) in enumerate(batches):
             for norm in learning:
                 norm.training = len(y) > 1  # one row has no variance
-            yield self._row_losses(work, step, fused or self.model, x, y) if len(y) else None
+            yield self._row_losses(work, step, model, x, y) if len(y) else None
 
     def _row_losses(
         self, work: Pass, step: int, forward: Callable[[Tensor], Tensor], x: Tensor, y: Tensor

@@ -10,6 +10,7 @@ import numpy as np
 
 from sarto_core.config import Config
 from sarto_core.config.user_data import ImagesData
+from sarto_core.data.column_names import find_columns
 from sarto_core.data.images.folders import image_names
 from sarto_core.data.images.manifest import Manifest
 from sarto_core.data.images.source import decode
@@ -20,7 +21,6 @@ from sarto_core.data.samples.leaf import read_leaf
 from sarto_core.data.samples.pool import RowView
 from sarto_core.data.schema import Schema
 from sarto_core.data.tables.reading.formats import read_table
-from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError, suggest
 from sarto_core.tasks import task_of
 

@@ -59,7 +59,7 @@ def check_compatibility(
             + " For a table, choose algorithm=glm."
             * bool(algorithm.parts)
         )
-    if getattr(config.privacy, "shared_by", None):
+    if config.privacy.shared_by:
         check_shared_noise(config, algorithm)
 
 
@@ -76,7 +76,7 @@ def _check_slow_links(config: Config, algorithm: AlgorithmFile, setting: str) ->
         )
     against = {
         f"attack={config.attack.name}": getattr(config.attack, "sees_honest_updates", False),
-        "privacy.shared_by": getattr(config.privacy, "shared_by", None),
+        "privacy.shared_by": config.privacy.shared_by,
         f"aggregator={config.aggregator.name}": config.server.buffer
         and config.aggregator.name != "mean",
         "onboarding.batches": config.server.buffer and config.onboarding.batches,

@@ -1,6 +1,6 @@
 """Settings for hostile clients and private rows."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -90,6 +90,7 @@ class NoPrivacy(StrictModel):
     """The choice `privacy=none`."""
 
     name: Literal["none"] = "none"
+    shared_by: ClassVar[None] = None
 
 
 class DpSgd(StrictModel):

@@ -18,9 +18,10 @@ def group_names() -> list[str]:
     return sorted(folder.name for folder in CONF.iterdir() if folder.is_dir())
 
 
-def choices(group: str) -> list[str]:
+@cache
+def choices(group: str) -> tuple[str, ...]:
     """List the choices of a config group."""
-    return sorted(file.stem for file in (CONF / group).glob("*.yaml"))
+    return tuple(sorted(file.stem for file in (CONF / group).glob("*.yaml")))
 
 
 def read_choice(group: str, choice: str) -> dict[str, Any]:

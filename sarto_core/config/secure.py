@@ -35,7 +35,7 @@ def is_secure(config: Config, clients: int | None) -> bool:
     """Say whether a run's sums are masked. `clients` is their number, in a deployment."""
     if isinstance(config.secure, bool):
         return config.secure
-    if getattr(config.privacy, "shared_by", None):
+    if config.privacy.shared_by:
         return True
     return (clients or 0) >= FEWEST_IN_A_FEDERATION and not needs_single_updates(config)
 

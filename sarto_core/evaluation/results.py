@@ -181,9 +181,9 @@ class ClientResult(StoredModel):
             "clients": {self.client: entry},
         }
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, *, durable: bool = True) -> None:
         """Write the result to a client's folder."""
-        write_json(folder / RESULT_FILE, self.model_dump(mode="json"))
+        write_json(folder / RESULT_FILE, self.model_dump(mode="json"), durable=durable)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

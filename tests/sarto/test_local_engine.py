@@ -183,3 +183,16 @@ def test_a_stalled_worker_does_not_hold_a_round_past_its_deadline(tmp_path):
     assert process.wait(timeout=300) == 0
     assert "did not answer" in json.dumps(folder.history())
     assert len(folder.results()["clients"]) == 10
+
+
+def test_every_clients_result_is_on_the_disk_before_the_run_is_finished(tmp_path, monkeypatch):
+    flushed, folder = set(), RunFolder(tmp_path)
+
+    def flush(path):
+        if path.parent.parent.name == "clients" and folder.results()["status"] == "running":
+            flushed.add(path)
+
+    monkeypatch.setattr("sarto_core.storage.flush", flush)
+    sarto.run("rounds=1", "partition.clients=2", "engine.workers=1", out=tmp_path, progress=False)
+    for name in "model.safetensors", "verdict.json":
+        assert {folder.client("0") / name, folder.client("1") / name} <= flushed

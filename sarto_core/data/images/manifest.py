@@ -10,6 +10,7 @@ import pandas as pd
 
 from sarto_core.config.data import NO_GROUP, Split, TableData
 from sarto_core.config.user_data import ImagesData
+from sarto_core.data.column_names import find_columns
 from sarto_core.data.images.folders import Listing
 from sarto_core.data.normalisation import MISSING, column_key, label_key, text_key
 from sarto_core.data.samples.pool import SPLITS_BY_NAME
@@ -17,7 +18,6 @@ from sarto_core.data.tables.cells.columns import BadCell, Column, cell_style, co
 from sarto_core.data.tables.outcomes import read_target
 from sarto_core.data.tables.profiling.groups import names_something, person_by_name
 from sarto_core.data.tables.reading.formats import parse_rowwise, read_file, read_table
-from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError
 from sarto_core.tasks import takes_numbers
 

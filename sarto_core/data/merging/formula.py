@@ -9,9 +9,9 @@ import numpy as np
 
 from sarto_core.config.formula import Factor, read_formula
 from sarto_core.config.tables import CategoryFeature, Features, ScaledFeature
+from sarto_core.data.column_names import find_columns
 from sarto_core.data.design import MISSING, MOST_INPUTS, OTHER, Curve, Design, Input, Part
 from sarto_core.data.normalisation import find_labels
-from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError
 from sarto_core.names import name_some, printable
 

@@ -18,6 +18,7 @@ from sarto_core.config.tables import (
     NumberFeature,
     TextFeature,
 )
+from sarto_core.data.column_names import find_columns
 from sarto_core.data.descriptions import FEWEST_ROWS_NAMED, ColumnFacts, TableFacts, TargetFacts
 from sarto_core.data.inputs import Adjustment, TableInputs, TableTarget
 from sarto_core.data.merging.comparison import (
@@ -37,7 +38,6 @@ from sarto_core.data.merging.targets import (
 )
 from sarto_core.data.normalisation import column_key, label_key
 from sarto_core.data.schema import Schema, Summary
-from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError, first_problem
 from sarto_core.names import in_name_order, name_some, printable
 from sarto_core.tasks import all_tasks, task_of

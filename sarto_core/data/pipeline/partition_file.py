@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from sarto_core.data.column_names import find_columns
 from sarto_core.data.normalisation import text_key
 from sarto_core.data.pipeline.position_split import SPLIT_NAMES
 from sarto_core.data.tables.cells.columns import cell_style, column_of
 from sarto_core.data.tables.reading.formats import read_table
-from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError
 
 COLUMNS = ("index", "client", "split")

@@ -12,6 +12,7 @@ import pandas as pd
 from sarto_core.config.data import TableData
 from sarto_core.config.mapping import source_name
 from sarto_core.config.tables import CategoryFeature, CellStyle, DateFeature, TextFeature
+from sarto_core.data.column_names import find_columns
 from sarto_core.data.design import in_numpy
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.merging.targets import class_numbers
@@ -26,7 +27,7 @@ from sarto_core.data.tables.cells.columns import PLAIN, Column, cell_style, colu
 from sarto_core.data.tables.cells.mapping import mapped
 from sarto_core.data.tables.outcomes import outcomes_among, read_exposure, read_outcomes
 from sarto_core.data.tables.reading.formats import marks_in, read_table
-from sarto_core.data.tables.reading.layout import check_names, find_columns
+from sarto_core.data.tables.reading.layout import check_names
 from sarto_core.data.texts import Keep, encode_texts
 from sarto_core.errors import UserError
 from sarto_core.names import name_some, printable

@@ -11,6 +11,7 @@ import numpy as np
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
 from sarto_core.config.tables import CategoryFeature, DeclaredSchema, Feature
+from sarto_core.data.column_names import find_columns
 from sarto_core.data.normalisation import BOOLEANS, MISSING, column_key, label_key, text_key
 from sarto_core.data.pipeline.content_split import (
     Marks,
@@ -29,7 +30,6 @@ from sarto_core.data.tables.profiling.groups import (
     names_something,
     person_by_name,
 )
-from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.data.tables.table import Table
 
 _ROW_NUMBER = re.compile(

@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from sarto_core.data.column_names import find_columns
 from sarto_core.data.normalisation import MISSING, text_key
 from sarto_core.data.tables.cells.columns import BadCell, Column, cell_style, column_of, is_filled
-from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 

@@ -9,11 +9,11 @@ import pandas as pd
 
 from sarto_core.config.data import NO_TARGET
 from sarto_core.config.tables import CellStyle
+from sarto_core.data.column_names import find_columns
 from sarto_core.data.descriptions import MOST_NUMBERED_CLASSES
 from sarto_core.data.inputs import TableTarget
 from sarto_core.data.normalisation import column_key, find_labels, has_twins
 from sarto_core.data.tables.cells.columns import BadCell, Column, column_of, is_filled
-from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError
 from sarto_core.tasks import all_tasks, takes_classes, takes_numbers
 

@@ -14,6 +14,7 @@ import numpy as np
 from sarto_core.config import Config
 from sarto_core.config.data import Natural, TableData
 from sarto_core.config.mapping import rules_for, source_name
+from sarto_core.data.column_names import NoSuchColumn, find_columns
 from sarto_core.data.merging.tables import Tables
 from sarto_core.data.merging.targets import class_numbers
 from sarto_core.data.normalisation import column_key, missing_keys
@@ -29,7 +30,6 @@ from sarto_core.data.tables.profiling.label_counts import (
     without_label_counts,
 )
 from sarto_core.data.tables.reading.formats import parse_rowwise, read_file, read_table
-from sarto_core.data.tables.reading.layout import NoSuchColumn, find_columns
 from sarto_core.data.tables.reading.rowwise import NoHeader
 from sarto_core.data.tables.source import TableSource
 from sarto_core.data.tables.table import Table, typed_table

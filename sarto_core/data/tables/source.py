@@ -12,6 +12,7 @@ from sarto_core.config.data import Natural, TableData
 from sarto_core.config.mapping import EVERY_CLIENT, rules_for
 from sarto_core.config.tables import CategoryFeature
 from sarto_core.data import cache
+from sarto_core.data.column_names import find_columns
 from sarto_core.data.descriptions import TableFacts
 from sarto_core.data.inputs import TableInputs
 from sarto_core.data.merging.tables import Tables
@@ -42,7 +43,6 @@ from sarto_core.data.tables.profiling.profiler import (
     count_labels,
 )
 from sarto_core.data.tables.reading.files import find_files, name_clients
-from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.data.tables.table import Table, join_tables, load_table
 from sarto_core.data.texts import with_text_encoders
 from sarto_core.errors import UserError, suggest

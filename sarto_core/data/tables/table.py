@@ -15,6 +15,7 @@ from sarto_core.config.data import NO_TARGET, Split, TableData
 from sarto_core.config.mapping import rules_for, source_name
 from sarto_core.config.tables import CellStyle
 from sarto_core.data import cache
+from sarto_core.data.column_names import find_columns
 from sarto_core.data.inputs import TableTarget
 from sarto_core.data.normalisation import column_key, label_key, missing_keys
 from sarto_core.data.tables.cells.columns import FILE_STRIDE, Column, cell_style, column_of
@@ -23,7 +24,6 @@ from sarto_core.data.tables.keys import key_columns
 from sarto_core.data.tables.outcomes import outcomes_among, read_outcomes
 from sarto_core.data.tables.profiling.groups import names_something
 from sarto_core.data.tables.reading.formats import parse_table, read_file
-from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError
 
 _SMALLEST_CACHED = 1 << 18

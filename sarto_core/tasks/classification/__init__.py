@@ -101,7 +101,8 @@ class Classification(Task):
 
     def _scores(self, model: Predictions, y: np.ndarray, losses: np.ndarray, slow: bool) -> Scores:
         right = predicted_classes(model) == y
-        recall = {int(label): float(right[y == label].mean()) for label in np.unique(y)}
+        counts = zip(np.bincount(y, right).tolist(), np.bincount(y).tolist(), strict=True)
+        recall = {label: hits / rows for label, (hits, rows) in enumerate(counts) if rows}
         scores: Scores = {
             "accuracy": float(right.mean()),
             "balanced_accuracy": float(np.mean(list(recall.values()))),

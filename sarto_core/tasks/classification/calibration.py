@@ -16,6 +16,7 @@ from sarto_core.tasks.base import Calibration, Labelled, Predictions
 _LOG_SCALE_PRIOR = 0.5
 _OFFSET_PRIOR = 0.5
 _CUT_PRIOR = 0.5
+_MOST_STEPS, _CLOSE = 100, 1e-6
 
 
 def log_softmax(outputs: np.ndarray) -> np.ndarray:
@@ -63,26 +64,44 @@ def fit_calibration(
 def _calibrate(
     outputs: np.ndarray, y: np.ndarray, base: np.ndarray, scale: float | None = None
 ) -> tuple[float, np.ndarray]:
-    """Platt scaling for two classes and temperature scaling for more, at the posterior's mode."""
-    from scipy.optimize import minimize
+    """Platt scaling for two classes and temperature scaling for more, at the posterior's mode.
 
+    Newton's method finds it in less time than SciPy's optimisers take to set up, let alone to load.
+    """
     positive = np.array([0.0, 1.0]) if len(base) == 2 else np.zeros(len(base))
     # A model that fits its rows closely feels its class weights less than the formula says.
-    spread = np.array([_LOG_SCALE_PRIOR, _OFFSET_PRIOR + np.ptp(base) / 4])
-    rows = np.arange(len(y))
-
-    def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
-        scaled = np.exp(point[0]) * outputs
-        fitted = log_softmax(scaled + base + point[1] * positive)
-        residual = np.exp(fitted)
-        residual[rows, y] -= 1
-        gradient = np.array([(residual * scaled).sum(), (residual * positive).sum()])
-        prior = ((point / spread) ** 2).sum() / 2
-        return prior - fitted[rows, y].sum(), gradient + point / spread**2
-
-    bounds = [(-8, 3) if scale is None else (np.log(scale),) * 2, (-20, 20)]
-    best = minimize(cost, np.zeros(2), jac=True, method="L-BFGS-B", bounds=bounds).x
+    precision = np.array([_LOG_SCALE_PRIOR, _OFFSET_PRIOR + np.ptp(base) / 4]) ** -2
+    low, high = np.array([(-8, 3) if scale is None else (np.log(scale),) * 2, (-20, 20)]).T
+    # Beside a row's own class, so that a sure and right row has no large terms to cancel.
+    gaps = outputs - outputs[np.arange(len(y)), y, None], positive - positive[y, None]
+    slopes, fixed = np.stack(gaps), base - base[y, None]
+    point = best = np.zeros(2).clip(low, high)
+    least = np.inf
+    for _ in range(_MOST_STEPS):
+        slopes[0] = np.exp(point[0]) * gaps[0]
+        fitted = log_softmax(slopes[0] + fixed + point[1] * slopes[1])
+        if (cost := precision @ point**2 / 2 - fitted[np.arange(len(y)), y].sum()) <= least:
+            gradient, curvature = _derivatives(np.exp(fitted), slopes)
+            gradient += precision * point
+            free = np.where(gradient > 0, point > low, point < high)
+            curvature = curvature * np.outer(free, free) + np.diag(precision)
+            step = np.linalg.solve(curvature, free * gradient)
+            best, least, point = point, cost, (point - step).clip(low, high)
+        else:
+            point = (point + best) / 2
+        if np.abs(point - best).max() < _CLOSE:
+            break
     return float(np.exp(best[0])), base + best[1] * positive
+
+
+def _derivatives(chances: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log loss's gradient and its Hessian, less what could make that negative."""
+    weighted = chances * slopes
+    means = weighted.sum(axis=2)
+    gradient = means.sum(axis=1)
+    curvature = np.einsum("irc,jrc->ij", weighted, slopes) - means @ means.T
+    curvature[0, 0] += max(gradient[0], 0)  # the scale is an exponential
+    return gradient, curvature
 
 
 def _balanced_cut(margins: np.ndarray, y: np.ndarray, expected: float) -> float:

@@ -8,6 +8,7 @@ import pandas as pd
 from sarto_core.config.data import TableData
 from sarto_core.config.mapping import EVERY_CLIENT, ColumnRule, Rules, rules_for, source_name
 from sarto_core.config.tables import CellStyle
+from sarto_core.data.column_names import find_columns
 from sarto_core.data.normalisation import (
     cell_text,
     column_key,
@@ -20,7 +21,6 @@ from sarto_core.data.normalisation import (
 )
 from sarto_core.data.tables.cells.columns import cell_style, column_of
 from sarto_core.data.tables.cells.numbers import parse_numbers
-from sarto_core.data.tables.reading.layout import find_columns
 from sarto_core.errors import UserError
 from sarto_core.names import printable
 

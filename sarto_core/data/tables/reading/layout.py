@@ -1,7 +1,7 @@
 """Finds the table among a file's rows: its header, its data, and what only surrounds them."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 
 import numpy as np
@@ -12,33 +12,12 @@ import pyarrow.compute as pc
 from sarto_core.config.tables import MOST_COLUMNS
 from sarto_core.data.normalisation import MISSING, NO_VALUE, column_key, text_key, tidy
 from sarto_core.data.tables.reading.delimited import Row
-from sarto_core.errors import UserError, suggest
-from sarto_core.names import printable
+from sarto_core.errors import UserError
 
 _SAMPLE_ROWS = 50
 _CELLS_AT_ONCE = 1 << 16
 NUMBER = re.compile(r"[-−+($€£]*[.,]?\d[\d.,e+\-\s']*[)%€]?", re.IGNORECASE)
 TOTALS = frozenset({"total", "totals", "grand total", "sum", "gesamt", "summe"})
-
-
-class NoSuchColumn(UserError):
-    """A table lacks a column. `discreet` is the message without the names that it does have."""
-
-    discreet = ""
-
-
-def find_columns(wanted: Iterable[str], names: Iterable[str], where: str, why: str) -> list[str]:
-    """Return each of `wanted`, as `names` spells it. `why` says who asks, as in "data.target names"."""
-    by_key = {column_key(name): name for name in names}
-    found = []
-    for name in wanted:
-        if column_key(name) not in by_key:
-            problem = printable(f"{where} has no column {name!r}, which {why}.")
-            error = NoSuchColumn(f"{problem} {printable(suggest(name, by_key.values()))}")
-            error.discreet = problem
-            raise error
-        found.append(by_key[column_key(name)])
-    return found
 
 
 def arrange(
