@@ -1,5 +1,7 @@
 """The `sarto` command. A command imports what it needs when it is called, not before."""
 
+import atexit
+import gc
 import pkgutil
 import signal
 import sys
@@ -32,6 +34,7 @@ def options(version: bool = typer.Option(False, "--version", help="Print the ver
 def main() -> None:
     """Run the command. It exits with 0, or 2 for wrong input, 1 for a failed run, 130 if interrupted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    atexit.register(gc.freeze)  # else Python spends over half a second on collecting torch
     command = typer.main.get_command(app)
     try:
         with command.make_context("sarto", sys.argv[1:]) as context:

@@ -14,13 +14,18 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from multiprocessing.connection import Connection
+
+_BUFFER_BYTES = 2 << 20
 
 
 @contextmanager
 def start_workers(count: int, threads: int, function: str) -> Iterator[list[Connection]]:
     """Send a worker the arguments of `function` (`module:name`), and it sends back the result."""
     pairs = [socket.socketpair() for _ in range(count)]
+    for end in chain(*pairs):  # so that a sender need not wait while a model is read
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
     theirs = [far.fileno() for _, far in pairs]
     # On Linux one process imports torch and forks the rest, which then share its memory.
     families = [theirs] if sys.platform == "linux" else [[descriptor] for descriptor in theirs]
