@@ -33,7 +33,7 @@ nav:
       - comparing.md
       - engines.md
       - clusters.md
-  - Results:
+  - After a run:
       - report.md
       - using-models.md
       - study.md
@@ -44,7 +44,6 @@ nav:
       - onboarding.md
   - Privacy and trust:
       - site-it.md
-      - secure-aggregation.md
       - privacy.md
       - robustness.md
   - Extending:
@@ -52,7 +51,6 @@ nav:
       - learners-and-tasks.md
   - Algorithms:
       - algorithms/README.md
-      - algorithms/compared.md
       - algorithms/stack.md
       - algorithms/glm.md
       - algorithms/trees.md
@@ -88,7 +86,19 @@ nav:
       - reference/settings.md
       - reference/python.md
       - configuration.md
+      - formats.md
       - data-sets.md
       - run-folder.md
+      - secure-aggregation.md
+      - privacy-guarantee.md
+  - Results:
+      - results/tables.md
       - benchmarks.md
+      - algorithms/compared.md
+      - results/pretrained.md
+      - results/onboarding.md
+      - results/attacks.md
+      - results/privacy.md
       - speed.md
+      - results/deployment.md
+      - results/clusters.md

@@ -4,7 +4,7 @@ python benchmarks/cluster.py           fit on four runs, and check on two more
 python benchmarks/cluster.py --smoke   two tiny runs, whose figures mean nothing
 
 The cluster is a head and two workers of one CPU, each in a network namespace on this machine.
-docs/clusters.md explains the formulas.
+docs/results/clusters.md explains the formulas.
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Public tables with real sites, each as a frame with the columns `site` and `y`.
 
-DATA holds a folder for each, as named below. docs/algorithms/stack.md says where they come from.
+DATA holds a folder for each, as named below. docs/results/tables.md says where they come from.
 """
 
 import numpy as np
