@@ -94,6 +94,10 @@ def resume(path: str | Path, *overrides: str, progress: bool = True, **values: A
             logging.getLogger("sarto").warning("%s has converged, and needs no more rounds.", path)
         elif settings.keys() - {"rounds"}:
             raise UserError(f"{folder.path} is finished. Add rounds=N to train it further.")
+        elif settings:
+            logging.getLogger("sarto").warning(
+                "%s has trained its %d rounds already. To go on, give more.", path, config.rounds
+            )
         return Run(folder)
     if rows is None:
         require_staged_data(config)

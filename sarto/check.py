@@ -25,7 +25,7 @@ from sarto_core.storage import FORMAT, write_text
 _MOST_LINES = 100
 _DRAFT_HEADING = """\
 # A draft of data.schema. Its means, deviations, categories and shares come from the training rows:
-# replace them with figures that may be public before you rely on it for privacy.
+# replace them with figures that may be public before you rely on it for privacy, and delete from_rows.
 """
 
 
@@ -100,6 +100,7 @@ def write_draft(report: Mapping[str, Any], path: Path) -> None:
         target_mean=schema.target_mean,
         target_std=schema.target_std,
         features=report["encoding"]["inputs"]["features"],
+        from_rows=True,
     )
     unused = {"target_mean", "target_std"} if schema.classes else {"classes", "class_shares"}
     content = draft.model_dump(exclude=unused)
@@ -133,7 +134,7 @@ def print_report(report: Mapping[str, Any], console: Console) -> None:
         )
         for name, client in report["clients"].items()
     ]
-    labelled = report["classes"] or any(row[-1] for row in rows_of)
+    labelled = any(row[-1] for row in rows_of)
     titles = ("client", "rows", "train", "val", "test", "training labels" if labelled else "")
     _print_table(titles, rows_of, console)
     if report["mapping"]:
@@ -157,6 +158,11 @@ def _print_encoding(encoding: Mapping[str, Any], console: Console) -> None:
         lines = ["To predict: nothing. Its columns help the client that has the labels"]
     if len(classes) == 2:
         lines.append(f"Positive class: {printable(classes[1])}")
+    if encoding["cross_validated"]:
+        lines.append(
+            f"Tested on: every row, over {encoding['folds']} folds. The training rows below only "
+            "describe the columns"
+        )
     if "features" not in inputs:
         shape = Schema.model_validate(encoding).inputs.shape
         lines.append(f"Inputs: {inputs['kind']}, {' x '.join(map(str, shape))}")
@@ -175,9 +181,13 @@ def _client(summary: Summary, schema: Schema) -> dict[str, Any]:
 def _about(feature: Mapping[str, Any]) -> str:
     if feature["type"] == "category":
         return name_some(feature["categories"])
+    if ends := feature.get("range"):
+        return f"declared from {ends[0]:g} to {ends[1]:g}"
+    if feature["type"] == "text":
+        return "free text"
     about = {
         "number": f"mean {feature['mean']:.5g}, scale {feature['std']:.4g}",
-        "boolean": f"{feature['mean']:.0%} yes",
+        "boolean": f"{feature['mean']:.0%} yes" if feature["mean"] else "yes or no",
         "date": f"around the year {1970 + feature['mean'] // 365.25:.0f}",
     }
     return about[feature["type"]] + ("; some missing" if feature["flag_missing"] else "")

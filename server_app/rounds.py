@@ -62,6 +62,8 @@ class Rounds:
                 self.remember()
                 self.checkpoints.save_if_due(record.seconds)
                 self.progress.refresh(now=totals.round == 1)
+                if record.converged:
+                    log.info("It has converged, after round %d.", totals.round)
         finally:
             self.checkpoints.save()
 

@@ -9,6 +9,7 @@ from flwr.serverapp import Grid
 
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
+from sarto_core.config.auto import reason_for
 from sarto_core.config.pretrained import pinned
 from sarto_core.config.types import Deployed
 from sarto_core.data.alignment import earlier_schema
@@ -81,7 +82,9 @@ def _run(grid: Grid, folder: RunFolder, config: Config, exchanges: int, progress
     else:
         found, setup = clients.register_first(setup)
         if config.algorithm.auto and setup.config.algorithm == config.algorithm:
-            _say_choice(config)
+            name, is_table = config.algorithm.name, config.data.name == "table"
+            if reason := reason_for(name, is_table=is_table):
+                log.info("algorithm=auto chose %s, since %s.", name, reason)
         settled = {"algorithm": setup.config.algorithm, "data": setup.config.data}
         if config != (config := config.model_copy(update=settled)):
             folder.write_config(config)
@@ -168,10 +171,3 @@ def _curves(
         return None
     finally:
         totals.exchanges += clients.exchanges - before
-
-
-def _say_choice(config: Config) -> None:
-    has_parts = AlgorithmFile.named(config.algorithm.name).parts
-    reason = "the data is a table" if has_parts else "a setting or the task needs a network"
-    if config.data.name == "table":
-        log.info("algorithm=auto chose %s, since %s.", config.algorithm.name, reason)

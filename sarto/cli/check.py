@@ -10,7 +10,7 @@ import typer
 from sarto.cli.run import ConfigFile, Overrides
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")]
-StagingCopy = Annotated[
+SchemaDraft = Annotated[
     Path | None,
     typer.Option("--write-schema", metavar="FILE", help="Write a draft of data.schema."),
 ]
@@ -23,7 +23,7 @@ def check(
     overrides: Overrides = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
-    draft: StagingCopy = None,
+    draft: SchemaDraft = None,
 ) -> None:
     """Read the data and train nothing: columns, classes, rows for each client, and warnings."""
     from sarto_core.config import compose, parse_overrides

@@ -45,6 +45,17 @@ def automatic_choices() -> tuple[str, ...]:
     return FOR_TABLES, WITHOUT_HISTOGRAMS, FOR_SAMPLES, for_networks()
 
 
+def reason_for(choice: str, *, is_table: bool) -> str | None:
+    """Say why `auto` made a choice. The usual one for samples needs no reason."""
+    return {
+        FOR_TABLES: "the data is a table",
+        WITHOUT_HISTOGRAMS: "trees take no privacy or formula, and at real sites need masks",
+        for_networks(): "a setting or the task needs a network"
+        if is_table
+        else "a setting rules out fine-tuning, as privacy and attacks do",
+    }.get(choice)
+
+
 def for_samples(settings: Mapping[str, Any]) -> str:
     """Name the algorithm for data that is no table.
 

@@ -154,6 +154,8 @@ class DeclaredSchema(StrictModel):
     target_std: Positive = 1.0
     target_range: Range | None = Field(default=None, exclude_if=lambda ends: ends is None)
     features: Features
+    from_rows: bool = Field(default=False, exclude_if=lambda drafted: not drafted)
+    """It is a draft, whose figures are the training rows' own."""
 
     @model_validator(mode="before")
     @classmethod

@@ -316,7 +316,8 @@ class Config(StrictModel):
         if self.private and self.data.name == "table" and not self.data.model_dump().get("schema"):
             raise ValueError(
                 "privacy=dp_sgd on a table needs data.schema: else the columns' means and categories "
-                "would leave the clients unprotected. `sarto check` can draft one."
+                "would leave the clients unprotected. List each column's public range or categories "
+                "in it, as in `age: {type: number, range: [18, 110]}`."
             )
         if self.private and self.train.class_weight == "balanced":
             raise ValueError(

@@ -70,9 +70,14 @@ def traffic(facts: Facts) -> Section:
             f"No row was sent to the server. Without masks, the server would hold {held}. At a "
             "real site, `sarto report` writes privacy.html, which lists what left and how."
         )
+    if facts.config.private:
+        text += " Under privacy, a real site sends only figures with noise, and keeps its scores."
     body = paragraph(text)
     if facts.config.engine.name != "deployment":
-        body += note("This run was a simulation: one operator had the rows of all clients.")
+        body += note(
+            "This run was a simulation: one operator had the rows of all clients. A deployment of "
+            "three or more masks updates by default, where the method needs only their sum."
+        )
     if "traffic" in facts.results:
         sent, rounds = facts.results["traffic"], rounds_played(facts.results)
         turns = sum(line["clients"] for line in facts.history) or 1

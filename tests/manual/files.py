@@ -70,7 +70,7 @@ def regions():
 
 def first_run():
     sites()
-    sarto.run("data=table", "data.path=sites/*.csv", "data.target=diagnosis", out="runs/first")
+    sarto.run("data=table", "data.path=sites/*.csv", "data.target=diagnosis", out="runs/may")
 
 
 def a_further_site():
@@ -80,7 +80,7 @@ def a_further_site():
 
 def a_sites_model():
     first_run()
-    shutil.copytree(RunFolder("runs/first").client("north"), "state/runs/first")
+    shutil.copytree(RunFolder("runs/may").client("north"), "state/runs/may")
     Policy(name="north", data="digits").save(Path("state"))
 
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 from rich.console import Console
 
-from sarto.check import print_report, review, summarise, write_draft
+from sarto.check import check, print_report, review, summarise, write_draft
 from sarto_core.config import compose
 from sarto_core.errors import UserError
 from tests.processes import environment, sarto_command
@@ -61,3 +61,32 @@ def test_checking_imports_neither_torch_nor_flower():
         "print({'torch', 'flwr'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], env=environment()) == b"set()\n"
+
+
+def test_a_private_run_is_told_that_a_drafts_figures_are_outside_epsilon(sites):
+    settings = {"data": "table", "data.path": sites / "*.csv", "data.target": "result"}
+    write_draft(check(compose(settings)), draft := sites / "s.yaml")
+
+    def is_told(**more):
+        warnings = check(compose(settings | {"data.schema": draft} | more))["warnings"]
+        return any("ε does not cover data.schema" in text for text in warnings)
+
+    assert is_told(privacy="dp_sgd") and not is_told()
+    draft.write_text(draft.read_text().replace("from_rows: true", ""))
+    assert not is_told(privacy="dp_sgd")
+
+
+def test_folds_and_declared_ranges_are_shown_as_what_they_are(sites):
+    settings = {"data": "table", "data.path": sites / "*.csv", "data.target": "result"}
+    assert "every row, over 5 folds" in shown(settings)
+    assert "folds" not in shown(settings | {"split.folds": 1})
+    (schema := sites / "s.yaml").write_text(
+        "{task: classification, classes: [a, b], features: {dose: {type: number, range: [0, 12]}}}"
+    )
+    text = shown(settings | {"data.schema": schema, "privacy": "dp_sgd"})
+    assert "declared from 0 to 12" in text and "mean" not in text
+
+
+def test_a_column_of_text_is_shown(sites):
+    settings = {"data": "table", "data.path": sites, "data.target": "result", "data.text": "sex"}
+    assert "free text" in shown(settings)

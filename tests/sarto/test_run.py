@@ -190,3 +190,10 @@ def test_memory_and_stored_state_level_off_over_200_rounds(train, monkeypatch):
     # Keeping one model (0.6 MB) from each of the last 150 rounds would be 90 MB.
     assert device_cache[-1] - device_cache[49] < 40e6
     assert len(list((run.path / "clients" / "0").glob("state-*"))) <= 3
+
+
+def test_a_resume_to_the_rounds_already_trained_says_so(tmp_path, caplog):
+    small = "rounds=2", "data.limit=300", "partition.clients=2", "engine.workers=1"
+    run = sarto.run(*small, "baseline=false", out=tmp_path, progress=False)
+    assert len(sarto.resume(run.path, rounds=2, progress=False).history) == 2
+    assert "has trained its 2 rounds already" in caplog.text

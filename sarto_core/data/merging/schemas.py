@@ -114,6 +114,11 @@ def warnings_about(summaries: Mapping[str, Summary], schema: Schema, config: Con
     found = list(dict.fromkeys(text for summary in summaries.values() for text in summary.warnings))
     if not isinstance(config.data, TableData):
         return found
+    if config.private and config.data.declared and config.data.declared.from_rows:
+        found.append(
+            "ε does not cover data.schema, which is a draft with the rows' own means and categories. "
+            "Every model holds those. Put public ranges and categories there, and delete from_rows."
+        )
     found += _tables(summaries, config).warnings(schema)
     counts = _class_sizes(summaries, schema, config)
     if is_rare(counts):

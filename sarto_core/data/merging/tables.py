@@ -117,7 +117,7 @@ class Tables:
         if data.declared:
             features = data.declared.features
             fields = data.declared.model_dump(
-                exclude={"format", "features", "class_shares", "target_range"}
+                exclude={"format", "features", "class_shares", "target_range", "from_rows"}
             )
         else:
             self._check_listed_columns()
