@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import grad, vmap
 
+from client_app.fused import fused_model
 from client_app.privacy.ghost import Unsupported, ghost_sum
-from client_app.training.fused import fused_model
 from sarto_core.bundle import Weights
 from sarto_core.models.parts import call_with
 from sarto_core.models.probing import Snapshot, generator_states, mixes_rows, shake, undisturbed

@@ -16,7 +16,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn import functional
 from torch.nn.grad import conv1d_weight, conv2d_weight
 
-from client_app.training.fused import FusedBlock
+from client_app.fused import FusedBlock
 from sarto_core.accounting import load_opacus
 from sarto_core.bundle import Weights
 

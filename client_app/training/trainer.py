@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
+from client_app.fused import fused_model
 from client_app.passes import Batch, Pass, Trained
 from client_app.privacy.clipping import Objective
 from client_app.privacy.mechanism import Mechanism
 from client_app.privacy.steps import Clipper
-from client_app.training.fused import fused_model
 from client_app.training.loader import BatchLoader, Embedded
 from client_app.training.minibatches import batches_per_epoch
 from client_app.training.optimizers import Optimizer

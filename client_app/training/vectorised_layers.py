@@ -1,12 +1,14 @@
 """A model's forward pass on stacked weights. Every tensor's first dimension counts clients."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from sarto_core.models.sequences import in_order, is_hooked
 
 VectorisedLayers = Mapping[str, Tensor]
 Layer = Callable[[VectorisedLayers, Tensor], Tensor]
@@ -42,22 +44,6 @@ def vectorised_layers(model: nn.Module, device: torch.device) -> list[Layer] | N
         else:
             layers.append(_stacked(prefix, layer))
     return [layer for layer in layers if layer] if all(layers) else None
-
-
-def is_hooked(layer: nn.Module) -> bool:
-    """Say whether calling a layer does more than its `forward`."""
-    before, after = layer._forward_pre_hooks, layer._forward_hooks
-    return bool(before or after or layer._backward_hooks or layer._backward_pre_hooks)
-
-
-def in_order(model: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
-    """Yield the layers of nested `Sequential`s, each after the start of its tensors' names."""
-    if type(model) is not nn.Sequential:
-        yield prefix, model
-        return
-    for name, layer in model._modules.items():  # `named_children` skips a layer that is used twice
-        assert layer is not None
-        yield from in_order(layer, f"{prefix}{name}.")
 
 
 def _stacked(prefix: str, layer: nn.Module) -> Layer | None:

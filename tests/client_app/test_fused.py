@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from client_app.fused import fused_model
 from client_app.privacy.clipping import Objective, agreeing_methods, fused_ghost, ghost, one_by_one
-from client_app.training.fused import fused_model
 from sarto_core.devices import computing
 from sarto_core.models.builtin import cnn
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy import uintp
 
-from client_app.training.fused.vectors import LANES, load, multiply_add, store, zeros
+from client_app.fused.vectors import LANES, load, multiply_add, store, zeros
 from sarto_core.compiling import unchecked
 
 _FILTER, _OUTPUTS, _TILE = 5, 4, 8

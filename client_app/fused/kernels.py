@@ -8,7 +8,7 @@ channels, and `strides` are those of their first three axes.
 import numpy as np
 from numpy import uintp
 
-from client_app.training.fused.vectors import LANES, add_to, load, multiply_add, store, zeros
+from client_app.fused.vectors import LANES, add_to, load, multiply_add, store, zeros
 from sarto_core.compiling import unchecked
 
 AT_ONCE = 5

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from client_app.training.vectorised_layers import in_order, is_hooked
+from sarto_core.models.sequences import in_order, is_hooked
 
 
 class FusedBlock(nn.Module):
@@ -29,7 +29,7 @@ class FusedBlock(nn.Module):
                 raise ValueError("The fused loops cannot take this batch.")
             return third(second(convolution(x)))
         # Importing it loads Numba.
-        from client_app.training.fused.pooled_convolution import Differentiated, PooledConvolution
+        from client_app.fused.pooled_convolution import Differentiated, PooledConvolution
 
         step = PooledConvolution(padded, weight)
         if not self._by_row:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.training.fused import kernels, winograd
-from client_app.training.fused.vectors import LANES
+from client_app.fused import kernels, winograd
+from client_app.fused.vectors import LANES
 
 _MOST_THIN_CHANNELS = 4
 """With more, torch's own forward pass is as fast."""
