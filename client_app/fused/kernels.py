@@ -85,9 +85,7 @@ def weight_gradient(
     for row in range(rows):
         for f in range(filters):
             count = _wins(strides, corners, back, row, f, starts, sizes)
-            for k in range(0, len(pieces) if count else 0, AT_ONCE):
-                sums = _sums(x, 0, _five(pieces, k), starts, sizes, 0, count)
-                _add(by_weight, (f * len(pieces) + k) * LANES, _PACKED, sums)
+            _add_patches(by_weight[f], x, pieces, starts, sizes, count)
 
 
 @unchecked
@@ -109,9 +107,7 @@ def squared_norms(
         for f in range(filters):
             count = _wins(strides, corners, back, row, f, starts, sizes)
             gradient.fill(0)
-            for k in range(0, len(pieces), AT_ONCE):
-                sums = _sums(x, 0, _five(pieces, k), starts, sizes, 0, count)
-                _add(gradient, k * LANES, _PACKED, sums)
+            _add_patches(gradient, x, pieces, starts, sizes, count)
             for lane in range(len(used)):
                 squares[lane] += gradient[lane] ** 2
         by_row[row] = squares[used].sum()
@@ -183,6 +179,20 @@ def _wins(
             sizes[uintp(count)] = back[row, i, j, f]
             count += corner != _CUT
     return count
+
+
+@unchecked
+def _add_patches(
+    gradient: np.ndarray,
+    x: np.ndarray,
+    pieces: np.ndarray,
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    count: int,
+) -> None:
+    """Add to one filter's gradient the patches that `_wins` has listed."""
+    for k in range(0, len(pieces) if count else 0, AT_ONCE):
+        _add(gradient, k * LANES, _PACKED, _sums(x, 0, _five(pieces, k), starts, sizes, 0, count))
 
 
 @unchecked
