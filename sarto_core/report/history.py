@@ -71,7 +71,9 @@ def traffic(facts: Facts) -> Section:
             "real site, `sarto report` writes privacy.html, which lists what left and how."
         )
     if facts.config.private:
-        text += " Under privacy, a real site sends only figures with noise, and keeps its scores."
+        text += (
+            " Under privacy, a real site by default sends only figures with noise, and no score."
+        )
     body = paragraph(text)
     if facts.config.engine.name != "deployment":
         body += note(
