@@ -7,12 +7,7 @@ from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.data import TableData
 from sarto_core.data.merging.differences import Difference
-from sarto_core.data.merging.schemas import (
-    differences_among,
-    merge_schema,
-    reuse_schema,
-    warnings_about,
-)
+from sarto_core.data.merging.schemas import merge_summaries
 from sarto_core.data.schema import Schema, Summary
 from sarto_core.errors import UserError, suggest
 from sarto_core.names import name_some, printable
@@ -74,30 +69,24 @@ def agree_schemas(summaries: Mapping[str, Summary], config: Config) -> Agreement
 
 def _agree(summaries: Mapping[str, Summary], config: Config) -> Agreement:
     if not AlgorithmFile.named(config.algorithm.name).aligned:
-        differences = differences_among(summaries, config, earlier_schema(config))
-        schema = starting_schema(summaries, config)
-        warnings = warnings_about(summaries, schema, config)
+        if (before := earlier_schema(config)) and before.peers:
+            raise UserError("init: the earlier run's models need their peers. Keep its algorithm.")
+        schema, warnings, differences = merge_summaries(summaries, config, before)
         return _agreement(dict.fromkeys(summaries, schema), warnings, differences)
     earlier = _earlier(config.init) if config.init else None
     _check_alignable(summaries, config, earlier)
     schemas, warnings, differences = {}, [], []
     for name, summary in summaries.items():
-        alone, client_config = {name: summary}, _as_read(config, name, summary)
+        as_read = _as_read(config, name, summary)
+        before = earlier.schema_of(name) if earlier else None
         try:
-            differences += differences_among(
-                alone, client_config, earlier.schema_of(name) if earlier else None
-            )
-            schema = (
-                reuse_schema(earlier.schema_of(name), alone, client_config)
-                if earlier
-                else merge_schema(alone, client_config)
-            )
+            merged = merge_summaries({name: summary}, as_read, before)
         except UserError as error:
             raise UserError(f"Client {printable(name)}: {error}") from error
-        schemas[name] = schema
+        schemas[name] = merged.schema
+        differences += merged.differences
         warnings += [
-            text if name in text else f"{printable(name)}: {text}"
-            for text in warnings_about(alone, schema, client_config)
+            text if name in text else f"{printable(name)}: {text}" for text in merged.warnings
         ]
     return _agreement(_with_peers(schemas, config), warnings, differences)
 
@@ -121,15 +110,6 @@ def _with_peers(schemas: Mapping[str, Schema], config: Config) -> dict[str, Sche
 def earlier_schema(config: Config) -> Schema | None:
     """Return the schema of the run that `init` names, if any."""
     return _earlier(config.init).data_schema if config.init else None
-
-
-def starting_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
-    """Return the schema of clients that have the same columns: merged, or that of `init`."""
-    if not config.init:
-        return merge_schema(summaries, config)
-    if (earlier := _earlier(config.init).data_schema).peers:
-        raise UserError("init: the earlier run's models need their peers. Keep its algorithm.")
-    return reuse_schema(earlier, summaries, config)
 
 
 def _agreement(

@@ -20,7 +20,7 @@ from sarto_core.bundle import Bundle
 from sarto_core.config import with_settings
 from sarto_core.config.algorithms import AlgorithmFile
 from sarto_core.config.groups import choices
-from sarto_core.data.merging.schemas import merge_schema
+from sarto_core.data.merging.schemas import merge_summaries
 from sarto_core.data.schema import Summary
 from sarto_core.errors import UserError
 from sarto_core.evaluation.results import ClientResult
@@ -93,14 +93,14 @@ class Site:
     def join(self, *overrides):
         """The run's setup after the roll call, and its first model."""
         self.summary, sent = self.register(*overrides), setup(*overrides)
-        schema = merge_schema(
+        schema = merge_summaries(
             {
                 "north": Summary.model_validate(
                     {k: v for k, v in self.summary.items() if k != "notes"}
                 )
             },
             sent.config,
-        )
+        ).schema
         weights = weights_of(build_model(sent.config.model, schema, 0))
         return sent.model_copy(update={"data_schema": schema}), weights
 

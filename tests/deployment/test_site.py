@@ -18,7 +18,7 @@ from sarto.deploy.site_data import describe_data, site_data_flags
 from sarto.flower.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.config import Config, compose, parse_overrides
-from sarto_core.data.merging.schemas import merge_schema
+from sarto_core.data.merging.schemas import merge_summaries
 from sarto_core.errors import UserError
 from sarto_core.protocol.messages import (
     ClientInfo,
@@ -170,7 +170,7 @@ def test_its_flags_decide_the_device_the_threads_and_the_width(site):
     with pytest.raises(UserError, match=r"trains no width below 0.2.*--max-width 0.1"):
         site.register(setup(*TABLE, "algorithm=fjord"), max_width=0.1)
     sent = setup(*TABLE, "algorithm=fjord")
-    schema = merge_schema({"north": site.register(sent).summary}, sent.config)
+    schema = merge_summaries({"north": site.register(sent).summary}, sent.config).schema
     sent = sent.model_copy(update={"data_schema": schema})
     too_wide = sent, None, encode(Bundle(values={"width": 0.6}))
     reply = site.answer(MessageType.TRAIN, *too_wide, max_width=0.5)
@@ -214,7 +214,7 @@ def test_label_counts_stay_if_the_site_says_so(site):
     kept = site.register(sent, share_labels=False).summary
     assert kept.labels is None
     assert kept.description["target"] == {"name": "y", "values": ["0", "1"], "moments": {}}
-    assert merge_schema({"north": kept}, sent.config).classes == ["0", "1"]
+    assert merge_summaries({"north": kept}, sent.config).schema.classes == ["0", "1"]
 
 
 def test_a_wrong_cell_is_shown_at_the_site_and_not_to_the_server(site, caplog):
@@ -238,7 +238,7 @@ def test_an_exceptions_text_stays_at_the_site(site, caplog, monkeypatch):
 
 def test_it_does_not_train_on_rows_that_changed_after_the_roll_call(site):
     sent = setup(*TABLE, "algorithm=local")
-    schema = merge_schema({"north": site.register(sent).summary}, sent.config)
+    schema = merge_summaries({"north": site.register(sent).summary}, sent.config).schema
 
     def after_a_restart():
         again = sent.model_copy(update={"data_schema": schema, "start": uuid.uuid4().hex})
@@ -251,7 +251,7 @@ def test_it_does_not_train_on_rows_that_changed_after_the_roll_call(site):
 
 def test_a_latecomer_whose_columns_do_not_fit_says_so(site):
     sent = setup(*TABLE)
-    schema = merge_schema({"north": site.register(sent).summary}, sent.config)
+    schema = merge_summaries({"north": site.register(sent).summary}, sent.config).schema
     site.file.write_text(site.file.read_text().replace("name,x,y", "name,other,y"))
     with pytest.raises(Refusal, match="no column 'x'"):
         site.register(setup(*TABLE, data_schema=schema))

@@ -19,7 +19,7 @@ from sarto.deploy.kit import Kit
 from sarto.flower.grid import claim_task_identity
 from sarto_core.bundle import Bundle
 from sarto_core.config.secure import is_secure
-from sarto_core.data.merging.schemas import merge_schema
+from sarto_core.data.merging.schemas import merge_summaries
 from sarto_core.errors import UserError
 from sarto_core.evaluation.results import Bin, FinalEvaluation
 from sarto_core.models import build_model, weights_of
@@ -75,9 +75,9 @@ class Site:
         return self.ask(MessageType.REGISTER, ClientInfo, self.setup).summary
 
     def train(self, *overrides, clients=3, **request):
-        schema = merge_schema(
+        schema = merge_summaries(
             {"north": self.register(*overrides, clients=clients)}, self.setup.config
-        )
+        ).schema
         self.setup = self.setup.model_copy(update={"data_schema": schema})
         self.model = Bundle({"shared": weights_of(build_model(self.setup.config.model, schema, 0))})
         return self.ask(MessageType.TRAIN, TrainResult, self.setup, self.model, **request)
@@ -268,7 +268,9 @@ def test_an_unmasked_fit_needs_three_rows_a_parameter_and_a_step_ten_rows(tmp_pa
 @pytest.mark.parametrize(("rows", "declined"), [(24, True), (25, False)])
 def test_unmasked_fits_on_folds_differ_by_five_rows_or_more(tmp_path, rows, declined):
     site = Site(tmp_path, patients(rows).drop(columns="ward"), **UNMASKED)
-    schema = merge_schema({"north": site.register("algorithm=glm", clients=2)}, site.setup.config)
+    schema = merge_summaries(
+        {"north": site.register("algorithm=glm", clients=2)}, site.setup.config
+    ).schema
     request = glm_fitter(Problem.of(site.setup.config, schema, ["glm"])).request()
 
     def train(**changes):

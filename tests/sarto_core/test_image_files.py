@@ -13,7 +13,7 @@ from sarto.check import review, summarise
 from sarto.experiments.partitions import write_partition
 from sarto.inference.predictions import write_csv
 from sarto_core.data.images.pixels import BadImage, read_pixels
-from sarto_core.data.merging.schemas import merge_schema
+from sarto_core.data.merging.schemas import merge_summaries
 from sarto_core.data.samples import source as pools
 from sarto_core.data.sources import open_dataset, open_site_dataset
 from sarto_core.errors import UserError
@@ -139,7 +139,11 @@ def test_a_set_that_is_read_batch_by_batch_trains_the_same_models(sites, train, 
     held = train(*given)
     monkeypatch.setattr(pools, "MOST_BYTES_HELD", 0)
     config = settings(*given)
-    x = open_dataset(config).rows("north", merge_schema(summarise(config), config)).train.x
+    x = (
+        open_dataset(config)
+        .rows("north", merge_summaries(summarise(config), config).schema)
+        .train.x
+    )
     assert not isinstance(x, np.ndarray) and x[np.array([1, 0])].shape == (2, 4, 4, 3)
     assert train(*given).results["clients"] == held.results["clients"]
 
@@ -229,7 +233,9 @@ def test_a_wrong_row_of_a_manifest_is_named(sites, change, message):
 def test_whole_numbers_in_a_manifest_are_classes_unless_told_otherwise(sites, task, classes):
     listed = manifest(sites, lambda rows: [[r[0], n, *r[2:]] for n, r in enumerate(rows)])
     config = settings(*SMALL, listed, f"data.task={task}")
-    assert merge_schema(summarise(config), config).classes == [str(n) for n in range(classes)]
+    assert merge_summaries(summarise(config), config).schema.classes == [
+        str(n) for n in range(classes)
+    ]
 
 
 def test_a_manifest_from_a_spreadsheet_gives_the_same_rows(sites):

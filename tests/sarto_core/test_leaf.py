@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from sarto.check import review, summarise
-from sarto_core.data.merging.schemas import merge_schema
+from sarto_core.data.merging.schemas import merge_summaries
 from sarto_core.data.sources import open_dataset
 from sarto_core.data.tokenisation import hash_words
 from sarto_core.errors import UserError
@@ -31,7 +31,7 @@ def write(file, users, **changes):
 
 def rows_of(*overrides):
     config = settings(*overrides)
-    source, schema = open_dataset(config), merge_schema(summarise(config), config)
+    source, schema = open_dataset(config), merge_summaries(summarise(config), config).schema
     return {name: source.rows(name, schema) for name in source.names}, schema
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from sarto_core.config import Config
 from sarto_core.config.algorithms import AlgorithmFile
@@ -31,19 +31,44 @@ _FEW_ROWS = 200_000
 _NO_CLIP = 1e30
 
 
-def merge_schema(summaries: Mapping[str, Summary], config: Config) -> Schema:
-    """Merge the clients' summaries into a new schema."""
-    if isinstance(config.data, TableData):
-        if config.data.target == NO_TARGET and not all(
-            map(config.algorithm.lacks_labels, summaries)
-        ):
-            raise UserError(
-                "data.target needs a value: the column to predict, as data.target=NAME."
-            )
-        schema = _tables(summaries, config).schema()
+class Merged(NamedTuple):
+    """A schema for some clients, and what the user should know about their data."""
+
+    schema: Schema
+    warnings: list[str]
+    differences: list[Difference]
+
+
+def merge_summaries(
+    summaries: Mapping[str, Summary], config: Config, earlier: Schema | None = None
+) -> Merged:
+    """Make a new schema, or fit an `earlier` run's to today's rows and settings.
+
+    Raises `UserError` for a sure mistake.
+    """
+    # Comparing the columns of thousands of clients takes seconds, so it is done once.
+    tables = _tables(summaries, config) if isinstance(config.data, TableData) else None
+    if earlier:
+        differences = differences_among(summaries, config, earlier)
+        schema = adopt_schema(earlier, summaries, config)
+    elif tables:
+        refuse_mistakes(differences := tables.differences())
+        _require_target(summaries, config)
+        schema = with_text_encoders(tables.schema(), config)
     else:
-        schema = pool_schema(summaries, config, _distrusts(config))
-    return _with_training_settings(with_text_encoders(schema, config), summaries, config)
+        differences = []
+        schema = with_text_encoders(pool_schema(summaries, config, _distrusts(config)), config)
+    schema = _with_training_settings(schema, summaries, config)
+    warnings = list(dict.fromkeys(text for one in summaries.values() for text in one.warnings))
+    if tables:
+        warnings += _table_warnings(tables, summaries, schema, config)
+    return Merged(schema, warnings, differences)
+
+
+def _require_target(summaries: Mapping[str, Summary], config: Config) -> None:
+    assert isinstance(config.data, TableData)
+    if config.data.target == NO_TARGET and not all(map(config.algorithm.lacks_labels, summaries)):
+        raise UserError("data.target needs a value: the column to predict, as data.target=NAME.")
 
 
 def lone_texts(summaries: Mapping[str, Summary], config: Config) -> list[str]:
@@ -60,11 +85,6 @@ def lone_texts(summaries: Mapping[str, Summary], config: Config) -> list[str]:
     with suppress(UserError):  # the merge will say so
         return _tables(able, config).texts_to_read(at_any_rate=bool(asked))
     return []
-
-
-def reuse_schema(earlier: Schema, summaries: Mapping[str, Summary], config: Config) -> Schema:
-    """Return an earlier run's encoding, for today's rows and settings."""
-    return _with_training_settings(adopt_schema(earlier, summaries, config), summaries, config)
 
 
 def adopt_schema(earlier: Schema, summaries: Mapping[str, Summary], config: Config) -> Schema:
@@ -109,17 +129,18 @@ def differences_among(
     return found
 
 
-def warnings_about(summaries: Mapping[str, Summary], schema: Schema, config: Config) -> list[str]:
-    """List the clients' warnings, then those that show only when their summaries are compared."""
-    found = list(dict.fromkeys(text for summary in summaries.values() for text in summary.warnings))
-    if not isinstance(config.data, TableData):
-        return found
+def _table_warnings(
+    tables: Tables, summaries: Mapping[str, Summary], schema: Schema, config: Config
+) -> list[str]:
+    """What shows only when the clients' summaries are compared."""
+    assert isinstance(config.data, TableData)
+    found = []
     if config.private and config.data.declared and config.data.declared.from_rows:
         found.append(
             "ε does not cover data.schema, which is a draft with the rows' own means and categories. "
             "Every model holds those. Put public ranges and categories there, and delete from_rows."
         )
-    found += _tables(summaries, config).warnings(schema)
+    found += tables.warnings(schema)
     counts = _class_sizes(summaries, schema, config)
     if is_rare(counts):
         count, name = min(pair for pair in zip(counts, schema.classes, strict=True) if pair[0])

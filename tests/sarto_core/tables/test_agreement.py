@@ -4,7 +4,7 @@ import pytest
 
 from sarto.check import review, write_draft
 from sarto_core.config import Config, compose
-from sarto_core.data.merging.schemas import merge_schema
+from sarto_core.data.merging.schemas import merge_summaries
 from sarto_core.data.merging.tables import Tables
 from sarto_core.data.sources import open_site_dataset
 from sarto_core.data.tables.encoding import encode_table, encode_target
@@ -178,7 +178,7 @@ def test_summaries_are_not_trusted(patients, save, agreed):
 
     for wrong in ({"count": -1}, {"mean": float("nan")}, {"std": "wide"}, {"mean": 1e300}):
         with pytest.raises(UserError, match="Client c sent a description"):
-            merge_schema(claiming(**wrong), found.config)
+            merge_summaries(claiming(**wrong), found.config)
     lies = claiming(count=10**9, mean=1e30, std=1e50)
     age = Tables(lies, found.config.data, robust=True).schema().inputs.features["age"]
     assert 40 < age.mean < 60
@@ -249,4 +249,4 @@ def test_a_robust_run_takes_no_class_weights_from_one_clients_claim(
     }
     settings = {"data": "table", "data.target": "outcome", "algorithm": "ditto"}
     config = compose(settings | {"aggregator": aggregator})
-    assert merge_schema(lies, config).metric == metric
+    assert merge_summaries(lies, config).schema.metric == metric
