@@ -86,12 +86,12 @@ FORMULAS = [
         lambda p, look: 0,
     ),
     Formula(
-        "roll call s",
+        "registration s",
         lambda p: {"fixed": 1, "a client": p.clients},
         lambda p, look: look * p.clients**2 / 4,
     ),
     Formula(
-        "verdict s",
+        "evaluation s",
         lambda p: {"fixed": 1, "a client": p.clients, "a MB": p.clients * p.megabytes},
         lambda p, look: look * p.clients**2 / 2,
     ),
@@ -165,13 +165,14 @@ def measure(
         return point, {
             "round s": median(record["seconds"] for record in history[1:]),
             "server MB": peak,
-            "roll call s": folder.federation_file.stat().st_mtime - called_at,
-            "verdict s": folder.results_file.stat().st_mtime - folder.history_file.stat().st_mtime,
+            "registration s": folder.federation_file.stat().st_mtime - called_at,
+            "evaluation s": folder.results_file.stat().st_mtime
+            - folder.history_file.stat().st_mtime,
         }
 
 
 def watch(run: Process, folder: RunFolder) -> tuple[float, float]:
-    """When the ServerApp began its roll call, and the most megabytes that its process held."""
+    """When the ServerApp began the registration, and the most megabytes that its process held."""
     while run.poll() is None and "algorithm" not in folder.results():
         time.sleep(0.02)
     assert run.poll() is None, run.output
