@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from client_app.fused.dense import Dense, on_one_core
 from sarto_core.models.sequences import in_order, is_hooked
 
 
@@ -47,7 +47,10 @@ def fused_model(model: nn.Module, *, by_row: bool = False) -> nn.Sequential | No
         fuses = _can_fuse(*layers[:3])
         steps.append(FusedBlock(layers[:3], by_row) if fuses else layers[0])
         del layers[: 3 if fuses else 1]
-    return nn.Sequential(*steps) if any(type(step) is FusedBlock for step in steps) else None
+    if not any(type(step) is FusedBlock for step in steps):
+        return None
+    # Ghost clipping hooks the dense layers themselves.
+    return nn.Sequential(*(Dense(s) if Dense.suits(s) and not by_row else s for s in steps))
 
 
 def _can_fuse(convolution: nn.Module, *after: nn.Module) -> bool:
@@ -74,10 +77,7 @@ def _fits(x: Tensor, weight: Tensor) -> bool:
     """
     return (
         x.dim() == 4
-        and x.is_cpu
-        and x.dtype == weight.dtype == torch.float32
         and x.shape[1] == weight.shape[1]
         and all(x.shape[axis] > weight.shape[axis] for axis in (2, 3))
-        and torch.get_num_threads() == 1
-        and not torch.is_autocast_enabled("cpu")
+        and on_one_core(x, weight)
     )

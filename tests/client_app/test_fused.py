@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from client_app.fused import fused_model
+from client_app.fused.dense import Dense
 from client_app.privacy.clipping import Objective, agreeing_methods, fused_ghost, ghost, one_by_one
 from sarto_core.devices import computing
 from sarto_core.models.builtin import cnn
@@ -61,6 +62,21 @@ def test_winograds_convolution_gives_them_too(size, channels, filters, padding):
     true, fused = both_ways(model, x)
     torch.testing.assert_close(fused, true, atol=1e-4, rtol=1e-4)
     assert not torch.equal(fused[0], true[0])
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+@pytest.mark.parametrize(("bias", "frozen"), [(True, False), (True, True), (False, False)])
+def test_a_large_dense_layer_gives_them_too(rows, bias, frozen):
+    torch.manual_seed(0)
+    dense = nn.Linear(7 * 9 * 9, 301, bias=bias)
+    dense.weight.requires_grad_(not frozen)
+    block = nn.Conv2d(1, 7, 3), nn.MaxPool2d(2), nn.ReLU()
+    model = nn.Sequential(*block, nn.Flatten(), dense, nn.ReLU(inplace=True))
+    if not Dense.suits(dense):
+        pytest.skip("needs AVX-512")
+    assert type(fused_model(model)[2]) is Dense
+    true, fused = both_ways(model, torch.randn(rows, 1, 20, 20))
+    torch.testing.assert_close(fused, true, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("channels", [1, 3])
